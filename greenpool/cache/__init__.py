@@ -1,0 +1,1 @@
+"""Catalog facts, kept for the whole instance."""

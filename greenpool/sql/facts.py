@@ -1,0 +1,83 @@
+"""What the text of a query says about it, before any catalog is asked."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    EMPTY = auto()
+    READ = auto()  # SELECT, VALUES, TABLE, SHOW or COPY TO STDOUT, with no INTO, row lock or writing WITH
+    WRITE = auto()  # INSERT, UPDATE, DELETE, MERGE, TRUNCATE, COPY FROM, a writing WITH; EXPLAIN ANALYZE of these
+    BEGIN = auto()
+    COMMIT = auto()  # END too; with AND CHAIN, see Statement.chains
+    ROLLBACK = auto()  # ABORT too, but not ROLLBACK TO
+    SET = auto()  # SET and RESET of settings, ROLE and SESSION AUTHORIZATION; not SET TRANSACTION or CONSTRAINTS
+    PREPARE = auto()
+    EXECUTE = auto()
+    DEALLOCATE = auto()
+    DISCARD = auto()
+    DDL = auto()  # changes the catalog: CREATE, ALTER, DROP, GRANT, SELECT INTO, REFRESH...
+    LOCAL = auto()  # needs the primary, changes no table: row locks, LOCK, SAVEPOINT, cursors, LISTEN, SET TRANSACTION
+    OTHER = auto()  # may do anything: DO, CALL, COMMIT PREPARED
+    ADMIN = auto()  # ours to answer: SHOW POOL_..., PGPOOL ..., PAUSE...
+
+
+class Name(NamedTuple):
+    schema: str | None
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """One statement of a query. It is answered by exactly one CommandComplete, unless it is EMPTY or fails."""
+
+    kind: Kind
+    why: str = ""  # for a person: why this is not a plain read, such as "a standby cannot lock rows"
+    counter: str = "other"  # its column in SHOW POOL_BACKEND_STATS: select, insert, update, delete, ddl or other
+    # PREPARE, EXECUTE (inside EXPLAIN or CREATE TABLE AS too), DEALLOCATE: the name; None for DEALLOCATE ALL.
+    # DISCARD: "all", "plans", "sequences" or "temp".
+    name: str | None = None
+    text: bytes = b""  # PREPARE: this statement's own text
+    body: bytes = b""  # PREPARE: the text of the statement that it prepares
+    isolation: str | None = None  # BEGIN: the declared level, in lower case
+    read_only: bool | None = None  # BEGIN: as declared
+    chains: bool = False  # COMMIT or ROLLBACK AND CHAIN
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """The facts of a whole Query or Parse message: the union over its statements."""
+
+    statements: tuple[Statement, ...] = ()
+    unsure: str = ""  # why the text was not understood; then nothing below can be relied on
+    by_literal: bool = False  # another text of the same shape may have other facts (PREPARE, DO, ADMIN)
+
+    # Names to look up. WITH names are left out. A PREPARE's body adds none: it is analysed when it is executed.
+    reads: frozenset[Name] = frozenset()
+    writes: frozenset[Name] = frozenset()
+    functions: frozenset[Name] = frozenset()  # set_config is described below instead
+    operators: frozenset[Name] = frozenset()
+
+    # Settings, by lower-case name; "role" and "session_authorization" included.
+    sets: frozenset[str] = frozenset()  # for the session: SET, RESET, set_config(..., false); names seen in a DO body
+    sets_locally: frozenset[str] = frozenset()  # SET LOCAL, set_config(..., true). "*" in either: a computed name
+    setting_parameters: tuple[int, ...] = ()  # set_config($n, ...): the n whose bound values are settings' names
+    resets: bool = False  # RESET, SET ... TO DEFAULT, DISCARD ALL: a start-up value may have to be put back
+
+    # State that cannot be replayed.
+    may_pin: bool = False  # takes or releases temp objects, session advisory locks, LISTEN or held cursors
+    pins_for_good: str = ""  # a reason that no catalog shows afterwards: setseed, LOAD
+    opaque: bool = False  # runs code that we cannot see: DO, CALL
+    reads_sequence_state: bool = False  # currval, lastval
+    lists_prepared: bool = False  # names pg_prepared_statements
+
+    copies_in: bool = False  # COPY FROM STDIN
+    bound_to_transaction: bool = False  # its time, id or snapshot: now(), CURRENT_DATE, 'now', pg_export_snapshot()...
+    only_temp_ddl: bool = False  # all its DDL creates temporary objects, so other sessions' catalog facts stand
+    frees_database: str | None = None  # DROP DATABASE, RENAME, SET TABLESPACE, or CREATE DATABASE's template
+    changes_logins: bool = False  # ALTER or DROP ROLE, ALTER DATABASE: open connections may be out of date
+    leading_comment: bool = False
+    leading_space: bool = False
+    hints: frozenset[str] = frozenset()  # "NO LOAD BALANCE", "NO QUERY CACHE", "FORCE QUERY CACHE"
+    not_cacheable: str = ""  # why the text alone forbids caching its result
