@@ -1,0 +1,208 @@
+"""The budget of server connections over all workers, and the queue of workers that wait for one.
+
+Every server connection has a slot, taken by compare-and-swap and tagged with its owner. A worker tags a slot
+first and counts afterwards, so two workers can never both take the last one, and no lock is needed.
+"""
+
+from greenpool.ipc.limits import MAX_SERVER_CONNECTIONS, MAX_WORKERS
+from greenpool.native.words import Words
+
+WANTS_EACH = _WANTS_EACH = 512  # pools that can stand in the queue at once, in each worker
+BY_POOL = _BY_POOL = 1
+BY_DATABASE = _BY_DATABASE = 2
+BY_NODE = _BY_NODE = 3
+
+_MAX_WORKERS = MAX_WORKERS
+_WAITING = 0  # a bit for each worker that has a want
+_SLOTS_USED = 8
+_WANTS_USED = 16
+_WANTS = _WANTS_USED + MAX_WORKERS
+_SLOTS = _WANTS + 8 * MAX_WORKERS * _WANTS_EACH
+BYTES = 8 * (_SLOTS + 8 * MAX_SERVER_CONNECTIONS)
+
+# The words of a slot. The owner is a worker's number plus one; while the slot is on its way to that worker,
+# the sender's stands in the second byte.
+_OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET = 0, 1, 2, 3, 4, 5, 6
+# A want has the same node, database and pool words, and these.
+_SINCE, _COUNT, _BLOCKED, _HOLDS = 0, 4, 5, 6
+_ORPHANED = 255
+
+# A worker that has connections of its own will soon have one free, so its waiters claim others' only after a while:
+# a short one if the socket can simply move, a longer one if it means closing and connecting again.
+_PATIENCE = 2_000_000
+_LONG_PATIENCE = 50_000_000
+
+
+class Account:
+    """What a pool's connections are counted under, and the limits on each count."""
+
+    def __init__(self, node: int, database: int, pool: int) -> None:
+        self.node = node
+        self.database = database
+        self.pool = pool
+        self.pool_limit = self.database_limit = self.node_limit = 0
+
+
+class Claim:
+    """A waiting pool of some worker, which a connection that has come free could serve."""
+
+    def __init__(self, worker: int, pool: int, since: int, same_pool: bool) -> None:
+        self.worker = worker
+        self.pool = pool
+        self.since = since
+        self.same_pool = same_pool
+
+
+class Budget:
+    def __init__(self, memory: memoryview) -> None:
+        self._words = Words(memory)
+
+    # Slots
+
+    def blocked(self, account: Account, room: int) -> int:
+        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, BY_NODE, or 0."""
+        in_pool = in_database = on_node = room
+        for slot in range(self._words.get(_SLOTS_USED)):
+            at = _SLOTS + 8 * slot
+            if self._words.get(at + _NODE) == account.node + 1:
+                on_node += 1
+                in_database += self._words.get(at + _DATABASE) == account.database
+                in_pool += self._words.get(at + _POOL) == account.pool
+        if in_pool > account.pool_limit:
+            return _BY_POOL
+        if in_database > account.database_limit:
+            return _BY_DATABASE
+        return _BY_NODE if on_node > account.node_limit else 0
+
+    def take(self, worker: int, account: Account) -> int:
+        """A slot for a new connection, or -1 if a limit forbids one."""
+        if self.blocked(account, 1):
+            return -1
+        for slot in range(MAX_SERVER_CONNECTIONS):
+            if self._words.get(_SLOTS + 8 * slot) == 0 and self._words.swap(_SLOTS + 8 * slot, 0, worker + 1):
+                self._words.raise_to(_SLOTS_USED, slot + 1)
+                return slot if self.retag(slot, account) else -1
+        return -1
+
+    def retag(self, slot: int, account: Account) -> bool:
+        """Count a slot of ours under this account; if that passes a limit, give the slot up."""
+        at = _SLOTS + 8 * slot
+        self._words.put(at + _PID, 0)
+        self._words.put(at + _POOL, account.pool)
+        self._words.put(at + _DATABASE, account.database)
+        self._words.put(at + _NODE, account.node + 1)
+        if self.blocked(account, 0):
+            self.free(slot)
+            return False
+        return True
+
+    def record_backend(self, slot: int, pid: int, secret: bytes) -> None:
+        """Keep what it takes to cancel the backend's query, should its worker die."""
+        self._words.put(_SLOTS + 8 * slot + _SECRET, int.from_bytes(secret[:4], "big"))
+        self._words.put(_SLOTS + 8 * slot + _PID, pid)
+
+    def free(self, slot: int) -> None:
+        for column in (_NODE, _PID, _PROMISED, _OWNER):
+            self._words.put(_SLOTS + 8 * slot + column, 0)
+
+    def promise(self, slot: int, sender: int, claim: Claim) -> None:
+        self._words.put(_SLOTS + 8 * slot + _PROMISED, claim.pool)
+        self._words.put(_SLOTS + 8 * slot, claim.worker + 1 | sender + 1 << 8)
+
+    def receive(self, slot: int, sender: int, worker: int) -> bool:
+        """Take a promised slot. It is gone if either worker was reaped meanwhile."""
+        return self._words.swap(_SLOTS + 8 * slot, worker + 1 | sender + 1 << 8, worker + 1)
+
+    def inbound(self, worker: int, pool: int) -> int:
+        count = 0
+        for slot in range(self._words.get(_SLOTS_USED)):
+            at = _SLOTS + 8 * slot
+            owner = self._words.get(at)
+            count += owner > 255 and owner & 255 == worker + 1 and self._words.get(at + _PROMISED) == pool
+        return count
+
+    def holders(self, account: Account, blocked: int) -> set[int]:
+        """The workers with a connection whose release would lift this limit."""
+        column, value = {_BY_POOL: (_POOL, account.pool), _BY_DATABASE: (_DATABASE, account.database)}.get(
+            blocked, (_NODE, account.node + 1)
+        )
+        owners = set()
+        for slot in range(self._words.get(_SLOTS_USED)):
+            at = _SLOTS + 8 * slot
+            if self._words.get(at + _NODE) == account.node + 1 and self._words.get(at + column) == value:
+                owners.add(self._words.get(at))
+        return {owner - 1 for owner in owners if 0 < owner <= MAX_WORKERS}
+
+    def adopt_orphans(self, worker: int) -> list[tuple[int, int, int, bytes]]:
+        """Take over dead workers' slots: (slot, node, backend's pid, its secret) for each."""
+        orphans = []
+        for slot in range(self._words.get(_SLOTS_USED)):
+            at = _SLOTS + 8 * slot
+            if self._words.get(at) == _ORPHANED and self._words.swap(at, _ORPHANED, worker + 1):
+                secret = self._words.get(at + _SECRET).to_bytes(4, "big")
+                orphans.append((slot, self._words.get(at + _NODE) - 1, self._words.get(at + _PID), secret))
+        return orphans
+
+    def reap(self, worker: int) -> None:
+        """A worker has ended. Its slots count until another worker has stopped what their backends were running."""
+        self.set_waiting(worker, False)
+        for entry in range(self._words.get(_WANTS_USED + worker)):
+            self.advance(worker, entry, 0, 0)
+        for slot in range(self._words.get(_SLOTS_USED)):
+            owner = self._words.get(_SLOTS + 8 * slot)
+            if worker + 1 in (owner & 255, owner >> 8):
+                self._words.swap(_SLOTS + 8 * slot, owner, _ORPHANED)
+
+    # The queue
+
+    def anyone_waits(self) -> bool:
+        return self._words.get(_WAITING) != 0
+
+    def set_waiting(self, worker: int, waiting: bool) -> None:
+        self._words.set_bit(_WAITING, worker, waiting)
+
+    def want(self, worker: int, entry: int, account: Account, blocked: int, holds: bool) -> None:
+        """Describe a waiting pool in one of this worker's entries. It stands in the queue once `advance` dates it."""
+        at = _WANTS + 8 * (worker * _WANTS_EACH + entry)
+        self._words.put(at + _NODE, account.node)
+        self._words.put(at + _DATABASE, account.database)
+        self._words.put(at + _POOL, account.pool)
+        self._words.put(at + _BLOCKED, blocked)
+        self._words.put(at + _HOLDS, holds)
+        self._words.raise_to(_WANTS_USED + worker, entry + 1)
+
+    def advance(self, worker: int, entry: int, since: int, count: int) -> int:
+        """Say since when the pool's first waiter waits, and how many do."""
+        at = _WANTS + 8 * (worker * _WANTS_EACH + entry)
+        self._words.put(at + _COUNT, count)
+        return self._words.put(at + _SINCE, since)
+
+    def oldest_claim(self, me: int, account: Account, movable: bool, now: int, before: int, most: int) -> Claim | None:
+        """Who has waited longest, and since before `before`, for what a free connection of this account could give.
+
+        The account's own waiters in this worker are left out, and so is a pool with `most` slots on their way to it.
+        """
+        best = None
+        mask = self._words.get(_WAITING)
+        for worker in range(_MAX_WORKERS):
+            if not mask >> worker & 1:
+                continue
+            for entry in range(self._words.get(_WANTS_USED + worker)):
+                at = _WANTS + 8 * (worker * _WANTS_EACH + entry)
+                since = self._words.get(at + _SINCE)
+                if since == 0 or since >= before or self._words.get(at + _NODE) != account.node:
+                    continue
+                same = self._words.get(at + _POOL) == account.pool
+                blocked = self._words.get(at + _BLOCKED)
+                if same and worker == me:
+                    continue
+                if not same and blocked != _BY_NODE:  # noqa: SIM102
+                    if blocked != _BY_DATABASE or self._words.get(at + _DATABASE) != account.database:
+                        continue
+                patience = _PATIENCE if same and movable else _LONG_PATIENCE
+                if self._words.get(at + _HOLDS) and now - since < patience:
+                    continue
+                if self.inbound(worker, self._words.get(at + _POOL)) < min(most, self._words.get(at + _COUNT)):
+                    best = Claim(worker, self._words.get(at + _POOL), since, same)
+                    before = since
+        return best

@@ -1,0 +1,96 @@
+"""The freshness clock: when each table was last written, and how recent each standby is known to be.
+
+Times are CLOCK_BOOTTIME in nanoseconds. Databases and tables share words by hash, so a collision makes
+something look more recently written than it is, never less.
+"""
+
+import zlib
+
+from greenpool.ipc.limits import MAX_NODES, MAX_WORKERS
+from greenpool.native.words import Words
+
+FOR_EVER = 2**63 - 1
+DATABASE_SLOTS = 1024
+TABLE_SLOTS = 32768
+
+_LEASE = 0
+_EVERYTHING = 1
+_FRESH = 8
+_LATEST = _FRESH + MAX_NODES  # a cache line for each worker
+_CATALOG = _LATEST + 8 * MAX_WORKERS
+_DATABASE = _CATALOG + DATABASE_SLOTS
+_ANY_TABLE = _DATABASE + DATABASE_SLOTS
+_TABLE = _ANY_TABLE + DATABASE_SLOTS
+BYTES = 8 * (_TABLE + TABLE_SLOTS)
+
+
+def database_slot(name: str) -> int:
+    return zlib.crc32(name.encode("utf-8", "surrogateescape")) % DATABASE_SLOTS
+
+
+def table_slot(database: int, oid: int) -> int:
+    return (oid + database * 7919) % TABLE_SLOTS
+
+
+class Clock:
+    def __init__(self, memory: memoryview) -> None:
+        self.words = Words(memory)
+
+    def now(self) -> int:
+        return self.words.now()
+
+    def serve_until(self, deadline: int) -> None:
+        """Set this member's serving lease. Past it, nothing goes to the primary and no commit is acknowledged."""
+        self.words.put(_LEASE, deadline)
+
+    def serving(self, now: int) -> bool:
+        return now < self.words.get(_LEASE)
+
+    def fresh(self, node: int) -> int:
+        """The standby has replayed everything that was committed before this time. 0 if nothing is known."""
+        return self.words.get(_FRESH + node)
+
+    def set_fresh(self, node: int, time: int) -> None:
+        self.words.put(_FRESH + node, time)
+
+    def void(self) -> None:
+        """A new primary: forget every sample, and take everything, the catalogs too, as just written."""
+        for node in range(MAX_NODES):
+            self.set_fresh(node, 0)
+        self.stamp_everything()
+
+    def stamp_everything(self) -> None:
+        self.words.raise_to(_EVERYTHING, self.now())
+
+    def latest_write(self) -> int:
+        """The last write by any client. Standbys need sampling until they are fresher than this."""
+        return max([self.words.get(_EVERYTHING)] + [self.words.get(_LATEST + 8 * row) for row in range(MAX_WORKERS)])
+
+    def note_write(self, worker: int, now: int) -> int:
+        return self.words.raise_to(_LATEST + 8 * worker, now)
+
+    def catalog_generation(self, database: int) -> int:
+        """When the database's catalog last changed. Facts that were fetched under another value are void."""
+        return max(self.words.get(_CATALOG + database), self.words.get(_EVERYTHING))
+
+    def stamp_catalog(self, database: int, now: int) -> None:
+        self.stamp_database(database, now)
+        self.words.raise_to(_CATALOG + database, now)
+
+    def stamp_database(self, database: int, now: int) -> int:
+        """A write whose reach is unknown."""
+        return self.words.raise_to(_DATABASE + database, now)
+
+    def stamp_tables(self, database: int, tables: set[int], now: int) -> int:
+        for table in tables:
+            self.words.raise_to(_TABLE + table, now)
+        return self.words.raise_to(_ANY_TABLE + database, now)
+
+    def written(self, database: int, tables: tuple[int, ...] | None) -> int:
+        """When any of these tables was last written. None stands for every table of the database."""
+        latest = max(self.words.get(_EVERYTHING), self.words.get(_DATABASE + database))
+        if tables is None:
+            return max(latest, self.words.get(_ANY_TABLE + database))
+        for table in tables:
+            latest = max(latest, self.words.get(_TABLE + table))
+        return latest

@@ -1,0 +1,77 @@
+"""Running totals since start-up. Each worker writes a row of its own, which outlives it; readers add the rows up."""
+
+import hashlib
+from collections.abc import Sequence
+
+from greenpool.ipc.limits import MAX_COUNTED_DATABASES, MAX_NODES, MAX_WORKERS
+from greenpool.native.words import Words
+
+NODE_COUNTERS = ("select", "insert", "update", "delete", "ddl", "other", "panic", "fatal", "error", "retried")
+LATENCY_BOUNDS = tuple(125_000 << step for step in range(17))  # nanoseconds, 0.125 ms to 8 s; then one for the rest
+DATABASE_COUNTERS = (  # times are in nanoseconds
+    *("server_assignment_count", "xact_count", "query_count", "received", "sent", "xact_time", "query_time"),
+    *("wait_time", "client_parse_count", "server_parse_count", "bind_count", "wait_timeouts", "logins"),
+    *(f"latency_{bucket}" for bucket in range(len(LATENCY_BOUNDS) + 1)),
+)
+OTHER_DATABASES = "(other)"
+
+_NODE_BYTES = 8 * 16
+_DATABASE_BYTES = 8 * 32
+_ROW_BYTES = MAX_NODES * _NODE_BYTES + MAX_COUNTED_DATABASES * _DATABASE_BYTES
+_NAME_BYTES = 128  # a hash that claims the entry, a length that says it is written, and the name
+_DIRECTORY_BYTES = MAX_COUNTED_DATABASES * _NAME_BYTES
+BYTES = _DIRECTORY_BYTES + MAX_WORKERS * _ROW_BYTES
+
+
+class Counters:
+    def __init__(self, memory: memoryview) -> None:
+        self._memory = memory
+        self._directory = Words(memory[:_DIRECTORY_BYTES])
+
+    def node_row(self, worker: int, node: int) -> Words:
+        """One worker's counters for a node, in the order of NODE_COUNTERS."""
+        start = _DIRECTORY_BYTES + worker * _ROW_BYTES + node * _NODE_BYTES
+        return Words(self._memory[start : start + _NODE_BYTES])
+
+    def database_row(self, worker: int, database: str) -> Words:
+        """One worker's counters for a database, in the order of DATABASE_COUNTERS."""
+        return self._database_row(worker, self._entry_for(database))
+
+    def node_totals(self, node: int) -> dict[str, int]:
+        return _totals(NODE_COUNTERS, [self.node_row(worker, node) for worker in range(MAX_WORKERS)])
+
+    def database_totals(self) -> dict[str, dict[str, int]]:
+        totals = {}
+        for entry in range(MAX_COUNTED_DATABASES):
+            if name := self._name(entry):
+                rows = [self._database_row(worker, entry) for worker in range(MAX_WORKERS)]
+                totals[name] = _totals(DATABASE_COUNTERS, rows)
+        return totals
+
+    def _database_row(self, worker: int, entry: int) -> Words:
+        start = _DIRECTORY_BYTES + worker * _ROW_BYTES + MAX_NODES * _NODE_BYTES + entry * _DATABASE_BYTES
+        return Words(self._memory[start : start + _DATABASE_BYTES])
+
+    def _name(self, entry: int) -> str:
+        start = entry * _NAME_BYTES + 16
+        length = self._directory.get(entry * _NAME_BYTES // 8 + 1)
+        return bytes(self._memory[start : start + length]).decode("utf-8", "surrogateescape")
+
+    def _entry_for(self, database: str) -> int:
+        name = database.encode("utf-8", "surrogateescape")[: _NAME_BYTES - 16]
+        claim = int.from_bytes(hashlib.blake2b(name, digest_size=7).digest()) + 1
+        for entry in range(MAX_COUNTED_DATABASES - 1):
+            word = entry * _NAME_BYTES // 8
+            if self._directory.swap(word, 0, claim) or self._directory.get(word) == claim:
+                return self._named(entry, name)
+        return self._named(MAX_COUNTED_DATABASES - 1, OTHER_DATABASES.encode())
+
+    def _named(self, entry: int, name: bytes) -> int:
+        start = entry * _NAME_BYTES + 16
+        self._memory[start : start + len(name)] = name
+        self._directory.put(entry * _NAME_BYTES // 8 + 1, len(name))
+        return entry
+
+
+def _totals(names: Sequence[str], rows: Sequence[Words]) -> dict[str, int]:
+    return {name: sum(row.get(index) for row in rows) for index, name in enumerate(names)}

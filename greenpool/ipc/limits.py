@@ -1,0 +1,6 @@
+"""The sizes that the layout of shared memory is built on."""
+
+MAX_WORKERS = 64  # one bit of a word each
+MAX_NODES = 128  # as in Pgpool-II
+MAX_SERVER_CONNECTIONS = 65536
+MAX_COUNTED_DATABASES = 256

@@ -1,0 +1,62 @@
+"""The instance's shared memory. No part of it is ever locked, so a process may be killed at any instruction."""
+
+import hashlib
+import mmap
+import os
+import pickle
+
+from greenpool.errors import UserError
+from greenpool.ipc import budget, clock, counters, view, workers
+
+RELCACHE_BYTES = 16 * 1024 * 1024
+_HEADER_BYTES = mmap.PAGESIZE
+_NOTICE_BYTES = 64 * 1024
+_REGIONS = (workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES)
+_MEANING = 1  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
+LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
+
+
+class Shared:
+    """Made by the supervisor before it forks. Given `fd`, it maps the memory of a supervisor that went before."""
+
+    def __init__(self, fd: int | None = None) -> None:
+        sizes = [-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in _REGIONS]
+        total = _HEADER_BYTES + sum(sizes)
+        if fd is not None and os.pread(fd, len(LAYOUT), 0) != LAYOUT:
+            raise UserError("this version lays out shared memory differently; stop greenpool and start it again")
+        self.fd = os.memfd_create("greenpool") if fd is None else fd
+        if fd is None:
+            os.ftruncate(self.fd, total)
+            os.pwrite(self.fd, LAYOUT + os.urandom(16), 0)
+        memory = memoryview(mmap.mmap(self.fd, total))
+        regions = [memory[_HEADER_BYTES + sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
+        self.key = bytes(memory[16:32])  # a secret of this instance, for keyed hashes
+        self.workers = workers.Workers(regions[0])
+        self.view = view.SharedView(regions[1])
+        self.clock = clock.Clock(regions[2])
+        self.counters = counters.Counters(regions[3])
+        self.budget = budget.Budget(regions[4])
+        self.relcache = regions[5]
+        self._paused = regions[6]
+        if fd is None:
+            self.clock.serve_until(clock.FOR_EVER)  # with a watchdog, the control process sets it to 0 first of all
+            self.set_paused(frozenset())
+
+    def reap(self, index: int) -> None:
+        """Give back all that a worker held. It may have died between a commit and its stamp."""
+        crashed = self.workers.load(index).clients > 0
+        self.workers.ended(index)
+        self.budget.reap(index)
+        if crashed:
+            self.clock.stamp_everything()
+
+    def paused(self) -> frozenset[str | None]:
+        """The databases under PAUSE, for a worker that starts meanwhile. None stands for all."""
+        try:
+            return frozenset(pickle.loads(self._paused))
+        except (pickle.UnpicklingError, EOFError, ValueError):  # being written: the bus brings the news as well
+            return frozenset()
+
+    def set_paused(self, databases: frozenset[str | None]) -> None:
+        data = pickle.dumps(databases)[:_NOTICE_BYTES]
+        self._paused[: len(data)] = data

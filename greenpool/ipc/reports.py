@@ -1,0 +1,70 @@
+"""What processes tell one another about themselves, for SHOW commands, PCP and the status page. Times are Unix times."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class ClientReport:
+    id: int  # the process id that the client was given for cancel requests
+    worker: int
+    user: str
+    database: str
+    application_name: str
+    address: str  # "unix" for a Unix socket
+    port: int
+    local_address: str
+    local_port: int
+    tls: str  # protocol and cipher, or ""
+    replication: str  # none, physical or logical
+    pool_mode: str
+    state: str  # active, idle, idle in transaction, waiting (for a server), or queued (for one of num_init_children)
+    connected: float
+    last_request: float
+    waited: float  # seconds that its present wait has lasted
+    wait_reason: str
+    pin: str  # why it keeps its connection, or ""
+    server: int | None  # the ServerReport.id of the connection that it is using
+    read_node: int | None
+    prepared_statements: int
+
+
+@dataclass(frozen=True, slots=True)
+class ServerReport:
+    id: int
+    worker: int
+    node: int
+    user: str
+    database: str
+    application_name: str
+    address: str
+    port: int
+    local_address: str
+    local_port: int
+    tls: str
+    pool_mode: str
+    state: str  # active, idle, new (logging in), tested (being cleaned) or being_canceled
+    connected: float
+    last_request: float
+    close_needed: bool
+    backend_pid: int
+    client: int | None  # the ClientReport.id of the client that holds it
+    uses: int
+    prepared_statements: int
+
+
+@dataclass(frozen=True, slots=True)
+class HealthReport:
+    node: int
+    total: int = 0
+    successes: int = 0
+    failures: int = 0
+    skips: int = 0
+    retries: int = 0
+    max_retries: int = 0
+    max_duration: float = 0.0  # milliseconds
+    min_duration: float = 0.0
+    total_duration: float = 0.0
+    last_check: float | None = None
+    last_success: float | None = None
+    last_skip: float | None = None
+    last_failure: float | None = None

@@ -1,0 +1,83 @@
+"""The cluster view: which nodes may be used, and for what. The control process alone writes it."""
+
+import pickle
+from dataclasses import dataclass
+
+from greenpool.native.words import Words
+
+HALF_BYTES = 256 * 1024
+HEADER_BYTES = 64
+BYTES = HEADER_BYTES + 2 * HALF_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    id: int
+    host: str
+    port: int
+    status: str = "up"  # up, waiting, down, quarantine or unused
+    role: str = "standby"  # primary or standby; main or replica outside streaming mode
+    address: str | None = None  # what the host name last resolved to; None lets each worker look it up
+    # False from the moment a check confirms that the node does not answer, though it may still be attached.
+    # Workers then release whatever waits on it and keep away.
+    reachable: bool = True
+    generation: int = 0  # when it changes, workers close their connections to the node as they fall idle
+    lagging: bool = False  # past delay_threshold, or no longer receiving WAL: it gets no reads
+    delay: int = 0  # bytes, or microseconds if delay_is_time
+    delay_is_time: bool = False
+    pg_status: str = "unknown"
+    pg_role: str = "unknown"
+    replication_state: str = ""
+    replication_sync_state: str = ""
+    last_status_change: float = 0.0  # Unix time
+
+    @property
+    def usable(self) -> bool:
+        return self.reachable and self.status in ("up", "waiting")
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterView:
+    epoch: int = 0
+    primary: int | None = None  # the node that takes writes, in every mode; while None, statements wait
+    nodes: tuple[NodeView, ...] = ()  # in the order of their ids; there may be gaps
+    held: bool = False  # a switchover: no new transaction starts on the primary
+    logins_held: bool = False  # a graceful detach or promotion: new clients wait
+    balancing: bool = True  # False when the roles could not be asked: everything goes to the primary
+    problem: str = ""  # why there is no primary; clients that give up waiting are told
+
+    def node(self, node_id: int | None) -> NodeView | None:
+        return next((node for node in self.nodes if node.id == node_id), None)
+
+
+class SharedView:
+    """Two halves and a version, so that a writer killed at any instruction leaves the last view whole."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._words = Words(memory[:HEADER_BYTES])
+        self._memory = memory
+        self._seen = 0
+        self._view = ClusterView()
+
+    @property
+    def version(self) -> int:
+        """How many views have been published."""
+        return self._words.get(0)
+
+    def read(self) -> ClusterView:
+        while (version := self.version) != self._seen:
+            start = HEADER_BYTES + version % 2 * HALF_BYTES
+            data = bytes(self._memory[start : start + self._words.get(1 + version % 2)])
+            if self.version == version:
+                self._seen, self._view = version, pickle.loads(data)
+        return self._view
+
+    def publish(self, view: ClusterView) -> None:
+        data = pickle.dumps(view)
+        if len(data) > HALF_BYTES:
+            raise ValueError(f"a cluster view of {len(data)} bytes does not fit in shared memory")
+        version = self.version + 1
+        start = HEADER_BYTES + version % 2 * HALF_BYTES
+        self._memory[start : start + len(data)] = data
+        self._words.put(1 + version % 2, len(data))
+        self._words.put(0, version)

@@ -1,0 +1,102 @@
+"""A row for each worker: whether it lives, and how loaded it is. The rows also keep the limit on clients."""
+
+import time
+from dataclasses import dataclass
+
+from greenpool.ipc.limits import MAX_WORKERS
+from greenpool.native.words import Words
+
+_PID, _STARTED, _RETIRING, _CLIENTS, _SEATS, _SERVED, _QUEUED, _QUEUED_SINCE, _BUSY, _ACTIVE = range(10)
+_ROW = 16
+_ROWS_USED = MAX_WORKERS * _ROW
+BYTES = 8 * (_ROWS_USED + 8)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerLoad:
+    index: int
+    pid: int
+    started: float  # Unix time
+    retiring: bool
+    clients: int  # logged in, or about to be
+    queued: int  # waiting for one of num_init_children
+    served: int  # clients since this process started
+    busy: float  # the share of the last second that it spent on a CPU
+    last_active: float  # Unix time at which it last had a client
+
+
+class Workers:
+    def __init__(self, memory: memoryview) -> None:
+        self._words = Words(memory)
+
+    def started(self, index: int, pid: int) -> None:
+        self._words.raise_to(_ROWS_USED, index + 1)
+        self._words.put(index * _ROW + _STARTED, int(time.time()))
+        self._words.put(index * _ROW + _PID, pid)
+
+    def retire(self, index: int) -> None:
+        self._words.put(index * _ROW + _RETIRING, 1)
+
+    def ended(self, index: int) -> None:
+        for column in range(_ROW):
+            self._words.put(index * _ROW + column, 0)
+
+    def live(self) -> list[int]:
+        return [index for index in range(self._words.get(_ROWS_USED)) if self._words.get(index * _ROW + _PID)]
+
+    def load(self, index: int) -> WorkerLoad:
+        row = [self._words.get(index * _ROW + column) for column in range(_ROW)]
+        return WorkerLoad(
+            index=index,
+            pid=row[_PID],
+            started=row[_STARTED],
+            retiring=bool(row[_RETIRING]),
+            clients=row[_CLIENTS],
+            queued=row[_QUEUED],
+            served=row[_SERVED],
+            busy=row[_BUSY] / 1000,
+            last_active=row[_ACTIVE],
+        )
+
+    def loads(self) -> list[WorkerLoad]:
+        return [self.load(index) for index in self.live()]
+
+    def report(self, index: int, busy: float) -> None:
+        self._words.put(index * _ROW + _BUSY, round(busy * 1000))
+        if self._words.get(index * _ROW + _CLIENTS):
+            self._words.put(index * _ROW + _ACTIVE, int(time.time()))
+
+    def admit(self, index: int, seated: bool, limit: int | None) -> bool:
+        """Count one more client, unless that passes the limit. Seated clients are those in session mode.
+
+        The count comes before the look at the others' rows, so two workers can never both take the last place.
+        """
+        self._count(index, seated, 1)
+        seats = self._total(_SEATS)
+        if limit is not None and (seats if seated else self._total(_CLIENTS) - seats) > limit:
+            self._count(index, seated, -1)
+            return False
+        self._words.tally(index * _ROW + _SERVED, 1)
+        self._words.put(index * _ROW + _ACTIVE, int(time.time()))
+        return True
+
+    def dismiss(self, index: int, seated: bool) -> None:
+        self._count(index, seated, -1)
+
+    def queue(self, index: int, clients: int, since: int) -> None:
+        """Say how many clients wait here for a seat, and since when the first does (0 for none)."""
+        self._words.put(index * _ROW + _QUEUED, clients)
+        self._words.put(index * _ROW + _QUEUED_SINCE, since)
+
+    def first_in_queue(self) -> int | None:
+        """The worker whose client has waited longest for a seat."""
+        times = [(self._words.get(index * _ROW + _QUEUED_SINCE), index) for index in range(self._words.get(_ROWS_USED))]
+        return min((pair for pair in times if pair[0]), default=(0, None))[1]
+
+    def _count(self, index: int, seated: bool, amount: int) -> None:
+        self._words.add(index * _ROW + _CLIENTS, amount)
+        if seated:
+            self._words.add(index * _ROW + _SEATS, amount)
+
+    def _total(self, column: int) -> int:
+        return sum(self._words.get(index * _ROW + column) for index in range(self._words.get(_ROWS_USED)))

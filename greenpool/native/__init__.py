@@ -1,0 +1,1 @@
+"""System calls, buffers and atomics for the compiled modules."""

@@ -1,0 +1,57 @@
+"""What a session and the commands that greenpool answers itself know of each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from greenpool.config import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+    type_oid: int = 25  # text; values are sent as text whatever the type
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    tag: str
+    columns: Sequence[Column] | None = None  # None for a command that returns no rows
+    rows: Sequence[Sequence[str | None]] = ()
+    notices: Sequence[str] = ()
+
+
+class Caller(Protocol):
+    """The session that sent the command."""
+
+    @property
+    def user(self) -> str: ...
+
+    @property
+    def database(self) -> str: ...
+
+    @property
+    def is_admin(self) -> bool:
+        """A PostgreSQL superuser, or one of admin_users."""
+
+    @property
+    def read_node(self) -> int | None: ...
+
+    @property
+    def settings(self) -> Settings:
+        """The parameters in force for this session, PGPOOL SET included."""
+
+    def override(self, name: str, value: object) -> None:
+        """PGPOOL SET: give a parameter an already checked value, for this session."""
+
+    def forget_override(self, name: str | None) -> None:
+        """PGPOOL RESET, of one parameter or of all."""
+
+    def explain(self, statement: str) -> Sequence[tuple[str, str, str]]:
+        """Rows of (question, answer, reason): where the statement would go, whether it would be cached or pin."""
+
+
+class Console(Protocol):
+    def run(self, text: str, caller: Caller) -> Result: ...
+
+    def columns(self, text: str, caller: Caller) -> Sequence[Column] | None: ...
