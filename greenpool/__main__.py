@@ -1,0 +1,7 @@
+"""`python -m greenpool`."""
+
+import sys
+
+from greenpool.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The processes: the supervisor, and the children that it forks."""
