@@ -1,0 +1,87 @@
+"""Rules that span several parameters."""
+
+import os
+
+from greenpool.config.param import Index
+from greenpool.config.reader import Reading
+from greenpool.config.table import PARAMS
+
+
+def check_consistency(reading: Reading) -> None:
+    for rule in (_nodes, _orphans, _redirects, _limits, _listeners, _log_folder, _watchdog):
+        rule(reading)
+
+
+def _error(reading: Reading, name: str, text: str, index: int | None = None) -> None:
+    reading.findings.error(reading.place_of(name, index), name if index is None else f"{name}{index}", text)
+
+
+def _warn(reading: Reading, name: str, text: str, index: int | None = None) -> None:
+    reading.findings.warn(reading.place_of(name, index), name if index is None else f"{name}{index}", text)
+
+
+def _nodes(reading: Reading) -> None:
+    settings = reading.settings
+    if not settings.backends:
+        _warn(reading, "backend_port", "is not set, so there is no PostgreSQL server to send clients to", 0)
+    fixed = [backend.id for backend in settings.backends.values() if backend.always_primary]
+    for node in fixed[1:]:
+        _error(reading, "backend_flag", f"node {fixed[0]} is ALWAYS_PRIMARY already, and only one can be", node)
+    for backend in settings.backends.values():
+        if settings.recovery_1st_stage_command and not backend.data_directory:
+            _error(reading, "recovery_1st_stage_command", f"needs backend_data_directory{backend.id} to be set")
+
+
+def _orphans(reading: Reading) -> None:
+    """A node exists only once it has a port, which is easy to forget."""
+    settings = reading.settings
+    reported = {finding.name for finding in reading.findings}
+    for (name, node), value in settings.numbered.items():
+        about_a_node = name.startswith("backend_") or PARAMS[name].index is Index.OPTIONAL
+        if about_a_node and value and node not in settings.backends and f"backend_port{node}" not in reported:
+            why = f"there is no node {node}, because backend_port{node} is not set"
+            reading.findings.no_effect(reading.place_of(name, node), f"{name}{node}", why)
+
+
+def _redirects(reading: Reading) -> None:
+    for kind in ("user", "database", "app_name"):
+        name = f"{kind}_redirect_preference_list"
+        for redirect in getattr(reading.settings, name):
+            if isinstance(redirect.target, int) and redirect.target not in reading.settings.backends:
+                _warn(reading, name, f"names node {redirect.target}, which does not exist")
+
+
+def _limits(reading: Reading) -> None:
+    settings = reading.settings
+    if settings.reserved_connections >= settings.num_init_children:
+        _error(reading, "reserved_connections", f"must be below num_init_children ({settings.num_init_children})")
+    if settings.process_management_mode != "dynamic":
+        return
+    if settings.min_spare_children >= settings.max_spare_children:
+        _error(reading, "min_spare_children", f"must be below max_spare_children ({settings.max_spare_children})")
+    if settings.max_spare_children > settings.num_init_children:
+        _error(reading, "max_spare_children", f"must not exceed num_init_children ({settings.num_init_children})")
+
+
+def _listeners(reading: Reading) -> None:
+    settings = reading.settings
+    if not settings.listen_addresses and not settings.unix_socket_directories:
+        _error(reading, "listen_addresses", "is empty and so is unix_socket_directories: no client could connect")
+    if settings.pcp_port == settings.port and set(settings.pcp_socket_dir) & set(settings.unix_socket_directories):
+        _error(reading, "pcp_port", f"is the same as port ({settings.port}); each needs its own")
+
+
+def _log_folder(reading: Reading) -> None:
+    """Found now, since the collector would have nowhere to say it later."""
+    if reading.settings.logging_collector:
+        folder = reading.settings.log_directory
+        existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
+            _error(reading, "log_directory", f"{existing} is not a folder that this user can write to")
+
+
+def _watchdog(reading: Reading) -> None:
+    settings = reading.settings
+    if settings.use_watchdog and settings.node_id is not None and settings.node_id not in settings.members:
+        member = settings.node_id
+        _error(reading, "use_watchdog", f"pgpool_node_id makes this member {member}, but wd_port{member} is not set")

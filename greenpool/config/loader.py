@@ -1,0 +1,133 @@
+"""Reads all the configuration files into one value, or says everything that is wrong with them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from greenpool.config.consistency import check_consistency
+from greenpool.config.errors import ConfigError, Finding, Findings, Level
+from greenpool.config.hba import HbaRule, read_hba
+from greenpool.config.passwords import Passwords, read_passwords
+from greenpool.config.pools import Overrides, PoolOptions, options_for, read_pools
+from greenpool.config.reader import Reading, read_settings
+from greenpool.config.reload import keep_fixed_values
+from greenpool.config.settings import Settings
+
+T = TypeVar("T")
+
+MAX_ERRORS_SHOWN = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Paths:
+    """The files that the command line names. None stands for the usual place."""
+
+    config: Path
+    hba: Path | None = None
+    pcp: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedPaths(Paths):
+    hba: Path
+    pcp: Path
+    key: Path
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    paths: ResolvedPaths
+    hba: tuple[HbaRule, ...] = field(repr=False)
+    passwords: Passwords = field(repr=False)
+    pools: Overrides = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    needs_restart: tuple[str, ...] = ()  # names whose new value this reload could not apply
+
+    def pool_options(self, database: str, user: str) -> PoolOptions:
+        return options_for(self.settings, self.pools, database, user)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that reading gave, good and bad. The config is fit for use only if there are no errors."""
+
+    reading: Reading
+    config: Config
+    other_errors: tuple[str, ...]  # from the files beside pgpool.conf
+
+    @property
+    def errors(self) -> list[str]:
+        return [*map(str, self.reading.findings.of(Level.ERROR)), *self.other_errors]
+
+
+def load(paths: Paths, previous: Config | None = None) -> Config:
+    """With `previous`, this is a reload: values that only a restart can change stay as they are."""
+    found = survey(paths, previous)
+    if errors := found.errors:
+        more = [f"and {len(errors) - MAX_ERRORS_SHOWN} more errors"] if len(errors) > MAX_ERRORS_SHOWN else []
+        raise ConfigError("\n".join(errors[:MAX_ERRORS_SHOWN] + more))
+    return found.config
+
+
+def survey(paths: Paths, previous: Config | None = None) -> Survey:
+    resolved = resolve(paths)
+    reading = read_settings(resolved.config)
+    check_consistency(reading)
+    settings, needs_restart = reading.settings, tuple[str, ...]()
+    if previous is not None:
+        settings, needs_restart = keep_fixed_values(previous.settings, settings)
+    errors: list[str] = []
+
+    def attempt(read: Callable[[], T], otherwise: T) -> T:
+        try:
+            return read()
+        except ConfigError as error:
+            errors.extend(str(error).splitlines())
+            return otherwise
+
+    hba = attempt(lambda: read_hba(resolved.hba), ()) if settings.enable_pool_hba else ()
+    passwords = attempt(lambda: read_passwords(settings.pool_passwd, resolved.key), read_passwords(None, None))
+    pools = attempt(lambda: _read_pools(reading), {})
+    warnings = (*_warnings(reading.findings), *passwords.warnings)
+    return Survey(reading, Config(settings, resolved, hba, passwords, pools, warnings, needs_restart), tuple(errors))
+
+
+def pid_file(paths: Paths) -> Path:
+    """Overlooks every problem but an unreadable file, so that a server can be stopped with a broken one."""
+    return read_settings(resolve(paths).config).settings.pid_file_name
+
+
+def resolve(paths: Paths) -> ResolvedPaths:
+    """Makes the paths absolute, since a daemon changes its folder. Links stay, so that a reload follows them anew."""
+    config = Path(os.path.abspath(paths.config))
+    key = paths.key or os.environ.get("PGPOOLKEYFILE") or os.path.expanduser("~/.pgpoolkey")
+    return ResolvedPaths(
+        config=config,
+        hba=Path(os.path.abspath(paths.hba or config.parent / "pool_hba.conf")),
+        pcp=Path(os.path.abspath(paths.pcp or config.parent / "pcp.conf")),
+        key=Path(os.path.abspath(key)),
+    )
+
+
+def _read_pools(reading: Reading) -> Overrides:
+    """The file is optional unless pgpool.conf names it."""
+    path = reading.settings.pools_file
+    if path is None or (("pools_file", None) not in reading.places and not os.path.lexists(path)):
+        return {}
+    return read_pools(path, reading.findings)
+
+
+def _warnings(findings: Findings) -> list[str]:
+    """Parameters that have no effect for the same reason share a line, as old files set dozens of them."""
+    by_reason: dict[str, list[Finding]] = {}
+    for finding in findings.of(Level.NO_EFFECT):
+        by_reason.setdefault(finding.text, []).append(finding)
+    lines = [str(finding) for finding in findings.of(Level.WARNING)]
+    for reason, group in by_reason.items():
+        names = ", ".join(finding.name for finding in group)
+        lines.append(f"{group[0].place}: {names} {'has' if len(group) == 1 else 'have'} no effect: {reason}")
+    return lines

@@ -1,0 +1,61 @@
+"""The parameter table: one module of rows for each area."""
+
+import re
+from typing import Any
+
+from greenpool.config.param import Area, Index, Param
+from greenpool.config.table.auth import Logins, Tls
+from greenpool.config.table.backends import Backends, NativeReplication
+from greenpool.config.table.balancing import Balancing, RelationCache
+from greenpool.config.table.connections import Connections, Files, Processes
+from greenpool.config.table.failover import Failover, HealthCheck, Recovery, ReplicationCheck
+from greenpool.config.table.logs import Logging
+from greenpool.config.table.pool import Pooling, Timeouts
+from greenpool.config.table.query_cache import QueryCache
+from greenpool.config.table.watchdog import Lifecheck, Watchdog
+
+
+class Table(
+    Backends,
+    Connections,
+    Processes,
+    Pooling,
+    Timeouts,
+    Logins,
+    Tls,
+    Balancing,
+    RelationCache,
+    ReplicationCheck,
+    HealthCheck,
+    Failover,
+    Recovery,
+    Watchdog,
+    Lifecheck,
+    QueryCache,
+    Logging,
+    Files,
+    NativeReplication,
+):
+    """Every area, in the order of the reference."""
+
+
+AREAS: tuple[type[Area], ...] = Table.__bases__
+PARAMS: dict[str, Param[Any]] = {param.name: param for area in AREAS for param in area.params()}
+
+_INDEXED = re.compile(r"(.*[^0-9])([0-9]{1,9})")
+
+
+def split_index(name: str) -> tuple[str, int | None]:
+    """backend_port1 gives (backend_port, 1)."""
+    found = _INDEXED.fullmatch(name)
+    return (found[1], int(found[2])) if found else (name, None)
+
+
+def find(name: str) -> tuple[Param[Any], int | None] | None:
+    """The row that a current, lower-case name belongs to, and the number at its end."""
+    if name in PARAMS:
+        return PARAMS[name], None
+    base, index = split_index(name)
+    if base in PARAMS and PARAMS[base].index is not Index.NEVER:
+        return PARAMS[base], index
+    return None

@@ -1,0 +1,42 @@
+"""Logins and TLS."""
+
+from greenpool.config.kinds import Boolean, Integer, ListOf, OptionalLocation, Text
+from greenpool.config.param import RELOAD, RESTART, Area, Param
+
+
+class Logins(Area):
+    """Logins"""
+
+    enable_pool_hba = Param(Boolean(), "off", RELOAD, "Lets pool_hba.conf decide who may connect, and how.")
+    pool_passwd = Param(OptionalLocation(), "pool_passwd", RELOAD, "The file of users' passwords; '' for none.")
+    authentication_timeout = Param(Integer(unit="s"), 60, RELOAD, "Ends a login that takes longer; 0 never does.")
+    allow_clear_text_frontend_auth = Param(
+        Boolean(), "off", RELOAD, "With pool_hba.conf off, users not in pool_passwd may send a clear password."
+    )
+    auth_user = Param(Text(), "", RELOAD, "The role that runs auth_query; '' looks no password up.", own=True)
+    auth_query = Param(Text(), "", RELOAD, "Gives the name and password verifier of the user $1.", own=True)
+    admin_users = Param(
+        ListOf(), "", RELOAD, "Users who, like PostgreSQL's superusers, may run every admin command.", own=True
+    )
+
+
+class Tls(Area):
+    """TLS"""
+
+    ssl = Param(
+        Boolean(),
+        "off",
+        RESTART,
+        "Offers TLS to clients and asks servers for it.",
+        refused="this version has no TLS, and will not run in the clear instead",
+    )
+    ssl_key = Param(OptionalLocation(), "", RELOAD, "The private key of ssl_cert.")
+    ssl_cert = Param(OptionalLocation(), "", RELOAD, "The certificate shown to clients.")
+    ssl_ca_cert = Param(OptionalLocation(), "", RELOAD, "Authorities trusted for servers' and clients' certificates.")
+    ssl_ca_cert_dir = Param(OptionalLocation(), "", RELOAD, "A folder of such authorities, named by their hashes.")
+    ssl_crl_file = Param(OptionalLocation(), "", RELOAD, "Certificates that were revoked.")
+    ssl_ciphers = Param(Text(), "HIGH:MEDIUM:+3DES:!aNULL", RELOAD, "Ciphers up to TLS 1.2, in OpenSSL's notation.")
+    ssl_prefer_server_ciphers = Param(Boolean(), "off", RELOAD, "Chooses by the order of ssl_ciphers.")
+    ssl_ecdh_curve = Param(Text(), "prime256v1", RELOAD, "The elliptic curve for agreeing on keys.")
+    ssl_dh_params_file = Param(OptionalLocation(), "", RELOAD, "Diffie-Hellman parameters of your own.")
+    ssl_passphrase_command = Param(Text(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")

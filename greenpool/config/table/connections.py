@@ -1,0 +1,88 @@
+"""Listening sockets, processes and the files that a running proxy keeps."""
+
+from greenpool.config.kinds import Boolean, Choice, CountOrAuto, FileMode, Integer, ListOf, Location, Port, Text
+from greenpool.config.param import RELOAD, RESTART, Area, Param
+
+MAX_WORKER_PROCESSES = 64
+
+_SHARED_WORKERS = "a worker serves many clients at once and is not recycled"
+
+
+class Connections(Area):
+    """Listening"""
+
+    listen_addresses = Param(ListOf(), "localhost", RESTART, "Where clients connect by TCP: '*' for all, '' for none.")
+    port = Param(Port(), 9999, RESTART, "The clients' port, which also names the Unix socket.")
+    unix_socket_directories = Param(ListOf(item=Location()), "/tmp", RESTART, "Where to put the clients' Unix socket.")
+    unix_socket_group = Param(Text(), "", RESTART, "The group that owns the Unix sockets; '' for greenpool's own.")
+    unix_socket_permissions = Param(FileMode(), "0777", RESTART, "Who may use the Unix sockets.")
+    pcp_listen_addresses = Param(ListOf(), "localhost", RESTART, "Where PCP tools connect by TCP.")
+    pcp_port = Param(Port(), 9898, RESTART, "PCP's port, which also names its Unix socket.")
+    pcp_socket_dir = Param(ListOf(item=Location()), "/tmp", RESTART, "Where to put PCP's Unix socket.")
+    http_listen_addresses = Param(
+        ListOf(), "localhost", RESTART, "Where metrics, health routes and the status page are served.", own=True
+    )
+    http_port = Param(Port(optional=True), 0, RESTART, "Their port; 0 serves no HTTP.", own=True)
+    listen_backlog_multiplier = Param(
+        Integer(1), 2, RESTART, "The kernel queues at least num_init_children times this many new connections."
+    )
+    serialize_accept = Param(
+        Boolean(), "off", RESTART, "Takes turns at accepting.", inert="there are too few workers to need turns"
+    )
+    tcp_keepalive = Param(Boolean(), "on", RELOAD, "Probes silent TCP peers, clients and servers alike.", own=True)
+    tcp_keepidle = Param(
+        Integer(0, 32767, "s"), 0, RELOAD, "Silence before the first probe; 0 leaves it to the system.", own=True
+    )
+    tcp_keepintvl = Param(Integer(0, 32767, "s"), 0, RELOAD, "Time between probes; 0 likewise.", own=True)
+    tcp_keepcnt = Param(Integer(0, 127), 0, RELOAD, "Lost probes that end a connection; 0 likewise.", own=True)
+    tcp_user_timeout = Param(
+        Integer(0, 2_000_000, "s"), 0, RELOAD, "How long sent data may go unacknowledged; 0 likewise.", own=True
+    )
+
+
+class Processes(Area):
+    """Worker processes"""
+
+    worker_processes = Param(
+        CountOrAuto(MAX_WORKER_PROCESSES),
+        "auto",
+        RESTART,
+        "Processes that serve clients. auto is one for each CPU that greenpool may use.",
+        own=True,
+    )
+    process_management_mode = Param(
+        Choice("static", "dynamic", numbers=(1, 2)),
+        "static",
+        RELOAD,
+        "static keeps all the workers running; dynamic follows the load.",
+        differs="it starts and retires workers, each serving many clients, up to worker_processes",
+    )
+    process_management_strategy = Param(
+        Choice("aggressive", "gentle", "lazy", numbers=(1, 2, 3)),
+        "gentle",
+        RELOAD,
+        "How soon dynamic mode retires a worker that it can spare.",
+    )
+    min_spare_children = Param(
+        Integer(1),
+        5,
+        RELOAD,
+        "Dynamic mode adds a worker when spare capacity falls below this.",
+        differs="it counts spare capacity, since no process waits for a single client",
+    )
+    max_spare_children = Param(
+        Integer(1),
+        10,
+        RELOAD,
+        "Dynamic mode retires a worker when spare capacity stays above this.",
+        differs="it counts spare capacity, since no process waits for a single client",
+    )
+    child_life_time = Param(Integer(unit="s"), 300, RESTART, "Replaces an idle process.", inert=_SHARED_WORKERS)
+    child_max_connections = Param(Integer(), 0, RESTART, "Replaces a much used process.", inert=_SHARED_WORKERS)
+
+
+class Files(Area):
+    """Files"""
+
+    pid_file_name = Param(Location(), "/var/run/pgpool/pgpool.pid", RESTART, "Where `stop` and `reload` find the pid.")
+    work_dir = Param(Location(), "/tmp", RESTART, "Holds pgpool_status, the node states that outlast a restart.")

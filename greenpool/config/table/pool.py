@@ -1,0 +1,83 @@
+"""Pools, their limits and the timeouts of sessions."""
+
+from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Matching, OptionalLocation, Seconds
+from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Param
+
+
+class Pooling(Area):
+    """Pooling"""
+
+    pool_mode = Param(
+        Choice("session", "transaction"),
+        "session",
+        RELOAD,
+        "How long a client keeps a server connection: until it leaves, or until its transaction ends.",
+        own=True,
+    )
+    num_init_children = Param(
+        Integer(1),
+        32,
+        RESTART,
+        "Clients served at once in session mode; the next one waits.",
+        differs="it limits clients in session mode but starts no processes, so a large value costs nothing",
+    )
+    reserved_connections = Param(
+        Integer(), 0, RESTART, "If set, clients past num_init_children less this are refused instead of waiting."
+    )
+    max_pool = Param(
+        Integer(),
+        4,
+        RESTART,
+        "Times num_init_children, the limit on connections to a node when max_db_connections is 0.",
+        differs="all clients share the pools, so it only sets the default of max_db_connections",
+    )
+    max_client_conn = Param(Integer(1), 10000, RELOAD, "Clients connected at once in transaction mode.", own=True)
+    default_pool_size = Param(
+        Integer(1),
+        20,
+        RELOAD,
+        "Transaction mode's connections for one user, database and node, over all workers.",
+        own=True,
+    )
+    max_db_connections = Param(
+        Integer(), 0, RELOAD, "Connections to one node over all pools; 0 is num_init_children * max_pool.", own=True
+    )
+    pools_file = Param(
+        OptionalLocation(), "pools.conf", RELOAD, "Modes and sizes for single databases and users.", own=True
+    )
+    connection_cache = Param(Boolean(), "on", RESTART, "Keeps a server connection for the next client.")
+    reset_query_list = Param(
+        ListOf(";"), "ABORT; DISCARD ALL", RELOAD, "Cleans a server connection after a session-mode client."
+    )
+    max_prepared_statements = Param(
+        Integer(), 200, RELOAD, "Prepared statements kept on a server connection; the least used go.", own=True
+    )
+    custom_settings = Param(
+        ListOf(item=Matching(r"[\w$]+(\.[\w$]+)+", "names with a dot, such as app.tenant")),
+        "",
+        RELOAD,
+        "Custom settings that functions may set, to be read back so that they follow the session.",
+        own=True,
+    )
+    stats_period = Param(Seconds(1), 60, RELOAD, "The time that the averages of SHOW STATS cover.", own=True)
+
+
+class Timeouts(Area):
+    """Timeouts
+
+    0 turns a timeout off.
+    """
+
+    client_idle_limit = Param(Integer(unit="s"), 0, SESSION, "Ends a client that is silent, in a transaction or not.")
+    client_idle_timeout = Param(Seconds(), 0, RELOAD, "Ends a client that is silent between transactions.", own=True)
+    idle_transaction_timeout = Param(Seconds(), 0, RELOAD, "Ends a client that is silent in a transaction.", own=True)
+    transaction_timeout = Param(Seconds(), 0, RELOAD, "Ends a client whose transaction lasts this long.", own=True)
+    query_timeout = Param(Seconds(), 0, RELOAD, "Stops a query that runs this long.", own=True)
+    query_wait_timeout = Param(Seconds(), 120, RELOAD, "Fails a statement that gets no server connection.", own=True)
+    query_wait_notify = Param(Seconds(), 5, RELOAD, "Sends a notice to a client that has waited this long.", own=True)
+    connection_life_time = Param(Integer(unit="s"), 0, RESTART, "Closes a server connection unused for this long.")
+    server_idle_timeout = Param(
+        Seconds(), 600, RELOAD, "The same as connection_life_time, under PgBouncer's name.", own=True
+    )
+    server_lifetime = Param(Seconds(), 3600, RELOAD, "Closes a server connection this old once it is free.", own=True)
+    server_login_retry = Param(Seconds(), 15, RELOAD, "The pause after a failed login to a server.", own=True)
