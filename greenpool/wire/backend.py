@@ -75,7 +75,7 @@ def ready_for_query(status: Text = b"I") -> bytes:
 
 
 def row_description(columns: Iterable[Text | tuple[Text, int]], formats: Sequence[int] = ()) -> bytes:
-    """A column is a name (of type text) or a name and a type. Formats are as in Bind: none, one for all, or one each."""
+    """A column is a name (of type text) or a name and a type. Formats are as in Bind: none, one, or one each."""
     parts = []
     for index, column in enumerate(columns):
         name, type_oid = column if isinstance(column, tuple) else (column, TEXT_OID)

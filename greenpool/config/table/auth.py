@@ -1,6 +1,6 @@
 """Logins and TLS."""
 
-from greenpool.config.kinds import Boolean, Integer, ListOf, OptionalLocation, Text
+from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, OptionalLocation, Secret, Text
 from greenpool.config.param import RELOAD, RESTART, Area, Param
 
 
@@ -14,7 +14,10 @@ class Logins(Area):
         Boolean(), "off", RELOAD, "With pool_hba.conf off, users not in pool_passwd may send a clear password."
     )
     auth_user = Param(Text(), "", RELOAD, "The role that runs auth_query; '' looks no password up.", own=True)
-    auth_query = Param(Text(), "", RELOAD, "Gives the name and password verifier of the user $1.", own=True)
+    auth_query = Param(
+        Text(), "", RELOAD, "Gives the name and password verifier of the user $1; '' reads pg_authid.", own=True
+    )
+    auth_database = Param(Text(), "", RELOAD, "Where auth_query runs; '' is the client's database.", own=True)
     admin_users = Param(
         ListOf(), "", RELOAD, "Users who, like PostgreSQL's superusers, may run every admin command.", own=True
     )
@@ -23,13 +26,7 @@ class Logins(Area):
 class Tls(Area):
     """TLS"""
 
-    ssl = Param(
-        Boolean(),
-        "off",
-        RESTART,
-        "Offers TLS to clients and asks servers for it.",
-        refused="this version has no TLS, and will not run in the clear instead",
-    )
+    ssl = Param(Boolean(), "off", RESTART, "Offers TLS to clients and asks servers for it.")
     ssl_key = Param(OptionalLocation(), "", RELOAD, "The private key of ssl_cert.")
     ssl_cert = Param(OptionalLocation(), "", RELOAD, "The certificate shown to clients.")
     ssl_ca_cert = Param(OptionalLocation(), "", RELOAD, "Authorities trusted for servers' and clients' certificates.")
@@ -39,4 +36,20 @@ class Tls(Area):
     ssl_prefer_server_ciphers = Param(Boolean(), "off", RELOAD, "Chooses by the order of ssl_ciphers.")
     ssl_ecdh_curve = Param(Text(), "prime256v1", RELOAD, "The elliptic curve for agreeing on keys.")
     ssl_dh_params_file = Param(OptionalLocation(), "", RELOAD, "Diffie-Hellman parameters of your own.")
-    ssl_passphrase_command = Param(Text(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")
+    ssl_passphrase_command = Param(Secret(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")
+    ssl_min_protocol_version = Param(
+        Choice("tlsv1.2", "tlsv1.3"), "tlsv1.2", RELOAD, "The oldest TLS accepted, on both sides.", own=True
+    )
+    backend_ssl_mode = Param(
+        Choice("auto", "disable", "prefer", "require", "verify-ca", "verify-full"),
+        "auto",
+        RELOAD,
+        "TLS towards servers, as libpq's sslmode; auto is prefer if ssl is on, else disable.",
+        own=True,
+    )
+    backend_ssl_ca_cert = Param(
+        OptionalLocation(), "", RELOAD, "Authorities trusted for servers, in place of ssl_ca_cert.", own=True
+    )
+    backend_ssl_crl_file = Param(OptionalLocation(), "", RELOAD, "Servers' certificates that were revoked.", own=True)
+    backend_ssl_cert = Param(OptionalLocation(), "", RELOAD, "A certificate to show to servers.", own=True)
+    backend_ssl_key = Param(OptionalLocation(), "", RELOAD, "The private key of backend_ssl_cert.", own=True)

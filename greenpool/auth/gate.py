@@ -1,0 +1,211 @@
+"""Decides whether a client may come in."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from greenpool.auth import exchanges, lookup
+from greenpool.auth.challenge import Challenge, Denied
+from greenpool.auth.credentials import Credentials, current_passwords, stored_credentials
+from greenpool.auth.lookup import Role, ServerSide
+from greenpool.auth.rules import Applicant, Rules
+from greenpool.auth.tls import ClientTls, common_names
+from greenpool.config import Config
+from greenpool.config.hba import HbaRule
+from greenpool.config.passwords import Passwords, Secret
+from greenpool.errors import PgError, UserError
+from greenpool.net.peer import Peer
+from greenpool.net.stream import Stream
+from greenpool.wire.startup import Startup
+
+__all__ = ["Credentials", "Gate", "ServerSide", "stored_credentials"]
+
+log = logging.getLogger(__name__)
+
+_TITLES = {"cert": "certificate", "ldap": "LDAP", "pam": "PAM"}
+_REMEDY = (
+    "Add the user to pool_passwd (greenpool encrypt -m), or set auth_user to look passwords up in the database, "
+    "or turn allow_clear_text_frontend_auth on."
+)
+
+# Judges a password by a rule's outside authority, or raises Denied.
+Judge = Callable[[HbaRule, Applicant, bytes], None]
+
+
+class Gate:
+    def __init__(self, config: Config) -> None:
+        self.tls = ClientTls(config) if config.settings.ssl else None
+        self._adopt(config)
+
+    def reload(self, config: Config) -> None:
+        try:
+            self.tls = ClientTls(config) if config.settings.ssl else None
+        except UserError as error:
+            log.error("%s; the previous certificate stays in use", error)
+        self._adopt(config)
+
+    def _adopt(self, config: Config) -> None:
+        self._judges = _load_judges({rule.method for rule in config.hba})
+        self._rules = Rules(config.hba) if config.settings.enable_pool_hba else None
+        self.config = config
+
+    def admit(self, stream: Stream, startup: Startup, peer: Peer, server: ServerSide) -> Credentials:
+        """All of the client's authentication but the final AuthenticationOk.
+
+        Raises PgError(FATAL) to refuse, and OSError if the client leaves, as psql does to prompt for a password.
+        """
+        login = _Login(self.config, stream, startup, server)
+        rule = None
+        try:
+            if self._rules is None:
+                return login.confirmed(login.as_the_server_would())
+            judges = self._judges  # a reload may come while we wait
+            applicant = Applicant(startup, peer, stream.tls, login.memberships)
+            rule = self._rules.match(applicant)
+            if rule is None or rule.method == "reject":
+                raise _no_entry(applicant, rejected=rule is not None)
+            return login.confirmed(login.by_rule(rule, applicant, judges))
+        except Denied as reason:
+            error = _failure(startup.user, rule)
+            where = f" (pool_hba.conf line {rule.line})" if rule else ""
+            context = {"user": startup.user, "database": startup.database}
+            log.info('refused user "%s" from %s%s: %s', startup.user, peer, where, reason, extra=context)
+            raise error from None
+
+
+class _Login:
+    """One client's way through the gate."""
+
+    def __init__(self, config: Config, stream: Stream, startup: Startup, server: ServerSide) -> None:
+        self.config = config
+        self.settings = config.settings
+        self.stream = stream
+        self.startup = startup
+        self.server = server
+
+    @cached_property
+    def passwords(self) -> Passwords:
+        return current_passwords(self.config)
+
+    @cached_property
+    def role(self) -> Role | None:
+        return lookup.find_role(self.config, self.startup, self.server)
+
+    @property
+    def is_looked_up(self) -> bool:
+        return bool(self.settings.auth_user) and self.startup.user not in self.passwords.entries
+
+    @cached_property
+    def secret(self) -> Secret | None:
+        if self.is_looked_up:
+            return self.role.secret if self.role else None
+        return self.passwords.entries.get(self.startup.user)
+
+    def memberships(self) -> set[str]:
+        return lookup.find_memberships(self.config, self.startup, self.server)
+
+    def as_the_server_would(self) -> Credentials:
+        """A pooled connection has passed the server's check already, so the check falls to us."""
+        asked = self.server.asks()
+        if asked == "trust":
+            return Credentials()
+        if self.secret is None and self.settings.allow_clear_text_frontend_auth and not self.settings.enable_pool_hba:
+            return self._for_the_server_to_judge()
+        # A server that asks for a clear password may have LDAP or PAM behind it, of which auth_query knows nothing.
+        if asked == "password" and self.startup.user not in self.passwords.entries:
+            return self._for_the_server_to_judge()
+        return self._by_password(asked)
+
+    def by_rule(self, rule: HbaRule, applicant: Applicant, judges: dict[str, Judge]) -> Credentials:
+        if rule.client_certificate:
+            self._check_certificate(full=rule.client_certificate == "verify-full")
+        if rule.method == "trust":
+            return self.as_the_server_would()
+        if rule.method == "cert":
+            return Credentials.of(self.secret)
+        if rule.method not in judges:
+            return self._by_password(rule.method)
+        password = self._clear_password()
+        judges[rule.method](rule, applicant, password)
+        stored = Credentials.of(self.secret)
+        # A directory's password goes on to the servers only if the rule says so.
+        forward = rule.ldap.forward_password if rule.ldap else not stored.password
+        return replace(stored, password=password) if forward else stored
+
+    def confirmed(self, credentials: Credentials) -> Credentials:
+        """The checks that a server makes after authentication, and that a warm pool would skip."""
+        if credentials.must_verify or not self.is_looked_up:
+            return credentials
+        user, database = self.startup.user, self.startup.database
+        # Somebody's own auth_query may leave out roles that have no need of it.
+        if self.role is None and not self.settings.auth_query:
+            raise _fatal("28000", f'role "{user}" does not exist or is not permitted to log in')
+        if self.role and not self.role.may_connect:
+            raise _fatal("42501", f'permission denied for database "{database}"')
+        return credentials
+
+    def _by_password(self, method: str) -> Credentials:
+        secret = self.secret or Secret(problem=self._why_unknown())
+        # As in PostgreSQL, md5 gives way to SCRAM for a verifier. Unknown users get what most known ones do.
+        if method == "md5" and (secret.verifier or (secret.problem and self.is_looked_up)):
+            method = "scram-sha-256"
+        return Challenge(self.stream, self.startup.user, secret, self.passwords.salt_key).method(method)()
+
+    def _why_unknown(self) -> str:
+        if self.settings.auth_user:
+            return "auth_query found no such role, or it may not log in"
+        if self.passwords.entries:
+            return f"the user is not in {self.passwords.path}. {_REMEDY}"
+        # With nobody on file there is no secret in who is, so the client may hear the remedy.
+        text = f'user "{self.startup.user}" needs a password, and greenpool has none to check it against'
+        raise PgError("28000", text, hint=_REMEDY, severity="FATAL")
+
+    def _clear_password(self) -> bytes:
+        password = exchanges.ask_password(self.stream)
+        if not password:  # to a directory, an empty password is a successful anonymous bind
+            raise Denied("the client sent an empty password")
+        return password
+
+    def _for_the_server_to_judge(self) -> Credentials:
+        return Credentials(password=self._clear_password(), must_verify=True)
+
+    def _check_certificate(self, *, full: bool) -> None:
+        names = common_names(self.stream)
+        if names is None:
+            raise _fatal("28000", "connection requires a valid client certificate")
+        if full and names[:1] != [self.startup.user]:
+            raise Denied(f"the certificate is for {names[0] if names else 'no common name'}")
+
+
+def _load_judges(methods: set[str]) -> dict[str, Judge]:
+    """Their libraries are optional and slow to import: this is done only if a rule needs them, and not in a login."""
+    judges: dict[str, Judge] = {}
+    if "ldap" in methods:
+        from greenpool.auth.ldap import Directory
+
+        judges["ldap"] = Directory().judge
+    if "pam" in methods:
+        from greenpool.auth import pam
+
+        judges["pam"] = pam.judge
+    return judges
+
+
+def _fatal(sqlstate: str, text: str) -> PgError:
+    return PgError(sqlstate, text, severity="FATAL")
+
+
+def _failure(user: str, rule: HbaRule | None) -> PgError:
+    if rule and rule.method in _TITLES:
+        return _fatal("28000", f'{_TITLES[rule.method]} authentication failed for user "{user}"')
+    return _fatal("28P01", f'password authentication failed for user "{user}"')
+
+
+def _no_entry(applicant: Applicant, *, rejected: bool) -> PgError:
+    who = f'host "{applicant.peer}", user "{applicant.user}"'
+    what = f"replication connection from {who}" if applicant.physical_replication else who
+    if not applicant.physical_replication:
+        what += f', database "{applicant.database}"'
+    what += ", SSL encryption" if applicant.tls else ", no encryption"
+    return _fatal("28000", f"pool_hba.conf rejects {what}" if rejected else f"no pool_hba.conf entry for {what}")
