@@ -1,16 +1,88 @@
 """The commands that start and steer the server process: start, stop, reload and restart."""
 
 import argparse
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
-from greenpool.cli.main import Commands, add_server_options
+from greenpool.cli.main import Commands, add_server_options, paths
 from greenpool.errors import UserError
+
+_PATIENCE = 3.0
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("start", help="start the server (the default)")
-    add_server_options(parser)
-    parser.set_defaults(run=start)
+    for name, run, text in (
+        ("start", start, "start the server (the default)"),
+        ("stop", stop, "stop the server, and wait until it has ended"),
+        ("reload", reload, "make the server read its files again"),
+        ("restart", restart, "stop and start the server, or with --online replace it without dropping a client"),
+    ):
+        parser = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        add_server_options(parser)
+        parser.set_defaults(run=run)
+    commands.choices["restart"].add_argument(
+        "--online", action="store_true", help="start the installed version on the same sockets; the old workers drain"
+    )
 
 
 def start(args: argparse.Namespace) -> int:
-    raise UserError("the server cannot be started yet")
+    from greenpool.runtime.start import start
+
+    return start(paths(args), detach=not args.dont_detach, debug=args.debug, discard_status=args.discard_status)
+
+
+def stop(args: argparse.Namespace) -> None:
+    from greenpool.runtime import pidfile
+
+    pid = pidfile.running_pid(_pid_file(args))
+    identity = pidfile.started_at(pid)
+    try:
+        os.kill(pid, signal.SIGTERM if args.mode == "smart" else signal.SIGINT)
+    except OSError as error:
+        raise UserError(f"could not signal the server (pid {pid}): {error.strerror}") from None
+    remark_at = time.monotonic() + _PATIENCE if args.mode == "smart" else None
+    while identity is not None and pidfile.started_at(pid) == identity:
+        if remark_at and time.monotonic() > remark_at:
+            print("waiting for open transactions to finish; `greenpool stop -m fast` would end them", flush=True)
+            remark_at = None
+        time.sleep(0.02)
+    print("greenpool has stopped")
+
+
+def reload(args: argparse.Namespace) -> None:
+    _ask(args, "reload")
+    print("the configuration was reloaded")
+
+
+def restart(args: argparse.Namespace) -> int:
+    if args.online:
+        _ask(args, "restart")
+        print("greenpool was restarted; the old workers end as their clients leave")
+        return 0
+    from greenpool.config import load
+    from greenpool.runtime.fork import validate_tls
+    from greenpool.runtime.pidfile import NotRunning
+
+    validate_tls(load(paths(args)))  # never stop a server that could not start again
+    with suppress(NotRunning):
+        stop(args)
+    return start(args)
+
+
+def _ask(args: argparse.Namespace, request: str) -> None:
+    from greenpool.runtime import pidfile, remote
+
+    pid_file = _pid_file(args)
+    pidfile.running_pid(pid_file)
+    for warning in remote.ask(pid_file, request):
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _pid_file(args: argparse.Namespace) -> Path:
+    from greenpool.config import pid_file
+
+    return pid_file(paths(args))

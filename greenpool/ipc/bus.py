@@ -7,6 +7,7 @@ The supervisor imports this module before it forks, so gevent is imported only w
 import itertools
 import logging
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -75,7 +76,7 @@ class Bus:
         if address >= 0 and address not in self.workers():
             raise BusError(f"{process_name(address)} is not running")
         token = next(self._tokens)
-        result = self._new_result()
+        result: Any = self._new_result()
         self._calls[token] = address, result
         try:
             self._put(address, CALL, token, (name, args))
@@ -121,9 +122,9 @@ class Bus:
         """Wait until what was cast has left this process. For a process that is about to end."""
         import gevent
 
-        with gevent.Timeout(timeout, False):
-            while self._flushing:
-                gevent.sleep(RETRY_SECONDS)
+        deadline = time.monotonic() + timeout
+        while self._flushing and time.monotonic() < deadline:
+            gevent.sleep(RETRY_SECONDS)
 
     def _put(self, address: int, kind: int, token: int, content: object, fds: Sequence[int] = ()) -> None:
         inbox = self._inboxes[address]

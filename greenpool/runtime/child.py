@@ -1,5 +1,6 @@
 """What a forked child is given to work with."""
 
+import os
 import socket
 from dataclasses import dataclass
 
@@ -25,4 +26,4 @@ class Child:
 
     def ready(self) -> None:
         """Tell the supervisor that start-up worked."""
-        self.bus.cast(SUPERVISOR, "ready")
+        self.bus.cast(SUPERVISOR, "ready", os.getpid())

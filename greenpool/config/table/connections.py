@@ -5,7 +5,7 @@ from greenpool.config.param import RELOAD, RESTART, Area, Param
 
 MAX_WORKER_PROCESSES = 64
 
-_SHARED_WORKERS = "a worker serves many clients at once and is not recycled"
+_SEATS = "it counts empty seats, of which each worker has num_init_children / worker_processes"
 
 
 class Connections(Area):
@@ -61,24 +61,32 @@ class Processes(Area):
         Choice("aggressive", "gentle", "lazy", numbers=(1, 2, 3)),
         "gentle",
         RELOAD,
-        "How soon dynamic mode retires a worker that it can spare.",
+        "How soon dynamic mode retires a spare worker: after 3 s, 30 s or 5 min.",
     )
     min_spare_children = Param(
         Integer(1),
         5,
         RELOAD,
-        "Dynamic mode adds a worker when spare capacity falls below this.",
-        differs="it counts spare capacity, since no process waits for a single client",
+        "Dynamic mode adds a worker when fewer seats than this are empty.",
+        differs=_SEATS,
     )
     max_spare_children = Param(
         Integer(1),
         10,
         RELOAD,
-        "Dynamic mode retires a worker when spare capacity stays above this.",
-        differs="it counts spare capacity, since no process waits for a single client",
+        "Dynamic mode retires a worker while more seats than this stay empty.",
+        differs=_SEATS,
     )
-    child_life_time = Param(Integer(unit="s"), 300, RESTART, "Replaces an idle process.", inert=_SHARED_WORKERS)
-    child_max_connections = Param(Integer(), 0, RESTART, "Replaces a much used process.", inert=_SHARED_WORKERS)
+    child_life_time = Param(
+        Integer(unit="s"), 300, RELOAD, "Replaces a worker that has had no client since this long ago; 0 never does."
+    )
+    child_max_connections = Param(
+        Integer(),
+        0,
+        RELOAD,
+        "Replaces a worker, without dropping a client, once it has served this many for each seat; 0 never does.",
+        differs="it is multiplied by num_init_children / worker_processes, since a worker stands for that many",
+    )
 
 
 class Files(Area):

@@ -1,0 +1,53 @@
+"""The trial run before an online restart: can this version take over from the one that sent the proposal?
+
+It says why not on stdout, or else writes the configuration that it has read to the descriptor that it was given.
+"""
+
+import importlib
+import json
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+from greenpool.config import Config, Paths, load
+from greenpool.errors import UserError
+from greenpool.ipc.limits import MAX_WORKERS
+from greenpool.ipc.memory import Shared
+from greenpool.runtime import fork, handover
+from greenpool.runtime.staffing import worker_limit
+
+_REMEDY = "stop greenpool and start it again"
+
+
+def examine(proposal: dict[str, Any]) -> Config:
+    if proposal["format"] != handover.FORMAT:
+        raise UserError(f"the installed version cannot take over from the running one; {_REMEDY}")
+    Shared(proposal["shared"])
+    config = load(Paths(**{name: Path(path) for name, path in proposal["paths"].items()}))
+    fork.validate_tls(config)
+    old, new = proposal["fixed"], handover.fixed_values(config.settings)
+    if changed := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
+        raise UserError(f"an online restart cannot change {', '.join(changed)}; undo the change, or {_REMEDY}")
+    if worker_limit(config.settings) > proposal["vacancies"]:
+        raise UserError(f"the old and the new workers together would be more than {MAX_WORKERS}; {_REMEDY}")
+    for module in ("greenpool.runtime.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):
+        importlib.import_module(module)
+    importlib.import_module("greenpool.cli.main").build_parser()
+    return config
+
+
+def main() -> int:
+    proposal = json.load(sys.stdin)
+    try:
+        config = examine(proposal)
+    except UserError as error:
+        print(error)
+        return 1
+    with open(proposal["output"], "wb") as output:
+        pickle.dump(config, output)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

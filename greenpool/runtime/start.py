@@ -1,0 +1,100 @@
+"""From the command line to a running supervisor."""
+
+import logging
+import os
+
+from greenpool import log as logs
+from greenpool.config import Config, Paths, Settings, load
+from greenpool.errors import UserError
+from greenpool.runtime import fork, handover, host
+from greenpool.runtime.estate import Estate
+from greenpool.runtime.launcher import Launcher
+from greenpool.runtime.signals import SignalQueue
+from greenpool.runtime.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+_OTHER_DESCRIPTORS = 256  # inboxes, listeners, logs, and clients that are still logging in
+
+
+def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> int:
+    """Run the server until it stops, or with `detach` until it serves. Returns the exit status."""
+    if inherited := handover.inherit():
+        return _resume(inherited, debug)
+    _fill_standard_descriptors()
+    host.remember_checkout()
+    config = load(paths)
+    fork.validate_tls(config)
+    launcher = Launcher()
+    if detach and (status := launcher.detach()) is not None:
+        return status
+    signals = SignalQueue()  # from here on a signal waits for the loop, which clears up before it ends
+    _raise_descriptor_limit(config.settings)
+    warnings: list[str] = []  # the log is not opened before we know that no other server is writing it
+    estate = Estate.acquire(config.settings, launcher, warnings)
+    try:
+        if detach:
+            os.chdir("/")
+        _prepare(config, estate, debug)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return Supervisor(config, estate, signals, debug, discard_status).run()
+    finally:
+        estate.release()
+        logs.flush()
+
+
+def _resume(inherited: handover.Inheritance, debug: bool) -> int:
+    config, estate = inherited.config, inherited.estate
+    try:
+        _prepare(config, estate, debug)
+        supervisor = Supervisor(config, estate, SignalQueue(), debug, discard_status=False)
+        supervisor.adopt(inherited.members, inherited.restarter)
+        return supervisor.run()
+    finally:
+        estate.release()
+        logs.flush()
+
+
+def _prepare(config: Config, estate: Estate, debug: bool) -> None:
+    host.set_process_name("greenpool")
+    host.drop_network_capabilities(for_good=not config.settings.use_watchdog)
+    logs.setup(config.settings, "main", debug)
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    if os.geteuid() == 0:
+        log.warning("running as root", extra={"hint": "Run greenpool as an unprivileged user, such as postgres."})
+    if estate.launcher.has_scratch and not _logs_elsewhere(config.settings):
+        hint = "Turn on logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
+        log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
+    _report_descriptor_limit(config.settings)
+
+
+def _logs_elsewhere(settings: Settings) -> bool:
+    return settings.logging_collector or "syslog" in settings.log_destination
+
+
+def _descriptors_needed(settings: Settings) -> int:
+    """By one worker, since every client may land on the same one."""
+    clients = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
+    servers = settings.max_db_connections or settings.num_init_children * settings.max_pool
+    return clients + servers * len(settings.backends) + _OTHER_DESCRIPTORS
+
+
+def _raise_descriptor_limit(settings: Settings) -> None:
+    if (limit := host.raise_descriptor_limit(_descriptors_needed(settings))) < _OTHER_DESCRIPTORS:
+        raise UserError(f"the limit on open files is {limit}, and greenpool needs {_OTHER_DESCRIPTORS} just to start")
+
+
+def _report_descriptor_limit(settings: Settings) -> None:
+    needed = _descriptors_needed(settings)
+    if (limit := host.raise_descriptor_limit(needed)) < needed:
+        hint = "Raise the hard limit (ulimit -Hn, or LimitNOFILE in systemd), or lower the limits on connections."
+        log.warning("the limit on open files is %d, and a worker may need %d", limit, needed, extra={"hint": hint})
+
+
+def _fill_standard_descriptors() -> None:
+    """If one of 0, 1 and 2 is closed, a socket would take its number and receive the log."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
