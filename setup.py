@@ -1,9 +1,10 @@
-"""Compiles the hot path. The metadata is in setup.cfg."""
+"""Finds the two packages and compiles the hot path. The metadata is in setup.cfg."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_namespace_packages, setup
 
 
 def extensions() -> list[Extension]:
@@ -18,10 +19,13 @@ def extensions() -> list[Extension]:
 
 
 setup(
+    packages=find_namespace_packages(include=["greenpool", "greenpool.*"]) + find_namespace_packages("watchdog"),
+    package_dir={"greenpool": "greenpool", "greenpool_watchdog": "watchdog/greenpool_watchdog"},
     ext_modules=cythonize(
         extensions(),
         build_dir="build/cython",
         # The .pxd files hold the C types; the annotations are for mypy.
         compiler_directives={"language_level": 3, "annotation_typing": False, "binding": False},
-    )
+    ),
+    options={"build_ext": {"parallel": len(os.sched_getaffinity(0))}},
 )
