@@ -63,11 +63,10 @@ def restart(args: argparse.Namespace) -> int:
         _ask(args, "restart")
         print("greenpool was restarted; the old workers end as their clients leave")
         return 0
-    from greenpool.config import load
-    from greenpool.runtime.fork import validate_tls
+    from greenpool.runtime.checked import load_checked
     from greenpool.runtime.pidfile import NotRunning
 
-    validate_tls(load(paths(args)))  # never stop a server that could not start again
+    load_checked(paths(args))  # never stop a server that could not start again
     with suppress(NotRunning):
         stop(args)
     return start(args)

@@ -10,11 +10,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from greenpool.config import Config, Paths, load
+from greenpool.config import Config, Paths
 from greenpool.errors import UserError
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
 from greenpool.runtime import fork, handover
+from greenpool.runtime.checked import load_checked
 from greenpool.runtime.staffing import worker_limit
 
 _REMEDY = "stop greenpool and start it again"
@@ -24,8 +25,7 @@ def examine(proposal: dict[str, Any]) -> Config:
     if proposal["format"] != handover.FORMAT:
         raise UserError(f"the installed version cannot take over from the running one; {_REMEDY}")
     Shared(proposal["shared"])
-    config = load(Paths(**{name: Path(path) for name, path in proposal["paths"].items()}))
-    fork.validate_tls(config)
+    config = load_checked(Paths(**{name: Path(path) for name, path in proposal["paths"].items()}))
     old, new = proposal["fixed"], handover.fixed_values(config.settings)
     if changed := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
         raise UserError(f"an online restart cannot change {', '.join(changed)}; undo the change, or {_REMEDY}")

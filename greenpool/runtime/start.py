@@ -4,9 +4,10 @@ import logging
 import os
 
 from greenpool import log as logs
-from greenpool.config import Config, Paths, Settings, load
+from greenpool.config import Config, Paths, Settings
 from greenpool.errors import UserError
-from greenpool.runtime import fork, handover, host
+from greenpool.runtime import handover, host
+from greenpool.runtime.checked import load_checked
 from greenpool.runtime.estate import Estate
 from greenpool.runtime.launcher import Launcher
 from greenpool.runtime.signals import SignalQueue
@@ -23,8 +24,7 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
         return _resume(inherited, debug)
     _fill_standard_descriptors()
     host.remember_checkout()
-    config = load(paths)
-    fork.validate_tls(config)
+    config = load_checked(paths)
     launcher = Launcher()
     if detach and (status := launcher.detach()) is not None:
         return status

@@ -9,10 +9,11 @@ import time
 
 from greenpool import __version__
 from greenpool import log as logs
-from greenpool.config import Config, load
+from greenpool.config import Config
 from greenpool.errors import UserError
 from greenpool.ipc.inbox import CONTROL, RETRY_SECONDS, SUPERVISOR, Message
-from greenpool.runtime import fork, handover, listeners, remote
+from greenpool.runtime import handover, listeners, remote
+from greenpool.runtime.checked import load_checked
 from greenpool.runtime.estate import Estate
 from greenpool.runtime.family import WATCHDOG, Family, Process
 from greenpool.runtime.post import Post
@@ -157,8 +158,7 @@ class Supervisor:
     def _reload(self) -> list[str] | UserError:
         """The warnings, or the reason why nothing has changed."""
         try:
-            config = load(self._config.paths, self._config)
-            fork.validate_tls(config)
+            config = load_checked(self._config.paths, self._config)
         except (UserError, OSError) as error:
             log.error("the reload failed, and the old settings stay in force", extra={"detail": str(error)})
             return UserError(f"{error}\nThe reload failed, and the old settings stay in force.")
