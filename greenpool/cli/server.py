@@ -1,4 +1,4 @@
-"""The commands that start and steer the server process: start, stop, reload and restart."""
+"""The commands that start and steer the server process: start, stop, reload, restart and pid."""
 
 import argparse
 import os
@@ -20,6 +20,7 @@ def register(commands: Commands) -> None:
         ("stop", stop, "stop the server, and wait until it has ended"),
         ("reload", reload, "make the server read its files again"),
         ("restart", restart, "stop and start the server, or with --online replace it without dropping a client"),
+        ("pid", show_pid, "print the server's process id; fails if it is not running"),
     ):
         parser = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         add_server_options(parser)
@@ -70,6 +71,12 @@ def restart(args: argparse.Namespace) -> int:
     with suppress(NotRunning):
         stop(args)
     return start(args)
+
+
+def show_pid(args: argparse.Namespace) -> None:
+    from greenpool.runtime import pidfile
+
+    print(pidfile.running_pid(_pid_file(args)))
 
 
 def _ask(args: argparse.Namespace, request: str) -> None:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from greenpool import log as logs
 from greenpool.config import Config
+from greenpool.config.certificates import backend_ssl_mode
 from greenpool.errors import PgError, UserError
 from greenpool.ipc.bus import CONTROL, Bus
 from greenpool.runtime import host, signals
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 CONTROL_MODULE = "greenpool.runtime.control"
 WORKER_MODULE = "greenpool.runtime.worker"
+_CHECK_SECONDS = 30
 
 
 def fork(body: Callable[[], int], death_signal: signal.Signals = signal.SIGKILL) -> int:
@@ -108,3 +110,30 @@ def run_watchdog(config: Config, ready_fd: int, debug: bool) -> NoReturn:
     os.setpgid(0, 0)  # out of reach of Ctrl-C, which would end it before the workers
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # and still free to log to the terminal
     os.execv(command[0], command)
+
+
+def validate_tls(config: Config) -> None:
+    """Raise UserError if the TLS files are unusable. In a child: ssl must not be imported before gevent patches."""
+    if not config.settings.ssl and backend_ssl_mode(config.settings) == "disable":
+        return
+    reader, writer = os.pipe()
+
+    def check() -> int:
+        from greenpool.auth.tls import validate
+
+        signal.alarm(_CHECK_SECONDS)
+        try:
+            validate(config)
+        except UserError as error:
+            os.write(writer, str(error).encode(errors="replace"))
+            return 1
+        return 0
+
+    with open(reader, errors="replace") as output:
+        try:
+            pid = fork(check)
+        finally:
+            os.close(writer)
+        problem = output.read()
+    if os.waitpid(pid, 0)[1]:
+        raise UserError(problem or "could not check the TLS files: the check itself failed or took too long")
