@@ -1,0 +1,255 @@
+"""Members on a simulated network, each with its own clock, disk, kernel and proxy.
+
+The invariants are checked before and after every event, against the true time that no member knows.
+"""
+
+import heapq
+import itertools
+import json
+import math
+import random
+from dataclasses import replace
+
+from greenpool_watchdog.core.machine import Machine
+from greenpool_watchdog.core.messages import Durable
+from greenpool_watchdog.core.rules import Rules, Timing
+
+TIMING = Timing.of(deadtime=3, keepalive=1)
+DRIFT = 0.01  # of each clock, either way
+KERNEL_LATENESS = 0.5
+
+
+class Violation(AssertionError):
+    def __init__(self, kind, text):
+        super().__init__(f"{kind}: {text}")
+        self.kind = kind
+
+
+class Host:
+    """One member: the daemon's shell and the control process, as small as they can be."""
+
+    def __init__(self, world, rules):
+        self.world, self.rules, self.id = world, rules, rules.me
+        self.rate = 1 + world.random.choice([-DRIFT, DRIFT, world.random.uniform(-DRIFT, DRIFT)])
+        self.offset = world.random.uniform(0, 1e5)
+        self.disk = Durable()
+        self.machine = None
+        self.backlog = None  # while frozen: the events that will run when it thaws
+        self.wake = math.inf
+        self.proxy_works = True
+        self.unreachable = set()  # nodes
+        self.address_until = -math.inf  # in true time, like the next
+        self.serves_until = -math.inf
+        self.primary = None  # in the view that the proxy has applied
+        self.applying = self.promoting = None
+
+    @property
+    def serves(self):
+        return self.proxy_works and self.id not in self.rules.witnesses
+
+    def clock(self):
+        return self.offset + self.world.now * self.rate
+
+    def true_time(self, local):
+        return (local - self.offset) / self.rate
+
+    def soon(self, delay, action):
+        """Run it in this run of the daemon, once that is not frozen."""
+        machine = self.machine
+        self.world.after(delay, lambda: self.run(lambda: self.machine is machine and action()))
+
+    def run(self, action):
+        if self.backlog is not None:
+            self.backlog.append(action)
+        elif self.machine:
+            action()
+            self.step()
+
+    def start(self):
+        self.address_until = -math.inf  # the daemon removes a leftover address before it says anything
+        self.machine = Machine(self.rules, self.disk, self.world.random.getrandbits(60), self.world.now, self.clock())
+        self.applying = self.promoting = None
+        self.wake = math.inf
+        self.step()
+
+    def kill(self):
+        """Only the daemon dies: the kernel keeps the address, and the proxy its lease."""
+        self.machine = self.backlog = None
+
+    def reboot(self):
+        self.kill()
+        self.address_until = self.serves_until = -math.inf
+        self.offset = -self.world.now * self.rate
+
+    def stop(self):
+        self.run(lambda: setattr(self.machine, "leaving", True))
+
+    def freeze(self):
+        if self.machine and self.backlog is None:
+            self.backlog = []
+
+    def thaw(self):
+        backlog, self.backlog = self.backlog or [], None
+        for action in backlog:
+            self.run(action)
+
+    def step(self):
+        machine, now = self.machine, self.clock()
+        if self.proxy_works:
+            machine.proxy_answered(now)
+        machine.down = dict.fromkeys(self.unreachable, 1)
+        machine.impaired = self.primary in self.unreachable
+        step = machine.step(now)
+        said_goodbye = machine.leaving and not machine.holding and (machine.retired or not self.serves)
+        self.disk = step.store or self.disk
+        for note in step.notes:
+            self.world.trace(f"{self.id}: {note}")
+        for envelope in step.send:
+            self.world.send(envelope)
+        self.keep_address(now)
+        if self.serves:
+            self.control(now)
+        if said_goodbye:
+            self.kill()
+        elif (wake := self.true_time(step.wake) + 1e-6) < self.wake or self.wake <= self.world.now:
+            self.wake = wake
+            self.soon(wake - self.world.now, lambda: None)
+
+    def keep_address(self, now):
+        machine = self.machine
+        if machine.leads:
+            machine.holding = True
+            if lifetime := self.rules.timing.address_lifetime(machine.election.lease_end - now):
+                self.address_until = self.true_time(now + lifetime) + self.world.random.uniform(0, KERNEL_LATENESS)
+        elif machine.holding:
+            self.soon(self.world.random.uniform(0, 0.05), self.drop_address)
+
+    def drop_address(self):
+        if not self.machine.leads:
+            self.address_until, self.machine.holding = -math.inf, False
+
+    def control(self, now):
+        machine, view = self.machine, self.machine.view
+        if machine.leaving:
+            self.serves_until, machine.retired = -math.inf, True
+        elif machine.ledger.serving_by is not None:
+            self.serves_until = self.true_time(machine.ledger.serve_until)
+        if self.applying != view.version:
+            self.applying = view.version
+            self.soon(self.world.random.uniform(0, 0.02), lambda: self.apply(view))
+        if not machine.governs:
+            return
+        record = json.loads(view.record or '{"primary": null, "pending": 0}')
+        if record["primary"] in machine.agreed_down():
+            self.propose(primary=None, pending=record["primary"] + 1)
+        elif record["primary"] is None and self.promoting != view.version and machine.is_settled(now):
+            self.promoting = view.version
+            self.world.promote(self, record["pending"])
+            self.soon(self.world.random.uniform(0, 1.5), lambda: self.finish(view, record["pending"]))
+
+    def apply(self, view):
+        if view.version >= (self.machine.ledger.serving_by or view.version):
+            self.primary = json.loads(view.record)["primary"] if view.record else None
+            self.machine.took(view.version)
+
+    def finish(self, view, node):
+        if self.machine.governs and self.machine.view == view:
+            self.propose(primary=node, pending=None)
+
+    def propose(self, **record):
+        self.machine.propose(json.dumps(record), self.clock())
+        self.soon(0, lambda: None)
+
+
+class World:
+    """Nodes are numbered in the order in which they become primary: after node 3 fails, node 4 is promoted."""
+
+    def __init__(self, seed, members=3, timing=TIMING, priorities=(), **rules):
+        self.seed, self.random = seed, random.Random(seed)
+        self.now, self.events, self.order, self.log = 0.0, [], itertools.count(), []
+        self.cuts, self.loss, self.delay, self.replays = set(), 0.0, 0.001, 0.0
+        self.promoted, self.promotions = -1, []
+        self.checks = {"holders", "leaders", "primaries"}
+        common = Rules(0, tuple(range(members)), timing, **rules)
+        priority = dict(enumerate(priorities))
+        self.hosts = [Host(self, replace(common, me=n, priority=priority.get(n, 1))) for n in range(members)]
+
+    def start(self, *members):
+        for member in members or range(len(self.hosts)):
+            self.after(self.random.uniform(0, 0.3), self.hosts[member].start)
+        return self
+
+    def trace(self, text):
+        self.log.append(f"{self.now:9.3f} {text}")
+
+    def after(self, delay, action):
+        heapq.heappush(self.events, (self.now + delay, next(self.order), action))
+
+    def send(self, envelope):
+        if (envelope.sender, envelope.recipient) in self.cuts or self.random.random() < self.loss:
+            return
+        host = self.hosts[envelope.recipient]
+
+        def deliver():
+            host.run(lambda: host.machine.receive(envelope, host.clock()))
+
+        self.after(self.random.uniform(0, self.delay), deliver)
+        if self.random.random() < self.replays:
+            self.after(self.random.uniform(0, 12), deliver)
+
+    def cut(self, one, other):
+        self.cuts |= {(one, other), (other, one)}
+
+    def isolate(self, member):
+        for other in range(len(self.hosts)):
+            self.cut(member, other)
+
+    def heal(self):
+        self.cuts, self.loss, self.delay = set(), 0.0, 0.001
+
+    def fail_primary(self, *seen_by):
+        for member in seen_by or range(len(self.hosts)):
+            self.hosts[member].unreachable.add(self.promoted)
+
+    def promote(self, host, node):
+        self.trace(f"{host.id}: promotes node {node}")
+        self.promotions.append((host.id, node))
+        self.promoted = max(self.promoted, node)
+
+    def run(self, seconds, until=lambda: False):
+        """Returns the time that passed."""
+        began, end = self.now, self.now + seconds
+        self.after(seconds, lambda: None)
+        while self.events and self.events[0][0] <= end:
+            self.now, _, action = heapq.heappop(self.events)
+            action()
+            self.check()
+            if until():
+                break
+        return self.now - began
+
+    def holders(self):
+        return [host.id for host in self.hosts if host.address_until > self.now]
+
+    def leaders(self):
+        running = [host for host in self.hosts if host.machine]
+        return [host.id for host in running if host.machine.election.lease_end > host.clock()]
+
+    def writers(self):
+        """Member -> the node to which it admits writes."""
+        return {h.id: h.primary for h in self.hosts if h.serves_until > self.now and h.primary is not None}
+
+    def check(self):
+        if "holders" in self.checks and len(self.holders()) > 1:
+            self.violated("holders", self.holders())
+        if "leaders" in self.checks and len(self.leaders()) > 1:
+            self.violated("leaders", self.leaders())
+        if "primaries" in self.checks and any(node != self.promoted for node in self.writers().values()):
+            self.violated("primaries", f"writes go to {self.writers()} after node {self.promoted} was promoted")
+
+    def violated(self, kind, what):
+        raise Violation(kind, f"{what} at {self.now:.3f} with seed {self.seed}\n" + "\n".join(self.log[-40:]))
+
+    def is_healthy(self):
+        proxies = [host.id for host in self.hosts if host.id not in host.rules.witnesses]
+        return len(self.holders()) == 1 and sorted(self.writers()) == proxies

@@ -1,0 +1,254 @@
+"""One member of the cluster.
+
+The caller feeds in messages and sets the inputs, then calls step(). It must put the step's `store` on disk before it
+sends the messages or acts on anything that it reads here.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from greenpool_watchdog.core.election import Election, Standing
+from greenpool_watchdog.core.ledger import Ledger
+from greenpool_watchdog.core.messages import Call, Durable, Envelope, Role, Status, Version, View
+from greenpool_watchdog.core.peer import Peer, Verdict
+from greenpool_watchdog.core.roll import Roll
+from greenpool_watchdog.core.rules import NEVER, Rules
+
+_NO_ANSWER = "its proxy does not answer"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    store: Durable | None
+    send: list[Envelope]
+    notes: list[str]  # for the log
+    wake: float  # the latest time for the next step
+
+
+class Machine:
+    def __init__(self, rules: Rules, stored: Durable, run: int, started: float, now: float) -> None:
+        self.me = rules.me
+        self.run = run
+        self._notes: list[str] = []
+        self.roll = Roll(rules, now)
+        self.election = Election(self.roll, stored, started, self._notes.append)
+        self.ledger = Ledger(self.roll, stored.view)
+        # Inputs
+        self.trouble = ""  # a reason not to lead, other than the proxy
+        self.holding = False
+        self.leaving = False
+        self.retired = False  # the proxy has given up its serving lease
+        self.down: dict[int, int] = {}  # node -> how often this member has found it down
+        self.impaired = False
+        self._proxy_answered = NEVER
+        # Output
+        self._stored = stored
+        self._status: Status | None = None
+        self._sequence = 0
+        self._next_beat = now
+        self._greetings: list[Envelope] = []
+        self._answer: set[int] = set()
+        self._present: set[int] = set()
+
+    # Inputs
+
+    def receive(self, envelope: Envelope, now: float) -> Verdict:
+        peer = self.roll.peers[envelope.sender]
+        verdict = peer.admit(envelope, self.run, now)
+        status = envelope.status
+        if verdict is Verdict.STALE and status:
+            self._greetings.append(envelope)
+        if verdict is not Verdict.ACCEPTED or envelope.call:
+            return verdict
+        if status and status.view.version > self.view.version:
+            self.ledger.store(status.view, now)
+        if status is None or self.election.hear(peer, status, self.view, self.holding, now):
+            self._answer.add(peer.id)  # at once: the holder counts its lease from before it asked
+        return verdict
+
+    def proxy_answered(self, now: float) -> None:
+        self._proxy_answered = now
+
+    def took(self, version: Version | None) -> None:
+        """The proxy now serves by that view. None: it is not known what it serves by."""
+        self.ledger.serving_by = version
+
+    def propose(self, record: str, now: float) -> Version:
+        """Start a new epoch. Only while `governs`."""
+        assert self.governs
+        self.ledger.store(View(self.election.term, self.view.epoch + 1, self.me, record), now)
+        return self.view.version
+
+    def serve_alone(self) -> None:
+        self.roll.alone = True
+        self._notes.append("serving alone, on an operator's word that the other members are dead")
+
+    def enclose(self, member: int, call: Call, now: float) -> Envelope:
+        peer = self.roll.peers[member]
+        return self._envelope(member, peer.run, peer.sent, now, call=call)
+
+    # Outputs
+
+    @property
+    def view(self) -> View:
+        return self.ledger.view
+
+    @property
+    def leads(self) -> bool:
+        return self.election.role is Role.LEADER
+
+    @property
+    def governs(self) -> bool:
+        """Leads, and has made the view its own."""
+        return self.leads and (self.view.term, self.view.author) == (self.election.term, self.me)
+
+    @property
+    def spell(self) -> int | None:
+        """Names this member's time as leader, which can span several terms. None unless it leads a quorum."""
+        return self.election.first_term if self.leads and self.roll.in_touch >= self.roll.quorum else None
+
+    @property
+    def leader(self) -> int | None:
+        """The leader, if it is in touch."""
+        if self.leads:
+            return self.me
+        leaders = [(status.term, member) for member, status in self.roll.present.items() if status.role is Role.LEADER]
+        return max(leaders)[1] if leaders else None
+
+    def is_committed(self) -> bool:
+        """A quorum has stored the view."""
+        return self.governs and self.ledger.is_committed()
+
+    def is_settled(self, now: float) -> bool:
+        """And no member can serve by an older one."""
+        return self.is_committed() and not self.ledger.laggards(now)
+
+    def agreed_down(self) -> list[int]:
+        """The nodes that the leader may fail over."""
+        roll, rules = self.roll, self.roll.rules
+        if not self.governs or roll.in_touch < roll.quorum:
+            return []
+        version = self.view.version
+        # A report made under an older view may be about a node that has been repaired since.
+        ballots = [s.down for member, s in roll.present.items() if s.view.version == version and member in s.taken]
+        if self.me in self.ledger.taken():
+            ballots.append(tuple(self.down.items()))
+        tally: Counter[int] = Counter()
+        for ballot in ballots:
+            for node, reports in ballot:
+                tally[node] += reports if rules.repeat_votes else 1
+        needed = roll.quorum if rules.need_consensus else 1
+        return sorted(node for node, votes in tally.items() if votes >= needed)
+
+    def reports(self) -> int:
+        """Grows with each repeated report of a node that is down, by any member."""
+        return sum(self.down.values()) + sum(n for status in self.roll.present.values() for _, n in status.down)
+
+    def unfit(self, now: float) -> str:
+        """Why this member cannot lead, if it cannot."""
+        if self.me in self.roll.rules.witnesses:
+            return "it is a witness"
+        if self.leaving:
+            return "it is stopping"
+        if self.trouble:
+            return self.trouble
+        return "" if self.proxy_answers(now) else _NO_ANSWER
+
+    def proxy_answers(self, now: float) -> bool:
+        return now < self._proxy_answered + self.roll.rules.timing.deadtime
+
+    def step(self, now: float) -> Step:
+        self.roll.call(now)
+        self._note_attendance()
+        standing = self._standing(now)
+        self.election.advance(standing, self.view, now)
+        if self.leads and not self.governs and self.election.votes() >= self.roll.quorum:
+            # The voters' views came with their votes, so ours is the latest that any quorum can have stored.
+            self.ledger.store(View(self.election.term, self.view.epoch, self.me, self.view.record), now)
+        self._end_override()
+        self.ledger.advance(now)
+        durable = Durable(self.election.term, self.election.backed, self.view)
+        store = durable if durable != self._stored else None
+        self._stored = durable
+        notes = self._notes.copy()
+        self._notes.clear()
+        return Step(store, self._outgoing(self._describe(standing, now), now), notes, self._wake(now))
+
+    def _standing(self, now: float) -> Standing:
+        unfit = self.unfit(now)
+        starting = self._proxy_answered == NEVER and unfit == _NO_ANSWER
+        impaired = self.impaired and not self.agreed_down()
+        return Standing(unfit, starting, impaired, self.holding)
+
+    def _note_attendance(self) -> None:
+        present = set(self.roll.present)
+        for member in sorted(present - self._present):
+            self._notes.append(f"member {member} is in touch")
+            self._answer.add(member)
+        for member in sorted(self._present - present):
+            self._notes.append(f"member {member} " + ("has stopped" if self.roll.peers[member].left else "is lost"))
+        self._present = present
+
+    def _end_override(self) -> None:
+        roll = self.roll
+        # A leader waits for votes, not just voices: a member that has just started may not be free to vote yet.
+        if roll.alone and (self.election.votes() if self.leads else roll.in_touch) >= roll.regular_quorum:
+            roll.alone = False
+            self._notes.append("no longer serving alone: a quorum is back")
+
+    def _describe(self, standing: Standing, now: float) -> Status:
+        roll, election = self.roll, self.election
+        return Status(
+            role=election.role,
+            term=election.term,
+            backed=election.backed,
+            view=self.view,
+            priority=roll.rules.priority,
+            started=election.started,
+            free=election.is_free(self.holding),
+            favourite=election.favourite,
+            holding=self.holding,
+            proxy_answers=self.proxy_answers(now),
+            fit=not standing.unfit,
+            starting=standing.starting,
+            quorate=roll.in_touch >= roll.quorum,
+            impaired=standing.impaired,
+            sees_unimpaired=election.sees_unimpaired,
+            leaving=self.leaving,
+            retired=self.leaving and self.retired,
+            alone=roll.alone,
+            down=tuple(sorted(self.down.items())),
+            condemns=tuple(peer.id for peer in roll.peers.values() if peer.condemned),
+            taken=self.ledger.taken(),
+            expired=self.ledger.expired(now),
+        )
+
+    def _outgoing(self, status: Status, now: float) -> list[Envelope]:
+        send = [self._envelope(stale.sender, stale.run, stale.sent, now) for stale in self._greetings]
+        recipients: list[Peer] = [self.roll.peers[member] for member in sorted(self._answer)]
+        if status != self._status or now >= self._next_beat:
+            self._status, self._next_beat = status, now + self.roll.rules.timing.beat
+            recipients = list(self.roll.peers.values())
+        send += [self._envelope(p.id, p.run, p.sent, now, pledge=p.our_pledge, status=status) for p in recipients]
+        self._greetings.clear()
+        self._answer.clear()
+        return send
+
+    def _envelope(
+        self,
+        member: int,
+        echo_run: int,
+        echo: float,
+        now: float,
+        *,
+        pledge: float | None = None,
+        status: Status | None = None,
+        call: Call | None = None,
+    ) -> Envelope:
+        self._sequence += 1
+        return Envelope(self.me, member, self.run, self._sequence, now, echo_run, echo, pledge, status, call)
+
+    def _wake(self, now: float) -> float:
+        deadlines = [self._next_beat, self.election.owed_until, self.election.lease_end, *self.ledger.fences.values()]
+        deadlines += [peer.lost_at for peer in self.roll.peers.values()]
+        return min(deadline for deadline in deadlines if deadline > now)

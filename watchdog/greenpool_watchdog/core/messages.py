@@ -1,0 +1,93 @@
+"""What members tell each other, and what they keep on disk."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+Version = tuple[int, int, int]
+
+
+class Role(StrEnum):
+    STANDBY = "standby"
+    CANDIDATE = "candidate"
+    LEADER = "leader"
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """The cluster view. The record is the control process's JSON, which the watchdog stores but never reads."""
+
+    term: int = 0
+    epoch: int = 0
+    author: int = 0  # only matters after a split with half votes, when one term can have two leaders
+    record: str = ""
+
+    @property
+    def version(self) -> Version:
+        return (self.term, self.epoch, self.author)
+
+
+@dataclass(frozen=True, slots=True)
+class Durable:
+    """What must be on disk before any other member hears of it."""
+
+    term: int = 0
+    backed: int | None = None  # who had this member's vote in that term
+    view: View = View()
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """All that a member knows and wants. Each one supersedes the last, so any of them may be lost."""
+
+    role: Role
+    term: int
+    backed: int | None
+    view: View
+    priority: int
+    started: float  # wall-clock time, only to break ties
+    free: bool  # bound by no promise: it could vote now
+    favourite: int | None  # whom it would vote for
+    holding: bool  # the address may still be on its interface
+    proxy_answers: bool
+    fit: bool  # it could lead
+    starting: bool  # its proxy has not had the time to answer yet
+    quorate: bool  # it is in touch with a quorum
+    impaired: bool  # it cannot reach the primary
+    sees_unimpaired: bool  # it knows a member that could lead and can reach the primary
+    leaving: bool
+    retired: bool  # it is leaving, and its proxy has given up the serving lease
+    alone: bool  # an operator told it to serve alone
+    down: tuple[tuple[int, int], ...]  # (node, number of reports) for the nodes that it cannot reach
+    condemns: tuple[int, ...]  # members that its life check found dead
+    taken: tuple[int, ...]  # members known to serve by this view or a later one
+    expired: tuple[int, ...]  # members to which it granted no lease that is still running under an older view
+
+    @property
+    def claims(self) -> bool:
+        """False releases every promise made to this member."""
+        return self.role is not Role.STANDBY or self.holding
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request from one control process to another, or its reply. The body is JSON that only they read."""
+
+    number: int
+    is_reply: bool
+    body: str
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """With neither a status nor a call, it is a greeting: it only gives the recipient something to echo."""
+
+    sender: int
+    recipient: int
+    run: int  # drawn at random each time the sender starts
+    sequence: int
+    sent: float  # on the sender's clock
+    echo_run: int  # the recipient's run, and
+    echo: float  # the recipient's `sent` that the sender last accepted. Beside a status, it grants a serving lease
+    pledge: float | None = None  # the recipient's `sent` on the last claim to lead that the sender backed
+    status: Status | None = None
+    call: Call | None = None

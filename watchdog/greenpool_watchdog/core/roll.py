@@ -1,0 +1,74 @@
+"""The roll call: who is in touch, who still counts, and how many make a quorum."""
+
+from enum import IntEnum
+
+from greenpool_watchdog.core.messages import Status
+from greenpool_watchdog.core.peer import Peer
+from greenpool_watchdog.core.rules import NEVER, Rules
+
+
+class Membership(IntEnum):
+    """Pgpool's numbers."""
+
+    MEMBER = 0
+    REVOKED_SHUTDOWN = 1
+    REVOKED_NO_SHOW = 2
+    REVOKED_LOST = 3
+
+
+class Roll:
+    def __init__(self, rules: Rules, now: float) -> None:
+        self.rules = rules
+        self.born = now
+        self.peers = {member: Peer(member, rules.timing) for member in rules.members if member != rules.me}
+        self.alone = False  # the operator's override
+        self.present: dict[int, Status] = {}  # the other members that are in touch
+        self.revoked: dict[int, Membership] = {}
+        self._absent_since: dict[int, float] = {}
+
+    def call(self, now: float) -> None:
+        self.present, self.revoked = {}, {}
+        for peer in self.peers.values():
+            status = peer.status
+            dead = peer.condemned or peer.left or now >= peer.lost_at
+            if status and not dead and self.rules.me not in status.condemns:
+                self.present[peer.id] = status
+                self._absent_since.pop(peer.id, None)
+            elif membership := self._revocation(peer, now):
+                self.revoked[peer.id] = membership
+
+    def _revocation(self, peer: Peer, now: float) -> Membership:
+        rules = self.rules
+        if peer.status is None:
+            overdue = 0 < rules.remove_no_show_after <= now - self.born
+            return Membership.REVOKED_NO_SHOW if overdue else Membership.MEMBER
+        if peer.left:
+            return Membership.REVOKED_SHUTDOWN if rules.remove_shutdown else Membership.MEMBER
+        absent_for = now - self._absent_since.setdefault(peer.id, now)
+        return Membership.REVOKED_LOST if 0 < rules.remove_lost_after <= absent_for else Membership.MEMBER
+
+    @property
+    def voters(self) -> int:
+        return len(self.rules.members) - len(self.revoked)
+
+    @property
+    def in_touch(self) -> int:
+        return len(self.present) + 1
+
+    @property
+    def regular_quorum(self) -> int:
+        return self.rules.quorum(self.voters)
+
+    @property
+    def quorum(self) -> int:
+        return 1 if self.alone else self.regular_quorum
+
+    @property
+    def blocking(self) -> int:
+        return 1 if self.alone else self.rules.blocking(self.voters)
+
+    def lease_from(self, stamps: list[float], needed: int) -> float:
+        """The end of a lease that needs that many grants, each counted from the stamp on our request."""
+        if len(stamps) < needed:
+            return NEVER
+        return sorted(stamps)[-needed] + self.rules.timing.lease
