@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from greenpool.cluster.observation import Observation
+
 FORMAT = 1  # raise it only for a change that an older release would misread; unknown keys are ignored
 
 
@@ -70,6 +72,15 @@ class Record:
         absent = {other: why for other, why in self.absent.items() if other != node}
         return replace(self, attached=self.attached | {node}, absent=absent, fenced=self.fenced - {node})
 
+    def led_by(self, node: int | None, basis: Basis, seen: Mapping[int, Observation]) -> "Record":
+        """With that primary, and its history if it has told us."""
+        if node is None:
+            return replace(self, primary=None, basis=Basis.ASKED)
+        record = replace(self.attach(node), primary=node, basis=basis)
+        if node not in seen or seen[node].in_recovery:
+            return record
+        return replace(record, basis=Basis.ASKED, system_id=seen[node].system_id, timeline=seen[node].timeline)
+
     def fence(self, *nodes: int | None) -> "Record":
         return replace(self, fenced=self.fenced | {node for node in nodes if node is not None})
 
@@ -91,7 +102,9 @@ class Record:
             "primary": self.primary,
             "basis": self.basis.value,
             "attached": sorted(self.attached),
-            "absent": {str(node): {"cause": why.cause.value, "reason": why.reason} for node, why in self.absent.items()},
+            "absent": {
+                str(node): {"cause": why.cause.value, "reason": why.reason} for node, why in self.absent.items()
+            },
             "fenced": sorted(self.fenced),
             "system_id": self.system_id,
             "timeline": self.timeline,

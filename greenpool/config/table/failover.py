@@ -72,6 +72,30 @@ class Failover(Area):
     failover_command = Param(Text(), "", RELOAD, "Run by the shell when a node is detached.")
     failback_command = Param(Text(), "", RELOAD, "Run by the shell when a node is attached.")
     follow_primary_command = Param(Text(), "", RELOAD, "Run by the shell for each standby of a new primary.")
+    fence_command = Param(
+        Text(), "", RELOAD, "Run by the shell to stop a failed primary; nothing is promoted until it exits 0.", own=True
+    )
+    failover_command_timeout = Param(
+        Seconds(), 0, RELOAD, "Any of these commands is killed after this long; 0 for no limit.", own=True
+    )
+    failover_max_lag = Param(
+        Integer(0, BIGINT_MAX, "B"),
+        "16MB",
+        RELOAD,
+        "The builtin method promotes no standby that lacks more of the primary's WAL; 0 for no limit.",
+        own=True,
+    )
+    switchover_timeout = Param(
+        Seconds(), 20, RELOAD, "How long a switchover may hold transactions back before it gives up.", own=True
+    )
+    backend_replication_host = Param(
+        Text(),
+        "",
+        RELOAD,
+        "The name by which standbys reach node N, if it is not its backend_hostname.",
+        index=Index.REQUIRED,
+        own=True,
+    )
     failover_on_backend_error = Param(
         Boolean(),
         "on",
@@ -92,6 +116,13 @@ class Failover(Area):
     )
     auto_failback = Param(Boolean(), "off", RELOAD, "Attaches a detached standby that is streaming again.")
     auto_failback_interval = Param(Integer(unit="s"), 60, RELOAD, "The pause before it does so again for that node.")
+    pcp_node_info_layout = Param(
+        Choice("4.3", "4.4"),
+        "4.3",
+        RELOAD,
+        "Which pcp_node_info can read our answers: 4.3 (Debian 12's), or 4.4 for that and every later release.",
+        own=True,
+    )
 
 
 class Recovery(Area):

@@ -1,0 +1,180 @@
+"""Health checks: whether a node answers. A server that answers with a refusal has not failed."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import gevent
+import gevent.event
+
+from greenpool.cluster.addresses import Resolver
+from greenpool.cluster.observation import NodeError, Refused, Silent
+from greenpool.cluster.servers import Login, Session
+from greenpool.cluster.state import Cluster, guarded
+from greenpool.config import Settings
+from greenpool.ipc.reports import HealthReport
+
+RECHECK_SECONDS = 0.5  # an attached node that is silent is tried this often, whatever health_check_period is
+_LEAST_PAUSE = 0.05  # between checks, however many sessions complain
+_LOOKUP_PATIENCE = 0.5
+
+
+def starts_failover(settings: Settings, node: int, complaints: set[str]) -> bool:
+    """Whether a confirmed silence is acted on. Otherwise the node stays attached, and serves again when it is back."""
+    if not settings.backends[node].allow_failover:
+        return False
+    if settings.for_node("health_check_period", node) or settings.failover_method == "follow":
+        return True
+    if "shutdown" in complaints and settings.failover_on_backend_shutdown:
+        return True
+    return settings.failover_on_backend_error and not complaints.isdisjoint({"connect", "lost"})
+
+
+def tally(report: HealthReport, passed: bool, retries: int, milliseconds: float, now: float) -> HealthReport:
+    first = report.total == report.skips
+    return replace(
+        report,
+        total=report.total + 1,
+        successes=report.successes + passed,
+        failures=report.failures + (not passed),
+        retries=report.retries + retries,
+        max_retries=max(report.max_retries, retries),
+        max_duration=max(report.max_duration, milliseconds),
+        min_duration=milliseconds if first else min(report.min_duration, milliseconds),
+        total_duration=report.total_duration + milliseconds,
+        last_check=now,
+        last_success=now if passed else report.last_success,
+        last_failure=report.last_failure if passed else now,
+    )
+
+
+class Watcher:
+    """Checks one node every health_check_period, and at once when something casts doubt on it."""
+
+    def __init__(self, cluster: Cluster, node: int, survey: Callable[[int], object]) -> None:
+        self._cluster, self._node, self._survey = cluster, node, survey
+        self._condition = cluster.nodes[node]
+        self._due = gevent.event.Event()
+        self._complaints: set[str] = set()  # their kinds, since the node last answered
+        self._tasks: list[gevent.Greenlet[..., None]] = []
+        self.resolver = Resolver(cluster, node)
+        self.report = HealthReport(node)
+
+    def start(self) -> None:
+        self._tasks = [self._cluster.spawn(self._run), self._cluster.spawn(self.resolver.run)]
+
+    def stop(self) -> None:
+        gevent.killall(self._tasks, block=False)
+
+    def suspect(self, kind: str) -> None:
+        self._complaints.add(kind)
+        self._due.set()
+
+    def wake(self) -> None:
+        self._due.set()
+
+    def _setting(self, name: str) -> Any:
+        return self._cluster.settings.for_node(f"health_check_{name}", self._node)
+
+    @property
+    def _attached(self) -> bool:
+        return self._node in self._cluster.record.attached
+
+    def _run(self) -> None:
+        while True:
+            self._due.clear()
+            guarded(self._turn)
+            gevent.sleep(_LEAST_PAUSE)
+            period = self._setting("period")
+            self._due.wait(RECHECK_SECONDS if self._attached and not self._condition.reachable else period or None)
+
+    def _turn(self) -> None:
+        if self._attached:
+            if self._setting("period") or self._complaints or not self._condition.reachable:
+                self._check()
+            return
+        self._complaints.clear()
+        if self._setting("period"):
+            report, now = self.report, time.time()
+            self.report = replace(report, total=report.total + 1, skips=report.skips + 1, last_check=now, last_skip=now)
+
+    def _check(self) -> None:
+        began, retries, complaints = time.monotonic(), 0, set(self._complaints)
+        error = self._probe()
+        while isinstance(error, Silent) and retries < self._setting("max_retries") and not self._condition.reported:
+            # The primary's open transactions may outlive a short hang, and retries are asked for so that they do.
+            if not (error.hung and self._node == self._cluster.record.primary):
+                self._fell_silent(error)
+            retries += 1
+            self._cluster.events.tell(f"{self._cluster.name(self._node)} {error}; trying again, round {retries}")
+            gevent.sleep(self._setting("retry_delay"))
+            error = self._probe()
+        if self._setting("period"):
+            self.report = tally(self.report, error is None, retries, (time.monotonic() - began) * 1000, time.time())
+        if isinstance(error, Silent):
+            self._fell_silent(error)
+            self._failed()
+        else:
+            self._complaints -= complaints
+            self._answered(error, doubted=bool(complaints or retries))
+
+    def _probe(self) -> NodeError | None:
+        """Log in and out. If that fails, the node may have moved, or may listen on another of its name's addresses."""
+        tried = self._condition.address
+        error = self._log_in(tried)
+        if isinstance(error, Silent):
+            self.resolver.refresh(_LOOKUP_PATIENCE)
+            for address in [address for address in self.resolver.addresses if address != tried]:
+                if not isinstance(answer := self._log_in(address), Silent):
+                    if address != self._condition.address:
+                        self.resolver.move_to(address)
+                    return answer
+        return error
+
+    def _log_in(self, address: str | None) -> NodeError | None:
+        login = Login.for_health(self._cluster.settings, self._node)
+        try:
+            Session(self._cluster, self._node, login, self._setting("timeout"), address).close()
+        except NodeError as error:
+            return error
+        return None
+
+    def _fell_silent(self, error: Silent) -> None:
+        cluster, condition = self._cluster, self._condition
+        condition.silence, condition.answers, condition.seen = str(error), False, None
+        if condition.reachable:
+            condition.reachable = False
+            cluster.renew(self._node)
+            cluster.publish()
+            cluster.events.warn(("silent", self._node), f"{cluster.name(self._node)} {error}")
+
+    def _failed(self) -> None:
+        cluster, node = self._cluster, self._node
+        if not self._attached:
+            return
+        if starts_failover(cluster.settings, node, self._complaints):
+            self._condition.reported = True
+            cluster.publish()
+            cluster.arbiter.report(node, True)
+        else:
+            why = "no health check is set" if cluster.settings.backends[node].allow_failover else "DISALLOW_TO_FAILOVER"
+            cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached until it is back ({why})")
+
+    def _answered(self, refusal: NodeError | None, doubted: bool) -> None:
+        cluster, condition, node = self._cluster, self._condition, self._node
+        if isinstance(refusal, Refused):
+            cluster.events.warn(
+                ("refusal", node), f"{cluster.name(node)} {refusal}; it has not failed, and stays attached"
+            )
+        else:
+            cluster.events.clear(("refusal", node), f"{cluster.name(node)} accepts the health check again")
+        if condition.reported:
+            condition.reported = False
+            cluster.arbiter.report(node, False)
+        if doubted or not condition.reachable:
+            self._survey(node)  # it may have restarted in another role
+        condition.reachable, condition.answers, condition.silence = True, True, ""
+        cluster.events.clear(("kept", node))
+        cluster.events.clear(("silent", node), f"{cluster.name(node)} answers again")
+        cluster.publish()

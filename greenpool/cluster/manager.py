@@ -1,0 +1,223 @@
+"""Puts the parts together: start-up, reload, and the requests that come from operators and from other members."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import gevent
+
+from greenpool.cluster import questions, startup
+from greenpool.cluster.arbiter import Json
+from greenpool.cluster.failover import Failover
+from greenpool.cluster.freshness import Freshness
+from greenpool.cluster.health import Watcher
+from greenpool.cluster.observation import Picture, Silent
+from greenpool.cluster.operations import Operations
+from greenpool.cluster.record import Basis, Record
+from greenpool.cluster.servers import IDLE_SECONDS, Links
+from greenpool.cluster.state import Cluster, Condition
+from greenpool.cluster.steering import Steering, wait_for
+from greenpool.cluster.steward import Steward
+from greenpool.cluster.survey import Survey
+from greenpool.config import Config
+from greenpool.errors import UserError
+from greenpool.ipc.bus import SUPERVISOR
+from greenpool.ipc.reports import HealthReport
+from greenpool.log import rotate
+
+log = logging.getLogger(__name__)
+
+OPERATIONS = ("attach", "detach", "promote", "switchover", "recover")
+_LOOKUP_PATIENCE = 2.0
+
+
+class Manager:
+    """The arbiter's Host."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._links = Links(cluster)
+        self._steering = Steering(cluster, self._links)
+        self._survey = Survey(cluster, self._links, self.suspect)
+        self._failover = Failover(cluster, self._links, self._steering)
+        self._operations = Operations(cluster, self._links, self._survey, self._steering, self._failover)
+        self._watchers = {node: Watcher(cluster, node, self._survey.take) for node in cluster.nodes}
+        self._login_hold: gevent.Greenlet[..., None] | None = None
+        self._requests: dict[str, Callable[..., Json]] = {
+            **{name: getattr(self._operations, name) for name in OPERATIONS},
+            "open_transactions": lambda: sum(cluster.bus.gather("open_transactions")),
+            "hold_logins": self._hold_logins,
+            "remaining_clients": self._remaining_clients,
+            "reload": lambda: list(cluster.bus.call(SUPERVISOR, "reload", timeout=60) or ()),
+            "stop": self._stop_soon,
+            "rotate": rotate,
+        }
+
+    def start(self, first: bool, discard_status: bool) -> None:
+        """Publish the first view, and begin to watch."""
+        cluster = self.cluster
+        if first or not cluster.shared.view.version:
+            self._start_afresh(discard_status)
+        else:
+            self._carry_on()
+        cluster.store.save(cluster.record, cluster.settings)
+        cluster.publish()
+        self._warn_of_settings()
+        cluster.arbiter.start(self)
+        for watcher in self._watchers.values():
+            watcher.start()
+        cluster.spawn(self._survey.run, Steward(cluster, self._failover, self._steering, self._operations.admit).act)
+        cluster.spawn(Freshness(cluster, self._links).run)
+        cluster.spawn(self._close_idle_links)
+
+    def _start_afresh(self, discard_status: bool) -> None:
+        cluster, settings = self.cluster, self.cluster.settings
+        down = None if discard_status else cluster.store.read_down()
+        record = startup.recall(settings, cluster.store.read_record(settings), down)
+        picture = Picture()
+        if cluster.asks_roles:
+            gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._watchers.values()])
+            picture = questions.observe_all(self._links, cluster.nodes)
+            record, cluster.problem = startup.settle(settings, record, picture)
+        cluster.record = cluster.designate(record)
+        for node, error in picture.errors.items():
+            if isinstance(error, Silent):
+                cluster.nodes[node].reachable, cluster.nodes[node].silence = False, str(error)
+                cluster.events.warn(("silent", node), f"{cluster.name(node)} {error}")
+        self._survey.note(picture)
+        for node in sorted(cluster.nodes.keys() - cluster.record.attached):
+            cluster.events.tell(f"{cluster.name(node)} is detached: {cluster.why_down(node)}", logging.WARNING)
+        cluster.tell_primary()
+
+    def _carry_on(self) -> None:
+        cluster, view = self.cluster, self.cluster.shared.view.read()
+        record = cluster.store.read_record(cluster.settings)
+        if record is None or record.epoch < view.epoch:  # work_dir could not be written to
+            attached = frozenset(node.id for node in view.nodes if node.status != "down")
+            basis = Basis.ASKED if view.balancing else Basis.ASSUMED
+            record = replace(record or Record(), epoch=view.epoch, primary=view.primary, basis=basis, pending=None)
+            record = replace(record, attached=attached).only(cluster.nodes)
+        cluster.record = cluster.designate(record)
+        cluster.resume_from(view)
+
+    def _warn_of_settings(self) -> None:
+        cluster, settings = self.cluster, self.cluster.settings
+        if settings.failover_method != "command":
+            for name in ("failover_command", "failback_command", "follow_primary_command"):
+                if getattr(settings, name):
+                    log.warning("%s has no effect, because failover_method is %s", name, settings.failover_method)
+        if settings.fence_command and settings.failover_method == "follow":
+            log.warning("fence_command has no effect, because failover_method is follow")
+        if settings.failover_method == "builtin" and cluster.asks_roles:
+            if not any(settings.for_node("health_check_period", node) for node in cluster.nodes):
+                log.warning("health_check_period is 0, so only a session's error can start a failover")
+            cluster.spawn(self._check_privileges)
+
+    def _check_privileges(self) -> None:
+        """Better to learn now than in the middle of a failover."""
+        node = next((node for node, condition in self.cluster.nodes.items() if condition.seen), None)
+        try:
+            if node is not None:
+                self._steering.require_privileges(node)
+        except Silent:
+            pass
+        except UserError as error:
+            self.cluster.events.warn("privileges", f"failover_method = builtin will not work: {error}")
+
+    def _close_idle_links(self) -> None:
+        while True:
+            gevent.sleep(IDLE_SECONDS / 2)
+            self._links.close_idle()
+
+    def reconfigure(self, config: Config) -> None:
+        cluster = self.cluster
+        old, cluster.config = cluster.settings, config
+        for node in old.backends.keys() - config.settings.backends.keys():
+            self._watchers.pop(node).stop()
+            del cluster.nodes[node]
+            cluster.events.tell(f"node {node} has been removed")
+        for node in sorted(config.settings.backends.keys() - old.backends.keys()):
+            cluster.nodes[node] = Condition(generation=cluster.shared.view.version)  # unlike any that its number had
+            self._watchers[node] = Watcher(cluster, node, self._survey.take)
+            self._watchers[node].start()
+            cluster.events.tell(f"{cluster.name(node)} has been added; it is down until it is attached")
+        cluster.adopt(cluster.record)
+        if old.backends != config.settings.backends and cluster.arbiter.leads:
+            cluster.spawn(cluster.change, lambda record: record, False, True)
+        for watcher in self._watchers.values():
+            watcher.wake()
+        self._warn_of_settings()
+
+    def stop(self, patience: float) -> None:
+        """A promotion gets some time to end. One that is cut short is finished at the next start."""
+        wait_for(lambda: not self._failover.promoting.locked(), time.monotonic() + patience)
+        self.cluster.tasks.kill(timeout=1)
+        for link in self._links.values():
+            link.close()
+        self.cluster.arbiter.stop()
+
+    def suspect(self, node: int, kind: str) -> None:
+        if watcher := self._watchers.get(node):
+            watcher.suspect(kind)
+
+    def node_error(self, node: int, kind: str, text: str) -> None:
+        log.debug("a session had trouble with node %d (%s): %s; checking the node", node, kind, text)
+        self.suspect(node, kind)
+
+    def health_stats(self) -> list[HealthReport]:
+        return [self._watchers[node].report for node in sorted(self._watchers)]
+
+    def operate(self, name: str, *args: Any) -> str:
+        """An operator's request, from any member."""
+        if name not in OPERATIONS:
+            raise UserError(f'there is no operation "{name}"')
+        if name == "attach" and args and args[0] in self._watchers:
+            self._watchers[args[0]].wake()  # a quarantine is ours alone to lift
+        return str(self.cluster.arbiter.ask_leader(name, *args))
+
+    def adopt(self, record: Json) -> None:
+        try:
+            self.cluster.adopt(Record.from_json(record))
+        except ValueError as error:
+            raise UserError(f"the cluster's record cannot be used: {error}") from None
+
+    def took_lead(self) -> None:
+        self.cluster.spawn(self._lead)
+
+    def _lead(self) -> None:
+        cluster = self.cluster
+        if cluster.settings.use_watchdog:  # there may be no record yet
+            cluster.change(lambda record: record, always=True)
+        if cluster.record.pending:
+            cluster.events.tell("taking up a change of primary that was left unfinished")
+            self._operations.switching.resume()
+            self._failover.finish(inherited=True)
+        cluster.survey_due.set()
+
+    def agreed(self, node: int) -> None:
+        self.cluster.spawn(self._failover.node_failed, node)
+
+    def answer(self, name: str, args: list[Json]) -> Json:
+        if name not in self._requests:
+            raise UserError(f'this member does not know the request "{name}"')
+        return self._requests[name](*args)
+
+    def _hold_logins(self, seconds: float) -> None:
+        """Until told 0, or for that long, in case the member that asked is lost."""
+        if self._login_hold and self._login_hold is not gevent.getcurrent():
+            self._login_hold.kill(block=False)
+        self._login_hold = gevent.spawn_later(seconds, self._hold_logins, 0) if seconds else None
+        self.cluster.logins_held = bool(seconds)
+        self.cluster.publish()
+
+    def _remaining_clients(self) -> int:
+        bus, limit = self.cluster.bus, self.cluster.settings.client_idle_limit_in_recovery
+        if limit:
+            bus.gather("drop_clients", max(limit, 0))
+        return sum(load.clients for load in self.cluster.shared.workers.loads())
+
+    def _stop_soon(self, mode: str) -> None:
+        """Not at once: our answer, and the same request to the other members, must get out first."""
+        gevent.spawn_later(0.2, self.cluster.bus.cast, SUPERVISOR, "stop", mode)

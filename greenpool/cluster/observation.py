@@ -1,0 +1,78 @@
+"""What a node says about itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from greenpool.errors import UserError
+
+
+class NodeError(UserError):
+    """A node did not do what we asked. The text completes "node 1 ..."."""
+
+
+class Silent(NodeError):
+    """Nothing there can serve a client."""
+
+    def __init__(self, text: str, hung: bool = False) -> None:
+        super().__init__(text)
+        self.hung = hung
+
+
+class Refused(NodeError):
+    """The server turned down our login or our query, or the trouble is on our side. The node has not failed."""
+
+    def __init__(self, text: str, sqlstate: str = "") -> None:
+        super().__init__(text)
+        self.sqlstate = sqlstate
+
+    @property
+    def lasting(self) -> bool:
+        """A matter of passwords, roles or databases, which will not pass by itself as a full server does."""
+        return self.sqlstate[:2] in ("28", "3D", "42")
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """A row of the primary's pg_stat_replication."""
+
+    state: str = ""
+    sync_state: str = ""
+    replay_lag: float = 0.0  # seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """A server that hides its WAL, as some hosted ones do, leaves all but `in_recovery` at the defaults."""
+
+    in_recovery: bool
+    system_id: str = ""
+    timeline: int = 0
+    timeline_exact: bool = True  # a standby shows a role outside pg_monitor only a timeline that it has been on
+    position: int | None = None  # bytes of WAL: what a primary has flushed, or a standby has replayed
+    received: int | None = None  # what a standby holds, replayed or not; None if it has never streamed
+    streaming: bool = False
+    upstream: tuple[str, int] | None = None
+    senders: Mapping[str, Sender] = field(default_factory=dict)  # by application name
+
+    @property
+    def held(self) -> int:
+        """How far its WAL would reach if it were promoted."""
+        return max(self.position or 0, self.received or 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """The answers of several nodes at about one moment."""
+
+    seen: Mapping[int, Observation] = field(default_factory=dict)
+    errors: Mapping[int, NodeError] = field(default_factory=dict)
+
+    def refusing(self, lasting: bool = False) -> list[int]:
+        errors = sorted(self.errors.items())
+        return [node for node, error in errors if isinstance(error, Refused) and (error.lasting or not lasting)]
+
+    def primaries(self) -> dict[int, Observation]:
+        return {node: seen for node, seen in self.seen.items() if not seen.in_recovery}
+
+    def standbys(self) -> dict[int, Observation]:
+        return {node: seen for node, seen in self.seen.items() if seen.in_recovery}

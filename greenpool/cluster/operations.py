@@ -1,0 +1,210 @@
+"""What an operator can ask for. Each runs on the leader, returns a sentence on what it did, or raises UserError."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import gevent
+
+from greenpool.cluster import lineage, questions, recovery
+from greenpool.cluster.failover import Failover
+from greenpool.cluster.lineage import Choice, Fault
+from greenpool.cluster.observation import Picture, Refused
+from greenpool.cluster.record import Basis, Cause, Promotion
+from greenpool.cluster.scripts import Script, escapes
+from greenpool.cluster.servers import Links
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.steering import Steering, wait_for
+from greenpool.cluster.survey import Survey
+from greenpool.cluster.switchover import Switchover
+from greenpool.errors import UserError
+
+ATTACH_PATIENCE = 3.0  # scripts attach a standby the moment it has started, before it has reached the new timeline
+
+
+class Operations:
+    def __init__(self, cluster: Cluster, links: Links, survey: Survey, steering: Steering, failover: Failover) -> None:
+        self._cluster, self._links, self._survey = cluster, links, survey
+        self._steering, self._failover = steering, failover
+        self.switching = Switchover(cluster, links, steering, failover)
+        self._recovering: int | None = None
+
+    def attach(self, node: int, force: bool = False, patience: float = ATTACH_PATIENCE) -> str:
+        cluster = self._cluster
+        cluster.require_node(node)
+        if node in cluster.record.attached:
+            return f"node {node} is attached already"
+        picture = questions.observe_all(self._links, [node]) if force else self._vet(node, patience)
+        if cluster.asks_roles and cluster.record.primary is None and node in picture.primaries():
+            self._require_calm()
+            self._admit_primary(node, picture)
+        else:
+            self.admit(node)
+        self._survey.take()
+        return f"node {node} is attached"
+
+    def _vet(self, node: int, patience: float) -> Picture:
+        cluster, deadline, repointed = self._cluster, time.monotonic() + patience, False
+        while True:
+            picture = questions.observe_all(self._links, [node])
+            record, error = cluster.record, picture.errors.get(node)
+            if isinstance(error, Refused) and not (cluster.asks_roles and node in record.fenced):
+                return picture  # it is there, and gets no statements until the survey has been let in
+            if error:
+                problem = f"it {error}"
+            else:
+                known = {other: seen.seen for other, seen in cluster.nodes.items() if seen.seen}
+                objection = lineage.objection_to(node, record, Picture({**known, **picture.seen}))
+                if objection is None or not cluster.asks_roles:
+                    return picture
+                problem = f"it {objection.reason}. {objection.remedy}"
+                if objection.fault is not Fault.ASTRAY:
+                    deadline = 0
+                elif cluster.settings.failover_method == "builtin" and not repointed and record.primary is not None:
+                    repointed = self._steering.repoint(node, record.primary)
+            if time.monotonic() >= deadline:
+                cluster.events.warn(("attach", node), f"{cluster.name(node)} was not attached: {problem}")
+                raise UserError(f"node {node} cannot be attached: {problem}")
+            gevent.sleep(0.1)
+
+    def admit(self, node: int) -> None:
+        before = self._cluster.record
+        self._cluster.change(lambda record: record.attach(node))
+        self._failback(node, before.main, before.primary)
+
+    def _admit_primary(self, node: int, picture: Picture) -> None:
+        before = self._cluster.record
+        self._cluster.change(lambda record: replace(record.led_by(node, Basis.ASKED, picture.seen), pending=None))
+        self._failback(node, before.main, before.primary)
+
+    def _failback(self, node: int, old_main: int | None, primary: int | None) -> None:
+        cluster = self._cluster
+        cluster.events.clear(("attach", node))
+        if self._failover.has_command("failback_command"):
+            Script(cluster, "failback_command", escapes(cluster.settings, node, cluster.record.main, old_main, primary))
+
+    def _require_calm(self) -> None:
+        """Refuse to name a primary while another node may be becoming one."""
+        pending, script = self._cluster.record.pending, self._failover.script
+        if pending and (pending.planned or (pending.started and pending.candidate is not None)):
+            raise UserError(f"node {pending.candidate} is being promoted; try again when that is over")
+        if pending and script and script.status is None:
+            raise UserError("failover_command is still running; try again when it has ended")
+
+    def detach(self, node: int, gracefully: bool = False) -> str:
+        cluster = self._cluster
+        cluster.require_node(node)
+        if node not in cluster.record.attached:
+            raise UserError(f"node {node} is detached already")
+        if not cluster.settings.backends[node].allow_failover:
+            raise UserError(f"node {node} cannot be detached: it has the flag DISALLOW_TO_FAILOVER")
+        with self._without_clients(gracefully):
+            self._failover.detach(node, Cause.OPERATOR, "an operator asked for it")
+        return f"node {node} is detached"
+
+    @contextmanager
+    def _without_clients(self, wanted: bool) -> Iterator[None]:
+        if not wanted:
+            yield
+            return
+        arbiter, limit = self._cluster.arbiter, self._cluster.settings.recovery_timeout
+        try:
+            arbiter.ask_all("hold_logins", limit + 10)
+            deadline = time.monotonic() + limit
+            while clients := sum(arbiter.ask_all("remaining_clients")):
+                if time.monotonic() >= deadline:
+                    raise UserError(
+                        f"nothing was done: after recovery_timeout, clients were still connected ({clients})"
+                    )
+                gevent.sleep(0.1)
+            yield
+        finally:
+            with suppress(UserError):  # a hold ends by itself too
+                arbiter.ask_all("hold_logins", 0)
+
+    def _require_roles(self, node: int | None) -> None:
+        if node is not None:
+            self._cluster.require_node(node)
+        if not self._cluster.asks_roles:
+            raise UserError("promotion needs streaming replication, two nodes or more, and no ALWAYS_PRIMARY flag")
+        if self._cluster.settings.failover_method == "follow":
+            raise UserError("failover_method is follow: ask the manager of the cluster to change the primary")
+
+    def switchover(self, node: int | None = None, gracefully: bool = False) -> str:
+        self._require_roles(node)
+        old = self._cluster.record.primary
+        with self._without_clients(gracefully):
+            new = self.switching.run(node)
+        self._survey.take()
+        if self._failover.has_command("follow_primary_command"):
+            return f"node {new} is the primary"
+        return f"node {new} is the primary; to make node {old} its standby, run `greenpool rejoin {old}` on its host"
+
+    def promote(self, node: int, gracefully: bool = False, force: bool = False) -> str:
+        """Make the node the primary at once, without waiting for it to catch up."""
+        self._require_roles(node)
+        if node == self._cluster.record.primary:
+            raise UserError(f"node {node} is the primary already")
+        with self._without_clients(gracefully):
+            self._require_calm()
+            picture = questions.observe_all(self._links, [node])
+            self._vet_as_primary(node, picture, force)
+            if node in picture.standbys() and self._cluster.settings.failover_method == "builtin":
+                return self._promote_standby(node)
+            return self._name_primary(node, picture, force)
+
+    def _vet_as_primary(self, node: int, picture: Picture, force: bool) -> None:
+        record, error = self._cluster.record, picture.errors.get(node)
+        if record.primary is not None and not self._cluster.settings.backends[record.primary].allow_failover:
+            raise UserError(f"node {record.primary} cannot be replaced: it has the flag DISALLOW_TO_FAILOVER")
+        if error and not (force and isinstance(error, Refused)):
+            raise UserError(f"node {node} cannot be promoted: it {error}")
+        if not error and (objection := lineage.objection_to(node, replace(record, primary=None), picture)):
+            raise UserError(f"node {node} cannot be promoted: it {objection.reason}. {objection.remedy}")
+        if node not in record.attached and node not in picture.primaries():
+            raise UserError(f"node {node} cannot be promoted: it is not attached")
+
+    def _promote_standby(self, node: int) -> str:
+        cluster, old = self._cluster, self._cluster.record.primary
+        self._steering.require_privileges(node)
+        if old is not None:
+            self._failover.detach(old, Cause.REPLACED, f"an operator promoted node {node}", successor=node)
+        else:
+            cluster.change(lambda now: replace(now, pending=replace(now.pending or Promotion(None), candidate=node)))
+            cluster.spawn(self._failover.finish)
+        wait_for(lambda: not cluster.record.pending, time.monotonic() + cluster.settings.recovery_timeout)
+        if cluster.record.primary != node:
+            raise UserError(f"node {node} has not become the primary: {cluster.problem or 'see the log'}")
+        return f"node {node} is the primary"
+
+    def _name_primary(self, node: int, picture: Picture, force: bool) -> str:
+        """Pgpool's promotion: only the label moves, and the server is left as it is."""
+        cluster, record = self._cluster, self._cluster.record
+        promoted = node in picture.primaries()
+        if not promoted and not force:
+            raise UserError(f"node {node} is still a standby: promote the server first, or use a switchover")
+        old = record.pending.old if record.pending else record.primary
+        if record.primary is not None:
+            reason = f"an operator named node {node} the primary"
+            cluster.change(lambda now: now.detach([record.primary or 0], Cause.REPLACED, reason))
+        basis = Basis.ASKED if promoted else Basis.NAMED if node in picture.seen else Basis.ASSUMED
+        self._failover.crown(Choice(node, "an operator named it", basis), picture, old)
+        if basis is Basis.NAMED:
+            text = f"node {node} is labelled the primary, but is still in recovery: writes fail until it is promoted"
+            cluster.events.warn("named", text)
+            return text
+        return f"node {node} is the primary"
+
+    def recover(self, node: int) -> str:
+        cluster = self._cluster
+        cluster.require_node(node)
+        if self._recovering is not None:
+            raise UserError(f"node {self._recovering} is being recovered, and only one can be at a time")
+        self._recovering = node
+        try:
+            recovery.rebuild(cluster, node)
+            self.attach(node, patience=cluster.settings.recovery_timeout)
+        finally:
+            self._recovering = None
+        return f"node {node} is recovered and attached"

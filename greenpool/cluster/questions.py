@@ -1,0 +1,108 @@
+"""The questions that we ask of nodes. Any role that may log in can ask them; pg_monitor gets fuller answers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import gevent
+
+from greenpool.cluster.observation import NodeError, Observation, Picture, Refused, Sender
+from greenpool.cluster.servers import Link, Links
+
+# A standby's control file names its timeline late, so the WAL receiver's word counts too.
+_STANDBY_TIMELINE = """greatest((pg_control_checkpoint()).timeline_id,
+    (pg_control_recovery()).min_recovery_end_timeline, (SELECT received_tli FROM pg_stat_wal_receiver))"""
+_OBSERVE = f"""
+SELECT standby, (pg_control_system()).system_identifier,
+    CASE WHEN standby THEN to_hex({_STANDBY_TIMELINE}) ELSE left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END,
+    CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0',
+    pg_last_wal_receive_lsn() - '0/0', receiver.pid, receiver.status, receiver.sender_host, receiver.sender_port,
+    has_function_privilege('pg_ls_waldir()', 'execute')
+FROM pg_is_in_recovery() AS standby LEFT JOIN pg_stat_wal_receiver AS receiver ON true"""
+_NEWEST_SEGMENT = "SELECT max(left(name, 8)) FROM pg_ls_waldir() WHERE name ~ '^[0-9A-F]{24}$'"
+_SENDERS = "SELECT application_name, state, sync_state, extract(epoch FROM replay_lag) FROM pg_stat_replication"
+_WRITTEN = """
+SELECT pg_current_wal_insert_lsn() - '0/0', pg_current_wal_flush_lsn() - '0/0', wal_block_size, bytes_per_wal_segment
+FROM pg_control_init()"""
+_REPLAYED = f"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END, {_STANDBY_TIMELINE}"
+_APPLIED = "SELECT min(coalesce(latest_end_lsn, '0/0') - '0/0'), 0 FROM pg_stat_subscription"
+_PAGE_HEADER, _SEGMENT_HEADER = 24, 40
+
+
+def observe(link: Link) -> Observation:
+    try:
+        ((standby, system, timeline, position, received, receiver, status, host, port, may_list),) = link.query(
+            _OBSERVE
+        )
+    except Refused as error:
+        if error.sqlstate[:2] not in ("42", "0A", "55", "XX"):
+            raise
+        return Observation(in_recovery=link.query("SELECT pg_is_in_recovery()")[0][0] == "t")
+    seen = Observation(standby == "t", system or "", int(timeline or "0", 16), position=_number(position))
+    if not seen.in_recovery:
+        rows = link.query(_SENDERS)
+        senders = {name or "": Sender(state or "", sync or "", float(lag or 0)) for name, state, sync, lag in rows}
+        return replace(seen, senders=senders)
+    seen = replace(
+        seen,
+        received=_number(received),
+        timeline_exact=status == "streaming",
+        streaming=receiver is not None and status in (None, "streaming"),  # the status is hidden from most roles
+        upstream=(host, int(port)) if host and port else None,
+    )
+    if not seen.timeline_exact and may_list == "t":
+        newest = int(link.query(_NEWEST_SEGMENT)[0][0] or "0", 16)
+        return replace(seen, timeline=max(seen.timeline, newest), timeline_exact=True)
+    return seen
+
+
+def try_to_observe(link: Link) -> Observation | NodeError:
+    try:
+        return observe(link)
+    except NodeError as error:
+        return error
+
+
+def observe_all(links: Links, nodes: Iterable[int]) -> Picture:
+    """Ask the nodes at once, and wait for them all."""
+    asked = {node: gevent.spawn(try_to_observe, links[node]) for node in nodes}
+    return picture_of({node: greenlet.get() for node, greenlet in asked.items()})
+
+
+def picture_of(answers: dict[int, Observation | NodeError]) -> Picture:
+    return Picture(
+        {node: answer for node, answer in answers.items() if isinstance(answer, Observation)},
+        {node: answer for node, answer in answers.items() if isinstance(answer, NodeError)},
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    end: int  # of the last record: the flushed position comes too early under synchronous_commit = off
+    flushed: int
+
+
+def written(primary: Link) -> Written:
+    insert, flushed, page, segment = (int(value or 0) for value in primary.query(_WRITTEN)[0])
+    return Written(end_of_wal(insert, page, segment), flushed)
+
+
+def end_of_wal(insert: int, page: int, segment: int) -> int:
+    """The insert position is where the next record will start: past a page's header, which no standby replays."""
+    if insert % segment == _SEGMENT_HEADER:
+        return insert - _SEGMENT_HEADER
+    return insert - _PAGE_HEADER if insert % page == _PAGE_HEADER else insert
+
+
+def push_out(primary: Link) -> None:
+    """Have the primary send all its WAL. Records that no commit follows may otherwise lie in its buffers for 15 s."""
+    primary.query("SELECT txid_current()")
+
+
+def replayed(standby: Link, logical: bool = False) -> tuple[int, int]:
+    """The position in the primary's WAL up to which the node shows everything, and its timeline."""
+    position, timeline = standby.query(_APPLIED if logical else _REPLAYED)[0]
+    return int(position or 0), int(timeline or 0)
+
+
+def _number(text: str | None) -> int | None:
+    return None if text is None else int(text)

@@ -1,0 +1,114 @@
+"""Runs the operator's commands, with Pgpool's % escapes."""
+
+import contextlib
+import logging
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+
+import gevent
+
+from greenpool.cluster.state import Cluster
+from greenpool.config import Settings
+
+FIRST_COMPLAINT = 10.0  # seconds until a command that is still running is reported; then ever more seldom
+
+_PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+_PIECE = re.compile(r"%.?|\\[^%]|.", re.DOTALL)
+
+
+def escapes(settings: Settings, node: int, new: int | None, old_main: int | None, old: int | None) -> dict[str, str]:
+    """The values by letter. `new` is the new main node or primary, and `old` the old primary."""
+
+    def describe(letters: str, number: int | None) -> dict[str, str]:
+        backend = None if number is None else settings.backends.get(number)
+        values = (backend.id, backend.host, backend.port, backend.data_directory) if backend else (-1, "", "", "")
+        return {letter: str(value) for letter, value in zip(letters, values, strict=False)}
+
+    return describe("dhpD", node) | describe("mHrR", new) | describe("M", old_main) | describe("PNS", old)
+
+
+def expand(template: str, values: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The shell command, and the variables that it needs.
+
+    A value that the shell could take for syntax travels in a variable, so it stays one word of text wherever its
+    escape stands: bare, or inside either kind of quotes.
+    """
+    command, variables, quote = [], {}, ""
+    for piece in _PIECE.findall(template):
+        if piece == "%%":
+            command.append("%")
+        elif piece[0] != "%":
+            command.append(piece)
+            mark = piece[-1] if quote == "'" else piece  # in single quotes a backslash escapes nothing
+            if mark in ("'", '"') and quote in ("", mark):
+                quote = "" if quote else mark
+        elif (value := values.get(piece[1:])) is None:
+            continue  # as in Pgpool, an unknown escape vanishes
+        elif _PLAIN.fullmatch(value):
+            command.append(value)
+        elif not value:
+            command.append("" if quote else '""')
+        else:
+            name = f"GREENPOOL_VALUE_{piece[1]}"
+            variables[name] = value
+            command.append({"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}[quote] % name)
+    return "".join(command), variables
+
+
+class Script:
+    """One run of the command in a parameter, begun at once and watched in the background."""
+
+    def __init__(self, cluster: Cluster, parameter: str, values: Mapping[str, str]) -> None:
+        self._cluster, self._title = cluster, f"{parameter} for node {values['d']}"
+        self._process: subprocess.Popen[bytes] | None = None
+        self.status: int | None = None  # None while it runs
+        self._watcher = cluster.spawn(self._run, *expand(getattr(cluster.settings, parameter), values))
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        self._watcher.join(timeout)
+        return self.status
+
+    def kill(self) -> None:
+        if self._process and self.status is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _run(self, command: str, variables: dict[str, str]) -> None:
+        events = self._cluster.events
+        events.tell(f"running {self._title}")  # not its text, which may hold a password
+        try:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", command],
+                stdin=subprocess.DEVNULL,
+                env={**os.environ, **variables},
+                close_fds=True,
+                start_new_session=True,  # so that a signal meant for us does not cut a promotion short
+            )
+        except (OSError, ValueError) as error:
+            self.status = 127
+            events.tell(f"{self._title} could not be started: {error}", logging.ERROR)
+            return
+        self.status = status = self._watch(self._process)
+        if status:
+            how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+            events.tell(f"{self._title} {how}", logging.WARNING)
+        else:
+            events.tell(f"{self._title} has finished")
+
+    def _watch(self, process: "subprocess.Popen[bytes]") -> int:
+        began, limit = time.monotonic(), self._cluster.settings.failover_command_timeout or float("inf")
+        mark = min(FIRST_COMPLAINT, self._cluster.settings.failover_wait_timeout or FIRST_COMPLAINT)
+        while True:
+            with gevent.Timeout(max(began + min(mark, limit) - time.monotonic(), 0.001), False):
+                return process.wait()
+            if limit <= mark:
+                self._cluster.events.tell(f"{self._title} has passed failover_command_timeout", logging.ERROR)
+                self.kill()
+                return process.wait()
+            text = f"{self._title} is still running after {mark:g} s, as process {process.pid}"
+            self._cluster.events.tell(text, logging.WARNING, "failover_command_timeout ends commands that hang.")
+            mark *= 3

@@ -1,0 +1,61 @@
+"""The record that an instance starts with, from what was saved and what the nodes say. No I/O."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from greenpool.cluster import lineage
+from greenpool.cluster.observation import Picture
+from greenpool.cluster.record import Absence, Basis, Cause, Record
+from greenpool.config import Settings
+
+
+def recall(settings: Settings, saved: Record | None, down: Collection[int] | None) -> Record:
+    """`down` is what pgpool_status says, which operators edit; None if it is gone or -D was given.
+
+    Even then the database's identity and timeline are kept: many start with -D every time.
+    """
+    saved = saved or Record()
+    nodes = frozenset(settings.backends)
+    if down is None:
+        return Record(epoch=saved.epoch, attached=nodes, system_id=saved.system_id, timeline=saved.timeline)
+    attached = nodes - frozenset(down) or nodes
+    listed = Absence(Cause.FAILED, "pgpool_status lists it as down")
+    pending = saved.pending
+    if pending and not pending.planned and not pending.started and pending.old in attached:
+        pending = None
+    return replace(
+        saved.only(nodes),
+        primary=saved.primary if saved.primary in attached else None,
+        attached=attached,
+        absent={node: saved.absent.get(node, listed) for node in nodes - attached},
+        pending=pending,
+    )
+
+
+def forget_lost_history(settings: Settings, record: Record, picture: Picture) -> Record:
+    """If every node answers and none knows the history that we remember, those servers have been replaced."""
+    if len(picture.seen) < len(settings.backends) or not record.system_id:
+        return record
+    family = [seen for seen in picture.seen.values() if seen.system_id == record.system_id]
+    if any(seen.timeline >= record.timeline or not seen.timeline_exact for seen in family):
+        return record
+    return replace(record, primary=None, fenced=frozenset(), system_id="", timeline=0, pending=None)
+
+
+def settle(settings: Settings, record: Record, picture: Picture) -> tuple[Record, str]:
+    """Choose the primary, and detach the nodes that do not belong with it. Also returns why there is no primary."""
+    record = forget_lost_history(settings, record, picture)
+    if record.pending:
+        return record, ""
+    if record.basis is Basis.ASSUMED:
+        record = replace(record, primary=None)
+    eligible = settings.backends if settings.failover_method == "follow" else record.attached
+    choice = lineage.review_primary(record, picture, eligible, yields=True)
+    record = record.led_by(choice.node, choice.basis, picture.seen)
+    for node in sorted(record.attached & picture.seen.keys() - {record.primary}):
+        objection = lineage.objection_to(node, record, picture)
+        if objection is None and picture.seen[node].in_recovery:
+            record = record.attach(node)  # which lifts its fence
+        elif objection and settings.backends[node].allow_failover:
+            record = record.detach([node], Cause.REFUSED, f"it {objection.reason}. {objection.remedy}")
+    return record, choice.reason if choice.node is None else ""

@@ -1,0 +1,267 @@
+"""The control process's knowledge of the cluster, and the view that it publishes from it."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gevent
+import gevent.event
+import gevent.lock
+import gevent.pool
+
+from greenpool.cluster import lineage
+from greenpool.cluster.arbiter import Arbiter
+from greenpool.cluster.events import Events
+from greenpool.cluster.lag import Lag
+from greenpool.cluster.observation import Observation, Sender
+from greenpool.cluster.record import Basis, Cause, Record
+from greenpool.cluster.store import Store
+from greenpool.config import Config, Settings
+from greenpool.errors import UserError
+from greenpool.ipc.bus import Bus
+from greenpool.ipc.memory import Shared
+from greenpool.ipc.view import ClusterView, NodeView
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Condition:
+    """What this proxy has found out about a node for itself. Other members may find otherwise."""
+
+    address: str | None = None
+    generation: int = 0
+    reachable: bool = True
+    silence: str = ""  # why it is not
+    reported: bool = False  # we have told the arbiter that it is down
+    answers: bool | None = None  # None until it has been tried
+    seen: Observation | None = None
+    vetted: bool = False  # it has been compared with the present primary
+    objection: lineage.Objection | None = None
+    lag: Lag = field(default_factory=Lag)
+    excess: str = ""  # why its lag keeps reads away
+    sender: Sender = field(default_factory=Sender)
+    changed: float = field(default_factory=time.time)
+
+
+class Cluster:
+    """Shared by the parts of the control process. `record` changes only through the arbiter."""
+
+    def __init__(self, config: Config, shared: Shared, bus: Bus, arbiter: Arbiter) -> None:
+        self.config, self.shared, self.bus, self.arbiter = config, shared, bus, arbiter
+        self.record = Record()
+        self.nodes = {node: Condition() for node in config.settings.backends}
+        self.store = Store(config.settings)
+        self.events = Events()
+        self.problem = ""  # why there is no primary
+        self.last_position = 0  # the primary's WAL position when it was last seen
+        self.logins_held = False
+        self.survey_due = gevent.event.Event()
+        self.tasks = gevent.pool.Group()
+        self._changing = gevent.lock.Semaphore()
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @property
+    def asks_roles(self) -> bool:
+        return lineage.asks_roles(self.settings)
+
+    def require_node(self, node: int) -> None:
+        if node not in self.nodes:
+            raise UserError(f"there is no node {node}; the nodes are {', '.join(map(str, self.nodes)) or 'none'}")
+
+    def spawn(self, task: Callable[..., object], *args: Any) -> "gevent.Greenlet[..., None]":
+        return self.tasks.spawn(guarded, task, *args)
+
+    def change(self, edit: Callable[[Record], Record], fence: bool = False, always: bool = False) -> None:
+        """Commit an edit of the record. No member serves on a new primary while another may still serve on the old."""
+        with self._changing:
+            old = self.record
+            new = self.designate(edit(old))
+            if new == old and not always:
+                return
+            if old.primary is not None and new.primary != old.primary:
+                self._commit(replace(new, primary=None), fence=True)
+                if new.primary is None:
+                    return
+            self._commit(new, fence)
+
+    def designate(self, record: Record) -> Record:
+        if self.asks_roles or record.pending:
+            return record
+        return replace(record, primary=lineage.fixed_primary(self.settings, record), basis=Basis.ASKED)
+
+    def _commit(self, record: Record, fence: bool) -> None:
+        self.arbiter.commit(replace(record, epoch=self.record.epoch + 1).to_json(), fence)
+
+    def adopt(self, record: Record) -> None:
+        old, new = self.record, record.only(self.nodes)
+        self.record = new
+        for node in new.attached - old.attached:
+            self.nodes[node].reachable, self.nodes[node].vetted = True, False
+        for node in new.attached ^ old.attached:
+            if self.nodes[node].reported:
+                self.nodes[node].reported = False
+                self.spawn(self.arbiter.report, node, False)
+        if new.primary is not None and (new.primary, new.timeline) != (old.primary, old.timeline):
+            self.last_position, self.problem = 0, ""
+            for condition in self.nodes.values():
+                condition.vetted, condition.objection = False, None
+        self.store.save(new, self.settings)
+        self.publish()
+        self._tell_changes(old, new)
+        self.survey_due.set()
+
+    def _tell_changes(self, old: Record, new: Record) -> None:
+        for node in sorted(old.attached - new.attached):
+            self.events.tell(f"{self.name(node)} is detached: {self.why_down(node)}", logging.WARNING)
+        for node in sorted(new.attached - old.attached):
+            self.events.tell(f"{self.name(node)} is attached")
+        if new.primary not in (None, old.primary):
+            self.tell_primary()
+
+    def tell_primary(self) -> None:
+        record = self.record
+        if record.primary is None:
+            self.events.warn("primary", f"there is no primary: {self.why_no_primary()}")
+            return
+        self.events.clear("primary")
+        if record.basis is Basis.ASSUMED:
+            self.events.tell(
+                f"the nodes' roles cannot be asked: everything goes to {self.name(record.primary)}, without balancing",
+                logging.WARNING,
+                "Set sr_check_user, and sr_check_password or its entry in pool_passwd, to a role that may log in.",
+            )
+        else:
+            timeline = f", on timeline {record.timeline}" if record.timeline and record.basis is Basis.ASKED else ""
+            self.events.tell(f"{self.name(record.primary)} is the primary{timeline}")
+
+    def name(self, node: int) -> str:
+        backend = self.settings.backends.get(node)
+        return f"node {node} ({backend.host}:{backend.port})" if backend else f"node {node}"
+
+    def why_down(self, node: int) -> str:
+        absence = self.record.absent.get(node)
+        return absence.reason if absence else "it was added by a reload, and has not been attached"
+
+    def cause_of_absence(self, node: int) -> Cause:
+        absence = self.record.absent.get(node)
+        return absence.cause if absence else Cause.NEW
+
+    def why_no_primary(self) -> str:
+        if not self.nodes:
+            return "no backend is configured"
+        if self.record.primary is not None:
+            return f"node {self.record.primary} is no longer the primary"
+        if self.problem:
+            return self.problem
+        if self.record.pending:
+            return f"a {'switchover' if self.record.pending.planned else 'failover'} is under way"
+        return "the primary is detached" if self.record.attached else "every node is detached"
+
+    def renew(self, node: int) -> None:
+        """The node may be another server than it was: trust neither its connections nor what we knew of its data."""
+        self.nodes[node].generation += 1
+        self.shared.clock.set_fresh(node, 0)
+        if node == self.record.primary:
+            self.shared.clock.void()
+
+    def publish(self) -> None:
+        """Show workers the present state, if it differs from what they have."""
+        old = self.shared.view.read()
+        new = self._view(old)
+        if new == old and self.shared.view.version:
+            return
+        if new.primary not in (None, old.primary) and self.shared.view.version:
+            self.shared.clock.void()
+        self.shared.view.publish(new)
+        if _orders(new) != _orders(old):
+            self.bus.broadcast("view")
+
+    def _view(self, old: ClusterView) -> ClusterView:
+        record = self.record
+        primary = record.primary if record.primary is not None and self._fit_to_lead(record.primary) else None
+        problem = self.why_no_primary() if primary is None else ""
+        if primary is not None and not self.nodes[primary].reachable:
+            problem = f"the primary, node {primary}, {self.nodes[primary].silence}"
+        return ClusterView(
+            epoch=record.epoch,
+            primary=primary,
+            nodes=tuple(self._node_view(node, primary, old.node(node)) for node in sorted(self.nodes)),
+            held=record.held,
+            logins_held=self.logins_held,
+            balancing=record.basis is not Basis.ASSUMED and self.settings.backend_clustering_mode != "raw",
+            problem=problem,
+        )
+
+    def _fit_to_lead(self, node: int) -> bool:
+        """Writes stop as soon as we see that the primary is not one, without waiting for the record to say so."""
+        condition = self.nodes[node]
+        if not self.asks_roles or self.record.basis is not Basis.ASKED or not condition.vetted or not condition.seen:
+            return True
+        return lineage.stands(condition.seen, self.record)
+
+    def _node_view(self, node: int, primary: int | None, old: NodeView | None) -> NodeView:
+        settings, backend, condition = self.settings, self.settings.backends[node], self.nodes[node]
+        streaming = settings.backend_clustering_mode == "streaming_replication"
+        role = (("replica", "main"), ("standby", "primary"))[streaming][node == primary]
+        status = "quarantine" if condition.reported and settings.use_watchdog else "up"
+        if node not in self.record.attached:
+            status = "down"
+        if old and (old.status, old.role) != (status, role):
+            condition.changed = time.time()
+        pg_role = "unknown" if not condition.seen else "standby" if condition.seen.in_recovery else "primary"
+        by_time = bool(settings.delay_threshold_by_time) and node != primary
+        lag = Lag() if node == primary else condition.lag
+        doubtful = self.asks_roles and (not condition.vetted or condition.objection is not None)
+        return NodeView(
+            id=node,
+            host=backend.host,
+            port=backend.port,
+            status=status,
+            role=role,
+            address=condition.address,
+            reachable=condition.reachable,
+            generation=condition.generation,
+            lagging=node != primary and (doubtful or bool(condition.excess)),
+            delay=round(lag.seconds * 1e6) if by_time else lag.bytes,
+            delay_is_time=by_time,
+            pg_status={True: "up", False: "down", None: "unknown"}[condition.answers],
+            pg_role=pg_role if streaming else role,
+            replication_state=condition.sender.state,
+            replication_sync_state=condition.sender.sync_state,
+            last_status_change=condition.changed,
+        )
+
+    def resume_from(self, view: ClusterView) -> None:
+        """Take up what an earlier control process had found, so that workers notice no change."""
+        for old in view.nodes:
+            backend = self.settings.backends.get(old.id)
+            if backend is None:
+                continue
+            condition = self.nodes[old.id]
+            condition.generation, condition.changed = old.generation, old.last_status_change
+            if (backend.host, backend.port) != (old.host, old.port):
+                self.renew(old.id)
+                continue
+            condition.address, condition.reachable, condition.vetted = old.address, old.reachable, not old.lagging
+            condition.silence = "" if old.reachable else "does not answer"
+
+
+def _orders(view: ClusterView) -> ClusterView:
+    """The view less the figures that change at every check, for which workers need not be woken."""
+    return replace(view, nodes=tuple(replace(node, delay=0) for node in view.nodes))
+
+
+def guarded(task: Callable[..., object], *args: Any) -> None:
+    """One task's failure must not end the checks."""
+    try:
+        task(*args)
+    except UserError as error:
+        log.warning("%s", error)
+    except Exception:
+        log.exception("internal error in the control process")

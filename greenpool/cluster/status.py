@@ -1,0 +1,69 @@
+"""The state of the cluster as plain data, for `greenpool status` and the status page."""
+
+from typing import Any
+
+from greenpool import __version__
+from greenpool.cluster.state import Cluster
+from greenpool.ipc.view import NodeView
+
+
+def describe(cluster: Cluster) -> dict[str, Any]:
+    view, record = cluster.shared.view.read(), cluster.record
+    pending = record.pending
+    return {
+        "version": __version__,
+        "mode": cluster.settings.backend_clustering_mode,
+        "failover_method": cluster.settings.failover_method,
+        "epoch": view.epoch,
+        "primary": view.primary,
+        "problem": view.problem,
+        "system_id": record.system_id or None,
+        "timeline": record.timeline or None,
+        "balancing": view.balancing,
+        "in_progress": pending and ("switchover" if pending.planned else "failover"),
+        "nodes": [_node(cluster, node) for node in view.nodes],
+        "watchdog": cluster.arbiter.describe(),
+        "events": cluster.events.recent(),
+    }
+
+
+def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
+    backend, condition = cluster.settings.backends[node.id], cluster.nodes[node.id]
+    leads = node.id == cluster.record.primary
+    return {
+        "id": node.id,
+        "host": node.host,
+        "port": node.port,
+        "address": node.address,
+        "data_directory": backend.data_directory,
+        "application_name": backend.application_name,
+        "replication_host": cluster.settings.for_node("backend_replication_host", node.id) or node.host,
+        "weight": backend.weight,
+        "status": node.status,
+        "role": node.role,
+        "pg_status": node.pg_status,
+        "pg_role": node.pg_role,
+        "serving": node.usable and not node.lagging,
+        "fenced": node.id in cluster.record.fenced,
+        "timeline": (condition.seen and condition.seen.timeline) or None,
+        "lag_bytes": 0 if leads else condition.lag.bytes,
+        "lag_seconds": 0.0 if leads else round(condition.lag.seconds, 6),
+        "replication_state": node.replication_state,
+        "replication_sync_state": node.replication_sync_state,
+        "last_status_change": node.last_status_change,
+        "note": _note(cluster, node),
+    }
+
+
+def _note(cluster: Cluster, node: NodeView) -> str:
+    """Why the node is not serving."""
+    condition = cluster.nodes[node.id]
+    if condition.objection and condition.seen:
+        return f"it {condition.objection.reason}. {condition.objection.remedy}"
+    if node.status == "down":
+        return cluster.why_down(node.id)
+    if not node.reachable:
+        return f"it {condition.silence}"
+    if node.lagging:
+        return f"it {condition.excess or 'has not yet been compared with the primary'}"
+    return ""

@@ -1,0 +1,158 @@
+"""The changes that failover_method = builtin makes to servers, all by SQL."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterable
+
+import gevent
+
+from greenpool.cluster import questions
+from greenpool.cluster.observation import NodeError, Refused
+from greenpool.cluster.servers import Links, Login, Session
+from greenpool.cluster.state import Cluster
+from greenpool.errors import UserError
+
+POLL = 0.02
+_TURN_SECONDS = 3.0  # for the other standbys to turn to a candidate
+
+_SETTING = re.compile(r"\s*(\w+)\s*=\s*('(?:\\.|[^\\'])*'|(?:\\.|[^\s\\])*)", re.DOTALL)
+_URI = re.compile(r"(postgres(?:ql)?://(?:[^/?@]*@)?)[^/?]*([^?]*)(?:\?(.*))?", re.DOTALL)
+_PLACE = ("host", "hostaddr", "port")
+_PRIVILEGES = "Set recovery_user to a superuser."
+
+
+def conninfo_value(value: str) -> str:
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def redirect(conninfo: str, host: str, port: int) -> str:
+    """A connection string that leads to another server, with its user, password and other options kept."""
+    if uri := _URI.fullmatch(conninfo):
+        options = [option for option in (uri[3] or "").split("&") if option and option.split("=")[0] not in _PLACE]
+        encoded = re.sub(r"[^\w.-]", lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), host)
+        return f"{uri[1]}{uri[2]}?{'&'.join([*options, f'host={encoded}', f'port={port}'])}"
+    kept = [f"{name}={value or conninfo_value('')}" for name, value in _SETTING.findall(conninfo) if name not in _PLACE]
+    return " ".join([*kept, f"host={conninfo_value(host)}", f"port={port}"])
+
+
+def literal(text: str) -> str:
+    """For ALTER SYSTEM, which takes no parameters."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def wait_for(condition: Callable[[], object], deadline: float) -> bool:
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        gevent.sleep(POLL)
+    return True
+
+
+class Steering:
+    def __init__(self, cluster: Cluster, links: Links) -> None:
+        self._cluster, self._links = cluster, links
+
+    def _session(self, node: int) -> Session:
+        return Session(self._cluster, node, Login.for_changes(self._cluster.settings, node))
+
+    def require_privileges(self, node: int) -> None:
+        user = Login.for_changes(self._cluster.settings, node).user
+        try:
+            with self._session(node) as session:
+                allowed = session.value("SELECT has_function_privilege('pg_promote(boolean, integer)', 'execute')")
+        except Refused as error:
+            raise UserError(f"node {node} {error}. {_PRIVILEGES}") from None
+        if allowed != "t":
+            raise UserError(f'the role "{user}" may not promote node {node}. {_PRIVILEGES}')
+
+    def promote(self, node: int) -> None:
+        """Ask for the promotion; it is over when the node says that it is out of recovery."""
+        with self._session(node) as session:
+            with contextlib.suppress(Refused):  # a role that may only promote has sealed nothing either
+                self._unseal(session)
+            session.query("SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote(false) END")
+
+    def settle_in(self, node: int) -> None:
+        """After a promotion. Until its first checkpoint, a primary shows pg_rewind its old timeline."""
+        with contextlib.suppress(NodeError), self._session(node) as session:
+            names = session.value("SHOW synchronous_standby_names")
+            if names and not self._cluster.record.attached - {node}:
+                text = f"node {node} has synchronous_standby_names set and no standby: commits wait until one joins"
+                self._cluster.events.warn("synchronous", text)
+            session.query("CHECKPOINT", timeout=None)
+
+    def gather_behind(self, candidate: int, standbys: Iterable[int]) -> None:
+        """Make the standbys stream from the candidate before it is promoted.
+
+        An old primary that still runs would otherwise feed them WAL from beyond the point where the timelines part.
+        """
+        deadline = time.monotonic() + _TURN_SECONDS
+        turning = [self._cluster.spawn(self._turn, node, candidate, deadline) for node in standbys if node != candidate]
+        gevent.joinall(turning, _TURN_SECONDS)
+
+    def _turn(self, node: int, candidate: int, deadline: float) -> None:
+        def safe() -> bool:
+            seen = questions.observe(self._links[node])
+            turned = not seen.streaming or seen.upstream in (None, self._place(candidate))
+            return turned and seen.held <= questions.observe(self._links[candidate]).held
+
+        if self.repoint(node, candidate):
+            with contextlib.suppress(NodeError):
+                wait_for(safe, deadline)
+
+    def _place(self, node: int) -> tuple[str, int]:
+        settings = self._cluster.settings
+        backend = settings.backends[node]
+        return settings.for_node("backend_replication_host", node) or backend.host, backend.port
+
+    def repoint(self, node: int, upstream: int) -> bool:
+        """Make a standby stream from another node. A failure is reported, and the survey keeps reads away."""
+        try:
+            with self._session(node) as session:
+                self._repoint(session, node, upstream)
+        except NodeError as error:
+            text = f"node {node} could not be pointed at node {upstream}: it {error}"
+            self._cluster.events.warn(("repoint", node), text, _PRIVILEGES if isinstance(error, Refused) else "")
+            return False
+        self._cluster.events.clear(("repoint", node))
+        return True
+
+    def _repoint(self, session: Session, node: int, upstream: int) -> None:
+        old = session.value("SHOW primary_conninfo") or ""
+        if slot := session.value("SHOW primary_slot_name"):
+            self._provide_slot(upstream, slot)
+        new = redirect(old, *self._place(upstream))
+        if new != old:
+            session.query(f"ALTER SYSTEM SET primary_conninfo = {literal(new)}")
+            session.query("SELECT pg_reload_conf()")
+            self._cluster.events.tell(f"node {node} is pointed at node {upstream}")
+
+    def _provide_slot(self, node: int, slot: str) -> None:
+        with self._session(node) as session:
+            if not session.query("SELECT FROM pg_replication_slots WHERE slot_name = $1", slot):
+                session.query("SELECT pg_create_physical_replication_slot($1, true)", slot)
+
+    def seal(self, node: int, deadline: float) -> None:
+        """Stop the writes of clients that reach the primary without us, and let those in progress end."""
+        writers = "SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND backend_type = 'client backend'"
+        with self._session(node) as session:
+            session.query("ALTER SYSTEM SET default_transaction_read_only = on")
+            self._reload(session, "on", deadline)
+            if not wait_for(lambda: not session.query(writers), deadline):
+                raise UserError(f"a client that does not come through greenpool is still writing to node {node}")
+
+    def unseal(self, node: int) -> None:
+        with self._session(node) as session:
+            self._unseal(session)
+
+    def _unseal(self, session: Session) -> None:
+        sealed = """SELECT FROM pg_file_settings
+            WHERE name = 'default_transaction_read_only' AND sourcefile LIKE '%/postgresql.auto.conf'"""
+        if session.query(sealed):
+            session.query("ALTER SYSTEM RESET default_transaction_read_only")
+            self._reload(session, "off", time.monotonic() + 1)
+
+    def _reload(self, session: Session, expected: str, deadline: float) -> None:
+        session.query("SELECT pg_reload_conf()")
+        wait_for(lambda: session.value("SHOW default_transaction_read_only") == expected, deadline)

@@ -1,0 +1,47 @@
+"""The control process: health and lag checks, failover and the admin port. It alone writes the cluster view."""
+
+from typing import Any
+
+import gevent.event
+
+from greenpool.cluster import status
+from greenpool.cluster.arbiter import Arbiter, LocalArbiter
+from greenpool.cluster.manager import Manager
+from greenpool.cluster.state import Cluster
+from greenpool.config import Config
+from greenpool.runtime.child import Child
+
+_PATIENCE = 5.0  # seconds that a promotion under way may delay a smart stop
+
+
+def main(child: Child) -> int:
+    cluster = Cluster(child.config, child.shared, child.bus, _arbiter(child))
+    manager = Manager(cluster)
+    stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
+
+    def reconfigure(config: Config) -> None:
+        manager.reconfigure(config)
+        if reload := getattr(cluster.arbiter, "reload", None):
+            reload(config)
+
+    manager.start(child.first, child.discard_status)
+    child.bus.handle("config", reconfigure)
+    child.bus.handle("stop", stop.set)
+    child.bus.handle("node_error", manager.node_error)
+    child.bus.handle("health_stats", manager.health_stats)
+    child.bus.handle("events", cluster.events.recent)
+    child.bus.handle("status", lambda: status.describe(cluster))
+    child.bus.handle("operate", manager.operate)
+    child.bus.start()
+    child.ready()
+    manager.stop(_PATIENCE if stop.get() == "smart" else 0.0)
+    return 0
+
+
+def _arbiter(child: Child) -> Arbiter:
+    if not child.config.settings.use_watchdog:
+        return LocalArbiter()
+    from greenpool.cluster.consensus import ConsensusArbiter
+
+    child.shared.clock.serve_until(0)
+    return ConsensusArbiter(child.config, child.shared)
