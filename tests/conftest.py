@@ -7,14 +7,18 @@ import pytest
 
 from greenpool.lab.instance import Instance
 from greenpool.lab.postgres import Cluster
-
-pytest.register_assert_rewrite("tests.support")
+from tests.support import differential
+from tests.support.client import Client
+from tests.support.modes import MODES
 
 # Over TCP, members of these roles are asked for a password: CREATE ROLE x LOGIN PASSWORD 'y' IN ROLE scram_users.
 # For md5, SET password_encryption = md5 first. Everybody else is trusted.
 PASSWORD_GROUPS = {"md5_users": "md5", "scram_users": "scram-sha-256", "password_users": "password"}
 HBA = [f"host all +{group} all {method}" for group, method in PASSWORD_GROUPS.items()]
 CRASH = re.compile("Traceback|internal error")
+
+WATCHED = pytest.StashKey[list]()
+FAILED = pytest.StashKey[bool]()
 
 _numbers = itertools.count()
 
@@ -29,7 +33,7 @@ def start_cluster(standbys, settings, hba=()):
 @pytest.fixture(scope="session")
 def cluster():
     """A primary and a standby that the tests of one pytest process share. Leave them as you found them."""
-    with start_cluster(1, {"max_connections": 200}) as shared:
+    with start_cluster(1, {"max_connections": 200, "log_connections": True, "log_disconnections": True}) as shared:
         yield shared
 
 
@@ -61,8 +65,9 @@ def make_database(cluster):
         return name
 
     yield make
-    for name in names:
-        cluster.primary.psql(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+    with Client(cluster.primary) as admin:
+        for name in names:
+            admin.query(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
 
 @pytest.fixture
@@ -77,7 +82,7 @@ def proxy(request):
     `cluster` may also be a list of servers. `arguments`, `environment` and `prefix` pass to Instance.
     The test fails if the instance logs a crash.
     """
-    instances = request.node.greenpool_instances = []
+    instances = []
 
     def make(cluster=None, files=None, *, start=True, arguments=(), environment=None, prefix=(), **parameters):
         cluster = request.getfixturevalue("cluster") if cluster is None else cluster
@@ -85,11 +90,82 @@ def proxy(request):
         parameters = {"worker_processes": 2, **parameters}
         instance = Instance(servers, parameters, files, arguments=arguments, environment=environment, prefix=prefix)
         instances.append(instance)
+        request.node.stash.setdefault(WATCHED, []).append(instance)
         return instance.start() if start else instance
 
     yield make
     for instance in instances:
         instance.destroy()
+
+
+@pytest.fixture(scope="module")
+def _running_instances():
+    instances = {}
+    yield instances
+    for instance in instances.values():
+        instance.destroy()
+
+
+@pytest.fixture
+def shared_proxy(request, cluster, _running_instances):
+    """Like `proxy`, but the tests of a module that ask for the same parameters get the same instance.
+
+    Give each test a database of its own. An instance on which a test has failed is not used again.
+    """
+    used = set()
+
+    def get(**parameters):
+        used.add(key := repr(sorted(parameters.items())))
+        if key in _running_instances:
+            _running_instances[key].log_file.write_text("")
+        else:
+            _running_instances[key] = Instance(cluster.servers, {"worker_processes": 2, **parameters})
+        instance = _running_instances[key]
+        request.node.stash.setdefault(WATCHED, []).append(instance)
+        return instance if instance.process else instance.start()
+
+    yield get
+    if request.node.stash.get(FAILED, False):
+        for key in used:
+            _running_instances.pop(key).destroy()
+
+
+@pytest.fixture
+def connect():
+    """connect(server or instance, database, ...): a raw Client that is closed when the test ends."""
+    clients = []
+
+    def make(*arguments, **startup):
+        clients.append(Client(*arguments, **startup))
+        return clients[-1]
+
+    yield make
+    for client in clients:
+        client.close()
+
+
+@pytest.fixture(scope="module")
+def _transcripts():
+    return {}
+
+
+@pytest.fixture
+def same_as_postgres(cluster, make_database, shared_proxy, _transcripts):
+    """same_as_postgres(conversation, mode, **parameters): fail unless greenpool replies just as PostgreSQL does.
+
+    The pool has one connection for each client of the conversation, and one more client competes for them.
+    """
+
+    def check(conversation, mode, **parameters):
+        __tracebackhide__ = True
+        key = repr(conversation)
+        if key not in _transcripts:
+            _transcripts[key] = differential.record(conversation, cluster.primary, make_database(conversation.setup))
+        size = len(conversation.clients) if mode.startswith("transaction") else None
+        instance = shared_proxy(**{**MODES[mode], "default_pool_size": size, **parameters})
+        differential.compare(conversation, _transcripts[key], instance, make_database(conversation.setup))
+
+    return check
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -101,7 +177,7 @@ def pytest_runtest_makereport(item, call):
     report = (yield).get_result()
     if call.when == "teardown":
         return
-    for instance in getattr(item, "greenpool_instances", ()):
+    for instance in item.stash.get(WATCHED, ()):
         log = instance.log()
         crash = CRASH.search(log)
         if crash and report.passed:
@@ -109,3 +185,5 @@ def pytest_runtest_makereport(item, call):
             report.longrepr = f"greenpool logged a crash:\n{log[max(0, crash.start() - 200) :][:6000]}"
         elif report.failed:
             report.sections.append((f"log of greenpool on port {instance.port}", log[-6000:]))
+    if report.failed:
+        item.stash[FAILED] = True

@@ -1,0 +1,45 @@
+"""Four clients share two connections and two workers, say random things, and hear just what PostgreSQL would say.
+
+GREENPOOL_SEEDS=200 runs the first 200 seeds; GREENPOOL_SEEDS=57-57 runs one of them.
+"""
+
+import os
+from contextlib import nullcontext
+
+import pytest
+
+from tests.support import differential, random_talk
+from tests.support.modes import MODES, every_mode
+from tests.support.observe import connection_counter, replay_paused
+
+FIRST, _, LAST = os.environ.get("GREENPOOL_SEEDS", "4").partition("-")
+SEEDS = range(int(FIRST), int(LAST) + 1) if LAST else range(int(FIRST))
+STEPS = 300
+
+
+@pytest.fixture
+def converse(cluster, make_database, shared_proxy):
+    def check(seed, mode, circumstances):
+        __tracebackhide__ = True
+        talk, transcript = random_talk.improvise(seed, cluster.primary, make_database(random_talk.SETUP), STEPS)
+        instance = shared_proxy(**MODES[mode], default_pool_size=2, max_prepared_statements=4)
+        database = make_database(talk.setup)
+        counters = [connection_counter(server, database) for server in cluster.servers]
+        with circumstances:
+            differential.compare(talk, transcript, instance, database, with_neighbour=False)
+        if mode.startswith("transaction"):
+            assert max(count()[0] for count in counters) <= 2
+
+    return check
+
+
+@every_mode
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_conversation(converse, seed, mode):
+    converse(seed, mode, nullcontext())
+
+
+@pytest.mark.parametrize("mode", ["session-standby", "transaction-standby"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_conversation_with_a_lagging_standby(converse, cluster, seed, mode):
+    converse(seed + 1_000_000, mode, replay_paused(cluster.standby))

@@ -1,0 +1,107 @@
+"""A cancel reaches its own query, through any worker, and no other."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import messages, wait_until
+from tests.support.client import sqlstates
+from tests.support.modes import both_pool_modes
+from tests.support.observe import accepted, await_sleeper, client_on, waiting_clients, workers
+
+# Being STABLE, it may run on a standby.
+NAP = "CREATE FUNCTION nap() RETURNS void STABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(60); END $$"
+
+
+@both_pool_modes
+def test_cancel_through_any_worker_to_any_node(proxy, cluster, make_database, pool_mode):
+    database = make_database(NAP)
+    instance = proxy(pool_mode=pool_mode, backend_weight0=0, read_your_writes="off")
+    pids = workers(instance)
+    with client_on(instance, pids[0], pids, database) as client:
+        for sql, server in (("SELECT nap()", cluster.standby), ("SELECT pg_sleep(60)", cluster.primary)):
+            for avoided in pids:
+                client.begin(sql)
+                await_sleeper(server, database)
+                with accepted(instance, [avoided]) as canceller:
+                    canceller.send(messages.cancel_request(client.key))
+                    assert sqlstates(client.until()) == ["57014"]
+                    assert canceller.sock.recv(1) == b""
+                assert client.value("SELECT 'goes on'") == "goes on"
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"num_init_children": 1},
+        {"num_init_children": 2, "reserved_connections": 1},
+        {"pool_mode": "transaction", "max_client_conn": 1, "default_pool_size": 1},
+    ],
+    ids=lambda limit: "+".join(limit),
+)
+def test_cancel_is_let_in_at_the_client_limit(proxy, cluster, database, connect, limit):
+    client = connect(proxy(**limit), database)
+    client.begin("SELECT pg_sleep(60)")
+    await_sleeper(cluster.primary, database)
+    client.cancel()
+    assert sqlstates(client.until()) == ["57014"]
+
+
+@pytest.fixture
+def one_connection(shared_proxy):
+    return shared_proxy(pool_mode="transaction", default_pool_size=1, load_balance_mode=False)
+
+
+def test_a_wrong_or_idle_key_cancels_nothing(one_connection, cluster, database, connect):
+    idle, busy, gate = (
+        connect(one_connection, database),
+        connect(one_connection, database),
+        connect(cluster.primary, database),
+    )
+    idle.query("SELECT 1")  # on the connection that the other client is about to use
+    gate.query("SELECT pg_advisory_lock(1)")
+    busy.begin("SELECT pg_advisory_xact_lock(1)")
+    wait_until(lambda: gate.query("SELECT FROM pg_locks WHERE NOT granted"), "the query to block")
+    idle.cancel()
+    busy.cancel(busy.key[:4] + bytes(byte ^ 1 for byte in busy.key[4:]))
+    busy.cancel(b"\x7f\xff\xff\xff" + busy.key[4:])
+    gate.query("SELECT pg_advisory_unlock(1)")
+    assert busy.finish() == [("",)]
+    assert idle.value("SELECT 1") == "1"
+
+
+def test_cancel_ends_a_wait_for_a_connection(one_connection, database, connect):
+    admin, holder, waiter = (
+        connect(one_connection),
+        connect(one_connection, database),
+        connect(one_connection, database),
+    )
+    holder.query("BEGIN; CREATE TABLE t ()")
+    waiter.begin("INSERT INTO t DEFAULT VALUES")
+    wait_until(lambda: waiting_clients(admin), "the client to wait")
+    waiter.cancel()
+    assert sqlstates(waiter.until()) == ["57014"]
+    holder.query("COMMIT")
+    assert waiter.value("SELECT count(*) FROM t") == "0"
+
+
+def test_racing_cancels_never_hit_another_client(one_connection, database, connect):
+    target, bystander = connect(one_connection, database), connect(one_connection, database)
+    done = threading.Event()
+
+    def outcomes(client):
+        seen = set()
+        while not done.is_set():
+            seen.add(client.error("SELECT pg_sleep(0.001)"))
+        return seen
+
+    with ThreadPoolExecutor(2) as pool:
+        of_target, of_bystander = pool.submit(outcomes, target), pool.submit(outcomes, bystander)
+        try:
+            for _ in range(2000):
+                target.cancel()
+        finally:
+            done.set()
+    assert of_bystander.result() == {None}
+    assert of_target.result() - {None} == {"57014"}

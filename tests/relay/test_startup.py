@@ -1,0 +1,134 @@
+"""Connecting and logging in, from the first byte to the first query."""
+
+import socket
+import struct
+
+import pytest
+
+from tests.support import messages
+from tests.support.client import END, Client, ServerError, kinds
+from tests.support.modes import both_pool_modes
+
+
+@pytest.fixture
+def instance(shared_proxy, pool_mode):
+    return shared_proxy(pool_mode=pool_mode)
+
+
+def refusal(target, *arguments, **startup):
+    with pytest.raises(ServerError) as caught:
+        Client(target, *arguments, **startup).close()
+    return {code: caught.value.fields[code] for code in "SCM"}
+
+
+@both_pool_modes
+def test_unix_socket(instance, connect):
+    assert connect(instance, host=str(instance.directory)).value("SELECT 1") == "1"
+
+
+def test_ipv6(proxy, connect):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this host has no IPv6 loopback")
+    instance = proxy(listen_addresses="127.0.0.1,::1")
+    assert [connect(instance, host=host).value("SELECT 1") for host in ("::1", "127.0.0.1")] == ["1", "1"]
+
+
+@both_pool_modes
+def test_encryption_requests_are_declined_and_the_login_goes_on(instance, connect):
+    client = connect(instance, login=False)
+    for request in (messages.GSS_REQUEST, messages.SSL_REQUEST):
+        client.send(request)
+        assert client.sock.recv(1) == b"N"
+    client.login()
+    assert client.value("SELECT 1") == "1"
+
+
+@both_pool_modes
+def test_a_newer_protocol_is_negotiated_down(instance, connect):
+    client = connect(instance, login=False, **{"_pq_.novelty": "on"})
+    client.login(messages.PROTOCOL_3_0 + 2)
+    first = client.greeting[0]
+    assert (first.kind, first.body[2:]) == ("v", struct.pack("!hi", 0, 1) + b"_pq_.novelty\0")
+    assert len(client.key) == 8
+    assert client.value("SELECT 1") == "1"
+
+
+@both_pool_modes
+def test_a_query_may_follow_the_startup_packet_at_once(instance, connect):
+    client = connect(instance, login=False)
+    client.send(messages.startup(client.startup), messages.query("SELECT 'eager'"))
+    client.finish_login()
+    assert client.finish() == [("eager",)]
+
+
+@both_pool_modes
+@pytest.mark.parametrize(
+    "startup",
+    [{"database": "missing"}, {"user": "missing"}, {"work_mem": "plenty"}, {"options": "-c no_such_setting=1"}],
+    ids=str,
+)
+def test_a_login_is_refused_as_postgres_refuses_it(instance, cluster, startup):
+    instance.psql("SELECT 1")  # a warm pool must not hide the mistake
+    assert refusal(instance, **startup) == refusal(cluster.primary, **startup)
+
+
+@both_pool_modes
+@pytest.mark.parametrize(
+    "data",
+    [b"GET / HTTP/1.1\r\n\r\n", struct.pack("!i", 3), messages.startup({}), messages.startup({"user": "x"}, 4 << 16)],
+    ids=["http", "too short", "no user", "protocol 4"],
+)
+def test_a_bad_first_packet_closes_that_connection_only(instance, connect, data):
+    bystander, client = connect(instance), connect(instance, login=False)
+    client.send(data)
+    assert kinds(client.until()) in (END, "E" + END)
+    assert bystander.value("SELECT 1") == "1"
+
+
+@both_pool_modes
+@pytest.mark.parametrize("data", [b"Q\0\0\0\1", b"Q\xff\xff\xff\xff", b"B\0\0\0\6xy" + messages.SYNC], ids=repr)
+def test_a_malformed_message_harms_only_its_sender(instance, connect, data):
+    bystander, client = connect(instance), connect(instance)
+    assert client.exchange(data)[0].kind in ("E", END)
+    assert bystander.value("SELECT 1") == "1"
+
+
+@both_pool_modes
+@pytest.mark.parametrize("method", ["md5", "scram"])
+def test_a_warm_pool_still_checks_passwords(proxy, cluster, connect, pool_mode, method):
+    user = f"warm_{method}_{pool_mode}"
+    encryption = "md5" if method == "md5" else "'scram-sha-256'"
+    cluster.primary.psql(
+        f"SET password_encryption = {encryption}; CREATE ROLE {user} LOGIN PASSWORD 's3same' IN ROLE {method}_users"
+    )
+    cluster.catch_up()
+    instance = proxy(files={"pool_passwd": f"{user}:TEXTs3same\n"}, pool_mode=pool_mode, backend_weight0=0)
+    for _ in range(4):
+        with Client(instance, user=user, password="s3same") as client:
+            assert client.value("SELECT current_user") == user
+            assert client.value("SELECT current_user WHERE random() < 2") == user
+        assert refusal(instance, user=user, password="wrong")["C"] == "28P01"
+    assert "s3same" not in instance.log()
+
+
+def test_the_primary_is_found_by_asking(proxy, cluster, database):
+    instance = proxy([cluster.standby, cluster.primary])
+    instance.psql("CREATE TABLE t ()", database)
+    with Client(instance) as client:
+        assert [node["role"] for node in client.table("SHOW POOL_NODES")] == ["standby", "primary"]
+
+
+@pytest.mark.parametrize("clustering", ["raw", "logical_replication", "slony"])
+def test_other_clustering_modes_write_to_the_first_node(proxy, cluster, database, clustering):
+    instance = proxy(backend_clustering_mode=clustering)
+    assert instance.psql("CREATE TABLE t AS SELECT inet_server_port(); TABLE t", database) == str(cluster.primary.port)
+
+
+def test_a_server_that_restarts_is_used_again(proxy, make_cluster):
+    cluster = make_cluster(standbys=0)
+    instance = proxy(cluster, backend_flag0="DISALLOW_TO_FAILOVER")
+    instance.psql("SELECT 1")
+    cluster.primary.restart()
+    assert instance.psql("SELECT 1") == "1"
