@@ -36,6 +36,8 @@ class Challenge:
         given, secret = exchanges.ask_password(self._stream), self._secret
         # Derived whatever the secret's form, so that the time taken does not tell who exists.
         verifier = secret.verifier or self._made_up()
+        if verifier.iterations > keys.MAX_ITERATIONS:  # users choose their own verifiers
+            raise Denied(f"the verifier takes more than {keys.MAX_ITERATIONS} iterations")
         derived = keys.scram_keys(given, verifier.salt, verifier.iterations).verifier
         if secret.password:
             right = hmac.compare_digest(given, secret.password)

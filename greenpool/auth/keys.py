@@ -11,6 +11,8 @@ from greenpool.auth.threads import Lane
 from greenpool.config.passwords import Verifier
 from greenpool.wire.codec import encode
 
+MAX_ITERATIONS = 10_000_000  # a few seconds of work
+
 _CACHE_ENTRIES = 4096
 _CACHE_KEY = os.urandom(32)  # the cache is indexed by digest, so that it holds no password
 _PROHIBITED = (
@@ -36,7 +38,7 @@ class ScramKeys:
 
 
 _derived: dict[bytes, ScramKeys] = {}
-_lane = Lane(1)  # a storm of guesses takes one core at most
+_lane = Lane(2)
 
 
 def md5_hash(password: bytes, user: str) -> bytes:

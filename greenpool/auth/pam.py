@@ -1,6 +1,6 @@
 """The pam method."""
 
-import pamela  # type: ignore[import-untyped]
+import pamela
 
 from greenpool.auth.challenge import Denied
 from greenpool.auth.rules import Applicant

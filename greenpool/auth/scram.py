@@ -7,14 +7,13 @@ import os
 import re
 from collections.abc import Collection
 
-from greenpool.auth.keys import ScramKeys
+from greenpool.auth.keys import MAX_ITERATIONS, ScramKeys
 from greenpool.config.passwords import Verifier
 from greenpool.errors import PgError
 from greenpool.wire.codec import violation
 
 PLAIN = b"SCRAM-SHA-256"
 PLUS = b"SCRAM-SHA-256-PLUS"
-MAX_ITERATIONS = 10_000_000  # a few seconds of work
 
 _BINDING = b"p=tls-server-end-point"
 _NONCE = rb"[\x21-\x2b\x2d-\x7e]+"

@@ -142,7 +142,7 @@ def describe_failure(error: Exception) -> str:
 
 
 def _certificates(config: Config) -> Certificates:
-    return getattr(config, "certificates", None) or read_certificates(config.settings)
+    return config.certificates or read_certificates(config.settings)
 
 
 def _context(protocol: ssl._SSLMethod, settings: Settings) -> ssl.SSLContext:

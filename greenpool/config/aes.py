@@ -10,7 +10,7 @@ from greenpool.errors import UserError
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers import Cipher, modes
 
-_MAX_KEY_BYTES = 255
+MAX_KEY_BYTES = 255
 _BLOCK = 16
 
 
@@ -18,7 +18,7 @@ def read_key(path: Path) -> bytes:
     """The first line. A carriage return or a blank at its end is part of the key, as it was for pg_enc."""
     try:
         with path.open("rb") as file:
-            key = file.readline(_MAX_KEY_BYTES).removesuffix(b"\n")
+            key = file.readline(MAX_KEY_BYTES).removesuffix(b"\n")
     except OSError as error:
         raise UserError(f"cannot read the AES key file {path}: {error.strerror}") from None
     if not key:
