@@ -37,3 +37,7 @@ class Reach:
     bound_to_transaction: bool = False  # a view reads the transaction's time or id
     not_cacheable: str = ""  # why its result must not be cached
     views_or_unlogged: frozenset[Name] = frozenset()  # for cache_safe_memqcache_table_list
+    reads_sequence_state: bool = False  # a view or a function's body calls currval or lastval
+    pins_for_good: str = ""  # a view or a function's body leaves state that no catalog shows, as setseed does
+    lists_prepared: bool = False  # reaches pg_prepared_statements
+    expires: int = 0  # when relcache_expire ends it, in nanoseconds of CLOCK_BOOTTIME; 0 for never

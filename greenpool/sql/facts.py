@@ -58,11 +58,16 @@ class Facts:
     writes: frozenset[Name] = frozenset()
     functions: frozenset[Name] = frozenset()  # set_config is described below instead
     operators: frozenset[Name] = frozenset()
+    # How each of writes is changed: i(nsert, or a column's default), u(pdate), d(elete), t(runcate).
+    operations: frozenset[tuple[Name, str]] = frozenset()
+    mentions: frozenset[Name] = frozenset()  # what looks like a call in a DO body; it need not exist
 
     # Settings, by lower-case name; "role" and "session_authorization" included.
     sets: frozenset[str] = frozenset()  # for the session: SET, RESET, set_config(..., false); names seen in a DO body
     sets_locally: frozenset[str] = frozenset()  # SET LOCAL, set_config(..., true). "*" in either: a computed name
     setting_parameters: tuple[int, ...] = ()  # set_config($n, ...): the n whose bound values are settings' names
+    parameters_set_locally: bool = False  # every set_config($n, ...) lasts for the transaction only
+    resets_all: bool = False  # RESET ALL, DISCARD ALL: no name is listed, yet every setting may have changed
     resets: bool = False  # RESET, SET ... TO DEFAULT, DISCARD ALL: a start-up value may have to be put back
 
     # State that cannot be replayed.

@@ -165,7 +165,6 @@ def _is_value(shaper: Shaper, start: int) -> bool:
         or _wrote(shaper, start, b"null ")
         or _wrote(shaper, start, b"true ")
         or _wrote(shaper, start, b"false ")
-        or _wrote(shaper, start, b"default ")
     )
 
 

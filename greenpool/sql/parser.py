@@ -1,0 +1,67 @@
+"""PostgreSQL's parser, through pglast, kept from overflowing the stack or holding the interpreter for long."""
+
+import json
+from typing import NamedTuple
+
+from pglast.parser import ParseError, parse_sql_json
+
+from greenpool.sql.findings import Node
+from greenpool.sql.scanner import Survey
+
+# libpg_query writes its tree by recursion, without looking at the stack.
+MAX_DEPTH = 10_000
+MAX_TREE_BYTES = 16 << 20
+_SMALL_TREE_BYTES = 200_000
+
+
+class NotUnderstood(Exception):
+    """The message says why, and quotes none of the text, which may hold a password."""
+
+
+class Parsed(NamedTuple):
+    tree: Node
+    text: bytes
+
+
+def parse(text: bytes, survey: Survey) -> list[Parsed]:
+    """Each statement of the text. May raise RecursionError too."""
+    if survey.depth > MAX_DEPTH:
+        raise RecursionError
+    # pglast takes only Unicode. To the grammar all bytes over 127 are alike, so Latin-1 carries any other encoding.
+    encoding = "utf-8" if _is_utf8(text) else "latin-1"
+    source = text.decode(encoding)
+    if encoding != "utf-8" and survey.unicode_escapes:
+        raise NotUnderstood("it has Unicode escapes and is not UTF-8")
+    try:
+        tree = parse_sql_json(source)
+    except (ParseError, UnicodeError):
+        raise NotUnderstood("it cannot be parsed") from None
+    if len(tree) > MAX_TREE_BYTES:
+        raise NotUnderstood("it is too large to parse")
+    if encoding != "utf-8":
+        tree = tree.encode(encoding).decode("utf-8", "surrogateescape")
+    # A hook in Python lets other threads run while a large tree is decoded.
+    hook = None if len(tree) < _SMALL_TREE_BYTES else _without_location
+    seen = source.encode()  # the parser counts in these bytes
+    return [
+        Parsed(item["stmt"], _span(seen, item).decode().encode(encoding))
+        for item in json.loads(tree, object_hook=hook).get("stmts", [])
+    ]
+
+
+def _is_utf8(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _without_location(node: Node) -> Node:
+    node.pop("location", None)
+    return node
+
+
+def _span(seen: bytes, item: Node) -> bytes:
+    start = item.get("stmt_location", 0)
+    return seen[start : start + item["stmt_len"]] if "stmt_len" in item else seen[start:]
