@@ -2,9 +2,10 @@
 
 import pickle
 import time
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple, Protocol
 
 from greenpool.cache.catalog_query import QUERY, Node, Wanted, parameters, read_graph
@@ -18,6 +19,8 @@ __all__ = ["STORE_BYTES", "Catalog", "needs_lookup"]
 
 Run = Callable[[str, Sequence[bytes | None]], Sequence[Sequence[bytes | None]]]
 
+# Shared memory outlives an online restart, and the next version must not read this one's entries if they differ.
+_FORMAT = zlib.crc32(f"{QUERY}{[field.name for field in fields(Reach)]}".encode())
 
 
 class CatalogSettings(Protocol):
@@ -122,7 +125,7 @@ class Catalog:
 
 
 def _key(scope: Scope, wanted: Wanted) -> bytes:
-    return ascii((*scope, wanted.kind, *wanted.name)).encode()
+    return ascii((_FORMAT, *scope, wanted.kind, *wanted.name)).encode()
 
 
 def _wanted(facts: Facts) -> list[Wanted]:

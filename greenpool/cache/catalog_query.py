@@ -39,8 +39,8 @@ _IN_BODIES = (
 # $1 what each name is (a node's letter), $2 its schema or '', $3 the name, $4 whether to look in every schema.
 # OFFSET 0 keeps a subquery as one index probe for each outer row.
 #
-# The planner overrates a recursive query enough to compile it (JIT), which takes seconds, and one statement cannot turn
-# that off for itself. So the first branch promises 10^12 rows and gives none: under the LIMIT, the second is all but free.
+# The planner overrates a recursive query enough to compile it (JIT), which takes seconds, and a statement cannot turn
+# that off for itself. So the first branch promises 10^12 rows and gives none: under the LIMIT, the second looks free.
 _TEMPLATE = f"""/* greenpool catalog */
 SELECT NULL::@text, @generate_series(1::@int8, 1000000000000)::@oid, NULL::@text, NULL::@text, NULL::@oid,
   NULL::@text, NULL::@text, NULL::@text, NULL::@text, NULL::@text, NULL::@text WHERE (SELECT false)
@@ -144,7 +144,8 @@ UNION ALL (WITH RECURSIVE path AS MATERIALIZED (
         COALESCE(oid, 0::@oid), CASE WHEN oid IS NULL THEN @left(mark, 1000) ELSE '' END
       FROM found
       UNION ALL
-      SELECT 'o', @unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn])::@oid, ''
+      SELECT 'o', @unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn])::@oid,
+        ''
       FROM proc, @pg_aggregate WHERE proc.prokind = 'a' AND aggfnoid::@oid = g.oid
       UNION ALL
       SELECT e.kinds, e.oid, '' FROM places w, LATERAL (
@@ -263,7 +264,9 @@ def read_graph(rows: Sequence[Sequence[bytes | None]]) -> Graph:
                 Name(_text(schema), _text(name)), about[0], _text(about[1]), _text(about[2]), bytes.fromhex(about[3])
             )
         elif name:
-            graph.relations[int(oid)] = Relation(Name(_text(schema), _text(name)), about[0], about[1], about[2] == "true")
+            graph.relations[int(oid)] = Relation(
+                Name(_text(schema), _text(name)), about[0], about[1], about[2] == "true"
+            )
     return graph
 
 

@@ -47,7 +47,7 @@ def _combine(all_notes: Iterable[Notes]) -> Reach:
             if name == "primary_only" and notes.get("unlogged_only"):
                 unlogged = unlogged or value
             elif name == "expires":
-                values[name] = min(value, values.get(name, value))
+                values[name] = min(value, values.get(name) or value)
             elif isinstance(value, set | frozenset):
                 sets.setdefault(name, set()).update(value)
             else:

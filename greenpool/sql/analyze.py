@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from greenpool.sql.admin import parse_admin
 from greenpool.sql.bodies import custom_settings
-from greenpool.sql.facts import Facts, Kind, Statement
+from greenpool.sql.facts import Facts, Kind, Statement, Survey
 from greenpool.sql.findings import Findings
 from greenpool.sql.lexer import MAX_TEXT_BYTES, condense
 from greenpool.sql.parser import NotUnderstood, Parsed, parse
-from greenpool.sql.scanner import Survey, survey, tokens
+from greenpool.sql.scanner import survey, tokens
 from greenpool.sql.statements import classify
 
 log = logging.getLogger(__name__)

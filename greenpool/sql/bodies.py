@@ -30,7 +30,9 @@ _SELECT_INTO = re.compile(rb"(?<!insert )(?<!merge )\binto ")
 _DYNAMIC = re.compile(rb"\bexecute |%s(?:do|prepare|deallocate|load) " % _START)
 _WRITES = re.compile(rb"\b(?:insert|update|delete|merge|truncate|copy) ")
 _READS = re.compile(rb"(?<!distinct )\bfrom |\b(?:table|fetch) ")
-_NEEDS_PRIMARY = re.compile(_START + rb"(?:open|lock|notify|show|declare \S+ (?:\w+ ){0,4}cursor) |\bfor (?:key )?share ")
+_NEEDS_PRIMARY = re.compile(
+    _START + rb"(?:open|lock|notify|show|declare \S+ (?:\w+ ){0,4}cursor) |\bfor (?:key )?share "
+)
 _TIME = re.compile(rb"\b(?:current_(?:date|time|timestamp)|localtime|localtimestamp) ")
 _FOR_GOOD = re.compile(rb"\b(setseed) |%s(load) " % _START)
 
@@ -53,7 +55,9 @@ def inspect_body(source: bytes, language: str) -> Body:
     code = _code(source) if language in ("sql", "plpgsql") else None
     dynamic = code is None or bool(_DYNAMIC.search(code))
     if code is None or dynamic:  # then its strings may be code too
-        code = (code or b"") + b"; " + b" ".join(re.findall(rb"\w+|[;']", re.sub(rb"[\"$]", b"'", source.lower()))) + b" "
+        code = (
+            (code or b"") + b"; " + b" ".join(re.findall(rb"\w+|[;']", re.sub(rb"[\"$]", b"'", source.lower()))) + b" "
+        )
     for_good = _FOR_GOOD.search(code)
     return Body(
         settings=custom_settings(source),

@@ -23,6 +23,18 @@ class Kind(Enum):
     ADMIN = auto()  # ours to answer: SHOW POOL_..., PGPOOL ..., PAUSE...
 
 
+class Survey(NamedTuple):
+    """What one pass over a text shows that its parse tree does not."""
+
+    tokens: int
+    depth: int  # no parse tree of the text has more levels than a small multiple of this
+    leading_space: bool
+    leading_comment: bool
+    names_a_time: bool  # a string may be read as 'now', 'today', 'tomorrow' or 'yesterday'
+    unicode_escapes: bool
+    hints: frozenset[str]
+
+
 class Name(NamedTuple):
     schema: str | None
     name: str
@@ -51,7 +63,7 @@ class Facts:
 
     statements: tuple[Statement, ...] = ()
     unsure: str = ""  # why the text was not understood; then nothing below can be relied on
-    by_literal: bool = False  # another text of the same shape may have other facts (PREPARE, DO, ADMIN)
+    by_literal: bool = False  # another text of the same shape may have other facts (PREPARE, DO, COPY, ADMIN)
 
     # Names to look up. WITH names are left out. A PREPARE's body adds none: it is analysed when it is executed.
     reads: frozenset[Name] = frozenset()

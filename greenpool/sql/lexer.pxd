@@ -25,7 +25,7 @@ cdef class Shaper:
     cpdef bytes shape(self, bytes text)
     cpdef bytes exact(self, bytes text)
 
-    @cython.locals(group=Group, inner=Group, depth=Py_ssize_t, kind=cython.uchar, names_setting=bint)
+    @cython.locals(group=Group, inner=Group, depth=Py_ssize_t, last_end=Py_ssize_t, kind=cython.uchar, names_setting=bint)
     cdef int _write_shape(self, bytes text, bytearray room) except -1
     cdef Group _group(self, Py_ssize_t depth)
 
@@ -40,7 +40,7 @@ cdef bint _repeats(Shaper shaper, Py_ssize_t earlier, Py_ssize_t later) noexcept
 @cython.locals(i=Py_ssize_t)
 cdef bint _wrote(Shaper shaper, Py_ssize_t start, const unsigned char* expected) noexcept
 cdef bint _is_value(Shaper shaper, Py_ssize_t start) noexcept
-cdef int _end_item(Shaper shaper, Group group) except -1
+cdef int _end_item(Shaper shaper, Group group, Py_ssize_t end_in_text) except -1
 cdef int _end_row(Shaper shaper, Group group, Group inner) except -1
 cdef int _drop(Shaper shaper, Group group, Py_ssize_t end_in_text) except -1
 

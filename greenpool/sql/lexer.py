@@ -24,7 +24,7 @@ class Group:
         self.row = -1  # the last group inside this one that held a value
         self.row_end = -1
         self.commas = 0
-        self.comma_in_text = 0
+        self.comma_in_text = 0  # where the token before the last comma ends
         self.names_setting = names_setting  # the arguments of set_config or current_setting
         self.verbatim = verbatim  # inside such an argument
         self.has_value = False
@@ -68,6 +68,7 @@ class Shaper:
         group.open(-1, False, False)
         names_setting = False
         while True:
+            last_end = self.scanner.end
             kind = self.scanner.advance()
             if kind in b"wqo":
                 _copy_token(self, kind == ord("w"), ord(" "))
@@ -85,7 +86,7 @@ class Shaper:
                 group = inner
                 _put(self, kind)
             elif kind in b")]" and depth > 0:
-                _end_item(self, group)
+                _end_item(self, group, last_end)
                 _put(self, kind)
                 depth -= 1
                 inner = group
@@ -93,12 +94,12 @@ class Shaper:
                 _end_row(self, group, inner)
             elif kind == ord(","):
                 if depth > 0:
-                    _end_item(self, group)
+                    _end_item(self, group, last_end)
                 _put(self, kind)
                 group.previous = group.item
                 group.item = self.size
                 group.commas += 1
-                group.comma_in_text = self.scanner.start
+                group.comma_in_text = last_end
             elif kind in b"E!)]":
                 _put(self, self.scanner.flags)
                 return kind == ord("E") and depth == 0
@@ -168,7 +169,7 @@ def _is_value(shaper: Shaper, start: int) -> bool:
     )
 
 
-def _end_item(shaper: Shaper, group: Group) -> int:
+def _end_item(shaper: Shaper, group: Group, end_in_text: int) -> int:
     """Make all values alike, and drop an item that begins with one and repeats the item before it."""
     if group.names_setting or group.verbatim or group.item == shaper.size:
         return 0
@@ -180,7 +181,7 @@ def _end_item(shaper: Shaper, group: Group) -> int:
         group.has_value = True
         if _repeats(shaper, group.previous, group.item):
             group.row = -1
-            _drop(shaper, group, shaper.scanner.start)
+            _drop(shaper, group, end_in_text)
     return 0
 
 
@@ -203,8 +204,10 @@ def _drop(shaper: Shaper, group: Group, end_in_text: int) -> int:
     if shaper.cuts is not None:
         while shaper.cuts and shaper.cuts[-1][0] >= group.comma_in_text:
             shaper.cuts.pop()
-        start = shaper.cuts.pop()[0] if shaper.cuts and shaper.cuts[-1][1] == group.comma_in_text else None
-        shaper.cuts.append((group.comma_in_text if start is None else start, end_in_text))
+        start = group.comma_in_text
+        if shaper.cuts and shaper.cuts[-1][1] == start:
+            start = shaper.cuts.pop()[0]
+        shaper.cuts.append((start, end_in_text))
     return 0
 
 

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from pglast.parser import ParseError, parse_sql_json
 
+from greenpool.sql.facts import Survey
 from greenpool.sql.findings import Node
-from greenpool.sql.scanner import Survey
 
-# libpg_query writes its tree by recursion, without looking at the stack.
+# libpg_query writes its tree by recursion, without looking at the stack. This depth takes under 1 MB of it.
 MAX_DEPTH = 10_000
-MAX_TREE_BYTES = 16 << 20
+# A tree takes some 500 bytes a token, and the garbage collector holds the interpreter while it looks through it.
+MAX_TOKENS = 100_000
 _SMALL_TREE_BYTES = 200_000
+_COLUMN: Node = {"ColumnRef": {}}
 
 
 class NotUnderstood(Exception):
@@ -27,6 +29,8 @@ def parse(text: bytes, survey: Survey) -> list[Parsed]:
     """Each statement of the text. May raise RecursionError too."""
     if survey.depth > MAX_DEPTH:
         raise RecursionError
+    if survey.tokens > MAX_TOKENS:
+        raise NotUnderstood("it is too large to parse")
     # pglast takes only Unicode. To the grammar all bytes over 127 are alike, so Latin-1 carries any other encoding.
     encoding = "utf-8" if _is_utf8(text) else "latin-1"
     source = text.decode(encoding)
@@ -36,12 +40,10 @@ def parse(text: bytes, survey: Survey) -> list[Parsed]:
         tree = parse_sql_json(source)
     except (ParseError, UnicodeError):
         raise NotUnderstood("it cannot be parsed") from None
-    if len(tree) > MAX_TREE_BYTES:
-        raise NotUnderstood("it is too large to parse")
     if encoding != "utf-8":
         tree = tree.encode(encoding).decode("utf-8", "surrogateescape")
     # A hook in Python lets other threads run while a large tree is decoded.
-    hook = None if len(tree) < _SMALL_TREE_BYTES else _without_location
+    hook = None if len(tree) < _SMALL_TREE_BYTES else _pruned
     seen = source.encode()  # the parser counts in these bytes
     return [
         Parsed(item["stmt"], _span(seen, item).decode().encode(encoding))
@@ -57,8 +59,12 @@ def _is_utf8(text: bytes) -> bool:
     return True
 
 
-def _without_location(node: Node) -> Node:
-    node.pop("location", None)
+def _pruned(node: Node) -> Node:
+    """Without the commonest leaves, which no fact depends on: columns, and the values in a row or an IN list."""
+    if "ColumnRef" in node:
+        return _COLUMN
+    if "items" in node:
+        node["items"] = [item for item in node["items"] if "A_Const" not in item and "ParamRef" not in item]
     return node
 
 

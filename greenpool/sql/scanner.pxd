@@ -57,7 +57,7 @@ cdef bint _is_space(unsigned char byte) noexcept
 cpdef list tokens(bytes text)
 
 @cython.locals(scanner=Scanner, kind=cython.uchar, outer=list, chain=Py_ssize_t, run=Py_ssize_t, inner=Py_ssize_t,
-               longest=Py_ssize_t, depth=Py_ssize_t)
+               longest=Py_ssize_t, count=Py_ssize_t, depth=Py_ssize_t)
 cpdef object survey(bytes text)
 
 @cython.locals(scanner=Scanner, byte=cython.uchar)

@@ -9,7 +9,7 @@ A token's kind is one character, so that the compiled code switches on constants
 This module only runs compiled: it reads the NUL that ends every bytes object in place of checking bounds.
 """
 
-from typing import NamedTuple
+from greenpool.sql.facts import Survey
 
 LEADING_SPACE = 1
 LEADING_COMMENT = 2
@@ -18,17 +18,6 @@ UNICODE_ESCAPES = 8
 NO_LOAD_BALANCE = 16
 NO_QUERY_CACHE = 32
 FORCE_QUERY_CACHE = 64
-
-
-class Survey(NamedTuple):
-    """What one pass over a text shows that its parse tree does not."""
-
-    depth: int  # no parse tree of the text has more levels than a small multiple of this
-    leading_space: bool
-    leading_comment: bool
-    names_a_time: bool  # a string may be read as 'now', 'today', 'tomorrow' or 'yesterday'
-    unicode_escapes: bool
-    hints: frozenset[str]
 
 
 def _packed(word: bytes) -> int:
@@ -314,7 +303,7 @@ def tokens(text: bytes) -> list[tuple[str, int, int]] | None:
     """Each token's kind, start and end; None if the text is not understood."""
     scanner = Scanner()
     scanner.begin(text)
-    found = []
+    found: list[tuple[str, int, int]] = []
     while True:
         kind = scanner.advance()
         if kind in b"E!":
@@ -330,9 +319,10 @@ def survey(text: bytes) -> Survey | None:
     scanner = Scanner()
     scanner.begin(text)
     outer: list[tuple[int, int, int, int]] = []
-    chain = run = inner = longest = 0
+    count = chain = run = inner = longest = 0
     while True:
         kind = scanner.advance()
+        count += 1
         if kind == ord("!") or len(outer) > 10_000:
             return None
         if kind in b"([":
@@ -344,7 +334,7 @@ def survey(text: bytes) -> Survey | None:
         elif kind in b")]E":
             depth = chain + max(longest, run + inner)
             if not outer or kind == ord("E"):
-                return _summary(depth, scanner.flags) if not outer and kind == ord("E") else None
+                return _summary(count, depth, scanner.flags) if not outer and kind == ord("E") else None
             chain, run, inner, longest = outer.pop()
             inner = max(inner, depth)
         elif scanner.is_word(b"union") or scanner.is_word(b"intersect") or scanner.is_word(b"except"):
@@ -353,10 +343,11 @@ def survey(text: bytes) -> Survey | None:
             run += 1
 
 
-def _summary(depth: int, flags: int) -> Survey:
+def _summary(count: int, depth: int, flags: int) -> Survey:
     hints = {"NO LOAD BALANCE": NO_LOAD_BALANCE, "NO QUERY CACHE": NO_QUERY_CACHE}
     hints["FORCE QUERY CACHE"] = FORCE_QUERY_CACHE
     return Survey(
+        count,
         depth,
         leading_space=bool(flags & LEADING_SPACE),
         leading_comment=bool(flags & LEADING_COMMENT),

@@ -7,9 +7,11 @@ from greenpool.sql.bodies import called_names, inspect_body
 from greenpool.sql.builtins import NODE_SETTINGS, setting_name
 from greenpool.sql.facts import Kind, Name, Statement
 from greenpool.sql.findings import Findings, Node
+from greenpool.sql.parser import NotUnderstood
 from greenpool.sql.queries import note_write, relation_name, walk
 
 _CURSOR_WITH_HOLD = 0x20
+_MAX_DO_BYTES = 1 << 17
 _COUNTERS = {"SelectStmt": "select", "InsertStmt": "insert", "UpdateStmt": "update", "DeleteStmt": "delete"}
 _CHANGES_LOGINS = {
     *("AlterRoleStmt", "AlterRoleSetStmt", "DropRoleStmt", "GrantRoleStmt"),
@@ -124,7 +126,7 @@ def _show(node: Node, found: Findings) -> Statement:
 
 
 def _copy(node: Node, found: Findings) -> Statement:
-    found.note(not_cacheable="it is a COPY")
+    found.note(not_cacheable="it is a COPY", by_literal=True)  # the tree shows a file named '' as STDIN or STDOUT
     if node.get("is_from"):
         note_write(node["relation"], "i", found)
         found.note(copies_in="filename" not in node)
@@ -187,6 +189,8 @@ def _discard(node: Node, found: Findings) -> Statement:
 def _do(node: Node, found: Findings) -> Statement:
     options = {name: value["String"].get("sval", "") for name, value in _options(node["args"]).items()}
     source = options.get("as", "").encode("utf-8", "surrogateescape")
+    if len(source) > _MAX_DO_BYTES:
+        raise NotUnderstood("its DO block is too large to read")
     body = inspect_body(source, options.get("language", "plpgsql"))
     found.sets |= body.settings
     found.mentions |= {Name(None, name) for name in called_names(source)}
