@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from greenpool.config.certificates import Certificates
 from greenpool.config.consistency import check_consistency
 from greenpool.config.errors import ConfigError, Finding, Findings, Level
-from greenpool.config.hba import HbaRule, read_hba
+from greenpool.config.hba import HbaRule, read_hba, review_rules
 from greenpool.config.passwords import Passwords, read_passwords
 from greenpool.config.pools import Overrides, PoolOptions, options_for, read_pools
 from greenpool.config.reader import Reading, read_settings
@@ -46,6 +47,7 @@ class Config:
     pools: Overrides = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     needs_restart: tuple[str, ...] = ()  # names whose new value this reload could not apply
+    certificates: Certificates | None = field(default=None, repr=False)  # added by whoever checks the TLS files
 
     def pool_options(self, database: str, user: str) -> PoolOptions:
         return options_for(self.settings, self.pools, database, user)
@@ -58,6 +60,7 @@ class Survey:
     reading: Reading
     config: Config
     other_errors: tuple[str, ...]  # from the files beside pgpool.conf
+    other_warnings: tuple[str, ...]
 
     @property
     def errors(self) -> list[str]:
@@ -89,11 +92,12 @@ def survey(paths: Paths, previous: Config | None = None) -> Survey:
             errors.extend(str(error).splitlines())
             return otherwise
 
-    hba = attempt(lambda: read_hba(resolved.hba), ()) if settings.enable_pool_hba else ()
+    hba = attempt(lambda: read_hba(resolved.hba) if settings.enable_pool_hba else (), tuple[HbaRule, ...]())
     passwords = attempt(lambda: read_passwords(settings.pool_passwd, resolved.key), read_passwords(None, None))
-    pools = attempt(lambda: _read_pools(reading), {})
-    warnings = (*_warnings(reading.findings), *passwords.warnings)
-    return Survey(reading, Config(settings, resolved, hba, passwords, pools, warnings, needs_restart), tuple(errors))
+    pools = attempt(lambda: _read_pools(reading), Overrides())
+    others = (*attempt(lambda: review_rules(hba, settings, resolved.hba), list[str]()), *passwords.warnings)
+    config = Config(settings, resolved, hba, passwords, pools, (*_warnings(reading.findings), *others), needs_restart)
+    return Survey(reading, config, tuple(errors), others)
 
 
 def pid_file(paths: Paths) -> Path:

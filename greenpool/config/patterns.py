@@ -21,7 +21,7 @@ _CLASSES = {
     "graph": "!-~",
     "cntrl": r"\x00-\x1f\x7f",
 }
-_PIECE = re.compile(r"\\.|\[\^?+\]?+(?:\[:\w+:\]|[^\]])*+\]|.", re.DOTALL)
+_PIECE = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|[^\]])*\]|.", re.DOTALL)
 _BRACKET_PIECE = re.compile(r"\[:(\w+):\]|.", re.DOTALL)
 _OUTSIDE = {r"\<": r"\b(?=\w)", r"\>": r"\b(?<=\w)", "$": r"\Z"}
 _REDIRECT = re.compile(r"(primary|master|standby|[0-9]{1,3})\s*(?:\(\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*\))?", re.I)

@@ -32,7 +32,7 @@ class Entry:
 
 
 class _BadLine(Exception):
-    """The rest of the line cannot be trusted. The message never quotes it: it may be part of a password."""
+    """The rest of the line cannot be trusted. Neither it nor an unknown name is quoted: they may be a password."""
 
 
 def read_entries(path: Path, is_name: Callable[[str], bool], findings: Findings) -> list[Entry]:
@@ -68,7 +68,7 @@ def scan_line(line: str, place: Place, is_name: Callable[[str], bool], findings:
                 raise _BadLine("unexpected text after the value; put the whole value in single quotes: name = 'a b'")
             entries.append(scanner.entry(is_name))
     except _BadLine as problem:
-        findings.error(place, scanner.name, str(problem))
+        findings.error(place, scanner.name if is_name(scanner.name) else "", str(problem))
         return []
     return entries
 
@@ -100,7 +100,6 @@ class _Scanner:
         elif self.line.startswith(":", self.at):
             raise _BadLine('a name is followed by "=", not by ":"')
         elif not is_name(self.name) and self.at_end():
-            self.name = ""  # a stray word is as likely the tail of a secret as a name
             raise _BadLine("this is not a setting; settings are name = value, comments begin #")
         if self.at_end():
             raise _BadLine("has no value; write '' for an empty one")

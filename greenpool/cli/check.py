@@ -1,0 +1,109 @@
+"""`greenpool check` reviews a configuration without starting; `greenpool parameters` prints the reference."""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from greenpool.cli.main import Commands, add_file_options, paths
+from greenpool.config import ConfigError, Settings
+from greenpool.config.certificates import read_certificates
+from greenpool.config.loader import MAX_ERRORS_SHOWN, Survey, survey
+from greenpool.config.reference import markdown
+from greenpool.config.review import LineReview, Verdict, advice, review_lines
+from greenpool.errors import UserError
+
+
+def register(commands: Commands) -> None:
+    about = "say what each line of a configuration does, and what is wrong with it, without starting"
+    parser = commands.add_parser("check", help=about, description=f"{about.capitalize()}. Exits with 1 on an error.")
+    parser.add_argument("path", nargs="?", type=Path, help="a pgpool.conf or its folder, such as /etc/pgpool2")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
+    add_file_options(parser)
+    parser.set_defaults(run=check)
+    commands.add_parser("parameters", help="print the reference of all parameters").set_defaults(run=print_reference)
+
+
+def print_reference(_args: argparse.Namespace) -> None:
+    sys.stdout.buffer.write(markdown().encode())
+
+
+def check(args: argparse.Namespace) -> None:
+    files = replace(paths(args), config=args.path) if args.path else paths(args)
+    if files.config.is_dir():
+        files = replace(files, config=files.config / "pgpool.conf")
+    found = survey(files)
+    errors = found.errors or list(_tls_errors(found))
+    local = [*_pcp_warnings(found.config.paths.pcp), *_local_warnings(found.config.settings)]
+    for line in (*found.config.warnings, *local) if args.quiet else _report(found, local):
+        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    if errors:
+        sys.stdout.flush()
+        ending = f"greenpool would not start: {len(errors)} error{'s' * (len(errors) > 1)}."
+        raise UserError("\n".join([*errors[:MAX_ERRORS_SHOWN], ending]))
+    if not args.quiet:
+        print("The configuration has no errors.")
+
+
+def _report(found: Survey, local_warnings: list[str]) -> Iterator[str]:
+    reviews = review_lines(found.reading)
+    file = None
+    for review in reviews:
+        if review.place.file != file:
+            file = review.place.file
+            yield str(file)
+        yield from _lines_of(review)
+    yield from _list("Warnings", [*found.other_warnings, *local_warnings])
+    yield from _list("What would help", list(advice(found.reading)))
+    counts = Counter(review.verdict for review in reviews)
+    yield "\nLines: " + (", ".join(f"{counts[v]} {v.value}" for v in Verdict if counts[v]) or "none") + "."
+
+
+def _lines_of(review: LineReview) -> Iterator[str]:
+    texts = [text for text in (review.subject, *review.remarks) if text]
+    yield f"{review.place.line or '':>5}  {review.verdict.value:<9}  {texts[0]}"
+    yield from (f"{'':20}{text}" for text in texts[1:])
+
+
+def _list(title: str, items: list[str]) -> Iterator[str]:
+    if items:
+        yield f"\n{title}:"
+        yield from (f"  - {item}" for item in items)
+
+
+def _tls_errors(found: Survey) -> Iterator[str]:
+    from greenpool.runtime.fork import validate_tls
+
+    try:
+        validate_tls(replace(found.config, certificates=read_certificates(found.config.settings)))
+    except UserError as error:
+        yield str(error)
+
+
+def _pcp_warnings(path: Path) -> tuple[str, ...]:
+    """The server reads this file only when someone logs in, which is a bad time to learn that it is wrong."""
+    from greenpool.admin.pcp.logins import read_logins
+
+    try:
+        return read_logins(path).problems if os.path.lexists(path) else ()
+    except ConfigError as error:
+        return (str(error),)
+
+
+def _local_warnings(settings: Settings) -> Iterator[str]:
+    """Not errors, since the file may be meant for another host, or for a service that makes its folders."""
+    pid_folder = settings.pid_file_name.parent
+    folders = [
+        ("pid_file_name", pid_folder if os.path.exists(pid_folder) else pid_folder.parent),  # start-up makes one level
+        ("work_dir", settings.work_dir),
+        *(("unix_socket_directories", Path(folder)) for folder in settings.unix_socket_directories),
+        *(("pcp_socket_dir", Path(folder)) for folder in settings.pcp_socket_dir),
+    ]
+    for name, folder in folders:
+        if not os.path.isdir(folder):
+            yield f"{name}: the folder {folder} does not exist, and start-up needs it"
+        elif not os.access(folder, os.W_OK | os.X_OK):
+            yield f"{name}: this user cannot write to {folder}, and start-up needs to"
