@@ -109,7 +109,7 @@ class Spool:
     def _deliver(self, batch: list[bytes]) -> None:
         try:
             self.sink.write(b"".join(batch))
-        except OSError:
+        except (OSError, ValueError):  # the latter for a file name that cannot be encoded
             self._failed += len(batch)
             return
         if (dropped := self.dropped) > self._losses_told and not self._queue:
