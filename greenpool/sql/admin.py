@@ -11,9 +11,9 @@ REPORTS = frozenset(
     )
 )
 
-_SPACE = re.compile(r"(?:[ \t\n\r\f\v]+|--[^\n\r]*)*+")
+_SPACE = re.compile(r"(?:[ \t\n\r\f\v]+|--[^\n\r]*)*")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-_TOKEN = re.compile(r"""'(?:[^']++|'')*+'|"(?:[^"]++|"")++"|(?:[\w$.+]++|-(?!-))++|.""", re.DOTALL)
+_TOKEN = re.compile(r"""'[^']*(?:''[^']*)*'|"[^"]*(?:""[^"]*)*"|(?:[\w$.+]+|-(?!-))+|.""", re.DOTALL)
 _MAX_TOKENS = 6  # more than the longest command has
 
 
@@ -51,7 +51,7 @@ def parse_admin(text: str) -> AdminCommand | None:
         return tokens.alone(AdminCommand(Verb.RELOAD), "RELOAD")
     if first in ("pause", "resume", "reconnect"):
         words, usage = tokens.rest(), f"{first.upper()} [database]"
-        if len(words) > 1 or not all(map(_is_word, words)):
+        if len(words) > 1 or not all(_is_word(word) and _unquote(word) for word in words):
             return _invalid(usage)
         return tokens.alone(AdminCommand(Verb(first.upper()), "".join(map(_unquote, words))), usage)
     return None
