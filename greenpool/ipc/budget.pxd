@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 from greenpool.native.words cimport Words
 
 cdef Py_ssize_t _WAITING, _SLOTS_USED, _WANTS_USED, _WANTS, _SLOTS, _WANTS_EACH, _MAX_WORKERS
-cdef Py_ssize_t _OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _SINCE, _COUNT, _BLOCKED, _HOLDS
+cdef Py_ssize_t _OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE, _SINCE, _COUNT, _BLOCKED, _HOLDS
 cdef int _BY_POOL, _BY_DATABASE, _BY_NODE
 cdef int64_t _ORPHANED, _PATIENCE, _LONG_PATIENCE
 
@@ -39,3 +39,8 @@ cdef class Budget:
     cpdef Claim oldest_claim(self, int me, Account account, bint movable, int64_t now, int64_t before, int most)
     @cython.locals(at=Py_ssize_t)
     cpdef int advance(self, int worker, int entry, int64_t since, int count) except -1
+    cpdef int set_idle(self, Py_ssize_t slot, bint idle) except -1
+    @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, count=int)
+    cpdef int connections(self, Account account) except -1
+    @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, owner=int64_t)
+    cpdef set idle_holders(self, Account account, int blocked)

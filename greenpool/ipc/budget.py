@@ -22,7 +22,7 @@ BYTES = 8 * (_SLOTS + 8 * MAX_SERVER_CONNECTIONS)
 
 # The words of a slot. The owner is a worker's number plus one; while the slot is on its way to that worker,
 # the sender's stands in the second byte.
-_OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET = 0, 1, 2, 3, 4, 5, 6
+_OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE = 0, 1, 2, 3, 4, 5, 6, 7
 # A want has the same node, database and pool words, and these.
 _SINCE, _COUNT, _BLOCKED, _HOLDS = 0, 4, 5, 6
 _ORPHANED = 255
@@ -101,8 +101,11 @@ class Budget:
         self._words.put(_SLOTS + 8 * slot + _SECRET, int.from_bytes(secret[:4], "big"))
         self._words.put(_SLOTS + 8 * slot + _PID, pid)
 
+    def set_idle(self, slot: int, idle: bool) -> int:
+        return self._words.put(_SLOTS + 8 * slot + _IDLE, idle)
+
     def free(self, slot: int) -> None:
-        for column in (_NODE, _PID, _PROMISED, _OWNER):
+        for column in (_NODE, _PID, _PROMISED, _IDLE, _OWNER):
             self._words.put(_SLOTS + 8 * slot + column, 0)
 
     def promise(self, slot: int, sender: int, claim: Claim) -> None:
@@ -121,17 +124,29 @@ class Budget:
             count += owner > 255 and owner & 255 == worker + 1 and self._words.get(at + _PROMISED) == pool
         return count
 
-    def holders(self, account: Account, blocked: int) -> set[int]:
-        """The workers with a connection whose release would lift this limit."""
-        column, value = {_BY_POOL: (_POOL, account.pool), _BY_DATABASE: (_DATABASE, account.database)}.get(
-            blocked, (_NODE, account.node + 1)
-        )
-        owners = set()
+    def connections(self, account: Account) -> int:
+        """How many the pool has, in all workers."""
+        count = 0
         for slot in range(self._words.get(_SLOTS_USED)):
             at = _SLOTS + 8 * slot
-            if self._words.get(at + _NODE) == account.node + 1 and self._words.get(at + column) == value:
-                owners.add(self._words.get(at))
-        return {owner - 1 for owner in owners if 0 < owner <= MAX_WORKERS}
+            count += self._words.get(at + _PID) != 0 and self._words.get(at + _POOL) == account.pool
+        return count
+
+    def idle_holders(self, account: Account, blocked: int) -> set[int]:
+        """The workers with an idle connection whose release would lift this limit."""
+        holders = set()
+        for slot in range(self._words.get(_SLOTS_USED)):
+            at = _SLOTS + 8 * slot
+            if not self._words.get(at + _IDLE) or self._words.get(at + _NODE) != account.node + 1:
+                continue
+            if blocked == _BY_POOL and self._words.get(at + _POOL) != account.pool:
+                continue
+            owner = self._words.get(at)
+            if 0 < owner <= _MAX_WORKERS and (
+                blocked != _BY_DATABASE or self._words.get(at + _DATABASE) == account.database
+            ):
+                holders.add(owner - 1)
+        return holders
 
     def adopt_orphans(self, worker: int) -> list[tuple[int, int, int, bytes]]:
         """Take over dead workers' slots: (slot, node, backend's pid, its secret) for each."""

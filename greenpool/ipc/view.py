@@ -54,7 +54,7 @@ class SharedView:
     """Two halves and a version, so that a writer killed at any instruction leaves the last view whole."""
 
     def __init__(self, memory: memoryview) -> None:
-        self._words = Words(memory[:HEADER_BYTES])
+        self.words = Words(memory[:HEADER_BYTES])  # the first is the version, which the relay watches
         self._memory = memory
         self._seen = 0
         self._view = ClusterView()
@@ -62,12 +62,12 @@ class SharedView:
     @property
     def version(self) -> int:
         """How many views have been published."""
-        return self._words.get(0)
+        return self.words.get(0)
 
     def read(self) -> ClusterView:
         while (version := self.version) != self._seen:
             start = HEADER_BYTES + version % 2 * HALF_BYTES
-            data = bytes(self._memory[start : start + self._words.get(1 + version % 2)])
+            data = bytes(self._memory[start : start + self.words.get(1 + version % 2)])
             if self.version == version:
                 self._seen, self._view = version, pickle.loads(data)
         return self._view
@@ -79,5 +79,5 @@ class SharedView:
         version = self.version + 1
         start = HEADER_BYTES + version % 2 * HALF_BYTES
         self._memory[start : start + len(data)] = data
-        self._words.put(1 + version % 2, len(data))
-        self._words.put(0, version)
+        self.words.put(1 + version % 2, len(data))
+        self.words.put(0, version)

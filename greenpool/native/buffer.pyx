@@ -1,0 +1,145 @@
+"""A queue of bytes that owns memory only while it holds some, and the system calls that fill and empty it."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from libc.errno cimport EAGAIN, EINTR, errno
+from libc.stdlib cimport free, malloc
+from libc.string cimport memchr, memcpy, memmove
+
+cdef extern from "Python.h":
+    object PyMemoryView_FromMemory(char*, Py_ssize_t, int)
+    int PyBUF_READ, PyBUF_WRITE
+
+cdef extern from "<sys/socket.h>":
+    ssize_t c_recv "recv"(int, void*, size_t, int)
+    ssize_t c_send "send"(int, const void*, size_t, int)
+    int MSG_NOSIGNAL
+
+cdef enum:
+    SCRATCH_BYTES = 96 * 1024  # under malloc's threshold for mapping, so that streaming reuses the heap
+    TLS_RECORD_BYTES = 16 * 1024
+
+# Reads land here first, so that a short message takes a short allocation.
+cdef char scratch[SCRATCH_BYTES]
+cdef object scratch_view = PyMemoryView_FromMemory(scratch, SCRATCH_BYTES, PyBUF_WRITE)
+cdef object scratch_bytes = SCRATCH_BYTES
+
+
+@cython.final
+@cython.no_gc
+cdef class Buffer:
+    def __dealloc__(self):
+        free(self._data)
+
+    cdef char* _room(self, Py_ssize_t count) except NULL:
+        cdef Py_ssize_t needed = self.size + count
+        cdef char* larger
+        if self._data != NULL and self._start + needed <= self._capacity:
+            return self._data + self._start + self.size
+        if self._data != NULL and needed <= self._capacity and self.size <= self._start:
+            memmove(self._data, self._data + self._start, self.size)
+        else:
+            needed = max(256, needed + self.size)  # grows by what it holds, so copying stays linear
+            larger = <char*>malloc(needed)
+            if larger == NULL:
+                raise MemoryError()
+            if self.size:
+                memcpy(larger, self._data + self._start, self.size)
+            free(self._data)
+            self._data, self._capacity = larger, needed
+        self._start = 0
+        return self._data + self.size
+
+    cdef int _put(self, const char* data, Py_ssize_t count) except -1:
+        if count:
+            memcpy(self._room(count), data, count)
+            self.size += count
+        return 0
+
+    cdef const char* _at(self, Py_ssize_t start, Py_ssize_t stop) except NULL:
+        if start < 0 or stop < start or stop > self.size:
+            raise IndexError(f"bytes {start} to {stop} of {self.size}")
+        return self._data + self._start + start if self.size else scratch
+
+    cpdef int byte(self, Py_ssize_t index) except -1:
+        return <unsigned char>self._at(index, index + 1)[0]
+
+    cpdef Py_ssize_t int32(self, Py_ssize_t index) except? -1:
+        cdef const unsigned char* at = <const unsigned char*>self._at(index, index + 4)
+        return <int>((<unsigned int>at[0]) << 24 | at[1] << 16 | at[2] << 8 | at[3])
+
+    cpdef Py_ssize_t find_nul(self, Py_ssize_t start, Py_ssize_t stop) except -2:
+        """The index of the first NUL from start up to stop, or -1."""
+        if start >= stop:
+            return -1
+        cdef const char* at = self._at(start, stop)
+        cdef const char* found = <const char*>memchr(at, 0, stop - start)
+        return -1 if found == NULL else start + (found - at)
+
+    cpdef bytes peek(self, Py_ssize_t start, Py_ssize_t stop):
+        return PyBytes_FromStringAndSize(self._at(start, stop), stop - start)
+
+    cpdef int append(self, bytes data) except -1:
+        if data is None:
+            raise TypeError("expected bytes")
+        return self._put(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+    cpdef int append_header(self, int kind, Py_ssize_t body) except -1:
+        cdef char header[5]
+        cdef int index
+        header[0] = <char>kind
+        for index in range(4):
+            header[1 + index] = <char>((body + 4) >> (24 - 8 * index))
+        return self._put(header, 5)
+
+    cpdef int prepend(self, bytes data) except -1:
+        rest = self.peek(0, self.size)
+        self.drop(self.size)
+        return self.append(data + rest)
+
+    cpdef int drop(self, Py_ssize_t count) except -1:
+        self._at(0, count)
+        self._start += count
+        self.size -= count
+        if self.size == 0:
+            free(self._data)
+            self._data, self._start, self._capacity = NULL, 0, 0
+        return 0
+
+    cpdef int move_to(self, Buffer other, Py_ssize_t count) except -1:
+        if count == self.size and other._data == NULL:
+            other._data, other._start, other._capacity, other.size = self._data, self._start, self._capacity, count
+            self._data, self._start, self._capacity, self.size = NULL, 0, 0, 0
+            return 0
+        other._put(self._at(0, count), count)
+        return self.drop(count)
+
+    cpdef Py_ssize_t receive(self, int fd) except -3:
+        """Read once. Returns the count; 0 at the end of the stream or on an error; -1 if nothing is there yet."""
+        cdef ssize_t count = c_recv(fd, scratch, SCRATCH_BYTES, 0)
+        if count < 0:
+            return -1 if errno == EAGAIN or errno == EINTR else 0
+        self._put(scratch, count)
+        return count
+
+    cpdef Py_ssize_t receive_tls(self, object tls) except -3:
+        """Read one record, whole: nothing is left where epoll cannot see it. Raises what `tls.read` raises."""
+        cdef Py_ssize_t count = tls.read(scratch_bytes, scratch_view)
+        self._put(scratch, count)
+        if count >= TLS_RECORD_BYTES and tls.pending():
+            count += self.receive_tls(tls)
+        return count
+
+    cpdef bint send(self, int fd) except -1:
+        """Write what the socket will take. False if the connection is broken."""
+        cdef ssize_t count = c_send(fd, self._at(0, self.size), self.size, MSG_NOSIGNAL)
+        if count < 0:
+            return errno == EAGAIN or errno == EINTR
+        self.drop(count)
+        return True
+
+    cpdef int send_tls(self, object tls) except -1:
+        """Write until empty, or until `tls.write` raises."""
+        while self.size:
+            self.drop(tls.write(PyMemoryView_FromMemory(<char*>self._at(0, self.size), self.size, PyBUF_READ)))
+        return 0

@@ -1,0 +1,12 @@
+cimport cython
+
+
+@cython.final
+cdef class Poller:
+    cdef readonly int fd
+    cdef void* _events
+
+    cpdef int watch(self, int fd, int before, int events) except -1
+    cpdef int wait(self, int milliseconds) except -1
+    cpdef int fd_at(self, int index) noexcept
+    cpdef int events_at(self, int index) noexcept

@@ -1,0 +1,1 @@
+"""Server connections, and how the workers share one budget of them."""

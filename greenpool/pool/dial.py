@@ -1,0 +1,144 @@
+"""Opening, cancelling and closing one server connection."""
+
+import os
+import socket
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import gevent
+
+from greenpool.auth.credentials import Credentials
+from greenpool.auth.server import connect, send_cancel
+from greenpool.config import Config
+from greenpool.errors import PgError
+from greenpool.ipc.view import NodeView
+from greenpool.pool.hidden import Script, ServerLost, simple
+from greenpool.pool.server import Login, Server
+from greenpool.transport.channel import Loop
+from greenpool.transport.waiting import wait_for_end
+from greenpool.wire import frontend
+from greenpool.wire.codec import decode
+
+CANCEL_SECONDS = 10
+_GOODBYES = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
+NOT_ACCEPTING = "57P03"  # starting up, shutting down or recovering
+
+# Everything that decides whether, and with which defaults, this user may log in to this database.
+_STANDING = """
+SELECT pg_catalog.sha256(pg_catalog.record_send(ROW(
+    pg_catalog.pg_conf_load_time(), r.rolcanlogin, r.rolsuper, r.rolvaliduntil OPERATOR(pg_catalog.<) pg_catalog.now(),
+    d.datallowconn, pg_catalog.has_database_privilege(r.oid, d.oid, 'CONNECT'),
+    ARRAY(SELECT pg_catalog.sha256(pg_catalog.convert_to(s.setconfig::pg_catalog.text, 'SQL_ASCII'))
+          FROM pg_catalog.pg_db_role_setting s
+          WHERE s.setdatabase OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, d.oid])
+            AND s.setrole OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, r.oid]) ORDER BY 1))))
+FROM pg_catalog.pg_roles r, pg_catalog.pg_database d
+WHERE r.rolname OPERATOR(pg_catalog.=) SESSION_USER AND d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
+"""
+
+
+class PoolKey(NamedTuple):
+    node: int
+    user: str
+    database: str
+    fixed: tuple[tuple[str, str], ...] = ()  # start-up settings that cannot be set later
+
+
+class NodeDown(Exception):
+    """The node cannot be used just now; another may, or this one a little later."""
+
+
+def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: Credentials, pool: Any) -> Server:
+    """Raises NodeDown, or the PgError with which the server refuses this login."""
+    timeout = config.settings.for_node("connect_timeout", node.id) / 1000 or None
+    try:
+        done = connect(
+            *(config, node.host, node.port, key.user, key.database, credentials),
+            timeout=timeout,
+            parameters=dict(key.fixed),
+            address=node.address,
+        )
+        ends, tls = endpoints(done.stream.sock), describe_tls(done.stream.sock)
+    except OSError as error:
+        raise NodeDown(error.strerror or str(error) or type(error).__name__) from None
+    except PgError as error:
+        if error.sqlstate == NOT_ACCEPTING:
+            raise NodeDown(error.message) from None
+        raise
+    server = Server(loop, done.stream.sock, done.stream.leftover(), pool)
+    server.login = Login(node.address or node.host, node.port, done.pid, done.secret, done.asked, done.reported)
+    server.login.ends, server.login.tls = ends, tls
+    server.reported = dict(done.reported)
+    server.guarded = done.asked != "trust"
+    try:
+        isolation, role = simple(server, "SHOW default_transaction_isolation; SHOW role").results
+        server.login.isolation, server.login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
+        server.login.standing = standing(server)
+    except BaseException as error:
+        server.close()
+        if isinstance(error, ServerLost | ValueError):
+            raise NodeDown("it closed the connection just after the login") from None
+        raise
+    return server
+
+
+def standing(server: Server) -> bytes:
+    """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
+    outcome = Script(server).execute_kept(_STANDING).sync()
+    return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
+
+
+def endpoints(sock: socket.socket) -> tuple[str, int, str, int]:
+    if sock.family == socket.AF_UNIX:
+        return "unix", 0, "unix", 0
+    return (*sock.getpeername()[:2], *sock.getsockname()[:2])
+
+
+def describe_tls(sock: Any) -> str:
+    cipher = sock.cipher() if hasattr(sock, "cipher") else None
+    return f"{cipher[1]}/{cipher[0]}" if cipher else ""
+
+
+def cancel(config: Config, host: str, port: int, pid: int, secret: bytes) -> bool:
+    """Whether the server has taken the request. If not, it may still arrive at any time."""
+    try:
+        send_cancel(config, host, port, pid, secret, CANCEL_SECONDS)
+    except (OSError, PgError):
+        return False
+    return True
+
+
+def hang_up(config: Config, server: Server, busy: bool) -> None:
+    """Close the connection, and return once its backend has gone: until then it counts against the budget."""
+    server.actor = None
+    if not server.ended:
+        if busy:  # perhaps in the middle of a message
+            server.outbox.drop(server.outbox.size)
+            with suppress(OSError), socket.socket(fileno=os.dup(server.fd)) as twin:
+                twin.shutdown(socket.SHUT_WR)
+        else:
+            server.write(frontend.TERMINATE)
+    login = server.login
+    for _ in range(_GOODBYES):
+        if server.ended:
+            break
+        if busy:
+            gevent.spawn(cancel, config, login.host, login.port, login.pid, login.secret)
+        wait_for_end(server, 0.5)
+    server.close()
+
+
+def is_going_down(config: Config, node: NodeView, key: PoolKey) -> bool:
+    """Tells a server that is stopping from one whose administrator ended a single session: both say 57P01."""
+    try:
+        done = connect(
+            config, node.host, node.port, key.user, key.database, Credentials(), timeout=2, address=node.address
+        )
+    except OSError:
+        return True
+    except PgError as error:
+        return error.sqlstate == NOT_ACCEPTING
+    with suppress(OSError):
+        done.stream.send(frontend.TERMINATE)
+    done.stream.close()
+    return False

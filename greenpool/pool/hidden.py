@@ -1,0 +1,172 @@
+"""Our own work on a server connection, which its client does not see.
+
+It uses a named statement and a named portal, since a simple Query would destroy the client's unnamed ones.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from greenpool.errors import PgError
+from greenpool.pool.server import UNKNOWN, Server
+from greenpool.transport.waiting import listening
+from greenpool.wire import frontend
+from greenpool.wire.backend import read_data_row, read_error, read_parameter_status
+from greenpool.wire.codec import Text, cstring, encode, message
+
+OURS = b"greenpool_"  # begins the name of every statement that belongs to no one client
+SCRATCH = OURS + b"scratch"
+_CLOSE_PORTAL = frontend.close("P", SCRATCH)
+_EXECUTE = frontend.execute(SCRATCH)
+
+Rows = list[list[bytes | None]]
+
+
+class ServerLost(Exception):
+    """The connection ended under us. Its `farewell` says why, if the server did."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    results: list[Rows] = field(default_factory=list)  # one for each statement that completed
+    described: list[tuple[int, bytes]] = field(default_factory=list)
+    notifications: bytes = b""
+    error: PgError | None = None
+
+    def rows(self) -> Rows:
+        """Of the last statement."""
+        if self.error is not None:
+            raise self.error
+        return self.results[-1] if self.results else []
+
+
+class Script:
+    """Extended-protocol messages, to be sent together."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._parts: list[bytes] = []
+        self._closes = 0
+        self._kept: list[bytes] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def close(self, name: bytes) -> "Script":
+        self._parts.append(frontend.close("S", name))
+        self._closes += 1
+        return self
+
+    def parse(self, name: bytes, text: bytes, types: bytes = b"\0\0") -> "Script":
+        """`types` is the end of a Parse message: a count, then the oids."""
+        self.close(name)._parts.append(message(b"P", cstring(name) + cstring(text) + types))
+        return self
+
+    def describe(self, name: bytes) -> "Script":
+        self._parts.append(frontend.describe("S", name))
+        return self
+
+    def execute(self, sql: Text, values: Sequence[Text | None] = (), *, binary: bool = False) -> "Script":
+        self.parse(SCRATCH, encode(sql))
+        return self._run(frontend.bind(SCRATCH, SCRATCH, values, (), (1,) if binary else ())).close(SCRATCH)
+
+    def execute_kept(self, sql: str, values: Sequence[Text | None] = ()) -> "Script":
+        """Like `execute` with binary results, but the statement stays prepared for the next time."""
+        name = _kept_name(sql)
+        if self._server.prepared.get(name) != name:
+            self._server.prepared[name] = UNKNOWN
+            self._kept.append(name)
+            self.parse(name, encode(sql))
+        return self._run(frontend.bind(SCRATCH, name, values, (), (1,)))
+
+    def execute_bound(self, text: bytes, types: bytes, arguments: bytes) -> "Script":
+        """`arguments` is the end of a client's Bind message, after the two names."""
+        self.parse(SCRATCH, text, types)
+        return self._run(message(b"B", cstring(SCRATCH) * 2 + arguments)).close(SCRATCH)
+
+    def _run(self, bind: bytes) -> "Script":
+        self._parts += (_CLOSE_PORTAL, bind, _EXECUTE, _CLOSE_PORTAL)
+        self._closes += 2
+        return self
+
+    def sync(self) -> Outcome:
+        """Run it, ending in a Sync of its own."""
+        return self._finish(_converse(self._server, b"".join(self._parts) + frontend.SYNC, -1))
+
+    def flush(self) -> Outcome:
+        """Run it inside the client's pipeline. After an error the server skips everything up to a Sync."""
+        data = b"".join(self._parts) + _CLOSE_PORTAL + frontend.FLUSH
+        return self._finish(_converse(self._server, data, self._closes + 1))
+
+    def _finish(self, outcome: Outcome) -> Outcome:
+        prepared = self._server.prepared
+        if outcome.error is None:
+            prepared.update((name, name) for name in self._kept)
+        else:
+            prepared.update((name, UNKNOWN) for name, identity in list(prepared.items()) if name == identity)
+            prepared[SCRATCH] = UNKNOWN
+        return outcome
+
+
+def simple(server: Server, sql: Text) -> Outcome:
+    """A simple Query, for when no client has an unnamed statement or portal to lose."""
+    server.unnamed = None
+    return _converse(server, frontend.query(sql), -1)
+
+
+@lru_cache(maxsize=64)
+def _kept_name(sql: str) -> bytes:
+    return OURS + hashlib.blake2b(sql.encode(), digest_size=8).hexdigest().encode()
+
+
+def _converse(server: Server, data: bytes, closes: int) -> Outcome:
+    """Send, then read up to ReadyForQuery; or, if `closes` is positive, up to that many CloseComplete or an error."""
+    outcome, inbox = Outcome(), server.inbox
+    rows: Rows = []
+    server.write(data)
+    with listening(server) as sleeper:
+        while True:
+            while inbox.size < 5 or inbox.size <= inbox.int32(1):
+                if server.ended:
+                    raise ServerLost
+                if inbox.size >= 5:
+                    server.needed = inbox.int32(1) + 1
+                    server.touch()
+                sleeper.sleep()
+            total = inbox.int32(1) + 1
+            if total < 5:
+                server.close()
+                raise ServerLost
+            kind, body = inbox.byte(0), inbox.peek(5, total)
+            inbox.drop(total)
+            if kind == ord("3"):
+                closes -= 1
+            elif kind == ord("D"):
+                rows.append(read_data_row(body))
+            elif kind == ord("C"):
+                outcome.results.append(rows)
+                rows = []
+            elif kind not in b"12Z":
+                _take_note(server, outcome, kind, body)
+            if kind == ord("Z") or closes == 0 or (closes > 0 and outcome.error is not None):
+                server.needed = 0
+                server.touch()
+                return outcome
+
+
+def _take_note(server: Server, outcome: Outcome, kind: int, body: bytes) -> None:
+    if kind == ord("E"):
+        error = read_error(body)
+        if error.severity in ("FATAL", "PANIC"):
+            server.farewell = error
+            raise ServerLost
+        outcome.error = outcome.error or error
+    elif kind == ord("S"):
+        name, value = read_parameter_status(body)
+        server.reported[name] = value
+        server.reported_changed = True
+    elif kind == ord("A"):
+        outcome.notifications += message(b"A", body)
+    elif kind in b"tTn":
+        outcome.described.append((kind, body))

@@ -1,0 +1,295 @@
+"""One worker's part of the pool for a node, user and database: how it grows and shrinks."""
+
+import hashlib
+import logging
+from typing import TYPE_CHECKING
+
+import gevent
+from gevent.event import AsyncResult
+
+from greenpool.auth.credentials import Credentials
+from greenpool.errors import PgError
+from greenpool.ipc import budget
+from greenpool.ipc.budget import Account, Claim
+from greenpool.ipc.bus import BusError
+from greenpool.pool.dial import NodeDown, PoolKey, cancel, dial, hang_up
+from greenpool.pool.profile import Profile
+from greenpool.pool.queue import PoolQueue, Waiter
+from greenpool.pool.server import Login, Server
+
+if TYPE_CHECKING:
+    from greenpool.pool.pools import Pools
+
+log = logging.getLogger(__name__)
+
+SECOND = 1_000_000_000
+_OPENING_AT_ONCE = 16
+_TOO_MANY_CONNECTIONS = "53300"
+_TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is connected to its template
+
+
+class Borrower(Waiter):
+    """A greenlet's place in the queue."""
+
+    def __init__(self, credentials: Credentials, profile: Profile, client: int = 0) -> None:
+        super().__init__()
+        self.id = client
+        self.credentials = credentials
+        self.profile = profile
+        self.result: AsyncResult[Server] = AsyncResult()
+
+    def granted(self, server: Server) -> int:
+        self.result.set(server)
+        return 0
+
+    def refused(self, error: Exception) -> None:
+        self.result.set_exception(error)
+
+    def give_up(self, pool: "Pool") -> None:
+        """Leave the queue, or give back what was granted meanwhile."""
+        pool.withdraw(self)
+        if self.result.value is not None:
+            pool.release(self.result.value)
+
+
+class Pool(PoolQueue):
+    def __init__(self, pools: "Pools", key: PoolKey) -> None:
+        shared = pools.shared
+        account = Account(key.node, _number(shared.key, key.database), _number(shared.key, key))
+        super().__init__(account, shared.budget, shared.clock, shared.counters.node_row(pools.index, key.node), pools.index)
+        self.pools = pools
+        self.key = key
+        self.mode = "session"
+        self.opening: dict[gevent.Greenlet[..., None], Waiter] = {}
+        self.closing = 0
+        self.blocked = 0  # the limit that last kept it from growing
+        self.grow_after = 0
+        self.last_login: Login | None = None
+        self.asked: tuple[str, int] = ("", 0)  # how the server last wanted a login to go, and when
+        self.configure()
+
+    def configure(self) -> None:
+        config, account = self.pools.config, self.account
+        settings, options = config.settings, config.pool_options(self.key.database, self.key.user)
+        self.mode = options.mode
+        sized = options.mode == "transaction" or options.size != settings.default_pool_size
+        account.pool_limit = options.size if sized else settings.num_init_children
+        account.node_limit = settings.max_db_connections or settings.num_init_children * max(settings.max_pool, 1)
+        account.database_limit = options.max_db_connections
+        self.paused = self.pools.is_paused(self.key.database)
+        self.stale_before = max(self.stale_before, self.pools.stale_before)
+
+    def limit_reached(self) -> tuple[str, int]:
+        """The name and value of the parameter that makes clients wait."""
+        if self.blocked == budget.BY_POOL:
+            name = "default_pool_size" if self.mode == "transaction" else "the pool's size"
+            return name, self.account.pool_limit
+        limit = self.account.database_limit if self.blocked == budget.BY_DATABASE else self.account.node_limit
+        return "max_db_connections", limit
+
+    # Growing
+
+    def demand(self) -> None:
+        """Open connections for the waiters as far as the budget goes, and queue for the rest."""
+        self.pools.active.add(self)
+        if self.paused:
+            return
+        while len(self.opening) < min(len(self.waiters), _OPENING_AT_ONCE):
+            slot = -1 if self.clock.now() < self.grow_after else self.budget.take(self.worker, self.account)
+            if slot < 0:
+                self.blocked = self.budget.blocked(self.account, 1) or budget.BY_POOL
+                self.pools.handover.stand_in_queue(self)
+                return
+            self.fill(slot)
+        self.pools.handover.leave_queue(self)
+
+    def fill(self, slot: int) -> None:
+        """Open a connection in a slot that is already counted under this pool."""
+        busy = set(self.opening.values())
+        waiter = next((waiter for waiter in self.waiters if waiter not in busy), None)
+        if waiter is None or self.paused:
+            self.budget.free(slot)
+            return
+        greenlet = gevent.spawn(self._open_for, waiter, slot)
+        self.opening[greenlet] = waiter
+
+    def _open_for(self, waiter: Waiter, slot: int) -> None:
+        server = None
+        try:
+            server = self._open(slot, waiter.credentials)
+        except NodeDown as error:
+            self.refuse_all(error)
+        except PgError as error:
+            self._login_failed(waiter, error)
+        except Exception as error:
+            log.exception("internal error while connecting to node %d", self.node)
+            self.refuse(waiter, PgError("XX000", f"internal error while connecting: {error!r}"))
+        finally:
+            del self.opening[gevent.getcurrent()]  # type: ignore[arg-type]
+        if server is not None:
+            self.release(server, arrived=True)
+        if self.waiters:
+            self.demand()
+
+    def _open(self, slot: int, credentials: Credentials) -> Server:
+        """The slot is freed if this fails."""
+        pools, began = self.pools, self.clock.now()
+        try:
+            node = pools.shared.view.read().node(self.node)
+            if node is None or not node.usable:
+                raise NodeDown("it is not attached, or does not answer its checks")
+            try:
+                server = dial(pools.config, pools.loop, node, self.key, credentials, self)
+            except NodeDown as error:
+                pools.report(self.node, "connect", str(error))
+                raise
+        except BaseException:
+            self.budget.free(slot)
+            raise
+        server.slot = slot
+        server.connected = server.used = began
+        lifetime = 0 if self.key.database in _TEMPLATES else pools.config.settings.server_lifetime
+        server.expires = began + int(lifetime * SECOND)
+        self.budget.record_backend(slot, server.login.pid, server.login.secret)
+        self.last_login, self.asked = server.login, (server.login.asked, began)
+        self.adopt(server)
+        return server
+
+    def _login_failed(self, waiter: Waiter, error: PgError) -> None:
+        full = error.sqlstate == _TOO_MANY_CONNECTIONS
+        if full and self.mode == "transaction" and self.budget.connections(self.account):
+            log.warning("node %d takes no more connections, so clients share those that are open: %s", self.node, error)
+            self.grow_after = self.clock.now() + int(self.pools.config.settings.server_login_retry * SECOND)
+        else:
+            self.refuse(waiter, error)
+
+    def adopt(self, server: Server) -> None:
+        self.servers.add(server)
+        self.pools.active.add(self)
+
+    def replace(self, server: Server, credentials: Credentials) -> Server:
+        """Close a connection that the caller holds, and open a new one in its slot."""
+        holder = server.client
+        self.servers.discard(server)
+        hang_up(self.pools.config, server, busy=False)
+        fresh = self._open(server.slot, credentials)
+        fresh.client = fresh.actor = holder
+        fresh.uses = 1
+        return fresh
+
+    # Waiters
+
+    def withdraw(self, waiter: Waiter) -> bool:
+        try:
+            self.waiters.remove(waiter)
+        except ValueError:
+            return False
+        self.publish()
+        return True
+
+    def refuse(self, waiter: Waiter, error: Exception) -> None:
+        if self.withdraw(waiter):
+            waiter.refused(error)
+
+    def refuse_all(self, error: Exception) -> None:
+        while self.waiters:
+            self.refuse(self.waiters[0], error)
+
+    # Shrinking
+
+    def retire(self, server: Server, busy: bool = False) -> None:
+        """Close a connection; if it is busy, stop what it runs."""
+        if self.forget(server):
+            gevent.spawn_raw(self.close, server, busy)
+
+    def forget(self, server: Server) -> bool:
+        """Returns whether it was still ours. If so, the caller must `close` it."""
+        if server not in self.servers:
+            return False
+        self.servers.remove(server)
+        self._take_out(server)
+        self.closing += 1
+        return True
+
+    def close(self, server: Server, busy: bool, claim: Claim | None = None) -> None:
+        try:
+            hang_up(self.pools.config, server, busy)
+        finally:
+            self.closing -= 1
+            if claim is None:
+                self.budget.free(server.slot)
+                self.pools.handover.look_for_room()
+            else:
+                self.pools.handover.pass_slot(server.slot, claim)
+
+    def hand_over(self, server: Server, claim: Claim) -> None:
+        self.forget(server)
+        self.budget.promise(server.slot, self.worker, claim)
+        if claim.same_pool and server.tls is None:
+            try:
+                self.pools.bus.cast(claim.worker, "server", self.worker, self.key, server.pack(), fds=[server.fd])
+            except BusError:
+                gevent.spawn_raw(self.close, server, False)
+                return
+            self.closing -= 1
+            server.close()
+        else:  # a TLS session cannot move, and another pool needs another login: only the slot goes
+            gevent.spawn_raw(self.close, server, False, claim)
+
+    def _take_out(self, server: Server) -> None:
+        server.client = server.actor = None
+        if server in self.idle:
+            self.idle.remove(server)
+            self.budget.set_idle(server.slot, False)
+
+    def lost_while_idle(self, server: Server) -> None:
+        self.pools.report(self.node, "lost", "an idle connection was closed by the server")
+        self.retire(server)
+
+    def recycle(self) -> None:
+        """Close every connection as soon as its holder can let go."""
+        self.stale_before = self.clock.now()
+        for server in list(self.servers):
+            server.close_needed = True
+        for server in list(self.idle):
+            self.retire(server)
+
+    def abandon(self, why: str) -> None:
+        """The node is gone. Release everyone who waits on it, even in the middle of a statement."""
+        self.recycle()
+        for greenlet in self.opening:
+            if greenlet.gr_frame is not None:  # one that has not started finds the node down by itself
+                greenlet.kill(block=False)
+        for server in self.servers:
+            server.close()
+        self.refuse_all(NodeDown(why))
+
+    def cancel(self, server: Server) -> None:
+        """Cancel what a connection runs. It stays with its holder, or with nobody, until the request has landed."""
+        login = server.login
+        server.cancels += 1
+        try:
+            if not cancel(self.pools.config, login.host, login.port, login.pid, login.secret):
+                server.close_needed = True
+        finally:
+            server.cancels -= 1
+            if server.client is None and server in self.servers:
+                self.release(server)
+
+    def trim(self, now: int) -> None:
+        """Close idle connections that are too old, too long unused, or past a limit that a reload has lowered."""
+        settings = self.pools.config.settings
+        limit = min(filter(None, (settings.server_idle_timeout, settings.connection_life_time)), default=0)
+        for server in list(self.idle):
+            unused = limit and now - server.used > limit * SECOND
+            if unused or now >= server.expires or server.connected < self.stale_before:
+                self.retire(server)
+        if self.servers and not self.closing and self.budget.blocked(self.account, 0):
+            if self.idle:
+                self.retire(self.idle[0])
+            elif self.mode == "transaction":
+                next(iter(self.servers)).close_needed = True
+
+
+def _number(secret: bytes, value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=7, key=secret).digest()) + 1

@@ -1,0 +1,91 @@
+"""All the pools of one worker."""
+
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from greenpool.config import Config
+from greenpool.ipc.bus import CONTROL, Bus, BusError
+from greenpool.ipc.memory import Shared
+from greenpool.ipc.view import ClusterView
+from greenpool.pool.dial import PoolKey
+from greenpool.pool.handover import Handover
+from greenpool.pool.pool import Pool
+from greenpool.transport.channel import Loop
+
+_REPORT_INTERVAL = 200_000_000  # nanoseconds between reports of the same trouble with a node
+
+
+class Pools:
+    def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop) -> None:
+        self.config = config
+        self.shared = shared
+        self.bus = bus
+        self.index = index
+        self.loop = loop
+        self.paused = shared.paused()
+        self.stale_before = 0
+        self.active: set[Pool] = set()  # those with connections or waiters; the others last while a session has them
+        self._pools: WeakValueDictionary[PoolKey, Pool] = WeakValueDictionary()
+        self._reported: dict[tuple[int, str], int] = {}
+        self.handover = Handover(self)
+
+    def get(self, key: PoolKey) -> Pool:
+        pool = self._pools.get(key)
+        if pool is None:
+            pool = self._pools[key] = Pool(self, key)
+        return pool
+
+    def find(self, key: PoolKey) -> Pool | None:
+        return self._pools.get(key)
+
+    def of(self, database: str | None) -> list[Pool]:
+        """The pools of one database, or all."""
+        return [pool for pool in self._pools.values() if database in (None, pool.key.database)]
+
+    def is_paused(self, database: str) -> bool:
+        return None in self.paused or database in self.paused
+
+    def reconfigure(self, config: Config) -> None:
+        self.config = config
+        for pool in self.of(None):
+            pool.configure()
+            if pool.paused:
+                pool.recycle()
+            elif pool.waiters:
+                pool.demand()
+
+    def set_paused(self, databases: frozenset[str | None]) -> None:
+        self.paused = databases
+        self.shared.set_paused(databases)
+        self.reconfigure(self.config)
+
+    def follow(self, before: ClusterView, after: ClusterView) -> None:
+        """Let go of connections that the new view of the cluster has no use for."""
+        for pool in self.of(None):
+            old, new = before.node(pool.node), after.node(pool.node)
+            if old is None or not old.usable:
+                continue
+            if new is None or not new.reachable:
+                pool.abandon("it does not answer" if new else "it was removed")
+            elif before.primary == pool.node != after.primary:
+                pool.abandon("it is no longer the primary")
+            elif not new.usable or new.generation != old.generation:
+                pool.recycle()
+
+    def report(self, node: int, kind: str, text: str) -> None:
+        """Tell the control process, which checks the node before it acts."""
+        now = self.shared.clock.now()
+        if now - self._reported.get((node, kind), 0) > _REPORT_INTERVAL:
+            self._reported[node, kind] = now
+            with suppress(BusError):
+                self.bus.cast(CONTROL, "node_error", node, kind, text)
+
+    def tidy(self, now: int) -> None:
+        for pool in list(self.active):
+            pool.trim(now)
+            if not (pool.servers or pool.waiters or pool.opening or pool.closing):
+                self.active.remove(pool)
+        self.handover.adopt_orphans()
+
+    def holds_connections(self, database: str | None) -> bool:
+        return any(pool.servers or pool.opening or pool.closing for pool in self.of(database))

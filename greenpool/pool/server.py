@@ -1,0 +1,72 @@
+"""A connection to PostgreSQL, and what we know of the session state that it carries."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from greenpool.errors import PgError
+from greenpool.pool.profile import DEFAULTS, Profile
+from greenpool.transport.channel import Channel, Loop
+
+UNKNOWN = b"?"  # in place of a prepared statement's identity: it may or may not exist, so close it before reuse
+
+# What goes with the socket when it moves to another worker.
+_PORTABLE = (
+    *("login", "slot", "profile", "prepared", "reported", "placeholders", "private_to", "dirtied_by", "sequences"),
+    *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed"),
+)
+
+
+@dataclass(slots=True)
+class Login:
+    """What the server said when the connection was made."""
+
+    host: str
+    port: int
+    pid: int
+    secret: bytes = field(repr=False)
+    asked: str  # how it wanted us to authenticate
+    reported: dict[bytes, bytes]
+    ends: tuple[str, int, str, int] = ("", 0, "", 0)  # its address and port, then ours
+    tls: str = ""
+    isolation: str = "read committed"  # default_transaction_isolation
+    role: bytes = b"none"
+    standing: bytes = b""  # changes with anything that could make the server judge this login differently
+
+
+class Server(Channel):
+    def __init__(self, loop: Loop, sock: Any, leftover: bytes, pool: Any) -> None:
+        Channel.__init__(self, loop, sock, leftover)
+        self.pool = pool
+        self.login: Login
+        self.slot = -1
+        self.client: Any = None  # the waiter that holds it
+        self.profile: Profile = DEFAULTS
+        self.placeholders: set[str] = set()  # custom settings that exist here, if only as ''
+        self.reported: dict[bytes, bytes] = {}  # the last ParameterStatus of each name
+        self.reported_changed = False
+        self.prepared: dict[bytes, bytes] = {}  # name -> identity, least recently used first
+        self.unnamed: object = None  # the session's statement that is the unnamed one here, None or UNKNOWN
+        # Tokens of sessions; 0 is nobody.
+        self.private_to = 0  # it has state that no other session may meet
+        self.dirtied_by = 0  # it has run code that may have left state we cannot see
+        self.sequences = 0  # whose values currval and lastval would give
+        self.last_client = 0
+        self.guarded = False  # the server asked for a password, so only a client that gave one may use it
+        self.cancels = 0  # cancel requests on their way; it must not change hands until they have landed
+        self.close_needed = False
+        self.farewell: PgError | None = None  # the FATAL error that it ended with
+        self.connected = self.expires = self.used = self.uses = 0
+
+    def pack(self) -> list[Any]:
+        return [getattr(self, name) for name in _PORTABLE]
+
+    def unpack(self, values: list[Any]) -> None:
+        for name, value in zip(_PORTABLE, values, strict=True):
+            setattr(self, name, value)
+        self.unnamed = UNKNOWN
+
+    def discarded(self) -> None:
+        """DISCARD ALL has run."""
+        self.profile = DEFAULTS
+        self.prepared.clear()
+        self.private_to = self.dirtied_by = self.sequences = 0

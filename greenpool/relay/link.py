@@ -1,0 +1,271 @@
+"""A client's link to its server: the state that both directions of the relay work on.
+
+The relay runs in the hub and never blocks. For whatever needs thought it calls the session, which is the class at
+the top of this hierarchy. Methods that begin with `on_` answer at once; those that begin with `need_` park the
+relay, do their work in a greenlet, and start it again at the message where it stopped. Except when a connection is
+lost, the relay parks only while no reply is owed, so the greenlet may talk to the server freely.
+"""
+
+from typing import Any
+
+from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.native.buffer import Buffer
+from greenpool.native.words import Words
+from greenpool.pool.queue import PoolQueue, Waiter
+from greenpool.pool.server import Server
+from greenpool.relay.context import RelayContext
+from greenpool.relay.owed import Owed, Statement
+from greenpool.routing.decision import Decision, DecisionTable
+from greenpool.transport.channel import Channel
+from greenpool.wire.frontend import FLUSH
+
+_FLUSH = FLUSH
+_ASSIGNMENTS = DATABASE_COUNTERS.index("server_assignment_count")
+_WAIT_TIME = DATABASE_COUNTERS.index("wait_time")
+
+
+class Link(Waiter):
+    def __init__(self, context: RelayContext, client: Channel, stats: Words) -> None:
+        Waiter.__init__(self)
+        self.context = context
+        self.client = client
+        self.stats = stats
+        self.id = self.token = context.token()  # the token changes when its private state on other servers goes stale
+        self.parked = self.closed = self.tracing = False
+        self.active = self.began = self.transaction_began = context.clock.now()
+
+        # Servers
+        self.server: Server | None = None
+        self.spares: list[Server] = []  # session mode: its connections to the other nodes
+        self.keeps = False  # session mode
+        self.pinned = False
+        self.checked = False  # the client proved who it is
+        self.unverified = False  # no server was at hand to confirm the login
+        self.queued_at: PoolQueue | None = None
+        self.just_granted = False
+
+        # Routes
+        self.version = -1
+        self.primary: PoolQueue | None = None  # None while statements for the primary must wait
+        self.replica: PoolQueue | None = None  # None if it reads from the primary
+        self.diverted = False  # the session wants a word before the next transaction
+        self.starts_on_standby = False  # its default isolation level lets a transaction move
+        self.sticks = 0  # after a write, keep to the primary: 1 in transactions, 2 always
+        self.has_written = self.has_written_in_transaction = False
+        self.moves = 0  # transactions in a row that had to move to the primary
+        self.last_write = 0
+
+        # Decisions
+        self.table: DecisionTable
+        self.one_offs: dict[bytes, Decision] = {}  # by text; good until the next ReadyForQuery
+        self.database_slot = 0
+        self.trust_lexer = 0  # bits: 1 not with backslashes, 2 not beyond ASCII
+        self.prepared = False  # the work that the next message needs has been done
+
+        # Prepared statements
+        self.statements: dict[bytes, Statement] = {}
+        self.unnamed: Statement | None = None
+        self.parsed_unnamed: Statement | None = None  # the last that a server has confirmed
+        self.portals: dict[bytes, Owed] = {}  # those whose execution must be watched
+        self.sequences = 0
+
+        # The conversation
+        self.status = ord("I")  # as in the last ReadyForQuery that the client got
+        self.owed: list[Owed] = []
+        self.owed_head = 0
+        self.open = False  # messages have gone to the server since the last Sync or Query
+        self.flushed = False
+        self.barrier = False  # the next message waits for all replies
+        self.careful = False  # the next Query or pipeline does
+        self.copying = self.skipping = self.discarding = self.reframing = False
+        self.request_left = self.reply_left = 0  # of a message too large to be held whole
+
+        # A read that can be sent again: its messages, and its replies while the client has seen none
+        self.retry: bytes | None = None
+        self.consumed = 0
+        self.unnamed_before: Statement | None = None
+        self.withheld = Buffer()
+        self.refused_by_standby = False
+        self.shuns_standby = False  # this is the second try
+
+        # The transaction
+        self.control = 0  # how the statements in flight leave it
+        self.changed = self.wrote = self.wrote_anywhere = self.altered = False
+        self.tables_written: set[int] = set()
+        self.noted = self.read_back = self.resets = False
+        self.standby_transaction = False
+        self.fixed = self.has_snapshot = False  # it is REPEATABLE READ; and has read, so that it cannot move
+
+    def owes(self) -> bool:
+        return self.owed_head < len(self.owed)
+
+    def expect(self, owed: Owed) -> int:
+        self.owed.append(owed)
+        self.flushed = False
+        return 0
+
+    def settle(self) -> bool:
+        """Whether every reply is in. If not, the server is made to send them."""
+        if not self.owes():
+            return True
+        if self.open and not self.flushed and self.server is not None:
+            self.server.write(_FLUSH)
+            self.flushed = True
+        return False
+
+    def granted(self, server: Server) -> int:
+        self.stats.tally(_WAIT_TIME, self.context.clock.now() - self.since)
+        self.queued_at = None
+        self.just_granted = True
+        self.attach(server)
+        return self.context.loop.schedule(self)
+
+    def attach(self, server: Server) -> int:
+        self.server = server
+        server.client = server.actor = self
+        return self.stats.tally(_ASSIGNMENTS, 1)
+
+    def detach(self) -> int:
+        """Let go of a server that is between transactions. Session mode keeps it for later."""
+        server, self.server = self.server, None
+        self.just_granted = False
+        if server is None:
+            return 0
+        if self.keeps and not server.close_needed:
+            self.spares.append(server)
+            return 0
+        return server.pool.release(server)  # type: ignore[no-any-return]
+
+    def attach_from(self, pool: PoolQueue) -> bool:
+        """Change to a connection of this pool, if one is at hand."""
+        self.detach()
+        if self.keeps:
+            for server in self.spares:
+                if server.pool is pool and not server.ended and not server.inbox.size:
+                    self.spares.remove(server)
+                    self.server = server
+                    return True
+        server = pool.take(self)  # type: ignore[assignment]
+        if server is None:
+            return False
+        self.attach(server)
+        return True
+
+    def server_matches(self) -> bool:
+        server = self.server
+        return (
+            server is not None
+            and server.profile is self.profile
+            and server.private_to in (0, self.token)
+            and (self.checked or not server.guarded)
+            and not self.unverified
+        )
+
+    def stamp(self) -> int:
+        """Record that the transaction's writes may have been committed by now."""
+        now = self.last_write = self.context.clock.now()
+        if self.altered:
+            self.context.clock.stamp_catalog(self.database_slot, now)
+        elif self.wrote_anywhere:
+            self.context.clock.stamp_database(self.database_slot, now)
+        elif self.tables_written:
+            self.context.clock.stamp_tables(self.database_slot, self.tables_written, now)
+        return self.context.clock.note_write(self.context.index, now)
+
+    def end_transaction(self) -> int:
+        if self.tables_written:
+            self.tables_written.clear()
+        if self.portals:
+            self.portals.clear()
+        self.changed = self.wrote = self.wrote_anywhere = self.altered = self.fixed = self.has_snapshot = False
+        self.standby_transaction = False
+        if self.noted:
+            self.noted = False
+            self.on_transaction_end()
+        return 0
+
+    # What the session provides
+
+    def on_transaction_end(self) -> None:
+        raise NotImplementedError
+
+    def on_stale_routes(self) -> None:
+        raise NotImplementedError
+
+    def on_draw(self) -> None:
+        raise NotImplementedError
+
+    def on_execute(self, decision: Decision) -> Decision | None:
+        raise NotImplementedError
+
+    def on_note(self, decision: Decision, text: bytes, statement: Statement | None, arguments: bytes) -> Owed | None:
+        raise NotImplementedError
+
+    def on_parse(self, name: bytes, statement: Statement, decision: Decision) -> None:
+        raise NotImplementedError
+
+    def on_close(self, name: bytes) -> None:
+        raise NotImplementedError
+
+    def on_describe_unnamed(self, statement: Statement) -> Owed:
+        raise NotImplementedError
+
+    def on_unknown_name(self, name: bytes) -> None:
+        raise NotImplementedError
+
+    def on_foreign_sequences(self, simple: bool) -> None:
+        raise NotImplementedError
+
+    def on_error(self, body: bytes) -> bytes:
+        raise NotImplementedError
+
+    def on_notification(self, body: bytes) -> bytes:
+        raise NotImplementedError
+
+    def on_parameters_changed(self) -> None:
+        raise NotImplementedError
+
+    def on_trace(self, what: str, kind: int, content: bytes) -> None:
+        raise NotImplementedError
+
+    def on_spare_disturbed(self, server: Server) -> None:
+        raise NotImplementedError
+
+    def on_violation(self, message: str) -> None:
+        raise NotImplementedError
+
+    def on_oversized(self, size: int) -> None:
+        raise NotImplementedError
+
+    def on_client_gone(self, politely: bool) -> None:
+        raise NotImplementedError
+
+    def need_decision(self, text: bytes) -> None:
+        raise NotImplementedError
+
+    def need_server(self, decision: Decision | None, pool: Any) -> None:
+        raise NotImplementedError
+
+    def need_move(self, decision: Decision | None) -> None:
+        raise NotImplementedError
+
+    def need_preparation(self, decision: Decision, statement: Statement | None) -> None:
+        raise NotImplementedError
+
+    def need_answer(self, decision: Decision | None) -> None:
+        raise NotImplementedError
+
+    def need_word(self) -> None:
+        raise NotImplementedError
+
+    def need_lease(self) -> None:
+        raise NotImplementedError
+
+    def need_read_back(self) -> None:
+        raise NotImplementedError
+
+    def need_retry(self) -> None:
+        raise NotImplementedError
+
+    def need_recovery(self) -> None:
+        raise NotImplementedError

@@ -1,0 +1,49 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from greenpool.native.buffer cimport Buffer
+from greenpool.pool.server cimport Server
+from greenpool.relay.owed cimport Owed, Statement
+from greenpool.relay.router cimport Router
+from greenpool.routing.decision cimport Decision
+
+cdef Py_ssize_t _WHOLE, _MAX_PARSE, _MAX_MESSAGE, _MAX_SMALL, _RECEIVED, _CLIENT_PARSES, _SERVER_PARSES, _BINDS
+cdef int _COMMITS, _READ
+cdef Owed _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE, _PARSE
+cdef Decision _MALFORMED, _UNSEEN
+cdef bytes _TERMINATE, _CLOSE_COMPLETE
+
+
+cdef class Relay(Router):
+    @cython.locals(spare=Server)
+    cpdef int run(self) except -1
+    @cython.locals(inbox=Buffer, count=Py_ssize_t)
+    cdef int _relay_requests(self) except -1
+    @cython.locals(want=Py_ssize_t)
+    cdef bint _request(self, int kind, Py_ssize_t total) except -1
+    cdef bint _well_framed(self, int kind, Py_ssize_t total) except -1
+    cdef bint _dispatch(self, int kind, Py_ssize_t total) except -1
+    cdef bint _await(self, Py_ssize_t count) except -1
+    @cython.locals(count=Py_ssize_t)
+    cdef int _stream(self) except -1
+    cdef bint _forward(self, Py_ssize_t total, Owed owed) except -1
+    cpdef bint discard(self, Py_ssize_t total) except -1
+    cdef int _took(self, Py_ssize_t total) except -1
+    cdef bint _copy(self, int kind, Py_ssize_t total) except -1
+    cdef bint _admit(self, Decision found, Statement statement) except -1
+    cdef int _running(self, Decision found, bytes text, bint simple) except -1
+    @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed)
+    cdef bint _query(self, int kind, Py_ssize_t total) except -1
+    cdef bint _sync(self, Py_ssize_t total) except -1
+    @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, text=bytes)
+    cdef bint _parse(self, Py_ssize_t total) except -1
+    @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, name=bytes,
+                   held=Py_ssize_t, owed=Owed)
+    cdef bint _use(self, int kind, Py_ssize_t total) except -1
+    cdef bint _at_hand(self, bytes name, Statement statement) except -1
+    @cython.locals(outbox=Buffer)
+    cdef bint _forward_as(self, bytes alias, int kind, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t total, Owed owed) except -1
+    @cython.locals(start=Py_ssize_t, stop=Py_ssize_t, owed=Owed, name=bytes)
+    cdef bint _portal(self, int kind, Py_ssize_t total) except -1
+    @cython.locals(stop=Py_ssize_t)
+    cdef bint _close(self, Py_ssize_t total) except -1

@@ -1,0 +1,23 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+
+@cython.final
+cdef class Decision:
+    cdef public int place, counter, control
+    cdef public bint plain, changes, writes, ddl, uses_sequences, rescopes, noted, needs_preparing, executes, local
+    cdef public bint by_literal
+    cdef public tuple reads, written
+    cdef public int64_t expires
+    cdef public object why, facts, reach
+
+
+@cython.final
+cdef class DecisionTable:
+    cdef readonly object scope
+    cdef public int64_t generation, stamp
+    cdef dict _recent, _older
+    cdef object __weakref__
+
+    @cython.locals(decision=Decision)
+    cpdef Decision get(self, bytes key)

@@ -1,0 +1,78 @@
+"""All that the relay needs to know about a statement, and the table that keeps it by shape."""
+
+import itertools
+from typing import Any
+
+# Decision.place: where a statement may run besides the primary.
+PRIMARY = 0
+READ = 1
+READ_ALONE = 2  # on a standby only outside a transaction, since it could not be moved afterwards
+SET = 3  # likewise
+SET_LOCAL = 4  # on a standby inside a transaction; it is run again if the transaction moves
+BEGIN = 5  # as the session's default isolation allows
+BEGIN_MOVABLE = 6
+BEGIN_SNAPSHOT = 7  # REPEATABLE READ and READ ONLY: it stays where it takes its snapshot
+END = 8
+ANYWHERE = 9  # an empty query
+
+# Decision.control: how it leaves the transaction, as bits.
+OPENS = 1
+CLOSES = 2
+COMMITS = 4
+
+_stamps = itertools.count(1)
+
+
+class Decision:
+    def __init__(self, why: str) -> None:
+        self.place = PRIMARY
+        self.why = why
+        self.counter = 0  # its index in NODE_COUNTERS
+        self.control = 0
+        self.plain = False  # it changes nothing, so it may be sent a second time
+        self.changes = False  # its effects outlast a commit
+        self.writes = False  # standbys must catch up with it
+        self.ddl = False
+        self.reads: tuple[int, ...] | None = ()  # slots of the freshness clock; None for any table
+        self.written: tuple[int, ...] | None = ()
+        self.uses_sequences = False
+        self.rescopes = False  # names may mean something else after it
+        self.noted = False  # the session must take note of it as it is sent
+        self.needs_preparing = False  # the session has work to do on the server first
+        self.executes = False  # SQL EXECUTE: the rest depends on the statement that it names
+        self.local = False  # greenpool answers it
+        self.by_literal = False  # stands in for a shape whose decisions are kept by exact text
+        self.expires = 0
+        self.facts: Any = None  # kept only where the session needs them
+        self.reach: Any = None
+
+
+class DecisionTable:
+    """Two generations: what has not been used between two calls of `age` is forgotten."""
+
+    def __init__(self, scope: Any, generation: int) -> None:
+        self.scope = scope
+        self.reset(generation)
+
+    def reset(self, generation: int) -> None:
+        self.generation = generation  # of the catalog
+        self.stamp: int = next(_stamps)  # tells a prepared statement whether the decision it holds is still ours
+        self._recent: dict[bytes, Decision] = {}
+        self._older: dict[bytes, Decision] = {}
+
+    def get(self, key: bytes) -> Decision | None:
+        decision = self._recent.get(key)
+        if decision is None and self._older:
+            decision = self._older.pop(key, None)
+            if decision is not None:
+                self._recent[key] = decision
+        return decision
+
+    def put(self, key: bytes, decision: Decision) -> None:
+        self._recent[key] = decision
+
+    def age(self) -> None:
+        self._older, self._recent = self._recent, {}
+
+    def __len__(self) -> int:
+        return len(self._recent) + len(self._older)

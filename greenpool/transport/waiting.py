@@ -1,0 +1,60 @@
+"""How a greenlet waits on a channel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import gevent
+from gevent.hub import Waiter
+
+from greenpool.transport.channel import Actor, Channel
+
+
+class Sleeper(Actor):
+    """Stands in as a channel's actor, and wakes the greenlet that waits there."""
+
+    def __init__(self) -> None:
+        self._waiter: Waiter[None] | None = None
+
+    def run(self) -> int:
+        if self._waiter is not None:
+            self._waiter.switch(None)
+        return 0
+
+    def sleep(self) -> None:
+        self._waiter = Waiter()
+        try:
+            self._waiter.get()
+        finally:
+            self._waiter = None
+
+
+@contextmanager
+def listening(channel: Channel) -> Iterator[Sleeper]:
+    before, sleeper = channel.actor, Sleeper()
+    channel.actor = sleeper
+    try:
+        yield sleeper
+    finally:
+        channel.actor = before
+        if before is not None and (channel.inbox.size or channel.ended):
+            channel.loop.schedule(before)
+
+
+def wait_for_end(channel: Channel, seconds: float) -> None:
+    """Discard what arrives until the peer closes, or the time is up."""
+    with listening(channel) as sleeper, gevent.Timeout(seconds, False):
+        while not channel.ended:
+            channel.inbox.drop(channel.inbox.size)
+            channel.touch()
+            sleeper.sleep()
+
+
+def close_gently(channel: Channel, seconds: float = 2.0) -> None:
+    """Close once the last words are out, or the time is up."""
+    channel.actor = None
+    channel.flush()
+    for _ in range(int(seconds * 50)):
+        if not channel.outbox.size:
+            break
+        gevent.sleep(0.02)
+    channel.close()
