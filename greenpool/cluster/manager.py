@@ -150,9 +150,15 @@ class Manager:
             watcher.wake()
         self._warn_of_settings()
 
+    @property
+    def promoting(self) -> bool:
+        """Whether a server is being promoted right now, as opposed to a failover that is merely waiting."""
+        pending, script = self.cluster.record.pending, self._failover.script
+        return bool(pending and (pending.planned or pending.started or (script and script.status is None)))
+
     def stop(self, patience: float) -> None:
         """A promotion gets some time to end. One that is cut short is finished at the next start."""
-        wait_for(lambda: not self._failover.promoting.locked(), time.monotonic() + patience)
+        wait_for(lambda: not self.promoting, time.monotonic() + patience)
         self.cluster.tasks.kill(timeout=1)
         for link in self._links.values():
             link.close()

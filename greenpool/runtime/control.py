@@ -4,6 +4,7 @@ from typing import Any
 
 import gevent.event
 
+from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
 from greenpool.cluster.arbiter import Arbiter, LocalArbiter
 from greenpool.cluster.manager import Manager
@@ -33,8 +34,12 @@ def main(child: Child) -> int:
     child.bus.handle("status", lambda: status.describe(cluster))
     child.bus.handle("operate", manager.operate)
     child.bus.start()
+    pcp = PcpServer(manager, child.pcp_listeners)
+    pcp.start()
     child.ready()
-    manager.stop(_PATIENCE if stop.get() == "smart" else 0.0)
+    mode = stop.get()
+    pcp.stop()
+    manager.stop(_PATIENCE if mode == "smart" else 0.0)
     return 0
 
 

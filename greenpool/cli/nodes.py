@@ -1,0 +1,157 @@
+"""Commands that show and steer the nodes of a running server, through its admin port."""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from greenpool.cli.main import Commands, add_file_options, paths
+from greenpool.errors import UserError
+
+if TYPE_CHECKING:
+    from greenpool.admin.pcp.client import PcpClient
+
+DEFAULT_PCP_PORT = 9898
+_GRACEFULLY = "first keep new clients waiting until all present ones have left, for up to recovery_timeout"
+
+
+def register(commands: Commands) -> None:
+    status = _add(commands, "status", "show the nodes, their roles and their lag", _status)
+    status.add_argument("--events", type=int, nargs="?", const=20, default=0, metavar="N", help="the last N events too")
+
+    attach = _add_operation(commands, "attach", "put a detached node back into service", "force")
+    attach.add_argument("--force", action="store_true", help="even if it is silent or has another history")
+
+    detach = _add_operation(commands, "detach", "take a node out of service; for the primary, a failover", "gracefully")
+    detach.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
+
+    text = "make a node the primary at once; writes that it has not received are lost"
+    promote = _add_operation(commands, "promote", text, "gracefully", "force")
+    promote.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
+    promote.add_argument("--force", action="store_true", help="label it the primary even while it is in recovery")
+
+    text = "move the primary's role to a standby, losing no write"
+    switchover = _add_operation(commands, "switchover", text, "gracefully", node_optional=True)
+    switchover.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
+
+    _add_operation(commands, "recover", "rebuild a detached node with recovery_1st_stage_command, and attach it")
+
+
+def add_connection_options(parser: argparse.ArgumentParser) -> None:
+    add_file_options(parser)
+    parser.add_argument("--host", help="the admin port's host or socket folder (default: as in the configuration file)")
+    parser.add_argument("-p", "--port", type=int, help=f"the admin port (default with --host: {DEFAULT_PCP_PORT})")
+    parser.add_argument(
+        "-U", "--username", help="a user in pcp.conf; not needed on the socket by root or the server's user"
+    )
+
+
+def connect(args: argparse.Namespace) -> "PcpClient":
+    from greenpool.admin.pcp.client import Endpoint, PcpClient
+    from greenpool.config.loader import survey
+
+    if args.host:
+        return PcpClient(Endpoint(args.host, args.port or DEFAULT_PCP_PORT), args.username)
+    # The file may have been broken since the server read it, and that must not stand in the way of a failover.
+    endpoint = Endpoint.of(survey(paths(args)).settings)
+    return PcpClient(Endpoint(endpoint.host, args.port or endpoint.port), args.username)
+
+
+def _add(commands: Commands, name: str, text: str, run: Callable[..., int]) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+    add_connection_options(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def _add_operation(
+    commands: Commands, name: str, text: str, *options: str, node_optional: bool = False
+) -> argparse.ArgumentParser:
+    parser = _add(commands, name, text, lambda args: _operate(args, name, options))
+    if node_optional:
+        parser.add_argument("node", type=int, nargs="?", help="the node's number (default: the most current standby)")
+    else:
+        parser.add_argument("node", type=int, help="the node's number")
+    return parser
+
+
+def _operate(args: argparse.Namespace, name: str, options: Sequence[str]) -> int:
+    try:
+        with connect(args) as client:
+            message = client.call(name, args.node, *(getattr(args, option) for option in options))
+            status = client.call("status")
+    except UserError as error:
+        if not args.json:
+            raise
+        print(json.dumps({"ok": False, "message": str(error)}, indent=2))
+        return 1
+    if args.json:
+        print(
+            json.dumps(
+                {"ok": True, "message": message, "primary": status["primary"], "nodes": status["nodes"]}, indent=2
+            )
+        )
+    else:
+        print(f"{message}\n\n{format_nodes(status['nodes'])}")
+    return 0
+
+
+def _status(args: argparse.Namespace) -> int:
+    with connect(args) as client:
+        status = client.call("status")
+    if args.json:
+        print(json.dumps(status, indent=2))
+        return 0
+    print(f"{_headline(status)}\n\n{format_nodes(status['nodes'])}")
+    if status["watchdog"]:
+        from greenpool.cli.watchdog import print_members
+
+        print()
+        print_members(status["watchdog"])
+    if args.events > 0:
+        print()
+        for event in status["events"][-args.events :]:
+            print(_local_time(event["time"]), _printable(event["text"]))
+    return 0
+
+
+def _headline(status: dict[str, Any]) -> str:
+    if status["primary"] is None:
+        return _printable(f"No primary: {status['problem']}")
+    timeline = f" on timeline {status['timeline']}" if status["timeline"] else ""
+    busy = f"; a {status['in_progress']} is under way" if status["in_progress"] else ""
+    return f"Primary: node {status['primary']}{timeline} (failover_method = {status['failover_method']}){busy}"
+
+
+def format_nodes(nodes: Sequence[dict[str, Any]]) -> str:
+    rows = [("NODE", "ADDRESS", "STATUS", "ROLE", "SERVER", "WEIGHT", "LAG", "REPLICATION", "SINCE")]
+    for node in nodes:
+        server = node["pg_role"] if node["pg_status"] == "up" and node["pg_role"] != "unknown" else node["pg_status"]
+        measured = node["role"] == "standby" and node["pg_role"] == "standby"
+        replication = " ".join(filter(None, (node["replication_state"], node["replication_sync_state"])))
+        place = (str(node["id"]), f"{node['host']}:{node['port']}", node["status"], node["role"], server)
+        figures = (f"{node['weight']:g}", _size(node["lag_bytes"]) if measured else "-", replication or "-")
+        rows.append((*place, *figures, _local_time(node["last_status_change"])))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    notes = [f"node {node['id']}: {node['note']}" for node in nodes if node["note"]]
+    return "\n".join(map(_printable, lines + ([""] if notes else []) + notes))
+
+
+def _printable(text: str) -> str:
+    """Part of it comes from the servers, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GB"
+
+
+def _local_time(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
