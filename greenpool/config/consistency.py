@@ -1,5 +1,6 @@
 """Rules that span several parameters."""
 
+import ipaddress
 import os
 
 from greenpool.config.param import Index
@@ -85,3 +86,22 @@ def _watchdog(reading: Reading) -> None:
     if settings.use_watchdog and settings.node_id is not None and settings.node_id not in settings.members:
         member = settings.node_id
         _error(reading, "use_watchdog", f"pgpool_node_id makes this member {member}, but wd_port{member} is not set")
+    if settings.use_watchdog:
+        _members(reading)
+
+
+def _members(reading: Reading) -> None:
+    settings = reading.settings
+    proxies = [member for member in settings.members.values() if not member.witness]
+    if settings.members and not proxies:
+        _error(reading, "use_watchdog", "every member is a witness, so none could lead or serve")
+    try:
+        ipaddress.ip_address(settings.delegate_ip or "::")
+    except ValueError:
+        _error(reading, "delegate_ip", "must be an IPv4 or IPv6 address; its prefix length goes in if_up_cmd")
+    if settings.wd_lifecheck_method == "query":
+        if not settings.wd_lifecheck_user:
+            _error(reading, "wd_lifecheck_method", "query needs wd_lifecheck_user")
+        for member in proxies:
+            if not member.pgpool_port:
+                _error(reading, "wd_port", f"the query life check needs pgpool_port{member.id} too", member.id)

@@ -1,0 +1,76 @@
+"""A client of the watchdog's local socket. The watchdog is another program, so nothing is imported from it."""
+
+import json
+import os
+import socket as system
+import struct
+from pathlib import Path
+from typing import Any, Self
+
+from gevent import socket
+
+from greenpool.config import Settings
+from greenpool.errors import UserError
+
+ATTACH, LIST_NODES, SERVE_ALONE = b"A", b"3", b"O"
+_FAILED = b"6"
+_HEADER = struct.Struct("!cI")
+
+
+class WatchdogSocket:
+    """Its methods raise OSError when the watchdog is not there, or goes."""
+
+    def __init__(self, settings: Settings, timeout: float | None = None) -> None:
+        if not settings.use_watchdog or settings.node_id is None:
+            raise UserError("use_watchdog is off in this configuration")
+        self.path = Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{settings.members[settings.node_id].wd_port}")
+        self._key = settings.wd_authkey
+        self._sock = socket.socket(system.AF_UNIX)
+        self._sock.settimeout(timeout)
+        self._file = self._sock.makefile("rb")
+
+    def __enter__(self) -> Self:
+        try:
+            self._sock.connect(str(self.path))
+            _, owner, _ = struct.unpack("iII", self._sock.getsockopt(system.SOL_SOCKET, system.SO_PEERCRED, 12))
+            if os.geteuid() and owner not in (0, os.geteuid()):  # the default folder is /tmp, where anyone can listen
+                raise PermissionError(f"{self.path} belongs to another account")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+        self._sock.close()
+
+    def send(self, kind: bytes, body: dict[str, Any]) -> None:
+        data = json.dumps(body).encode()
+        self._sock.sendall(_HEADER.pack(kind, len(data)) + data)
+
+    def receive(self) -> dict[str, Any]:
+        """Raises UserError for a refusal."""
+        kind, length = _HEADER.unpack(self._read(_HEADER.size))
+        body: dict[str, Any] = json.loads(self._read(length).rstrip(b"\0"))
+        if kind == _FAILED:
+            raise UserError(f"the watchdog refuses: {body['MESSAGE']}")
+        return body
+
+    def _read(self, count: int) -> bytes:
+        if len(data := self._file.read(count)) < count:
+            raise ConnectionError("the watchdog closed the connection")
+        return data
+
+    def request(self, kind: bytes) -> dict[str, Any]:
+        self.send(kind, {"IPCAuthKey": self._key})
+        return self.receive()
+
+
+def ask(settings: Settings, kind: bytes) -> dict[str, Any]:
+    """One request from a command. Raises UserError."""
+    watchdog = WatchdogSocket(settings, timeout=10)
+    try:
+        with watchdog:
+            return watchdog.request(kind)
+    except OSError as error:
+        raise UserError(f"the watchdog does not answer on {watchdog.path}: {error.strerror or error}") from None

@@ -1,0 +1,5 @@
+import sys
+
+from greenpool_watchdog.main import main
+
+sys.exit(main())

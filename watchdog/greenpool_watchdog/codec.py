@@ -1,0 +1,56 @@
+"""A member's message as bytes: "GPWD", the protocol's version, an HMAC-SHA256 under wd_authkey, then JSON."""
+
+import hmac
+from dataclasses import dataclass
+
+from greenpool_watchdog import shapes
+from greenpool_watchdog.core.messages import Envelope
+
+MAGIC = b"GPWD"
+VERSION = 1  # raise it only for a change that an older release would misread
+MAX_FRAME = 1 << 18
+_HEADER = len(MAGIC) + 1
+_BODY = _HEADER + 32
+
+
+class Junk(Exception):
+    """Not a message of this cluster. The text is one of a few fixed reasons, so it can be counted by."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """The sender's settings."""
+
+    system: str  # as `uname -sn`
+    binding: dict[str, str]  # leases are safe only if every member has the same
+    advisory: dict[str, str]  # a difference is probably a mistake
+
+
+@dataclass(frozen=True, slots=True)
+class Packet:
+    envelope: Envelope
+    terms: Terms
+
+
+def seal(packet: Packet, key: bytes) -> bytes:
+    return sign(shapes.encode(packet), key)
+
+
+def sign(body: bytes, key: bytes) -> bytes:
+    header = MAGIC + bytes([VERSION])
+    return header + hmac.digest(key, header + body, "sha256") + body
+
+
+def unseal(frame: bytes, key: bytes) -> Packet:
+    """Nothing is parsed before the signature has been checked."""
+    if len(frame) < _BODY or not frame.startswith(MAGIC):
+        raise Junk("not a greenpool watchdog's message")
+    if frame[len(MAGIC)] != VERSION:
+        raise Junk("another version of the protocol")
+    body = frame[_BODY:]
+    if not hmac.compare_digest(frame[_HEADER:_BODY], hmac.digest(key, frame[:_HEADER] + body, "sha256")):
+        raise Junk("not signed with this member's wd_authkey")
+    try:
+        return shapes.decode(Packet, shapes.parse(body))
+    except ValueError:
+        raise Junk("malformed") from None

@@ -1,0 +1,108 @@
+"""What the daemon takes from the settings."""
+
+import os
+import zlib
+from pathlib import Path
+
+from greenpool.config import Member, Settings
+from greenpool.errors import UserError
+from greenpool_watchdog.codec import Terms
+from greenpool_watchdog.core.rules import Rules, Timing
+
+_BINDING = ("wd_heartbeat_deadtime", "enable_consensus_with_half_votes")
+_ADVISORY = (
+    "delegate_ip",
+    "wd_lifecheck_method",
+    "wd_heartbeat_keepalive",
+    "failover_when_quorum_exists",
+    "failover_require_consensus",
+    "allow_multiple_failover_requests_from_node",
+    "wd_remove_shutdown_nodes",
+    "wd_lost_node_removal_timeout",
+    "wd_no_show_node_removal_timeout",
+    "backend_clustering_mode",
+    "failover_method",
+    "health_check_period",
+)
+
+
+def myself(settings: Settings) -> Member:
+    if not settings.use_watchdog or settings.node_id is None:
+        raise UserError("use_watchdog is off in this configuration")
+    return settings.members[settings.node_id]
+
+
+def rules(settings: Settings) -> Rules:
+    members = settings.members
+    return Rules(
+        me=myself(settings).id,
+        members=tuple(members),
+        timing=Timing.of(settings.wd_heartbeat_deadtime, settings.wd_heartbeat_keepalive),
+        witnesses=frozenset(member.id for member in members.values() if member.witness),
+        priority=settings.wd_priority,
+        half_votes=settings.enable_consensus_with_half_votes,
+        remove_shutdown=settings.wd_remove_shutdown_nodes,
+        remove_lost_after=settings.wd_lost_node_removal_timeout,
+        remove_no_show_after=settings.wd_no_show_node_removal_timeout,
+        need_consensus=settings.failover_when_quorum_exists and settings.failover_require_consensus,
+        repeat_votes=settings.allow_multiple_failover_requests_from_node,
+    )
+
+
+def terms(settings: Settings) -> Terms:
+    members = " ".join(f"{m.id}(witness)" if m.witness else str(m.id) for m in settings.members.values())
+    backends = " ".join(f"{node.id}={node.host}:{node.port}" for node in settings.backends.values())
+    system = os.uname()
+    return Terms(
+        system=f"{system.sysname} {system.nodename}",
+        binding={"the list of members": members} | {name: _text(getattr(settings, name)) for name in _BINDING},
+        advisory={"the list of backends": _text(backends)}
+        | {name: _text(getattr(settings, name)) for name in _ADVISORY},
+    )
+
+
+def _text(value: object) -> str:
+    """Short, since it travels in every heartbeat."""
+    text = ("on" if value else "off") if isinstance(value, bool) else str(value)
+    return text if len(text) <= 100 else f"{text[:80]}... (checksum {zlib.crc32(os.fsencode(text)):08x})"
+
+
+def differences(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
+    return [
+        f"{name} is '{theirs[name]}' there and '{value}' here"
+        for name, value in ours.items()
+        if theirs.get(name, value) != value
+    ]
+
+
+def socket_path(settings: Settings) -> Path:
+    return Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{myself(settings).wd_port}")
+
+
+def state_path(settings: Settings) -> Path:
+    return Path(settings.work_dir, f"greenpool_watchdog.{myself(settings).wd_port}")
+
+
+def risks(settings: Settings) -> list[str]:
+    """What the settings give up, in plain words. Logged at start and shown by `greenpool status`."""
+    voters, found = len(settings.members), []
+    if settings.enable_consensus_with_half_votes and voters % 2 == 0:
+        found.append(
+            "enable_consensus_with_half_votes is on: if the network splits the members in half, both halves hold the "
+            "virtual IP and each may write to a primary of its own. A witness (wd_witnessN) avoids that."
+        )
+    elif voters == 2:
+        found.append(
+            "there are two members and no third voter: when one is lost, the other cannot take over the virtual IP or "
+            "fail a node over. Add a witness (wd_witnessN)."
+        )
+    removal = ("wd_remove_shutdown_nodes", "wd_lost_node_removal_timeout", "wd_no_show_node_removal_timeout")
+    found += [
+        f"{name} is set: members that cannot reach each other may each count a majority, and then there can be two "
+        "holders of the virtual IP and two primaries."
+        for name in removal
+        if getattr(settings, name)
+    ]
+    if not settings.wd_authkey:
+        found.append("wd_authkey is empty: anyone who can reach the watchdog's ports can vote and change the view.")
+    return found

@@ -1,0 +1,120 @@
+"""The cluster as this member sees it, in the JSON of Pgpool's watchdog information, with some keys added."""
+
+from enum import IntEnum
+from typing import Any
+
+from greenpool.config import Member, Settings
+from greenpool_watchdog import plan
+from greenpool_watchdog.core.machine import Machine
+from greenpool_watchdog.core.messages import Role, Status
+from greenpool_watchdog.core.roll import Membership
+from greenpool_watchdog.doorman import Doorman
+
+
+class State(IntEnum):
+    """Those of Pgpool's states that we have."""
+
+    DEAD = 0
+    JOINING = 2
+    LEADER = 4
+    PARTICIPATING_IN_ELECTION = 5
+    STANDING_FOR_LEADER = 6
+    STANDBY = 7
+    LOST = 8
+    IN_NETWORK_TROUBLE = 9
+    SHUTDOWN = 10
+
+
+_ROLES = {Role.LEADER: State.LEADER, Role.CANDIDATE: State.STANDING_FOR_LEADER, Role.STANDBY: State.STANDBY}
+
+
+def describe(machine: Machine, settings: Settings, doorman: Doorman, escalated: bool, now: float) -> dict[str, Any]:
+    roll = machine.roll
+    ordered = sorted(settings.members.values(), key=lambda member: member.id != machine.me)
+    members = [_member(member, machine, settings, doorman, escalated, now) for member in ordered]
+    leader = next((member for member in members if member["ID"] == machine.leader), None)
+    return {
+        "RemoteNodeCount": len(roll.peers),
+        "MemberRemoteNodeCount": roll.voters - 1,
+        "NodesRequireForQuorum": roll.regular_quorum,
+        "QuorumStatus": _quorum_status(machine),
+        "AliveNodeCount": len(roll.present),
+        "Escalated": int(escalated),
+        "LeaderNodeName": leader["NodeName"] if leader else "Not Set",
+        "LeaderHostName": leader["HostName"] if leader else "Not Set",
+        "NodeCount": len(members),
+        "WatchdogNodes": members,
+        "LeaderID": machine.leader,
+        "Term": machine.election.term,
+        "Epoch": machine.view.epoch,
+        "Serving": now < machine.ledger.serve_until,
+        "ServingAlone": roll.alone,
+        "DroppedMessages": dict(doorman.dropped),
+        "Warnings": plan.risks(settings) + _disputes(doorman),
+    }
+
+
+def _quorum_status(machine: Machine) -> int:
+    roll = machine.roll
+    if roll.in_touch < roll.regular_quorum:
+        return -1
+    if machine.leader is None:
+        return -2
+    return 1 if 2 * roll.in_touch > roll.voters else 0
+
+
+def _disputes(doorman: Doorman) -> list[str]:
+    refusals = [f"member {member} is refused: {why}" for member, (why, _) in doorman.refused.items()]
+    return refusals + [f"member {member}: {text}" for member, texts in doorman.differences.items() for text in texts]
+
+
+def _member(
+    member: Member, machine: Machine, settings: Settings, doorman: Doorman, escalated: bool, now: float
+) -> dict[str, Any]:
+    local = member.id == machine.me
+    last = None if local else machine.roll.peers[member.id].status
+    live = machine.roll.present.get(member.id)
+    state = _own_state(machine) if local else _peer_state(machine, member.id)
+    membership = machine.roll.revoked.get(member.id, Membership.MEMBER)
+    system = doorman.terms.system if local else doorman.systems.get(member.id)
+    return {
+        "ID": member.id,
+        "State": state.value,
+        "Membership": membership.value,
+        "MembershipString": membership.name.replace("_", "-"),
+        "NodeName": f"{member.host}:{member.pgpool_port} {system}" if system else "Not_Set",
+        "HostName": member.host,
+        "StateName": state.name.replace("_", " "),
+        "DelegateIP": settings.delegate_ip or "Not_Set",
+        "WdPort": member.wd_port,
+        "PgpoolPort": member.pgpool_port,
+        "Priority": settings.wd_priority if local else last.priority if last else 0,
+        "Witness": member.witness,
+        "Holding": escalated if local else bool(live and live.holding),
+        "CannotLead": machine.unfit(now) if local else _reason_of(live),
+        "SeesDown": sorted(machine.down) if local else [node for node, _ in live.down] if live else [],
+    }
+
+
+def _reason_of(status: Status | None) -> str:
+    if status is None or status.fit:
+        return ""
+    return "see its own status" if status.proxy_answers else "its proxy does not answer"
+
+
+def _own_state(machine: Machine) -> State:
+    if machine.trouble:
+        return State.IN_NETWORK_TROUBLE
+    if machine.election.role is Role.STANDBY and machine.leader is None:
+        quorate = machine.roll.in_touch >= machine.roll.quorum
+        return State.PARTICIPATING_IN_ELECTION if quorate else State.JOINING
+    return _ROLES[machine.election.role]
+
+
+def _peer_state(machine: Machine, member: int) -> State:
+    peer = machine.roll.peers[member]
+    if status := machine.roll.present.get(member):
+        return _ROLES[status.role]
+    if peer.status is None:
+        return State.DEAD
+    return State.SHUTDOWN if peer.left else State.LOST
