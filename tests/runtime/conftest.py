@@ -1,0 +1,26 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+import greenpool
+
+
+class Installation:
+    """A copy of the package for an instance to run from, which a test may upgrade or break."""
+
+    def __init__(self, root):
+        self.root = root
+        shutil.copytree(Path(greenpool.__file__).parent, root / "greenpool")
+        self.environment = {"PYTHONPATH": str(root), "PYTHONSAFEPATH": "1"}
+
+    def append(self, name, code):
+        path = self.root / name
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write(f"\n{code}\n")
+
+
+@pytest.fixture
+def installation(tmp_path):
+    return Installation(tmp_path / "site")
