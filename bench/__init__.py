@@ -1,0 +1,1 @@
+"""Benchmarks of greenpool beside PostgreSQL itself, PgBouncer and Pgpool-II. Run `python -m bench --help`."""
