@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import gevent
 
+from greenpool.config import Config
+
 Json = Any
 
 
@@ -33,8 +35,17 @@ class Arbiter(Protocol):
     def leads(self) -> bool:
         """Whether this member may commit records and run commands."""
 
+    @property
+    def hears_everyone(self) -> bool:
+        """False while some member may be serving writes that we would not be told of."""
+
     def start(self, host: Host) -> None:
         """Called once, after the first view is published. Must not wait for other processes."""
+
+    def reload(self, config: Config) -> None: ...
+
+    def stopping(self) -> None:
+        """The proxy takes no new clients, and will stop when the present ones have left."""
 
     def stop(self) -> None: ...
 
@@ -53,6 +64,9 @@ class Arbiter(Protocol):
     def ask_all(self, name: str, *args: Json) -> list[Json]:
         """`Host.answer` of every member that is in touch, this one included."""
 
+    def tell_others(self, name: str, *args: Json) -> None:
+        """Have every other member that is in touch run `Host.answer`. Returns at once."""
+
     def describe(self) -> dict[str, Json] | None:
         """The members, as PCP's watchdog request reports them. None without a watchdog."""
 
@@ -60,12 +74,18 @@ class Arbiter(Protocol):
 class LocalArbiter:
     """The arbiter of a proxy without a watchdog: its own word is enough."""
 
-    leads = True
+    leads = hears_everyone = True
     _host: Host
 
     def start(self, host: Host) -> None:
         self._host = host
         host.took_lead()
+
+    def reload(self, config: Config) -> None:
+        pass
+
+    def stopping(self) -> None:
+        pass
 
     def stop(self) -> None:
         pass
@@ -83,6 +103,9 @@ class LocalArbiter:
 
     def ask_all(self, name: str, *args: Json) -> list[Json]:
         return [self._host.answer(name, list(args))]
+
+    def tell_others(self, name: str, *args: Json) -> None:
+        pass
 
     def describe(self) -> None:
         return None

@@ -73,6 +73,7 @@ class Failover:
     def finish(self, inherited: bool = False) -> None:
         """Carry the pending failover through, if there is one."""
         with self.promoting:
+            self._cluster.await_change()
             pending = self._pending()
             if pending is None:
                 return

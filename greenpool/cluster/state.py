@@ -90,6 +90,11 @@ class Cluster:
                     return
             self._commit(new, fence)
 
+    def await_change(self) -> None:
+        """A record is adopted before its fence has held: nothing may be promoted on its word until then."""
+        with self._changing:
+            pass
+
     def designate(self, record: Record) -> Record:
         if self.asks_roles or record.pending:
             return record
@@ -103,7 +108,7 @@ class Cluster:
         self.record = new
         for node in new.attached - old.attached:
             self.nodes[node].reachable, self.nodes[node].vetted = True, False
-        for node in new.attached ^ old.attached:
+        for node in (new.attached ^ old.attached) & self.nodes.keys():
             if self.nodes[node].reported:
                 self.nodes[node].reported = False
                 self.spawn(self.arbiter.report, node, False)
@@ -117,7 +122,7 @@ class Cluster:
         self.survey_due.set()
 
     def _tell_changes(self, old: Record, new: Record) -> None:
-        for node in sorted(old.attached - new.attached):
+        for node in sorted((old.attached - new.attached) & self.nodes.keys()):
             self.events.tell(f"{self.name(node)} is detached: {self.why_down(node)}", logging.WARNING)
         for node in sorted(new.attached - old.attached):
             self.events.tell(f"{self.name(node)} is attached")

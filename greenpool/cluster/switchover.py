@@ -148,6 +148,7 @@ class Switchover:
     def resume(self) -> None:
         """Settle a switchover whose leader has gone: forward if the promotion may have begun, and back if not."""
         with self._failover.promoting:
+            self._cluster.await_change()
             plan = self._cluster.record.pending
             if plan is None or not plan.planned:
                 return

@@ -111,6 +111,7 @@ class Server:
 
     `hba` lines come before the ones that trust everybody. `prefix` goes before every command, for instance
     ("ip", "netns", "exec", "a"). The superuser is postgres. destroy() removes every trace.
+    A server that is to `outlive` this process can be found again by its `directory`.
     """
 
     def __init__(
@@ -122,12 +123,19 @@ class Server:
         port: int | None = None,
         name: str = "server",
         prefix: Sequence[str] = (),
+        directory: Path | None = None,
+        outlive: bool = False,
     ) -> None:
         bin_directory()  # fail before there is anything to clean up
         self.host, self.name, self.prefix = host, name, list(prefix)
         self.port = port or machine.free_port()
         self.owner = machine.unprivileged_user()
-        self.directory = machine.scratch_directory("pg", self.owner)  # holds the Unix socket too
+        self.directory = directory or machine.scratch_directory("pg", self.owner)  # holds the Unix socket too
+        if not self.directory.exists():
+            self.directory.mkdir(0o755, parents=True)
+        if self.owner:
+            os.chown(self.directory, self.owner.pw_uid, self.owner.pw_gid)
+        self._death_signal = None if outlive else "QUIT"
         self.data = self.directory / "data"
         self.log_file = self.directory / "postgres.log"
         self.settings = {**SETTINGS, **(settings or {})}
@@ -172,7 +180,8 @@ class Server:
 
     def start(self) -> Self:
         self._write_configuration()
-        command = [*self.prefix, *machine.launcher(self.owner, "QUIT"), program("postgres"), "-D", str(self.data)]
+        launcher = machine.launcher(self.owner, self._death_signal)
+        command = [*self.prefix, *launcher, program("postgres"), "-D", str(self.data)]
         with self.log_file.open("ab") as log:
             process = self._process = subprocess.Popen(
                 command,

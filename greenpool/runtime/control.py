@@ -22,12 +22,12 @@ def main(child: Child) -> int:
 
     def reconfigure(config: Config) -> None:
         manager.reconfigure(config)
-        if reload := getattr(cluster.arbiter, "reload", None):
-            reload(config)
+        cluster.arbiter.reload(config)
 
     manager.start(child.first, child.discard_status)
     child.bus.handle("config", reconfigure)
     child.bus.handle("stop", stop.set)
+    child.bus.handle("stopping", lambda _mode: cluster.arbiter.stopping())
     child.bus.handle("node_error", manager.node_error)
     child.bus.handle("health_stats", manager.health_stats)
     child.bus.handle("events", cluster.events.recent)
@@ -49,4 +49,4 @@ def _arbiter(child: Child) -> Arbiter:
     from greenpool.cluster.consensus import ConsensusArbiter
 
     child.shared.clock.serve_until(0)
-    return ConsensusArbiter(child.config, child.shared)
+    return ConsensusArbiter(child.config, child.shared, child.bus)
