@@ -1,6 +1,8 @@
 """Pools, clients and servers in PgBouncer's columns."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from greenpool.admin.tables.cells import Row, local_time, row
 from greenpool.admin.tables.census import Census
@@ -26,22 +28,34 @@ INTEGER_COLUMNS = frozenset(
 )
 
 
+@dataclass(slots=True)
+class PoolUse:
+    mode: str = ""
+    counts: Counter[str] = field(default_factory=Counter)  # by PgBouncer's names for them
+    pinned: int = 0
+    longest_wait: float = 0.0
+
+
+def pool_use(clients: Iterable[ClientReport], servers: Iterable[ServerReport]) -> dict[tuple[str, str], PoolUse]:
+    """By database and user, in their order."""
+    use: defaultdict[tuple[str, str], PoolUse] = defaultdict(PoolUse)
+    for server in servers:
+        pool = use[server.database, server.user]
+        pool.mode = server.pool_mode
+        pool.counts["sv_login" if server.state == "new" else f"sv_{server.state}"] += 1
+    for client in clients:
+        pool = use[client.database, client.user]
+        pool.mode = client.pool_mode
+        pool.counts["cl_waiting" if waits(client) else "cl_active"] += 1
+        pool.pinned += bool(client.pin)
+        pool.longest_wait = max(pool.longest_wait, client.waited if waits(client) else 0.0)
+    return {key: use[key] for key in sorted(use)}
+
+
 def pools(census: Census) -> list[Row]:
-    counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    longest: defaultdict[tuple[str, str], float] = defaultdict(float)
-    modes = {}
-    for server in census.servers:
-        pool = server.database, server.user
-        counts[pool]["sv_login" if server.state == "new" else f"sv_{server.state}"] += 1
-        modes[pool] = server.pool_mode
-    for client in census.clients:
-        pool = client.database, client.user
-        counts[pool]["cl_waiting" if _waits(client) else "cl_active"] += 1
-        longest[pool] = max(longest[pool], client.waited if _waits(client) else 0.0)
-        modes[pool] = client.pool_mode
     return [
-        row(*pool, *(counts[pool][name] for name in _POOL_COUNTS), *_split(longest[pool]), modes[pool], None)
-        for pool in sorted(counts)
+        row(*key, *(pool.counts[name] for name in _POOL_COUNTS), *_split(pool.longest_wait), pool.mode, None)
+        for key, pool in pool_use(census.clients, census.servers).items()
     ]
 
 
@@ -69,12 +83,12 @@ def servers(reports: list[ServerReport]) -> list[Row]:
     ]
 
 
-def _waits(client: ClientReport) -> bool:
+def waits(client: ClientReport) -> bool:
     return client.state in ("waiting", "queued")
 
 
 def _client_state(client: ClientReport) -> str:
-    return "waiting" if _waits(client) else "idle" if client.state == "idle" else "active"
+    return "waiting" if waits(client) else "idle" if client.state == "idle" else "active"
 
 
 def _ends(report: ClientReport | ServerReport) -> Row:

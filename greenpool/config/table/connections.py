@@ -23,6 +23,16 @@ class Connections(Area):
         ListOf(), "localhost", RESTART, "Where metrics, health routes and the status page are served.", own=True
     )
     http_port = Param(Port(optional=True), 0, RESTART, "Their port; 0 serves no HTTP.", own=True)
+    http_login = Param(
+        Choice("actions", "all"),
+        "actions",
+        RELOAD,
+        "What needs a pcp.conf login: the status page's actions, or the page and the metrics too.",
+        own=True,
+    )
+    http_host_names = Param(
+        ListOf(), "", RELOAD, "More names by which a loopback address is asked, as by a reverse proxy.", own=True
+    )
     listen_backlog_multiplier = Param(
         Integer(1), 2, RESTART, "The kernel queues at least num_init_children times this many new connections."
     )

@@ -1,0 +1,92 @@
+# Prometheus alert rules for greenpool. They expect a scrape job named greenpool; see docs/monitoring.md.
+
+groups:
+  - name: greenpool-outages
+    rules:
+      - alert: GreenpoolDown
+        expr: up{job="greenpool"} == 0 or greenpool_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not serve clients"
+          description: "Its /health route says why. If that does not answer either, look at the log."
+
+      - alert: GreenpoolNoPrimary
+        expr: greenpool_has_primary == 0 or on (instance) (greenpool_node_primary > greenpool_node_up)
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no primary that answers"
+          description: "Writes wait, and fail after failover_wait_timeout. `greenpool status` says why."
+
+      - alert: GreenpoolNoQuorum
+        expr: greenpool_watchdog_quorum == 0 or on (instance) greenpool_watchdog_up == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The watchdog of {{ $labels.instance }} has no quorum"
+          description: "This member cannot fail over or hold the virtual IP. Bring the other members back."
+
+      - alert: GreenpoolWaitsTimeOut
+        expr: increase(greenpool_wait_timeouts_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Statements on {{ $labels.database }} failed for want of a server connection"
+          description: "Look for pinned clients and open transactions in SHOW CLIENTS, or enlarge the pool."
+
+  - name: greenpool-warnings
+    rules:
+      - alert: GreenpoolPrimaryChanged
+        expr: increase(greenpool_primary_changes_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a new primary"
+          description: "The old one stays out until `greenpool rejoin` has made it a standby."
+
+      - alert: GreenpoolNodeDown
+        expr: greenpool_node_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} is detached or does not answer"
+          description: "`greenpool status` says why. Once it is mended, run `greenpool attach {{ $labels.node }}`."
+
+      - alert: GreenpoolStandbyLags
+        expr: (greenpool_node_lagging == 1 or greenpool_node_lag_seconds > 60) and greenpool_node_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} is behind the primary"
+          description: "Its reads fall to the other nodes, and a failover to it would take longer or lose commits."
+
+      - alert: GreenpoolMemberLost
+        expr: greenpool_watchdog_members_alive < greenpool_watchdog_members
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is out of touch with a watchdog member"
+          description: "The loss of another may cost the quorum."
+
+      - alert: GreenpoolClientsWait
+        expr: greenpool_pool_longest_wait_seconds > 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of {{ $labels.database }} ({{ $labels.user }}) wait for connections"
+          description: "The status page gives each one's reason."
+
+      - alert: GreenpoolNearClientLimit
+        expr: greenpool_clients / greenpool_clients_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its limit on clients"
+          description: "Raise max_client_conn, or num_init_children in session mode."
+
+      - alert: GreenpoolWorkersBusy
+        expr: avg by (instance) (greenpool_worker_cpu_ratio) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of {{ $labels.instance }} are out of CPU"
+          description: "Raise worker_processes and run `greenpool restart --online`, or add a proxy."

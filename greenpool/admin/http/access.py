@@ -1,0 +1,84 @@
+"""Who may look, and who may act."""
+
+import base64
+import ipaddress
+import logging
+import os
+import time
+from urllib.parse import urlsplit
+
+from greenpool.admin.http.messages import Refusal, Request
+from greenpool.admin.pcp import frames
+from greenpool.admin.pcp.logins import read_logins
+from greenpool.cluster.state import Cluster
+from greenpool.config import ConfigError
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 1.0  # after a wrong password, before the same address may try another
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="greenpool", charset="UTF-8"'}
+
+
+class Access:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._paused: dict[str, float] = {}
+
+    def require_reader(self, request: Request) -> None:
+        self._require_our_name(request)
+        if self._cluster.settings.http_login != "all":
+            return
+        scheme, _, encoded = request.header("Authorization").partition(" ")
+        try:
+            user, colon, password = base64.b64decode(encoded).decode(errors="surrogateescape").partition(":")
+        except ValueError:
+            colon = ""
+        if scheme.lower() != "basic" or not colon or not self.accepts(request, user, password):
+            raise Refusal(401, "log in as a user of pcp.conf", _CHALLENGE)
+
+    def require_own_page(self, request: Request) -> None:
+        """Refuse what a browser sends on another site's behalf. Other programs send neither header."""
+        self._require_our_name(request)
+        origin, site = request.header("Origin"), request.header("Sec-Fetch-Site")
+        # The newer header is right even behind a reverse proxy that rewrites Host, but only secure pages send it.
+        if site != "same-origin" and (site or (origin and origin.partition("://")[2] != request.header("Host"))):
+            raise Refusal(403, "requests from other sites are refused")
+
+    def accepts(self, request: Request, user: str, password: str) -> bool:
+        now = time.monotonic()
+        self._paused = {peer: until for peer, until in self._paused.items() if until > now}
+        if request.peer in self._paused:
+            raise Refusal(429, "a login from this address has just failed; wait a second", {"Retry-After": "1"})
+        salt = os.urandom(4)
+        try:
+            response = frames.response(frames.stored_form(password), user, salt)
+            if read_logins(self._cluster.config.paths.pcp).accept(user, response, salt):
+                return True
+        except ConfigError as error:
+            log.warning("%s", error)
+        except UnicodeError:  # JSON can spell what no file holds
+            pass
+        self._paused[request.peer] = now + PAUSE_SECONDS
+        log.warning('HTTP connection from %s: authentication failed for user "%s"', request.peer, user[:64])
+        return False
+
+    def _require_our_name(self, request: Request) -> None:
+        """A site can point its own name at 127.0.0.1, and would then read this port through its visitor's browser."""
+        if not ipaddress.ip_address(request.local_address).is_loopback:
+            return
+        settings = self._cluster.settings
+        try:
+            name = urlsplit(f"//{request.header('Host')}").hostname or "localhost"
+        except ValueError:
+            raise Refusal(400, "the Host header is not a host and a port") from None
+        known = ("localhost", os.uname().nodename, *settings.http_listen_addresses, *settings.http_host_names)
+        if name.removesuffix(".") not in map(str.lower, known) and not _is_address(name):
+            raise Refusal(403, "this host name is not known here: use localhost, or add the name to http_host_names")
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,61 @@
+"""The routes that load balancers and orchestrators ask. Each check returns why it fails, or ""."""
+
+from collections.abc import Callable
+
+import gevent
+
+from greenpool.admin.http.messages import Response, text
+from greenpool.cluster.state import Cluster
+from greenpool.errors import UserError
+
+_WORKER_SECONDS = 2.0
+
+
+class Health:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.stopping = False
+        self.checks: dict[str, Callable[[], str]] = {
+            "/live": lambda: "",
+            "": self.unfit,
+            "/primary": lambda: self.unfit() or self._no_primary(),
+            "/standby": lambda: self.unfit() or self._no_standby(),
+            "/leader": lambda: self.unfit() or ("" if cluster.arbiter.leads else "another member leads, or none does"),
+        }
+
+    def answer(self, check: str) -> Response:
+        problem = self.checks[check]()
+        return text(503, problem) if problem else text(200, "ok")
+
+    def unfit(self) -> str:
+        """Why clients should go to another proxy. A full pool or a lost primary is no reason: that has them too."""
+        clock = self._cluster.shared.clock
+        if self.stopping:
+            return "greenpool is stopping"
+        if not clock.serving(clock.now()):
+            return "this member has no serving lease: it is out of touch with the others"
+        return "" if self._a_worker_answers() else "no worker answers"
+
+    def _a_worker_answers(self) -> bool:
+        loads = self._cluster.shared.workers.loads()
+        pings = [gevent.spawn(self._ping, load.index) for load in loads if not load.retiring]
+        with gevent.iwait(pings) as finished:
+            return any(ping.value for ping in finished)
+
+    def _ping(self, worker: int) -> bool:
+        try:
+            self._cluster.bus.call(worker, "ping", timeout=_WORKER_SECONDS)
+        except UserError:
+            return False
+        return True
+
+    def _no_primary(self) -> str:
+        view = self._cluster.shared.view.read()
+        if (primary := view.node(view.primary)) is None:
+            return "there is no primary"
+        return "" if primary.usable else "the primary does not answer"
+
+    def _no_standby(self) -> str:
+        view = self._cluster.shared.view.read()
+        serves = any(node.id != view.primary and node.usable and not node.lagging for node in view.nodes)
+        return "" if serves else "no standby is fit for reads"

@@ -1,0 +1,166 @@
+"""Prometheus metrics. The workers count in shared memory, and a scrape adds their rows up."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from greenpool import __version__
+from greenpool.admin.http.health import Health
+from greenpool.admin.http.messages import Response
+from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
+from greenpool.cluster import status
+from greenpool.cluster.state import Cluster
+from greenpool.ipc.counters import LATENCY_BOUNDS
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_DATABASE_COUNTERS = (  # the metric, the counter, what that is divided by, and the help
+    ("queries", "query_count", 1, "Queries answered."),
+    ("transactions", "xact_count", 1, "Transactions ended."),
+    ("transaction_seconds", "xact_time", 1e9, "Time spent in transactions."),
+    ("received_bytes", "received", 1, "Bytes from clients."),
+    ("sent_bytes", "sent", 1, "Bytes to clients."),
+    ("logins", "logins", 1, "Clients that logged in."),
+    ("server_assignments", "server_assignment_count", 1, "Times that a client was given a server connection."),
+    ("wait_seconds", "wait_time", 1e9, "Time that clients waited for a server connection."),
+    ("wait_timeouts", "wait_timeouts", 1, "Waits that ran into query_wait_timeout."),
+)
+_SERVER_STATES = {"active": "sv_active", "idle": "sv_idle", "login": "sv_login", "tested": "sv_tested"}
+
+Rows = Iterable[Sequence[Any]]  # each has the values of the labels, and then the figure
+
+
+def render(cluster: Cluster, monitor: Monitor, health: Health) -> Response:
+    summary, fit = monitor.summary(), not health.unfit()
+    state = status.describe(cluster)
+    families = [
+        *_process(cluster, summary, fit),
+        *_pools(summary),
+        *_traffic(cluster),
+        *_nodes(cluster, state["nodes"], summary),
+        *_failover(cluster, state),
+        *_watchdog(cluster, state["watchdog"]),
+    ]
+    return Response(200, generate_latest(_Scrape(families)), _CONTENT_TYPE)
+
+
+class _Scrape(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+def _gauge(name: str, about: str, labels: str, rows: Rows) -> Metric:
+    return _filled(GaugeMetricFamily(f"greenpool_{name}", about, labels=labels.split()), rows)
+
+
+def _single(name: str, about: str, value: float) -> Metric:
+    return _gauge(name, about, "", [[value]])
+
+
+def _counter(name: str, about: str, labels: str, rows: Rows) -> Metric:
+    return _filled(CounterMetricFamily(f"greenpool_{name}", about, labels=labels.split()), rows)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, rows: Rows) -> Metric:
+    for *labels, value in rows:
+        if value is not None:
+            family.add_metric([_label(label) for label in labels], float(value))
+    return family
+
+
+def _label(value: object) -> str:
+    """A name need not be UTF-8, and one byte that is not would spoil the whole scrape."""
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _process(cluster: Cluster, summary: Summary, fit: bool) -> Iterator[Metric]:
+    loads, settings = cluster.shared.workers.loads(), cluster.settings
+    limit = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
+    retiring = sum(load.retiring for load in loads)
+    yield _gauge("info", "The running version.", "version pool_mode", [(__version__, settings.pool_mode, 1)])
+    yield _single("healthy", "1 while /health answers 200.", fit)
+    yield _gauge("workers", "Worker processes.", "state", [("serving", len(loads) - retiring), ("retiring", retiring)])
+    yield _single("workers_answering", "0 if a worker is silent, and the pools' figures are old.", summary.complete)
+    yield _gauge("worker_cpu_ratio", "A worker's share of a CPU.", "worker", ((w.index, w.busy) for w in loads))
+    yield _single("clients", "Clients connected.", sum(load.clients for load in loads))
+    yield _single("clients_queued", "Clients waiting for one of num_init_children.", sum(w.queued for w in loads))
+    yield _single("clients_limit", "max_client_conn, or num_init_children in session mode.", limit)
+    yield _single("paused", "1 while any database is under PAUSE.", bool(cluster.shared.paused()))
+
+
+def _pools(summary: Summary) -> Iterator[Metric]:
+    pools, labels = summary.pools.items(), "database user"
+    rows = [(*key, state, pool.counts[f"cl_{state}"]) for key, pool in pools for state in ("active", "waiting")]
+    yield _gauge("pool_clients", "Clients; active includes the idle ones.", f"{labels} state", rows)
+    rows = [(*key, state, pool.counts[name]) for key, pool in pools for state, name in _SERVER_STATES.items()]
+    yield _gauge("pool_servers", "Server connections, over all nodes.", f"{labels} state", rows)
+    pinned = [(*key, pool.pinned) for key, pool in pools]
+    yield _gauge("pool_pinned_clients", "Clients that cannot give their server connection up.", labels, pinned)
+    longest = [(*key, pool.longest_wait) for key, pool in pools]
+    yield _gauge("pool_longest_wait_seconds", "The longest wait that is going on.", labels, longest)
+
+
+def _traffic(cluster: Cluster) -> Iterator[Metric]:
+    databases = cluster.shared.counters.database_totals().items()
+    for name, counter, unit, about in _DATABASE_COUNTERS:
+        yield _counter(name, about, "database", ((database, counts[counter] / unit) for database, counts in databases))
+    about = "Time from a query to the end of its answer."
+    histogram = HistogramMetricFamily("greenpool_query_duration_seconds", about, labels=["database"])
+    bounds = [*(str(bound / 1e9) for bound in LATENCY_BOUNDS), "+Inf"]
+    for database, counts in databases:
+        sums = accumulate(counts[f"latency_{bucket}"] for bucket in range(len(bounds)))
+        histogram.add_metric([_label(database)], list(zip(bounds, sums, strict=True)), counts["query_time"] / 1e9)
+    yield histogram
+
+
+def _nodes(cluster: Cluster, nodes: list[dict[str, Any]], summary: Summary) -> Iterator[Metric]:
+    view, settings = cluster.shared.view.read(), cluster.settings
+    places = [(node["id"], node["host"], node["port"], node["role"], node["status"], 1) for node in nodes]
+    yield _gauge("node_info", "A node's address, role and status.", "node host port role status", places)
+    yield _gauge("node_up", "1 if it is attached and answers.", "node", ((n.id, n.usable) for n in view.nodes))
+    yield _gauge("node_primary", "1 for the primary.", "node", ((n.id, n.id == view.primary) for n in view.nodes))
+    yield _gauge("node_lagging", "1 if lag keeps reads away.", "node", ((n.id, n.lagging) for n in view.nodes))
+    for name, about in (("lag_bytes", "WAL still to replay."), ("lag_seconds", "Replay's delay.")):
+        yield _gauge(f"node_{name}", about, "node", ((node["id"], node[name]) for node in nodes))
+    yield _gauge("node_weight", "backend_weight.", "node", ((node["id"], node["weight"]) for node in nodes))
+    used = [(node.id, summary.node_connections.get(node.id, 0)) for node in view.nodes]
+    yield _gauge("node_connections", "Server connections to a node.", "node", used)
+    limit = settings.max_db_connections or settings.num_init_children * settings.max_pool
+    yield _single("node_connections_limit", "The most that one node may have.", limit)
+
+    totals = [(node.id, cluster.shared.counters.node_totals(node.id)) for node in view.nodes]
+    rows = [(node, kind, counts[kind]) for node, counts in totals for kind in STATEMENT_KINDS]
+    yield _counter("node_statements", "Statements routed to a node.", "node kind", rows)
+    rows = [(node, level, counts[level]) for node, counts in totals for level in ("error", "fatal", "panic")]
+    yield _counter("node_errors", "Errors that a node returned.", "node severity", rows)
+    retried = [(node, counts["retried"]) for node, counts in totals]
+    yield _counter("node_retried_reads", "Reads that were run again on the primary.", "node", retried)
+
+
+def _failover(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
+    tally = cluster.events.tally
+    yield _single("has_primary", "1 if there is a node that takes writes.", state["primary"] is not None)
+    yield _single("epoch", "Rises with each change of the primary or of a node's state.", state["epoch"])
+    yield _single("failover_in_progress", "1 during a failover or a switchover.", bool(state["in_progress"]))
+    yield _counter("primary_changes", "Failovers and switchovers.", "", [[tally["new primary", None]]])
+    detached = [(node, tally["detached", node]) for node in cluster.nodes]
+    yield _counter("node_detachments", "Times that a node was taken out of service.", "node", detached)
+
+
+def _watchdog(cluster: Cluster, info: dict[str, Any] | None) -> Iterator[Metric]:
+    if not cluster.settings.use_watchdog:
+        return
+    yield _single("watchdog_up", "1 while this member's watchdog answers.", info is not None)
+    if info is None:
+        return
+    yield _single("watchdog_leader", "1 on the leader.", cluster.arbiter.leads)
+    yield _single("watchdog_quorum", "1 while there is a quorum and a leader.", info["QuorumStatus"] >= 0)
+    yield _single("watchdog_holds_address", "1 on the member that has the virtual IP.", info["Escalated"])
+    yield _single("watchdog_members", "Members configured, witnesses included.", info["NodeCount"])
+    yield _single("watchdog_members_alive", "Members in touch, this one included.", info["AliveNodeCount"] + 1)

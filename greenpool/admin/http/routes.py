@@ -1,0 +1,59 @@
+"""Which path gives what."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import resources
+from pathlib import PurePath
+
+from greenpool.admin.http import actions, metrics, overview
+from greenpool.admin.http.access import Access
+from greenpool.admin.http.health import Health
+from greenpool.admin.http.messages import Refusal, Request, Response, data
+from greenpool.admin.http.monitor import Monitor
+from greenpool.cluster.manager import Manager
+
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+class Routes:
+    def __init__(self, manager: Manager) -> None:
+        self._manager, cluster = manager, manager.cluster
+        self._access = Access(cluster)
+        self.monitor = Monitor(cluster)
+        self.health = Health(cluster)
+        self._open: dict[str, Callable[[], Response]] = {
+            f"/health{suffix}": partial(self.health.answer, suffix) for suffix in self.health.checks
+        }
+        self._guarded: dict[str, Callable[[], Response]] = {
+            "/metrics": lambda: metrics.render(cluster, self.monitor, self.health),
+            "/api/status": lambda: data(overview.describe(cluster, self.monitor, self.health)),
+        }
+        # Read now: an upgrade replaces the files while this version still runs.
+        self._page = _read_page()
+
+    def answer(self, request: Request) -> Response:
+        if request.path == "/api/actions":
+            _require_method(request, "POST")
+            return actions.perform(request, self._manager, self._access)
+        if request.path in self._open:
+            _require_method(request, "GET", "HEAD", "OPTIONS")  # the last is HAProxy's default for a check
+            return self._open[request.path]()
+        if request.path not in self._guarded and request.path not in self._page:
+            raise Refusal(404, "there is no such page; there are /, /metrics, /health and /api/status")
+        _require_method(request, "GET", "HEAD")
+        self._access.require_reader(request)
+        return self._page.get(request.path) or self._guarded[request.path]()
+
+
+def _require_method(request: Request, *allowed: str) -> None:
+    if request.method not in allowed:
+        raise Refusal(405, f"this path takes {', '.join(allowed)}", {"Allow": ", ".join(allowed)})
+
+
+def _read_page() -> dict[str, Response]:
+    files = {
+        f"/{file.name}": Response(200, file.read_bytes(), f"{_TYPES[suffix]}; charset=utf-8")
+        for file in resources.files("greenpool.admin.http").joinpath("page").iterdir()
+        if (suffix := PurePath(file.name).suffix) in _TYPES
+    }
+    return files | {"/": files["/index.html"]}
