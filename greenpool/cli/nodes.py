@@ -110,6 +110,8 @@ def _status(args: argparse.Namespace) -> int:
 
         print()
         print_members(status["watchdog"])
+    if status["watchdog_problem"]:
+        print(f"\nWatchdog: {_printable(status['watchdog_problem'])}")
     if args.events > 0:
         print()
         for event in status["events"][-args.events :]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from typing import Any
 
@@ -14,6 +14,7 @@ KEPT = 200
 class Events:
     def __init__(self) -> None:
         self._recent: deque[dict[str, Any]] = deque(maxlen=KEPT)
+        self.tally: Counter[tuple[str, int | None]] = Counter()  # for the metrics
         self._standing: dict[Hashable, str] = {}
 
     def recent(self) -> list[dict[str, Any]]:

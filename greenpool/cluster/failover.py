@@ -1,6 +1,5 @@
 """Detaching nodes, and finding or making a new primary when the old one is among them. Runs on the leader."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -10,20 +9,15 @@ import gevent
 import gevent.lock
 
 from greenpool.cluster import lineage, questions
-from greenpool.cluster.observation import NodeError, Picture, Silent
+from greenpool.cluster.observation import Picture
 from greenpool.cluster.record import Basis, Cause, Promotion, Record
 from greenpool.cluster.scripts import FIRST_COMPLAINT, Script, escapes
 from greenpool.cluster.servers import Links
 from greenpool.cluster.state import Cluster
-from greenpool.cluster.steering import POLL, Steering
-from greenpool.errors import UserError
+from greenpool.cluster.steering import Steering
+from greenpool.cluster.succession import Succession, pause_after
 
 _PREDECESSOR_GRACE = 5.0  # the command of a leader that has gone may yet promote a node
-
-
-def pause_after(seconds: float) -> float:
-    """Between looks for a primary: short while clients have only just begun to wait."""
-    return 0.05 if seconds < 5 else 0.5
 
 
 class Failover:
@@ -74,55 +68,52 @@ class Failover:
         """Carry the pending failover through, if there is one."""
         with self.promoting:
             self._cluster.await_change()
-            pending = self._pending()
+            pending = self.pending()
             if pending is None:
                 return
             if self._method == "builtin" and self._cluster.asks_roles:
-                self._promote_best()
+                Succession(self._cluster, self._links, self._steering, self).run()
             elif not (inherited and self.search(pending, time.monotonic() + _PREDECESSOR_GRACE)):
                 self._run_command(pending)
 
-    def _pending(self) -> Promotion | None:
+    def pending(self) -> Promotion | None:
         """None also when an operator has settled the matter, or another member now leads."""
         pending = self._cluster.record.pending
         return pending if pending and not pending.planned and self._cluster.arbiter.leads else None
 
     def values(self, pending: Promotion) -> dict[str, str]:
         record, old = self._cluster.record, pending.old
-        new = record.main if pending.candidate is None else pending.candidate
+        nodes = self._cluster.nodes
+        sound = [node for node in record.attached if nodes[node].reachable and not nodes[node].objection]
+        new = min(sound, default=record.main) if pending.candidate is None else pending.candidate
         old_main = min(record.attached if old is None else record.attached | {old}, default=None)
         return escapes(self._cluster.settings, -1 if old is None else old, new, old_main, old)
 
-    def _fence(self, pending: Promotion) -> bool:
+    def fence(self, pending: Promotion) -> bool:
         cluster = self._cluster
         if not cluster.settings.fence_command or pending.old is None:
             return True
         if Script(cluster, "fence_command", self.values(pending)).wait() == 0:
             return True
-        self._stuck(f"fence_command has not confirmed that node {pending.old} is stopped")
+        cluster.tell_stuck(f"fence_command has not confirmed that node {pending.old} is stopped")
         gevent.sleep(1)
         return False
-
-    def _stuck(self, problem: str) -> None:
-        self._cluster.problem = problem
-        self._cluster.publish()
-        self._cluster.tell_primary()
 
     def _run_command(self, pending: Promotion) -> None:
         cluster, limit = self._cluster, self._cluster.settings.search_primary_node_timeout
         self.script = None
         if self.has_command("failover_command"):
-            while self._pending() and not self._fence(pending):
+            while self.pending() and not self.fence(pending):
                 pass
-            if not self._pending():
+            if not self.pending():
                 return
             self.script = Script(cluster, "failover_command", self.values(pending))
         elif self._method == "command":
-            self._stuck("no failover_command is set, so a standby must be promoted by hand")
+            cluster.tell_stuck("no failover_command is set, so a standby must be promoted by hand")
         if not cluster.asks_roles:
             if self.script:
                 self.script.wait(limit or None)
-        elif self.search(pending, time.monotonic() + limit if limit else float("inf")) or not self._pending():
+        elif self.search(pending, time.monotonic() + limit if limit else float("inf")) or not self.pending():
             return
         else:
             text = f"no node became the primary within search_primary_node_timeout ({limit} s)"
@@ -133,111 +124,43 @@ class Failover:
         """Wait for an attached node to become the primary, by whatever means, and make it ours."""
         cluster, began = self._cluster, time.monotonic()
         while cluster.asks_roles and cluster.record.pending and cluster.arbiter.leads:
-            picture = self._look()
+            picture = self.look()
             choice = lineage.choose_primary(cluster.record, picture, cluster.record.attached)
             if choice.node is None and (not self.script or self.script.status == 0):
                 choice = (self.script and lineage.assume_primary(cluster.record, picture)) or choice
             if choice.node is not None:
                 self.crown(choice, picture, pending.old)
                 return True
-            if cluster.settings.auto_failback and not self.has_command("failover_command") and self._go_back(pending):
+            if cluster.settings.auto_failback and not self.has_command("failover_command") and self.go_back(pending):
                 return True
             if time.monotonic() >= deadline or give_up():
                 break
             gevent.sleep(pause_after(time.monotonic() - began))
         return False
 
-    def _look(self) -> Picture:
+    def look(self) -> Picture:
         cluster = self._cluster
         nodes = [node for node in cluster.record.attached if cluster.nodes[node].reachable]
         return questions.observe_all(self._links, nodes)
 
-    def _go_back(self, pending: Promotion) -> bool:
-        """Take the old primary back, if it has returned before anything was promoted."""
+    def go_back(self, pending: Promotion, ask: bool = False) -> bool:
+        """Take the old primary back, if it has returned before anything was promoted.
+
+        Unless we are to `ask`, the survey must have seen it first: a dead node must not slow the caller's loop.
+        """
         cluster, old = self._cluster, pending.old
         if old is None or old not in cluster.nodes or pending.started or cluster.cause_of_absence(old) != Cause.FAILED:
             return False
-        condition = cluster.nodes[old]  # as the survey last saw it: a dead node must not slow this loop
-        if not condition.seen or not lineage.stands(condition.seen, cluster.record):
+        if not ask and not cluster.nodes[old].seen:
             return False
-        picture = questions.observe_all(self._links, [old])
-        if old not in picture.seen or not lineage.stands(picture.seen[old], cluster.record):
+        picture = questions.observe_all(self._links, (), others=cluster.nodes)
+        if old not in picture.primaries() or lineage.objection_to(old, cluster.record, picture):
+            return False
+        if cluster.record.pending != pending:
             return False
         cluster.events.tell(f"{cluster.name(old)} is back, and no other node has been promoted")
         self.crown(lineage.Choice(old, "it is back"), picture, old)
         return True
-
-    def _promote_best(self) -> None:
-        cluster, began, fenced = self._cluster, time.monotonic(), False
-        while pending := self._pending():
-            picture = self._look()
-            promoted = lineage.choose_primary(cluster.record, picture, cluster.record.attached)
-            if promoted.node is not None:
-                self.crown(promoted, picture, pending.old)
-                return
-            choice = self._choose(pending, picture)
-            if choice.node is None:
-                self._stuck(choice.reason)
-            elif not fenced:
-                fenced = self._fence(replace(pending, candidate=choice.node))
-                if fenced and cluster.settings.fence_command:
-                    continue  # the standbys may have received more while the old primary ran
-            if choice.node is not None and fenced:
-                try:
-                    self._promote(choice, picture)
-                    continue
-                except UserError as error:
-                    self._stuck(f"node {choice.node} {error}" if isinstance(error, NodeError) else str(error))
-            if (pending := self._pending()) and self._go_back(pending):
-                return
-            gevent.sleep(max(pause_after(time.monotonic() - began), 0.2))
-
-    def _choose(self, pending: Promotion, picture: Picture) -> lineage.Choice:
-        cluster, candidate = self._cluster, pending.candidate
-        if candidate is not None and candidate in picture.standbys():
-            return lineage.Choice(candidate, "its promotion had begun" if pending.started else "an operator chose it")
-        if candidate is not None and pending.started:
-            if candidate in picture.refusing():
-                return lineage.Choice(None, f"node {candidate}, which was being promoted, {picture.errors[candidate]}")
-            self.drop_candidate(candidate)
-        return lineage.choose_successor(
-            cluster.record, picture, cluster.last_position, cluster.settings.failover_max_lag
-        )
-
-    def drop_candidate(self, node: int) -> None:
-        """It may come back as a primary, on the very timeline that its replacement is about to take."""
-
-        def edit(record: Record) -> Record:
-            record = record.detach([node], Cause.FAILED, "it was lost during its promotion").fence(node)
-            return replace(record, pending=record.pending and replace(record.pending, candidate=None))
-
-        self._cluster.change(edit)
-
-    def _promote(self, choice: lineage.Choice, picture: Picture) -> None:
-        node = choice.node
-        assert node is not None
-
-        def edit(record: Record) -> Record:
-            if record.pending is None or node not in record.attached:
-                raise UserError(f"node {node} is no longer to be promoted")
-            return replace(record.fence(record.pending.old), pending=Promotion(record.pending.old, node, started=True))
-
-        self._steering.require_privileges(node)
-        self._cluster.events.tell(f"promoting {self._cluster.name(node)}: {choice.reason}")
-        self._steering.gather_behind(node, picture.standbys())
-        self._cluster.change(edit, fence=True)
-        with contextlib.suppress(Silent):  # the next look finds it gone, and another is chosen
-            self.promote_and_wait(node)
-
-    def promote_and_wait(self, node: int) -> None:
-        """However long its replay takes: a promotion cannot be called off."""
-        began = time.monotonic()
-        self._steering.promote(node)
-        while self._cluster.arbiter.leads and questions.observe(self._links[node]).in_recovery:
-            waited = time.monotonic() - began
-            if waited > FIRST_COMPLAINT:
-                self._stuck(f"node {node} is still replaying WAL before its promotion")
-            gevent.sleep(POLL if waited < 5 else 0.5)
 
     def crown(self, choice: lineage.Choice, picture: Picture, old: int | None) -> None:
         """Record the new primary, and see to the nodes that must follow it."""

@@ -1,5 +1,6 @@
 """Health checks: whether a node answers. A server that answers with a refusal has not failed."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,13 +19,14 @@ from greenpool.ipc.reports import HealthReport
 RECHECK_SECONDS = 0.5  # an attached node that is silent is tried this often, whatever health_check_period is
 _LEAST_PAUSE = 0.05  # between checks, however many sessions complain
 _LOOKUP_PATIENCE = 0.5
+_OVERSLEPT = 0.5
 
 
-def starts_failover(settings: Settings, node: int, complaints: set[str]) -> bool:
+def starts_failover(settings: Settings, node: int, complaints: set[str], scheduled: bool) -> bool:
     """Whether a confirmed silence is acted on. Otherwise the node stays attached, and serves again when it is back."""
     if not settings.backends[node].allow_failover:
         return False
-    if settings.for_node("health_check_period", node) or settings.failover_method == "follow":
+    if scheduled or settings.failover_method == "follow":
         return True
     if "shutdown" in complaints and settings.failover_on_backend_shutdown:
         return True
@@ -57,6 +59,7 @@ class Watcher:
         self._condition = cluster.nodes[node]
         self._due = gevent.event.Event()
         self._complaints: set[str] = set()  # their kinds, since the node last answered
+        self._last_scheduled = -math.inf  # when the last periodic check ended
         self._tasks: list[gevent.Greenlet[..., None]] = []
         self.resolver = Resolver(cluster, node)
         self.report = HealthReport(node)
@@ -86,23 +89,42 @@ class Watcher:
             self._due.clear()
             guarded(self._turn)
             gevent.sleep(_LEAST_PAUSE)
-            period = self._setting("period")
-            self._due.wait(RECHECK_SECONDS if self._attached and not self._condition.reachable else period or None)
+            pause = min(self._time_left(), RECHECK_SECONDS if self._attached and self._silent else math.inf)
+            self._due.wait(None if pause == math.inf else max(pause, 0))
+
+    @property
+    def _silent(self) -> bool:
+        return not self._condition.reachable
+
+    def _time_left(self) -> float:
+        """Until the next periodic check."""
+        period: int = self._setting("period")
+        return self._last_scheduled + period - time.monotonic() if period else math.inf
 
     def _turn(self) -> None:
-        if self._attached:
-            if self._setting("period") or self._complaints or not self._condition.reachable:
-                self._check()
-            return
+        scheduled = self._time_left() < _LEAST_PAUSE
+        try:
+            if not self._attached:
+                self._skip(scheduled)
+            elif scheduled or self._complaints or self._silent:
+                self._check(scheduled)
+        finally:
+            if scheduled:
+                self._last_scheduled = time.monotonic()
+
+    def _skip(self, scheduled: bool) -> None:
         self._complaints.clear()
-        if self._setting("period"):
+        if scheduled:
             report, now = self.report, time.time()
             self.report = replace(report, total=report.total + 1, skips=report.skips + 1, last_check=now, last_skip=now)
 
-    def _check(self) -> None:
+    def _check(self, scheduled: bool) -> None:
+        """Only a check that was due, or one that the failover_on_ parameters allow, can start a failover."""
         began, retries, complaints = time.monotonic(), 0, set(self._complaints)
+        decisive = starts_failover(self._cluster.settings, self._node, complaints, scheduled)
+        patient = (decisive or not self._silent) and not self._condition.reported
         error = self._probe()
-        while isinstance(error, Silent) and retries < self._setting("max_retries") and not self._condition.reported:
+        while isinstance(error, Silent) and patient and retries < self._setting("max_retries"):
             # The primary's open transactions may outlive a short hang, and retries are asked for so that they do.
             if not (error.hung and self._node == self._cluster.record.primary):
                 self._fell_silent(error)
@@ -110,11 +132,11 @@ class Watcher:
             self._cluster.events.tell(f"{self._cluster.name(self._node)} {error}; trying again, round {retries}")
             gevent.sleep(self._setting("retry_delay"))
             error = self._probe()
-        if self._setting("period"):
+        if scheduled:
             self.report = tally(self.report, error is None, retries, (time.monotonic() - began) * 1000, time.time())
         if isinstance(error, Silent):
             self._fell_silent(error)
-            self._failed()
+            self._failed(decisive and not error.unresolved)
         else:
             self._complaints -= complaints
             self._answered(error, doubted=bool(complaints or retries))
@@ -122,7 +144,13 @@ class Watcher:
     def _probe(self) -> NodeError | None:
         """Log in and out. If that fails, the node may have moved, or may listen on another of its name's addresses."""
         tried = self._condition.address
-        error = self._log_in(tried)
+        began, error = time.monotonic(), self._log_in(tried)
+        if (
+            isinstance(error, Silent)
+            and error.hung
+            and time.monotonic() - began > self._setting("timeout") + _OVERSLEPT
+        ):
+            error = self._log_in(tried)  # it was this process that stood still
         if isinstance(error, Silent):
             self.resolver.refresh(_LOOKUP_PATIENCE)
             for address in [address for address in self.resolver.addresses if address != tried]:
@@ -143,21 +171,22 @@ class Watcher:
     def _fell_silent(self, error: Silent) -> None:
         cluster, condition = self._cluster, self._condition
         condition.silence, condition.answers, condition.seen = str(error), False, None
+        condition.vetted = False  # it may come back as another server
         if condition.reachable:
             condition.reachable = False
             cluster.renew(self._node)
             cluster.publish()
             cluster.events.warn(("silent", self._node), f"{cluster.name(self._node)} {error}")
 
-    def _failed(self) -> None:
+    def _failed(self, decisive: bool) -> None:
         cluster, node = self._cluster, self._node
         if not self._attached:
             return
-        if starts_failover(cluster.settings, node, self._complaints):
+        if decisive:
             self._condition.reported = True
             cluster.publish()
             cluster.arbiter.report(node, True)
-        else:
+        elif not self._setting("period") or not cluster.settings.backends[node].allow_failover:
             why = "no health check is set" if cluster.settings.backends[node].allow_failover else "DISALLOW_TO_FAILOVER"
             cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached until it is back ({why})")
 

@@ -66,7 +66,7 @@ def choose_primary(record: Record, picture: Picture, eligible: Collection[int]) 
     newest = max([record.timeline, *(seen.timeline for seen in trusted.values())])
     current = [node for node, seen in trusted.items() if not seen.in_recovery and seen.timeline in (0, newest)]
     if able := [node for node in current if node in eligible]:
-        best = min(able, key=lambda node: (node != record.primary, node))
+        best = min(able, key=lambda node: (node != record.primary, not trusted[node].senders, node))
         return Choice(best, f"it is the primary on timeline {newest}" if newest else "it is not in recovery")
     if current:
         return Choice(None, f"node {current[0]} is the primary, but it is detached")
@@ -127,24 +127,30 @@ def objection_to(node: int, record: Record, picture: Picture) -> Objection | Non
         reason = f"holds another database (its system identifier is {seen.system_id}, not {record.system_id})"
         return Objection(Fault.FOREIGN, reason, f"Check backend_hostname{node} and backend_port{node}, or rebuild it.")
     if not seen.in_recovery:
-        reason = _against_primary(node, seen, record)
+        reason = _against_primary(node, record, picture)
         return Objection(Fault.RIVAL, reason, rebuild) if reason else None
     reason = _against_standby(seen, record, picture) if record.primary not in (None, node) else ""
     remedy = f"Point its primary_conninfo at node {record.primary}, or run `greenpool rejoin {node}` on its host."
     return Objection(Fault.ASTRAY, reason, remedy) if reason else None
 
 
-def _against_primary(node: int, seen: Observation, record: Record) -> str:
+def _against_primary(node: int, record: Record, picture: Picture) -> str:
+    seen = picture.seen[node]
     if 0 < seen.timeline < record.timeline:
         return f"is an old primary: it is on timeline {seen.timeline}, and the cluster has moved to {record.timeline}"
     if record.primary not in (None, node):
         return f"is not a standby, and node {record.primary} is the primary"
     if node in record.fenced and seen.timeline <= record.timeline:
         return "is an old primary: another node has taken writes in its place"
+    for other, theirs in sorted(picture.seen.items()) if record.primary is None else ():
+        if other not in record.fenced and theirs.system_id == seen.system_id and 0 < seen.timeline < theirs.timeline:
+            return f"is an old primary: it is on timeline {seen.timeline}, and node {other} on {theirs.timeline}"
     return ""
 
 
 def _against_standby(seen: Observation, record: Record, picture: Picture) -> str:
+    if seen.follows != record.primary and seen.follows in picture.primaries():
+        return f"streams from node {seen.follows}, and node {record.primary} is the primary"
     if not seen.timeline or not record.timeline or seen.timeline == record.timeline:
         return ""
     if seen.timeline < record.timeline and not seen.timeline_exact and seen.streaming:
@@ -155,21 +161,35 @@ def _against_standby(seen: Observation, record: Record, picture: Picture) -> str
     return f"does not follow the primary: it is on timeline {seen.timeline}, and the primary on {record.timeline}"
 
 
-def choose_successor(record: Record, picture: Picture, last_position: int, max_lag: int) -> Choice:
-    """The attached standby that holds the most WAL. `last_position` is the old primary's, as far as we saw it."""
-    able = {
-        node: seen
-        for node, seen in picture.standbys().items()
-        if node in record.attached
-        and _related(seen, record.system_id)
-        and (seen.timeline == record.timeline or (seen.timeline < record.timeline and not seen.timeline_exact))
-    }
+@dataclass(frozen=True, slots=True)
+class Demands:
+    """What a successor must live up to, by our last sight of the primary. The defaults ask nothing."""
+
+    position: int = 0
+    max_lag: int = 0
+    synchronous: frozenset[int] = frozenset()  # each acknowledged commit is on `confirmations` of these
+    confirmations: int = 1
+
+
+def choose_successor(record: Record, picture: Picture, demands: Demands) -> Choice:
+    """The attached standby that holds the most WAL."""
+    able = {node: seen for node, seen in picture.standbys().items() if node in record.attached and _heir(seen, record)}
     if not able:
         return Choice(None, "no standby of the old primary answers")
+    missing = sorted(demands.synchronous - able.keys())
+    if missing and len(missing) >= demands.confirmations:
+        text = f"acknowledged commits may be only on the synchronous standby, node {missing[0]}, which cannot take over"
+        return Choice(None, text)
     best = max(able, key=lambda node: (able[node].held, able[node].position or 0, -node))
-    behind = last_position - able[best].held
-    if max_lag and behind > max_lag:
-        return Choice(
-            None, f"the best standby, node {best}, lacks {behind} bytes of WAL; failover_max_lag is {max_lag}"
-        )
+    behind, limit = demands.position - able[best].held, demands.max_lag
+    if limit and behind > limit:
+        return Choice(None, f"the best standby, node {best}, lacks {behind} bytes of WAL; failover_max_lag is {limit}")
     return Choice(best, "it has received the most WAL")
+
+
+def _heir(seen: Observation, record: Record) -> bool:
+    if not _related(seen, record.system_id):
+        return False
+    if seen.timeline > record.timeline:  # it may have followed a candidate of ours that was then lost
+        return bool(record.pending and record.pending.started)
+    return seen.timeline == record.timeline or not seen.timeline_exact

@@ -68,7 +68,7 @@ class Manager:
         cluster.arbiter.start(self)
         for watcher in self._watchers.values():
             watcher.start()
-        cluster.spawn(self._survey.run, Steward(cluster, self._failover, self._steering, self._operations.admit).act)
+        cluster.spawn(self._survey.run, Steward(cluster, self._failover, self._steering, self._operations).act)
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
 
@@ -80,7 +80,7 @@ class Manager:
         if cluster.asks_roles:
             gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._watchers.values()])
             picture = questions.observe_all(self._links, cluster.nodes)
-            record, cluster.problem = startup.settle(settings, record, picture)
+            record, cluster.problem = startup.settle(settings, record, cluster.credible(picture))
         cluster.record = cluster.designate(record)
         for node, error in picture.errors.items():
             if isinstance(error, Silent):
@@ -198,12 +198,15 @@ class Manager:
             cluster.change(lambda record: record, always=True)
         if cluster.record.pending:
             cluster.events.tell("taking up a change of primary that was left unfinished")
-            self._operations.switching.resume()
-            self._failover.finish(inherited=True)
+            self._operations.take_up()
         cluster.survey_due.set()
 
     def agreed(self, node: int) -> None:
         self.cluster.spawn(self._failover.node_failed, node)
+
+    def offer(self, name: str, function: Callable[..., Json]) -> None:
+        """Take one more kind of request from other members."""
+        self._requests[name] = function
 
     def answer(self, name: str, args: list[Json]) -> Json:
         if name not in self._requests:

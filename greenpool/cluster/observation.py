@@ -13,9 +13,10 @@ class NodeError(UserError):
 class Silent(NodeError):
     """Nothing there can serve a client."""
 
-    def __init__(self, text: str, hung: bool = False) -> None:
+    def __init__(self, text: str, hung: bool = False, unresolved: bool = False) -> None:
         super().__init__(text)
         self.hung = hung
+        self.unresolved = unresolved  # we have no address for it, which says nothing of the server
 
 
 class Refused(NodeError):
@@ -52,12 +53,18 @@ class Observation:
     received: int | None = None  # what a standby holds, replayed or not; None if it has never streamed
     streaming: bool = False
     upstream: tuple[str, int] | None = None
+    follows: int | None = None  # the node at `upstream`, if the configuration names it in the same words
+    read_only: bool = False  # default_transaction_read_only
+    confirmations: int = 0  # how many standbys a commit waits for
     senders: Mapping[str, Sender] = field(default_factory=dict)  # by application name
 
     @property
     def held(self) -> int:
         """How far its WAL would reach if it were promoted."""
         return max(self.position or 0, self.received or 0)
+
+    def is_on(self, timeline: int) -> bool:
+        return self.streaming and self.timeline == timeline
 
 
 @dataclass(frozen=True, slots=True)

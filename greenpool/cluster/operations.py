@@ -10,7 +10,7 @@ import gevent
 from greenpool.cluster import lineage, questions, recovery
 from greenpool.cluster.failover import Failover
 from greenpool.cluster.lineage import Choice, Fault
-from greenpool.cluster.observation import Picture, Refused
+from greenpool.cluster.observation import Observation, Picture, Refused
 from greenpool.cluster.record import Basis, Cause, Promotion
 from greenpool.cluster.scripts import Script, escapes
 from greenpool.cluster.servers import Links
@@ -27,8 +27,13 @@ class Operations:
     def __init__(self, cluster: Cluster, links: Links, survey: Survey, steering: Steering, failover: Failover) -> None:
         self._cluster, self._links, self._survey = cluster, links, survey
         self._steering, self._failover = steering, failover
-        self.switching = Switchover(cluster, links, steering, failover)
+        self._switchover = Switchover(cluster, links, steering, failover)
         self._recovering: int | None = None
+
+    def take_up(self) -> None:
+        """See to a change of primary that another leader, or an earlier run, left unfinished."""
+        self._switchover.resume()
+        self._failover.finish(inherited=True)
 
     def attach(self, node: int, force: bool = False, patience: float = ATTACH_PATIENCE) -> str:
         cluster = self._cluster
@@ -46,8 +51,12 @@ class Operations:
 
     def _vet(self, node: int, patience: float) -> Picture:
         cluster, deadline, repointed = self._cluster, time.monotonic() + patience, False
+        first: Observation | None = None
         while True:
-            picture = questions.observe_all(self._links, [node])
+            # A claim to be the primary is held against every other node's timeline.
+            picture = questions.observe_all(
+                self._links, [node], cluster.nodes if cluster.record.primary is None else ()
+            )
             record, error = cluster.record, picture.errors.get(node)
             if isinstance(error, Refused) and not (cluster.asks_roles and node in record.fenced):
                 return picture  # it is there, and gets no statements until the survey has been let in
@@ -58,6 +67,9 @@ class Operations:
                 objection = lineage.objection_to(node, record, Picture({**known, **picture.seen}))
                 if objection is None or not cluster.asks_roles:
                     return picture
+                seen, first = picture.seen[node], first or picture.seen[node]
+                if objection.fault is Fault.ASTRAY and seen.follows == record.primary and seen.held > first.held:
+                    return picture  # it is on its way, and gets no reads until it has reached the primary's timeline
                 problem = f"it {objection.reason}. {objection.remedy}"
                 if objection.fault is not Fault.ASTRAY:
                     deadline = 0
@@ -135,7 +147,7 @@ class Operations:
         self._require_roles(node)
         old = self._cluster.record.primary
         with self._without_clients(gracefully):
-            new = self.switching.run(node)
+            new = self._switchover.run(node)
         self._survey.take()
         if self._failover.has_command("follow_primary_command"):
             return f"node {new} is the primary"

@@ -1,5 +1,6 @@
 """The questions that we ask of nodes. Any role that may log in can ask them; pg_monitor gets fuller answers."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,8 @@ SELECT standby, (pg_control_system()).system_identifier,
     CASE WHEN standby THEN to_hex({_STANDBY_TIMELINE}) ELSE left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END,
     CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0',
     pg_last_wal_receive_lsn() - '0/0', receiver.pid, receiver.status, receiver.sender_host, receiver.sender_port,
-    has_function_privilege('pg_ls_waldir()', 'execute')
+    has_function_privilege('pg_ls_waldir()', 'execute'),
+    current_setting('default_transaction_read_only'), current_setting('synchronous_standby_names')
 FROM pg_is_in_recovery() AS standby LEFT JOIN pg_stat_wal_receiver AS receiver ON true"""
 _NEWEST_SEGMENT = "SELECT max(left(name, 8)) FROM pg_ls_waldir() WHERE name ~ '^[0-9A-F]{24}$'"
 _SENDERS = "SELECT application_name, state, sync_state, extract(epoch FROM replay_lag) FROM pg_stat_replication"
@@ -25,34 +27,40 @@ SELECT pg_current_wal_insert_lsn() - '0/0', pg_current_wal_flush_lsn() - '0/0', 
 FROM pg_control_init()"""
 _REPLAYED = f"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END, {_STANDBY_TIMELINE}"
 _APPLIED = "SELECT min(coalesce(latest_end_lsn, '0/0') - '0/0'), 0 FROM pg_stat_subscription"
+_BYSTANDER_PATIENCE = 1.0
 _PAGE_HEADER, _SEGMENT_HEADER = 24, 40
 
 
 def observe(link: Link) -> Observation:
     try:
-        ((standby, system, timeline, position, received, receiver, status, host, port, may_list),) = link.query(
-            _OBSERVE
-        )
+        (row,) = link.query(_OBSERVE)
     except Refused as error:
         if error.sqlstate[:2] not in ("42", "0A", "55", "XX"):
             raise
         return Observation(in_recovery=link.query("SELECT pg_is_in_recovery()")[0][0] == "t")
+    standby, system, timeline, position, received, receiver, status, host, port, may_list, read_only, waits_for = row
     seen = Observation(standby == "t", system or "", int(timeline or "0", 16), position=_number(position))
     if not seen.in_recovery:
         rows = link.query(_SENDERS)
         senders = {name or "": Sender(state or "", sync or "", float(lag or 0)) for name, state, sync, lag in rows}
-        return replace(seen, senders=senders)
+        return replace(seen, senders=senders, read_only=read_only == "on", confirmations=confirmations(waits_for or ""))
     seen = replace(
         seen,
         received=_number(received),
         timeline_exact=status == "streaming",
         streaming=receiver is not None and status in (None, "streaming"),  # the status is hidden from most roles
         upstream=(host, int(port)) if host and port else None,
+        follows=link.node_at(host, int(port)) if host and port else None,
     )
     if not seen.timeline_exact and may_list == "t":
         newest = int(link.query(_NEWEST_SEGMENT)[0][0] or "0", 16)
         return replace(seen, timeline=max(seen.timeline, newest), timeline_exact=True)
     return seen
+
+
+def confirmations(synchronous_standby_names: str) -> int:
+    count = re.match(r"\s*(?:any|first)?\s*(\d+)\s*\(", synchronous_standby_names, re.IGNORECASE)
+    return int(count[1]) if count else int(bool(synchronous_standby_names.strip()))
 
 
 def try_to_observe(link: Link) -> Observation | NodeError:
@@ -62,10 +70,13 @@ def try_to_observe(link: Link) -> Observation | NodeError:
         return error
 
 
-def observe_all(links: Links, nodes: Iterable[int]) -> Picture:
-    """Ask the nodes at once, and wait for them all."""
+def observe_all(links: Links, nodes: Iterable[int], others: Iterable[int] = ()) -> Picture:
+    """Ask at once, and wait for all of `nodes`. One of the `others` that is slow to answer is left out."""
     asked = {node: gevent.spawn(try_to_observe, links[node]) for node in nodes}
-    return picture_of({node: greenlet.get() for node, greenlet in asked.items()})
+    extra = {node: gevent.spawn(try_to_observe, links[node]) for node in others if node not in asked}
+    gevent.joinall(extra.values(), _BYSTANDER_PATIENCE)
+    gevent.joinall(asked.values())
+    return picture_of({node: greenlet.get() for node, greenlet in (asked | extra).items() if greenlet.ready()})
 
 
 def picture_of(answers: dict[int, Observation | NodeError]) -> Picture:

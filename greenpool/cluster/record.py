@@ -79,7 +79,8 @@ class Record:
         record = replace(self.attach(node), primary=node, basis=basis)
         if node not in seen or seen[node].in_recovery:
             return record
-        return replace(record, basis=Basis.ASKED, system_id=seen[node].system_id, timeline=seen[node].timeline)
+        system_id, timeline = seen[node].system_id or self.system_id, seen[node].timeline or self.timeline
+        return replace(record, basis=Basis.ASKED, system_id=system_id, timeline=timeline)
 
     def fence(self, *nodes: int | None) -> "Record":
         return replace(self, fenced=self.fenced | {node for node in nodes if node is not None})

@@ -1,6 +1,7 @@
 """Our own connections to the nodes. Whatever goes wrong on one is sorted into Silent and Refused."""
 
 import errno
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,6 +62,8 @@ def _sorted_errors(what: str, seconds: float | None) -> Iterator[None]:
         if error.sqlstate in _NOT_SERVING:
             raise Silent(f"is not serving: {error.message}") from None
         raise Refused(f"answers, but refuses {what}: {error.message}", error.sqlstate) from None
+    except socket.gaierror as error:
+        raise Silent(f"has a host name that cannot be looked up: {error.strerror}", unresolved=True) from None
     except OSError as error:
         if error.errno in _OUR_SHORTAGE:
             raise Refused(f"could not be checked from here: {error.strerror}") from None
@@ -139,6 +142,15 @@ class Link:
         self.close()
         self._session = Session(self._cluster, self._node, login)
         return self._session.query(sql, *params)
+
+    def node_at(self, host: str, port: int) -> int | None:
+        """The node that a standby means by that host and port."""
+        cluster = self._cluster
+        for node, backend in cluster.settings.backends.items():
+            alias = cluster.settings.for_node("backend_replication_host", node)
+            if port == backend.port and host in (backend.host, alias, cluster.nodes[node].address):
+                return node
+        return None
 
     def close(self) -> None:
         session, self._session = self._session, None

@@ -15,7 +15,7 @@ from greenpool.cluster import lineage
 from greenpool.cluster.arbiter import Arbiter
 from greenpool.cluster.events import Events
 from greenpool.cluster.lag import Lag
-from greenpool.cluster.observation import Observation, Sender
+from greenpool.cluster.observation import Observation, Picture, Sender
 from greenpool.cluster.record import Basis, Cause, Record
 from greenpool.cluster.store import Store
 from greenpool.config import Config, Settings
@@ -57,7 +57,12 @@ class Cluster:
         self.events = Events()
         self.problem = ""  # why there is no primary
         self.last_position = 0  # the primary's WAL position when it was last seen
+        self.confirmations = 0  # how many standbys its commits waited for then
         self.logins_held = False
+        self.drained = False  # load balancers are told to send no new clients
+        self.may_lead: Callable[[int], bool] = lambda node: True  # another manager's say
+        self.extras: dict[str, Callable[[], Any]] = {}  # further keys of the status report
+        self._last_primary: int | None = None
         self.survey_due = gevent.event.Event()
         self.tasks = gevent.pool.Group()
         self._changing = gevent.lock.Semaphore()
@@ -90,10 +95,19 @@ class Cluster:
                     return
             self._commit(new, fence)
 
+    @property
+    def changing(self) -> bool:
+        return bool(self._changing.locked())
+
     def await_change(self) -> None:
         """A record is adopted before its fence has held: nothing may be promoted on its word until then."""
         with self._changing:
             pass
+
+    def credible(self, picture: Picture) -> Picture:
+        """Less the nodes that claim to be the primary against their manager's word."""
+        false = [node for node in picture.primaries() if node != self.record.primary and not self.may_lead(node)]
+        return replace(picture, seen={node: seen for node, seen in picture.seen.items() if node not in false})
 
     def designate(self, record: Record) -> Record:
         if self.asks_roles or record.pending:
@@ -115,7 +129,7 @@ class Cluster:
         if new.primary is not None and (new.primary, new.timeline) != (old.primary, old.timeline):
             self.last_position, self.problem = 0, ""
             for condition in self.nodes.values():
-                condition.vetted, condition.objection = False, None
+                condition.vetted, condition.objection, condition.sender = False, None, Sender()
         self.store.save(new, self.settings)
         self.publish()
         self._tell_changes(old, new)
@@ -124,9 +138,13 @@ class Cluster:
     def _tell_changes(self, old: Record, new: Record) -> None:
         for node in sorted((old.attached - new.attached) & self.nodes.keys()):
             self.events.tell(f"{self.name(node)} is detached: {self.why_down(node)}", logging.WARNING)
+            self.events.tally["detached", node] += 1
         for node in sorted(new.attached - old.attached):
             self.events.tell(f"{self.name(node)} is attached")
+        if old.primary is not None:
+            self._last_primary = old.primary
         if new.primary not in (None, old.primary):
+            self.events.tally["new primary", None] += self._last_primary not in (None, new.primary)
             self.tell_primary()
 
     def tell_primary(self) -> None:
@@ -144,6 +162,12 @@ class Cluster:
         else:
             timeline = f", on timeline {record.timeline}" if record.timeline and record.basis is Basis.ASKED else ""
             self.events.tell(f"{self.name(record.primary)} is the primary{timeline}")
+
+    def tell_stuck(self, problem: str) -> None:
+        """Why a failover is getting no further: for the log, and for the clients that give up waiting."""
+        self.problem = problem
+        self.publish()
+        self.tell_primary()
 
     def name(self, node: int) -> str:
         backend = self.settings.backends.get(node)

@@ -4,6 +4,7 @@ from typing import Any
 
 from greenpool import __version__
 from greenpool.cluster.state import Cluster
+from greenpool.errors import UserError
 from greenpool.ipc.view import NodeView
 
 
@@ -22,9 +23,18 @@ def describe(cluster: Cluster) -> dict[str, Any]:
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
         "nodes": [_node(cluster, node) for node in view.nodes],
-        "watchdog": cluster.arbiter.describe(),
+        "drained": cluster.drained,
+        **_watchdog(cluster),
         "events": cluster.events.recent(),
+        **{key: extra() for key, extra in cluster.extras.items()},
     }
+
+
+def _watchdog(cluster: Cluster) -> dict[str, Any]:
+    try:
+        return {"watchdog": cluster.arbiter.describe(), "watchdog_problem": ""}
+    except UserError as error:
+        return {"watchdog": None, "watchdog_problem": str(error)}
 
 
 def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:

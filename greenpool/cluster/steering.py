@@ -1,44 +1,23 @@
 """The changes that failover_method = builtin makes to servers, all by SQL."""
 
 import contextlib
-import re
 import time
 from collections.abc import Callable, Iterable
 
 import gevent
 
-from greenpool.cluster import questions
+from greenpool.cluster import conninfo, questions
+from greenpool.cluster.conninfo import SEAL
 from greenpool.cluster.observation import NodeError, Refused
 from greenpool.cluster.servers import Links, Login, Session
 from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 
 POLL = 0.02
+_NUDGES = (0, 0.1, 0.1, 0.3, 0.5, 1.0)
 _TURN_SECONDS = 3.0  # for the other standbys to turn to a candidate
 
-_SETTING = re.compile(r"\s*(\w+)\s*=\s*('(?:\\.|[^\\'])*'|(?:\\.|[^\s\\])*)", re.DOTALL)
-_URI = re.compile(r"(postgres(?:ql)?://(?:[^/?@]*@)?)[^/?]*([^?]*)(?:\?(.*))?", re.DOTALL)
-_PLACE = ("host", "hostaddr", "port")
 _PRIVILEGES = "Set recovery_user to a superuser."
-
-
-def conninfo_value(value: str) -> str:
-    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-
-def redirect(conninfo: str, host: str, port: int) -> str:
-    """A connection string that leads to another server, with its user, password and other options kept."""
-    if uri := _URI.fullmatch(conninfo):
-        options = [option for option in (uri[3] or "").split("&") if option and option.split("=")[0] not in _PLACE]
-        encoded = re.sub(r"[^\w.-]", lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), host)
-        return f"{uri[1]}{uri[2]}?{'&'.join([*options, f'host={encoded}', f'port={port}'])}"
-    kept = [f"{name}={value or conninfo_value('')}" for name, value in _SETTING.findall(conninfo) if name not in _PLACE]
-    return " ".join([*kept, f"host={conninfo_value(host)}", f"port={port}"])
-
-
-def literal(text: str) -> str:
-    """For ALTER SYSTEM, which takes no parameters."""
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def wait_for(condition: Callable[[], object], deadline: float) -> bool:
@@ -75,12 +54,27 @@ class Steering:
 
     def settle_in(self, node: int) -> None:
         """After a promotion. Until its first checkpoint, a primary shows pg_rewind its old timeline."""
+        for standby in self._cluster.record.attached - {node}:
+            self._cluster.spawn(self._hasten, standby, node)
         with contextlib.suppress(NodeError), self._session(node) as session:
             names = session.value("SHOW synchronous_standby_names")
             if names and not self._cluster.record.attached - {node}:
                 text = f"node {node} has synchronous_standby_names set and no standby: commits wait until one joins"
                 self._cluster.events.warn("synchronous", text)
             session.query("CHECKPOINT", timeout=None)
+
+    def _hasten(self, node: int, primary: int) -> None:
+        """A standby sleeps for wal_retrieve_retry_interval before it takes a new timeline, and a reload wakes it.
+
+        Under synchronous replication every commit waits meanwhile.
+        """
+        with contextlib.suppress(NodeError), self._session(node) as session:
+            for pause in _NUDGES:
+                gevent.sleep(pause)
+                seen = questions.observe(self._links[node])
+                if self._cluster.record.primary != primary or seen.is_on(self._cluster.record.timeline):
+                    return
+                session.query("SELECT pg_reload_conf()")
 
     def gather_behind(self, candidate: int, standbys: Iterable[int]) -> None:
         """Make the standbys stream from the candidate before it is promoted.
@@ -111,20 +105,21 @@ class Steering:
         try:
             with self._session(node) as session:
                 self._repoint(session, node, upstream)
-        except NodeError as error:
-            text = f"node {node} could not be pointed at node {upstream}: it {error}"
+        except UserError as error:
+            cause = f"it {error}" if isinstance(error, NodeError) else error
+            text = f"node {node} could not be pointed at node {upstream}: {cause}"
             self._cluster.events.warn(("repoint", node), text, _PRIVILEGES if isinstance(error, Refused) else "")
             return False
         self._cluster.events.clear(("repoint", node))
         return True
 
     def _repoint(self, session: Session, node: int, upstream: int) -> None:
-        old = session.value("SHOW primary_conninfo") or ""
+        old = conninfo.parse(session.value("SHOW primary_conninfo") or "")
         if slot := session.value("SHOW primary_slot_name"):
             self._provide_slot(upstream, slot)
-        new = redirect(old, *self._place(upstream))
+        new = conninfo.redirect(old, *self._place(upstream))
         if new != old:
-            session.query(f"ALTER SYSTEM SET primary_conninfo = {literal(new)}")
+            session.query(f"ALTER SYSTEM SET primary_conninfo = E{conninfo.literal(conninfo.render(new))}")
             session.query("SELECT pg_reload_conf()")
             self._cluster.events.tell(f"node {node} is pointed at node {upstream}")
 
@@ -137,8 +132,9 @@ class Steering:
         """Stop the writes of clients that reach the primary without us, and let those in progress end."""
         writers = "SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND backend_type = 'client backend'"
         with self._session(node) as session:
-            session.query("ALTER SYSTEM SET default_transaction_read_only = on")
-            self._reload(session, "on", deadline)
+            if session.value("SHOW default_transaction_read_only") == "off":
+                session.query(f"ALTER SYSTEM SET default_transaction_read_only = '{SEAL}'")
+                self._reload(session, "on", deadline)
             if not wait_for(lambda: not session.query(writers), deadline):
                 raise UserError(f"a client that does not come through greenpool is still writing to node {node}")
 
@@ -147,9 +143,8 @@ class Steering:
             self._unseal(session)
 
     def _unseal(self, session: Session) -> None:
-        sealed = """SELECT FROM pg_file_settings
-            WHERE name = 'default_transaction_read_only' AND sourcefile LIKE '%/postgresql.auto.conf'"""
-        if session.query(sealed):
+        sealed = "SELECT FROM pg_file_settings WHERE name = 'default_transaction_read_only' AND setting = $1"
+        if session.query(sealed, SEAL):
             session.query("ALTER SYSTEM RESET default_transaction_read_only")
             self._reload(session, "off", time.monotonic() + 1)
 

@@ -1,12 +1,12 @@
 """What the leader does about each survey: follow a change of roles, put false primaries out, take nodes back."""
 
 import time
-from collections.abc import Callable
 
 from greenpool.cluster import lineage
 from greenpool.cluster.failover import Failover
 from greenpool.cluster.lineage import Fault
 from greenpool.cluster.observation import Picture
+from greenpool.cluster.operations import Operations
 from greenpool.cluster.record import Basis, Cause
 from greenpool.cluster.state import Cluster
 from greenpool.cluster.steering import Steering
@@ -15,18 +15,20 @@ _REPOINT_INTERVAL = 5.0
 
 
 class Steward:
-    def __init__(self, cluster: Cluster, failover: Failover, steering: Steering, admit: Callable[[int], None]) -> None:
-        self._cluster, self._failover, self._steering, self._admit = cluster, failover, steering, admit
+    def __init__(self, cluster: Cluster, failover: Failover, steering: Steering, operations: Operations) -> None:
+        self._cluster, self._failover, self._steering = cluster, failover, steering
+        self._admit, self._take_up = operations.admit, operations.take_up
+        self._unsealed = 0  # the epoch in which it was last tried
         self._taken_back: dict[int, float] = {}
         self._repointed: dict[int, float] = {}
 
     def act(self, picture: Picture) -> None:
         """Does one thing at most: after a change the picture is out of date, and a new one is taken at once."""
         cluster, record = self._cluster, self._cluster.record
-        if self._failover.promoting.locked():
+        if self._failover.promoting.locked() or cluster.changing:
             return
         if record.pending:  # its owner lost the lead, or the quorum, for a moment
-            cluster.spawn(self._failover.finish, True)
+            cluster.spawn(self._take_up)
             return
         for step in (self._review_primary, self._police, self._take_back):
             if cluster.record is record and (cluster.asks_roles or step == self._take_back):
@@ -34,6 +36,7 @@ class Steward:
 
     def _review_primary(self, picture: Picture) -> None:
         cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings
+        picture = cluster.credible(picture)
         follow = settings.failover_method == "follow"
         yields = follow or (settings.detach_false_primary and lineage.deserted(record, picture))
         choice = lineage.review_primary(record, picture, cluster.nodes if follow else record.attached, yields)
@@ -48,6 +51,9 @@ class Steward:
         cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings
         if record.primary not in picture.primaries() or record.basis is not Basis.ASKED:
             return
+        if picture.seen[record.primary].read_only and self._unsealed != record.epoch:
+            self._unsealed = record.epoch
+            cluster.spawn(self._unseal, record.primary)
         for node in picture.seen:
             objection = cluster.nodes[node].objection
             if objection is None or node == record.primary or cluster.record is not record:
@@ -62,6 +68,12 @@ class Steward:
                 settings.detach_false_primary or settings.failover_method != "command"
             ):
                 self._failover.detach(node, Cause.REFUSED, f"it {objection.reason}. {objection.remedy}")
+
+    def _unseal(self, node: int) -> None:
+        """A switchover that was cut short may have left it read-only."""
+        with self._failover.promoting:
+            if self._cluster.settings.failover_method == "builtin" and self._cluster.record.primary == node:
+                self._steering.unseal(node)
 
     def _repoint(self, node: int) -> None:
         cluster, now = self._cluster, time.monotonic()

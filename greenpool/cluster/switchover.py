@@ -14,6 +14,7 @@ from greenpool.cluster.scripts import Script
 from greenpool.cluster.servers import Links
 from greenpool.cluster.state import Cluster
 from greenpool.cluster.steering import Steering, wait_for
+from greenpool.cluster.succession import drop_candidate, promote_and_wait
 from greenpool.errors import UserError
 
 _SCRIPT_GRACE = 2.0  # for a promotion to show after a command that failed all the same
@@ -60,7 +61,7 @@ class Switchover:
         if target == old or (target is not None and target not in record.attached):
             raise UserError(f"node {target} is {'the primary already' if target == old else 'not attached'}")
         picture = questions.observe_all(self._links, [n for n in record.attached if cluster.nodes[n].reachable])
-        new = lineage.choose_successor(record, picture, 0, 0).node if target is None else target
+        new = lineage.choose_successor(record, picture, lineage.Demands()).node if target is None else target
         if new is None:
             raise UserError("no standby can take over")
         for node in (old, new):
@@ -129,13 +130,13 @@ class Switchover:
         failover = self._failover
         if self._builtin:
             try:
-                failover.promote_and_wait(new)
+                promote_and_wait(self._cluster, self._links, self._steering, new)
             except NodeError as error:
                 if not isinstance(error, Refused) or not error.lasting:
-                    failover.drop_candidate(new)
+                    drop_candidate(self._cluster, new)
                 raise UserError(f"node {new} {error}") from None
             if not failover.search(plan, time.monotonic() + _SCRIPT_GRACE):
-                failover.drop_candidate(new)
+                drop_candidate(self._cluster, new)
                 raise UserError(f"node {new} was lost during its promotion")
             return
         script = failover.script = Script(self._cluster, "failover_command", failover.values(plan))

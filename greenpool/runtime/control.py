@@ -4,6 +4,7 @@ from typing import Any
 
 import gevent.event
 
+from greenpool.admin.http import HttpServer
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
 from greenpool.cluster.arbiter import Arbiter, LocalArbiter
@@ -19,6 +20,11 @@ def main(child: Child) -> int:
     cluster = Cluster(child.config, child.shared, child.bus, _arbiter(child))
     manager = Manager(cluster)
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
+    http = HttpServer(manager, child.http_listeners)
+
+    def stopping(mode: str) -> None:
+        cluster.arbiter.stopping()
+        http.stopping(mode)
 
     def reconfigure(config: Config) -> None:
         manager.reconfigure(config)
@@ -27,7 +33,7 @@ def main(child: Child) -> int:
     manager.start(child.first, child.discard_status)
     child.bus.handle("config", reconfigure)
     child.bus.handle("stop", stop.set)
-    child.bus.handle("stopping", lambda _mode: cluster.arbiter.stopping())
+    child.bus.handle("stopping", stopping)
     child.bus.handle("node_error", manager.node_error)
     child.bus.handle("health_stats", manager.health_stats)
     child.bus.handle("events", cluster.events.recent)
@@ -36,9 +42,11 @@ def main(child: Child) -> int:
     child.bus.start()
     pcp = PcpServer(manager, child.pcp_listeners)
     pcp.start()
+    http.start()
     child.ready()
     mode = stop.get()
     pcp.stop()
+    http.stop()
     manager.stop(_PATIENCE if mode == "smart" else 0.0)
     return 0
 

@@ -10,7 +10,7 @@ from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.frames import COMPLETE, refusal, reply
 from greenpool.admin.tables import census, nodes, parameters, processes
 from greenpool.cluster import status
-from greenpool.cluster.manager import Manager
+from greenpool.cluster.manager import OPERATIONS, Manager
 from greenpool.ipc.view import NodeView
 
 _STATUS_NUMBERS = {"unused": 0, "waiting": 1, "up": 2, "down": 3, "quarantine": 3}
@@ -24,6 +24,7 @@ _CALLS: dict[str, tuple[tuple[type, ...], ...]] = {  # the types that each argum
     "promote": ((int,), (bool,), (bool,)),
     "switchover": ((int, type(None)), (bool,)),
     "recover": ((int,),),
+    "drain": ((bool,), (bool,)),
 }
 
 
@@ -158,7 +159,12 @@ class Requests:
 
     def _call(self, body: bytes) -> bytes:
         name, args = _read_call(body)
-        result = status.describe(self._cluster) if name == "status" else self._manager.operate(name, *args)
+        if name == "status":
+            result: Any = status.describe(self._cluster)
+        elif name in OPERATIONS:
+            result = self._manager.operate(name, *args)
+        else:
+            result = self._manager.answer(name, args)
         return reply(frames.CALL_REPLY, json.dumps(result))
 
 

@@ -85,6 +85,13 @@ class Failover(Area):
         "The builtin method promotes no standby that lacks more of the primary's WAL; 0 for no limit.",
         own=True,
     )
+    failover_require_synchronous = Param(
+        Boolean(),
+        "on",
+        RELOAD,
+        "The builtin method promotes nothing while the synchronous standby that may hold the last commits is away.",
+        own=True,
+    )
     switchover_timeout = Param(
         Seconds(), 20, RELOAD, "How long a switchover may hold transactions back before it gives up.", own=True
     )

@@ -1,0 +1,134 @@
+"""failover_method = builtin: choosing a standby and promoting it, again and again until there is a primary."""
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import gevent
+
+from greenpool.cluster import lineage, questions
+from greenpool.cluster.lineage import Choice, Demands
+from greenpool.cluster.observation import NodeError, Picture, Silent
+from greenpool.cluster.record import Cause, Promotion, Record
+from greenpool.cluster.scripts import FIRST_COMPLAINT
+from greenpool.cluster.servers import Links
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.steering import POLL, Steering
+from greenpool.errors import UserError
+
+if TYPE_CHECKING:
+    from greenpool.cluster.failover import Failover
+
+
+def pause_after(seconds: float) -> float:
+    """Between looks for a primary: short while clients have only just begun to wait."""
+    return 0.05 if seconds < 5 else 0.5
+
+
+def promote_and_wait(cluster: Cluster, links: Links, steering: Steering, node: int) -> None:
+    """However long its replay takes: a promotion cannot be called off."""
+    began = time.monotonic()
+    steering.promote(node)
+    while cluster.arbiter.leads and questions.observe(links[node]).in_recovery:
+        waited = time.monotonic() - began
+        if waited > FIRST_COMPLAINT:
+            cluster.tell_stuck(f"node {node} is still replaying WAL before its promotion")
+        gevent.sleep(POLL if waited < 5 else 0.5)
+
+
+def drop_candidate(cluster: Cluster, node: int) -> None:
+    """It may come back as a primary, on the very timeline that its replacement is about to take."""
+
+    def edit(record: Record) -> Record:
+        record = record.detach([node], Cause.FAILED, "it was lost during its promotion").fence(node)
+        return replace(record, pending=record.pending and replace(record.pending, candidate=None))
+
+    cluster.change(edit)
+
+
+class Succession:
+    """One failover."""
+
+    def __init__(self, cluster: Cluster, links: Links, steering: Steering, failover: "Failover") -> None:
+        self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
+        self._fenced = False
+        self._delayed = False
+
+    def run(self) -> None:
+        began = time.monotonic()
+        while self._failover.pending():
+            try:
+                self._step()
+            except UserError as error:
+                self._cluster.tell_stuck(str(error))
+                self._delayed = True
+                if (pending := self._failover.pending()) and not self._failover.go_back(pending):
+                    gevent.sleep(max(pause_after(time.monotonic() - began), 0.2))
+
+    def _step(self) -> None:
+        """Raises UserError if it can get no further for now."""
+        cluster, failover = self._cluster, self._failover
+        picture = failover.look()
+        if (pending := failover.pending()) is None:
+            return
+        if promoted := self._promoted(pending, picture):
+            failover.crown(promoted, picture, pending.old)
+            return
+        choice = self._choose(pending, picture)
+        if choice.node is None:
+            raise UserError(choice.reason)
+        # When it was we who were cut off, the primary comes back together with its standbys.
+        if self._delayed and failover.go_back(pending, ask=True):
+            return
+        if not self._fenced and cluster.settings.fence_command:
+            self._fenced = failover.fence(replace(pending, candidate=choice.node))
+            self._delayed = not self._fenced
+            return  # look again: the standbys may have received more while the old primary ran
+        try:
+            self._promote(choice.node, choice.reason, picture)
+        except NodeError as error:
+            raise UserError(f"node {choice.node} {error}") from None
+
+    def _promoted(self, pending: Promotion, picture: Picture) -> Choice | None:
+        record = self._cluster.record
+        if pending.started and pending.candidate in picture.primaries().keys() & record.attached:
+            return Choice(pending.candidate, "it has been promoted")
+        choice = lineage.choose_primary(record, picture, record.attached)
+        return None if choice.node is None else choice
+
+    def _choose(self, pending: Promotion, picture: Picture) -> Choice:
+        candidate = pending.candidate
+        if candidate is not None and candidate in picture.standbys():
+            return Choice(candidate, "its promotion had begun" if pending.started else "an operator chose it")
+        if candidate is not None and pending.started:
+            if candidate in picture.refusing():
+                return Choice(None, f"node {candidate}, which was being promoted, {picture.errors[candidate]}")
+            drop_candidate(self._cluster, candidate)
+        for node in picture.refusing():  # it may hold more than the others, and a full server soon has room
+            if node not in picture.refusing(lasting=True) and not self._delayed:
+                return Choice(None, f"node {node} {picture.errors[node]}")
+        return lineage.choose_successor(self._cluster.record, picture, self._demands())
+
+    def _demands(self) -> Demands:
+        cluster = self._cluster
+        demands = Demands(cluster.last_position, cluster.settings.failover_max_lag)
+        if not cluster.settings.failover_require_synchronous:
+            return demands
+        nodes = [node for node, each in cluster.nodes.items() if each.sender.sync_state in ("sync", "quorum")]
+        return replace(demands, synchronous=frozenset(nodes), confirmations=cluster.confirmations)
+
+    def _promote(self, node: int, reason: str, picture: Picture) -> None:
+        cluster = self._cluster
+
+        def edit(record: Record) -> Record:
+            if record.pending is None or node not in record.attached:
+                raise UserError(f"node {node} is no longer to be promoted")
+            return replace(record.fence(record.pending.old), pending=Promotion(record.pending.old, node, started=True))
+
+        self._steering.require_privileges(node)
+        cluster.events.tell(f"promoting {cluster.name(node)}: {reason}")
+        self._steering.gather_behind(node, picture.standbys())
+        cluster.change(edit, fence=True)
+        with contextlib.suppress(Silent):  # the next look finds it gone, and another is chosen
+            promote_and_wait(cluster, self._links, self._steering, node)
