@@ -3,13 +3,14 @@
 import ipaddress
 import os
 
+from greenpool.config.fleet_rules import check_fleet
 from greenpool.config.param import Index
 from greenpool.config.reader import Reading
 from greenpool.config.table import PARAMS
 
 
 def check_consistency(reading: Reading) -> None:
-    for rule in (_nodes, _orphans, _redirects, _limits, _listeners, _log_folder, _watchdog):
+    for rule in (_nodes, _orphans, _redirects, _limits, _listeners, _log_folder, _watchdog, check_fleet):
         rule(reading)
 
 

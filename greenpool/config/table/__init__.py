@@ -9,6 +9,7 @@ from greenpool.config.table.backends import Backends, NativeReplication
 from greenpool.config.table.balancing import Balancing, RelationCache
 from greenpool.config.table.connections import Connections, Files, Processes
 from greenpool.config.table.failover import Failover, HealthCheck, Recovery, ReplicationCheck
+from greenpool.config.table.fleet import Etcd, Fleet, Patroni
 from greenpool.config.table.logs import Logging
 from greenpool.config.table.pool import Pooling, Timeouts
 from greenpool.config.table.query_cache import QueryCache
@@ -31,6 +32,9 @@ class Table(
     Recovery,
     Watchdog,
     Lifecheck,
+    Etcd,
+    Patroni,
+    Fleet,
     QueryCache,
     Logging,
     Files,

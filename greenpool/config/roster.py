@@ -1,0 +1,89 @@
+"""The nodes that Patroni lists, which take the place of those that pgpool.conf declares."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from greenpool.config.settings import MAX_NODES, Backend, Settings
+
+if TYPE_CHECKING:
+    from greenpool.config.loader import Config
+
+FORMAT = 1
+_MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: int
+    name: str  # Patroni's, which is also the standby's application_name
+    host: str
+    port: int
+    balanced: bool = True  # False under the tag noloadbalance
+    api_url: str = ""
+
+
+Roster = tuple[Entry, ...]
+
+
+def roster_to_json(roster: Roster) -> dict[str, Any]:
+    return {"format": FORMAT, "members": [asdict(entry) for entry in roster]}
+
+
+def roster_from_json(data: Any) -> Roster:
+    """Raises ValueError."""
+    try:
+        if data["format"] != FORMAT:
+            raise ValueError(f"the list of Patroni's members has format {data['format']!r}, not {FORMAT}")
+        roster = tuple(
+            Entry(int(e["id"]), str(e["name"]), str(e["host"]), int(e["port"]), bool(e["balanced"]), str(e["api_url"]))
+            for e in data["members"]
+        )
+    except (KeyError, TypeError, OverflowError) as error:
+        raise ValueError(f"the list of Patroni's members is malformed ({error!r})") from None
+    if not all(0 <= entry.id < MAX_NODES for entry in roster):
+        raise ValueError("the list of Patroni's members has a number that no node can have")
+    return roster
+
+
+def roster_path(settings: Settings) -> Path:
+    return Path(settings.work_dir, f"greenpool_patroni.{settings.port}")
+
+
+def stored_roster(settings: Settings) -> Roster:
+    """What the last run knew, so that a start does not depend on Patroni."""
+    try:
+        with open(os.open(roster_path(settings), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            # work_dir is /tmp by default, and whoever writes this file chooses where passwords are sent.
+            if os.fstat(file.fileno()).st_uid != os.geteuid():
+                return ()
+            stored = json.loads(file.read(_MAX_BYTES))
+        return roster_from_json(stored) if set(stored["urls"]) & set(settings.patroni_urls) else ()
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return ()
+
+
+def declared(settings: Settings) -> dict[int, Backend]:
+    """The nodes as pgpool.conf has them, whatever roster is in force."""
+    return settings.replace(backend_port0=settings.for_node("backend_port", 0)).backends
+
+
+def with_roster(config: "Config", roster: Roster) -> "Config":
+    """A member keeps the weight and data directory of the declared node whose number it has taken."""
+    if not roster:
+        return config
+    known, backends = declared(config.settings), {}
+    for entry in sorted(roster, key=lambda entry: entry.id):
+        base = known.get(entry.id, Backend(entry.id, "", 0, weight=1.0))
+        weight = base.weight if entry.balanced else 0.0
+        backends[entry.id] = Backend(entry.id, entry.host, entry.port, weight, base.data_directory, entry.name)
+    return replace(config, settings=config.settings.replace(backends=backends), roster=roster)
+
+
+def carry_roster(config: "Config", previous: "Config | None") -> "Config":
+    """For a configuration that has just been read."""
+    if not config.settings.patroni_urls:
+        return config
+    return with_roster(config, previous.roster if previous else stored_roster(config.settings))
