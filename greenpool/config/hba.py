@@ -11,6 +11,7 @@ from greenpool.config import hba_options
 from greenpool.config.errors import ConfigError, excerpt
 from greenpool.config.hba_options import Ldap, Pam
 from greenpool.config.hba_tokens import BadLine, Token, expand_files, logical_lines, split_fields
+from greenpool.config.passwords import is_utf8
 from greenpool.config.settings import Settings
 from greenpool.config.textfile import read_lines
 
@@ -89,6 +90,8 @@ def review_rules(rules: tuple[HbaRule, ...], settings: Settings, path: Path) -> 
             if rule.method == "reject":
                 raise ConfigError(text)
             warnings.append(text)
+        if not all(map(is_utf8, (*rule.databases.names, *rule.users.names, *rule.users.groups))):
+            warnings.append(f"{path}:{rule.line}: a name is not UTF-8, so it fits only clients that send those bytes")
         if rule.kind == "hostssl" and not settings.ssl:
             warnings.append(f"{path}:{rule.line}: hostssl matches nobody while ssl is off")
         elif rule.client_certificate and not (settings.ssl_ca_cert or settings.ssl_ca_cert_dir):

@@ -160,10 +160,17 @@ def _read_entries(lines: list[str], decoder: Passwords) -> tuple[dict[str, Secre
             entries[user] = decoder.decode(stored)
             if user != user.strip() or user[0] in "\"'":
                 remark = "the blanks or quotes around the user name are part of it"
+            if not is_utf8(user + stored):
+                remark = "the line is not UTF-8, so it fits only clients that send those bytes"
             remark = entries[user].problem or remark
         if remark:
             remarks[remark].append(number)
     return entries, remarks
+
+
+def is_utf8(text: str) -> bool:
+    """Whether text from a file was. One that an editor saved as Latin-1 looks right, and matches no UTF-8 client."""
+    return not re.search("[\udc80-\udcff]", text)
 
 
 def _stored_secret(rest: str) -> tuple[str, str]:

@@ -1,7 +1,5 @@
 """Ways to knock at a door, and to read a configuration."""
 
-import os
-import random
 import subprocess
 
 import psycopg
@@ -9,23 +7,6 @@ import psycopg
 from greenpool.config import Paths, load
 from greenpool.lab.instance import render
 from greenpool.lab.postgres import clean_environment, program
-
-# GREENPOOL_FUZZ=100 makes every fuzz test a hundred times longer; GREENPOOL_FUZZ_SEED gives it other inputs.
-FUZZ_SCALE = int(os.environ.get("GREENPOOL_FUZZ", "1"))
-
-
-def seeded():
-    return random.Random(int(os.environ.get("GREENPOOL_FUZZ_SEED", "1")))
-
-
-def mutate(rng, data, pieces=()):
-    """The data with a few bytes changed, dropped, doubled or added."""
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 4)):
-        at, span = rng.randrange(len(data) + 1), rng.randint(1, 6)
-        others = [b"", b"\0", b"\xff" * 4, rng.randbytes(span), data[at : at + span] * 2, *pieces]
-        data[at : at + rng.choice([0, 1, span])] = rng.choice(others)
-    return bytes(data)
 
 
 def make_config(folder, files=None, **parameters):

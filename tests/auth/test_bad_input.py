@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from greenpool.wire import frontend
-from tests.auth.helpers import FUZZ_SCALE, mutate, seeded
 from tests.auth.pki import TLS, TLS_FILES
+from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 from tests.support import wait_until
 from tests.support.client import END, Client
 

@@ -7,7 +7,8 @@ import pytest
 
 from greenpool.config import ConfigError, hba
 from greenpool.config.hba import read_hba
-from tests.auth.helpers import FUZZ_SCALE, make_config, mutate, seeded
+from tests.auth.helpers import make_config
+from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 
 CLEAN = """\
 local all all trust
@@ -121,6 +122,8 @@ def test_rules_that_the_settings_defeat_are_reported(tmp_path):
     warnings = "\n".join(make_config(tmp_path, files, enable_pool_hba=True).warnings)
     assert "pool_hba.conf:1: hostssl matches nobody" in warnings
     assert "pool_hba.conf:2: +role and samerole match nobody" in warnings
+    latin = {"pool_hba.conf": "host all jos\xe9 all reject\n".encode("latin-1")}
+    assert "hba.conf:1: a name is not UTF-8" in "".join(make_config(tmp_path, latin, enable_pool_hba=True).warnings)
     with pytest.raises(ConfigError, match="unless auth_user is set"):
         make_config(tmp_path, {"pool_hba.conf": "host all +banned all reject\n"}, enable_pool_hba=True)
 

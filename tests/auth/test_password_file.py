@@ -11,7 +11,8 @@ from greenpool.auth.gate import stored_credentials
 from greenpool.cli.main import main
 from greenpool.config import ConfigError
 from greenpool.config.passwords import Secret, Verifier, read_passwords
-from tests.auth.helpers import FUZZ_SCALE, make_config, mutate, seeded
+from tests.auth.helpers import make_config
+from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 
 KEY32 = base64.b64encode(bytes(32)).decode()
 # The md5 and AES values are what pg_md5 and pg_enc write.
@@ -93,6 +94,7 @@ def test_a_bad_line_is_named_and_lets_nobody_in(read, line, key, cause):
         ("ann:one\nann:two", b"one", "earlier line"),
         ("ann:one two ", b"one two ", "part of it"),
         ("ann:one:two", b"one", "ends at its colon"),
+        (b"ann:caf\xe9", b"caf\xe9", "not UTF-8"),
     ],
 )
 def test_doubtful_lines_mean_what_they_do_to_pgpool_with_a_warning(read, text, password, remark):

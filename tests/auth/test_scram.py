@@ -7,7 +7,7 @@ import pytest
 from greenpool.auth import keys
 from greenpool.auth.scram import PLAIN, PLUS, ClientExchange, ServerExchange
 from greenpool.errors import PgError
-from tests.auth.helpers import FUZZ_SCALE, mutate, seeded
+from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 
 KEYS = keys.derive(b"pencil", b"salt", 2)
 

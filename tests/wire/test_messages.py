@@ -10,7 +10,7 @@ from greenpool.net import Peer
 from greenpool.net.stream import Disconnected, Stream
 from greenpool.wire import backend, frontend
 from greenpool.wire.codec import decode, split_messages
-from tests.auth.helpers import FUZZ_SCALE, mutate, seeded
+from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 from tests.support.client import Client, kinds
 
 

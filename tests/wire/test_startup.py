@@ -9,7 +9,7 @@ from greenpool.errors import PgError
 from greenpool.net.stream import Stream
 from greenpool.wire import frontend
 from greenpool.wire.startup import read_startup
-from tests.auth.helpers import FUZZ_SCALE, mutate, seeded
+from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 from tests.support.client import Client, ServerError
 
 HELLO = frontend.startup({"user": "ann"})
