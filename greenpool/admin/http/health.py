@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-import gevent
-
 from greenpool.admin.http.messages import Response, text
+from greenpool.cluster.consensus_pulse import a_worker_answers
 from greenpool.cluster.state import Cluster
-from greenpool.errors import UserError
 
 _WORKER_SECONDS = 2.0
 
@@ -29,25 +27,14 @@ class Health:
 
     def unfit(self) -> str:
         """Why clients should go to another proxy. A full pool or a lost primary is no reason: that has them too."""
-        clock = self._cluster.shared.clock
+        cluster, clock = self._cluster, self._cluster.shared.clock
         if self.stopping:
             return "greenpool is stopping"
+        if cluster.drained:
+            return "drained"
         if not clock.serving(clock.now()):
             return "this member has no serving lease: it is out of touch with the others"
-        return "" if self._a_worker_answers() else "no worker answers"
-
-    def _a_worker_answers(self) -> bool:
-        loads = self._cluster.shared.workers.loads()
-        pings = [gevent.spawn(self._ping, load.index) for load in loads if not load.retiring]
-        with gevent.iwait(pings) as finished:
-            return any(ping.value for ping in finished)
-
-    def _ping(self, worker: int) -> bool:
-        try:
-            self._cluster.bus.call(worker, "ping", timeout=_WORKER_SECONDS)
-        except UserError:
-            return False
-        return True
+        return "" if a_worker_answers(cluster.shared, cluster.bus, _WORKER_SECONDS) else "no worker answers"
 
     def _no_primary(self) -> str:
         view = self._cluster.shared.view.read()

@@ -9,7 +9,7 @@ function* problems({ proxy, cluster, pools }) {
   const { watchdog } = cluster;
   if (cluster.in_progress) yield ["warn", `a ${cluster.in_progress} is under way`];
   if (cluster.primary === null) yield ["bad", `there is no primary: ${cluster.problem || "writes wait"}`];
-  if (proxy.problem) yield ["bad", proxy.problem];
+  if (proxy.problem) yield cluster.drained ? ["warn", "this proxy is drained: its health route fails"] : ["bad", proxy.problem];
   if (cluster.watchdog_problem) yield ["bad", cluster.watchdog_problem];
   if (watchdog?.QuorumStatus < 0) yield ["bad", "the watchdog has no quorum, or no leader"];
   for (const node of cluster.nodes.filter((node) => !node.serving)) {
