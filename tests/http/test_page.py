@@ -1,0 +1,86 @@
+import pytest
+
+from tests.http.browser import open_browser, resize
+from tests.http.web import PASSWORD, USER
+from tests.support import wait_until
+
+MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as chromium:
+        yield chromium
+
+
+class Page:
+    def __init__(self, browser, web, width=1280):
+        self.browser = browser
+        resize(browser, width, 800)
+        browser.get(web.url)
+        browser.get_log("browser")  # the last test's page has lost its server
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def text(self, selector):
+        return self.browser.execute_script("return document.querySelector(arguments[0])?.textContent ?? ''", selector)
+
+    def await_text(self, selector, text):
+        wait_until(lambda: text in self.text(selector), f"{text!r} in {selector}")
+
+    def count(self, selector):
+        return len(self.browser.find_elements("css selector", selector))
+
+    def confirm(self, password):
+        for name, text in (("user", USER), ("password", password)):
+            self.find(f"[name={name}]").clear()
+            self.find(f"[name={name}]").send_keys(text)
+        self.find("#confirm").click()
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, connect, database, width):
+    web = serve(pool_mode="transaction", default_pool_size=1, backend_weight1=0)
+    pinned = connect(web.instance, database, application_name=MARKUP)
+    waiting = connect(web.instance, database, application_name="w" * 63)
+    pinned.query("LISTEN news")
+    waiting.begin("SELECT 1")
+    page = Page(browser, web, width)
+    page.await_text("#pinned", MARKUP)
+    page.await_text("#waiting", "w" * 63)
+    page.await_text("#verdict", f"1 client waiting for {database}")
+    wait_until(lambda: " " in page.find("#charts polyline").get_dom_attribute("points"), "a line in the charts")
+
+    assert "LISTEN" in page.text("#pinned")
+    assert "primary" in page.text("#node0") and "standby" in page.text("#node1")
+    assert (page.count("#links .flow"), page.count("main img"), page.count("#pinned b b")) == (3, 0, 0)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert all(url.startswith(web.url) for url in fetched)
+    assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
+
+
+def test_an_action_asks_first(browser, serve):
+    web = serve()
+    page = Page(browser, web)
+    page.await_text("#verdict", "All is well")
+    page.find("#node0 [data-action=detach]").click()
+    assert "This is a failover" in page.text("#consequence")
+    page.find("#cancel").click()
+
+    page.find("#node1 [data-action=detach]").click()
+    page.confirm(PASSWORD)
+    page.await_text("#outcome", "Node 1 is detached")
+    page.await_text("#verdict", "Node 1 is not serving")
+    page.await_text("#events", f'requested by user "{USER}"')
+    assert web.states() == ["up", "down"]
+
+    page.find("#node1 [data-action=attach]").click()
+    assert page.find("[name=password]").get_property("value") == ""
+    page.confirm("wrong")
+    page.await_text("#refusal", "does not match")
+    assert web.states() == ["up", "down"]
+
+    web.instance.stop()
+    page.await_text("#verdict", "does not answer")
