@@ -30,6 +30,9 @@ def test_no_client_notices_a_good_or_a_bad_reload(proxy, connect, database):
         assert f"pgpool.conf:{line}" in instance.log()
         assert connect(instance).value("PGPOOL SHOW default_pool_size") == "2"
 
+        instance.conf.write_text("")
+        assert "names no PostgreSQL server" in str(client.error("RELOAD"))
+
         instance.configure(client_idle_limit=None)
         instance.process.send_signal(signal.SIGHUP)
         wait_until(lambda: client.value("PGPOOL SHOW default_pool_size") == "5", "the signal's reload")

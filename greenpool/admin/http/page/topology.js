@@ -83,7 +83,8 @@ export function showTopology(status) {
     html("div.tier", proxyCards(status)),
     html("div.tier.nodes", cluster.nodes.map((node) => nodeCard(node, cluster, latest))),
   );
-  const traffic = cluster.nodes.map((node) => link("proxy", `node${node.id}`, node.serving ? "flow" : "cut"));
+  const servingLast = cluster.nodes.toSorted((a, b) => a.serving - b.serving); // on top, where lines share a stretch
+  const traffic = servingLast.map((node) => link("proxy", `node${node.id}`, node.serving ? "flow" : "cut"));
   const streams = cluster.nodes
     .filter((node) => cluster.primary !== null && node.id !== cluster.primary && node.replication_state)
     .map((node) => stream(`node${cluster.primary}`, `node${node.id}`, node.lagging ? "wal late" : "wal"));
