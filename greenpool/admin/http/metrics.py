@@ -12,6 +12,7 @@ from greenpool import __version__
 from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
+from greenpool.cache.usage import usage
 from greenpool.cluster import status
 from greenpool.cluster.state import Cluster
 from greenpool.ipc.counters import LATENCY_BOUNDS
@@ -41,6 +42,7 @@ def render(cluster: Cluster, monitor: Monitor, health: Health) -> Response:
         *_pools(summary),
         *_traffic(cluster),
         *_nodes(cluster, state["nodes"], summary),
+        *_cache(cluster),
         *_failover(cluster, state),
         *_watchdog(cluster, state["watchdog"]),
     ]
@@ -141,6 +143,16 @@ def _nodes(cluster: Cluster, nodes: list[dict[str, Any]], summary: Summary) -> I
     yield _counter("node_errors", "Errors that a node returned.", "node severity", rows)
     retried = [(node, counts["retried"]) for node, counts in totals]
     yield _counter("node_retried_reads", "Reads that were run again on the primary.", "node", retried)
+
+
+def _cache(cluster: Cluster) -> Iterator[Metric]:
+    use = usage(cluster.shared, cluster.settings)
+    yield _counter("cache_hits", "Reads that the query cache answered.", "", [[use.hits]])
+    yield _counter("cache_misses", "Reads that it could have answered, but lacked.", "", [[use.misses]])
+    yield _counter("cache_stores", "Results put into it.", "", [[use.stores]])
+    yield _single("cache_entries", "Valid results in shared memory.", use.entries)
+    sizes = [("used", use.used_bytes), ("free", use.free_bytes), ("dead", use.dead_bytes)]
+    yield _gauge("cache_bytes", "The cache's shared memory.", "state", sizes)
 
 
 def _failover(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:

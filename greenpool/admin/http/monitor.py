@@ -11,6 +11,7 @@ import gevent.lock
 from greenpool.admin.tables.pools import PoolUse, pool_use, waits
 from greenpool.cluster.state import Cluster, guarded
 from greenpool.ipc.bus import BusError
+from greenpool.ipc.marks import HITS
 from greenpool.ipc.reports import ClientReport
 
 STATEMENT_KINDS = ("select", "insert", "update", "delete", "ddl", "other")
@@ -73,6 +74,7 @@ class Monitor:
         now, totals = time.monotonic(), Counter[str]()
         for counts in shared.counters.database_totals().values():
             totals.update(counts)
+        totals["cache_hits"] = shared.marks.total(HITS)
         for node in self._cluster.nodes:
             counts = shared.counters.node_totals(node)
             totals[f"node{node}"] = sum(counts[kind] for kind in STATEMENT_KINDS)
@@ -84,6 +86,7 @@ class Monitor:
             "time": time.time(),
             "queries": growth["query_count"] / seconds,
             "transactions": growth["xact_count"] / seconds,
+            "cache_hits": growth["cache_hits"] / seconds,
             "query_ms": growth["query_time"] / 1e6 / max(growth["query_count"], 1),
             "wait_ms": growth["wait_time"] / 1e6 / max(growth["server_assignment_count"], 1),
             "clients": sum(load.clients + load.queued for load in shared.workers.loads()),

@@ -100,7 +100,7 @@ class Requests:
         return _series(b"p", "ProcessInfo", [row for row in rows if not pid or row[0] == str(pid)])
 
     def _pool_status(self, _: bytes) -> bytes:
-        rows = parameters.pool_status(self._cluster.settings, self._cluster.shared.view.read())
+        rows = parameters.pool_status(self._cluster.settings, self._cluster.shared)
         size = frames.frame(b"b", frames.pack("ArraySize") + struct.pack("!i", len(rows)))
         return size + _items(b"b", "ProcessConfig", rows)
 

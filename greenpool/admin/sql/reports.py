@@ -8,6 +8,7 @@ from greenpool import __version__
 from greenpool.admin.tables import nodes, parameters, pools, processes, traffic
 from greenpool.admin.tables.cells import Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census
+from greenpool.cache.usage import usage
 from greenpool.ipc.bus import CONTROL, Bus
 from greenpool.ipc.memory import Shared
 from greenpool.session.console import Caller, Column
@@ -86,9 +87,13 @@ REPORTS: dict[str, Report] = {
     "pool_status": Report(
         "parameters, as plain numbers",
         text_columns(parameters.ITEMS),
-        lambda s: parameters.pool_status(s.caller.settings, s.shared.view.read(), s.caller.is_admin),
+        lambda s: parameters.pool_status(s.caller.settings, s.shared, s.caller.is_admin),
     ),
-    "pool_cache": Report("use of the query cache", text_columns(traffic.POOL_CACHE), lambda _: traffic.pool_cache()),
+    "pool_cache": Report(
+        "use of the query cache",
+        text_columns(traffic.POOL_CACHE),
+        lambda s: traffic.pool_cache(usage(s.shared, s.caller.settings)),
+    ),
     "pool_version": Report("the version", [Column("pool_version")], lambda _: [(f"{__version__} (greenpool)",)]),
     "pools": Report(
         "clients and servers counted by database and user",

@@ -8,7 +8,9 @@ from greenpool.admin.tables.nodes import all_nodes, delay_text, weight_share
 from greenpool.config import Settings
 from greenpool.config.param import Index, Param
 from greenpool.config.table import PARAMS
-from greenpool.ipc.view import ClusterView, NodeView
+from greenpool.ipc.marks import HITS, MISSES
+from greenpool.ipc.memory import Shared
+from greenpool.ipc.view import NodeView
 
 ITEMS = ("item", "value", "description")
 GROUPS = ("backend", "health_check", "watchdog", "heartbeat")
@@ -18,7 +20,7 @@ _FIRST = ("backend_clustering_mode", "listen_addresses", "port")
 _STATUS_NAMES = {"memqcache_oiddir": "memqcache_cache_oiddir"}
 
 
-def pool_status(settings: Settings, view: ClusterView, admin: bool = True) -> list[Row]:
+def pool_status(settings: Settings, shared: Shared, admin: bool = True) -> list[Row]:
     """Plain numbers for scripts, without the passwords."""
     general = [PARAMS[name] for name in dict.fromkeys((*_FIRST, *PARAMS)) if PARAMS[name].index is not Index.REQUIRED]
     items: list[tuple[Param[Any], int | None]] = [(param, None) for param in general]
@@ -29,7 +31,9 @@ def pool_status(settings: Settings, view: ClusterView, admin: bool = True) -> li
         for param, index in items
         if not param.secret
     ]
-    return rows + [cells for node in all_nodes(view) for cells in _node_status(settings, node)]
+    rows.append(row("memqcache_no_cache_hits", shared.marks.total(MISSES), "Reads that the query cache lacked."))
+    rows.append(row("memqcache_cache_hits", shared.marks.total(HITS), "Reads that it answered."))
+    return rows + [cells for node in all_nodes(shared.view.read()) for cells in _node_status(settings, node)]
 
 
 def shown_value(settings: Settings, param: Param[Any], index: int | None, admin: bool) -> str:

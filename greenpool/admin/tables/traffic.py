@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from greenpool.admin.tables.cells import Row, row
+from greenpool.cache.usage import Usage
 
 Totals = Mapping[str, Mapping[str, int]]  # by database, then by counter
 
@@ -55,6 +56,8 @@ def stats(totals: Totals, averages: Averages) -> list[Row]:
     ]
 
 
-def pool_cache() -> list[Row]:
-    """There is no query cache, and this is what Pgpool-II shows when its own is off."""
-    return [row(0, 0, "0.00", *[0] * 6)]
+def pool_cache(use: Usage) -> list[Row]:
+    """Pgpool-II's num_selects counts only the misses."""
+    ratio = f"{use.hits / max(use.hits + use.misses, 1):.2f}"
+    room = (use.slots, use.used_slots, use.entries, use.used_bytes, use.free_bytes, use.dead_bytes)
+    return [row(use.hits, use.misses, ratio, *room)]

@@ -44,10 +44,12 @@ function chart(title, history, series) {
 }
 
 export function showCharts({ history, cluster }) {
+  const sources = cluster.nodes.map((node) => [`node${node.id}`, `node ${node.id}`]);
+  if (history.some((sample) => sample.cache_hits)) sources.push(["cache_hits", "cache"]);
   show(
     "charts",
     chart("Traffic, per second", history, [["queries", "queries"], ["transactions", "transactions"]]),
-    chart("Statements, per second", history, cluster.nodes.map((node) => [`node${node.id}`, `node ${node.id}`])),
+    chart("Statements, per second", history, sources),
     chart("Mean time, in ms", history, [["query_ms", "query"], ["wait_ms", "wait for a server"]]),
     chart("Server connections", history, [["servers_active", "in use"], ["servers_idle", "idle"], ["waiting", "clients waiting"]]),
   );
