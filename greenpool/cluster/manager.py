@@ -13,6 +13,7 @@ from greenpool.cluster.arbiter import Json
 from greenpool.cluster.failover import Failover
 from greenpool.cluster.freshness import Freshness
 from greenpool.cluster.health import Watcher
+from greenpool.cluster.invalidation import Invalidation
 from greenpool.cluster.observation import Picture, Silent
 from greenpool.cluster.operations import Operations
 from greenpool.cluster.record import Basis, Record
@@ -44,6 +45,7 @@ class Manager:
         self._failover = Failover(cluster, self._links, self._steering)
         self._operations = Operations(cluster, self._links, self._survey, self._steering, self._failover)
         self._watchers = {node: Watcher(cluster, node, self._survey.take) for node in cluster.nodes}
+        self._invalidation = Invalidation(cluster, self._links)
         self._login_hold: gevent.Greenlet[..., None] | None = None
         self._requests: dict[str, Callable[..., Json]] = {
             **{name: getattr(self._operations, name) for name in OPERATIONS},
@@ -65,6 +67,7 @@ class Manager:
         cluster.store.save(cluster.record, cluster.settings)
         cluster.publish()
         self._warn_of_settings()
+        self._invalidation.start(self.offer)
         cluster.arbiter.start(self)
         for watcher in self._watchers.values():
             watcher.start()
@@ -160,6 +163,7 @@ class Manager:
         """A promotion gets some time to end. One that is cut short is finished at the next start."""
         wait_for(lambda: not self.promoting, time.monotonic() + patience)
         self.cluster.tasks.kill(timeout=1)
+        self._invalidation.stop()
         for link in self._links.values():
             link.close()
         self.cluster.arbiter.stop()

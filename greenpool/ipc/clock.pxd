@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from greenpool.native.words cimport Words
 
-cdef Py_ssize_t _LEASE, _EVERYTHING, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE
+cdef Py_ssize_t _LEASE, _EVERYTHING, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS, _END
 
 
 @cython.final
@@ -14,9 +14,14 @@ cdef class Clock:
     cpdef bint serving(self, int64_t now) except -1
     cpdef int64_t fresh(self, int node) except? -1
     cpdef int64_t catalog_generation(self, int database) except? -1
+    @cython.locals(database=Py_ssize_t)
+    cpdef dict catalog_changes(self)
     cpdef int note_write(self, int worker, int64_t now) except -1
     cpdef int stamp_database(self, int database, int64_t now) except -1
     @cython.locals(table=Py_ssize_t)
     cpdef int stamp_tables(self, int database, set tables, int64_t now) except -1
+    cdef int _stamp(self, Py_ssize_t word, int64_t now) except -1
+    @cython.locals(index=Py_ssize_t, bits=int64_t, bit=int)
+    cpdef object take_news(self)
     @cython.locals(table=Py_ssize_t, latest=int64_t)
     cpdef int64_t written(self, int database, tuple tables) except? -1

@@ -5,6 +5,7 @@ something look more recently written than it is, never less.
 """
 
 import zlib
+from typing import NamedTuple
 
 from greenpool.ipc.limits import MAX_NODES, MAX_WORKERS
 from greenpool.native.words import Words
@@ -12,6 +13,7 @@ from greenpool.native.words import Words
 FOR_EVER = 2**63 - 1
 DATABASE_SLOTS = 1024
 TABLE_SLOTS = 32768
+EVERY_DATABASE = DATABASE_SLOTS  # in place of a slot
 
 _LEASE = 0
 _EVERYTHING = 1
@@ -21,7 +23,19 @@ _CATALOG = _LATEST + 8 * MAX_WORKERS
 _DATABASE = _CATALOG + DATABASE_SLOTS
 _ANY_TABLE = _DATABASE + DATABASE_SLOTS
 _TABLE = _ANY_TABLE + DATABASE_SLOTS
-BYTES = 8 * (_TABLE + TABLE_SLOTS)
+_NEWS = _TABLE + TABLE_SLOTS  # a bit for each word above: it was stamped here, and other instances have not heard
+_END = _NEWS + _NEWS // 64 + 1
+BYTES = 8 * _END
+
+
+class News(NamedTuple):
+    """What was written through one instance, by slot. Slots mean the same on every host; times do not."""
+
+    everything: bool
+    catalogs: list[int]
+    databases: list[int]  # written with an unknown reach
+    homes: list[int]  # the databases of `tables`
+    tables: list[int]
 
 
 def database_slot(name: str) -> int:
@@ -60,7 +74,15 @@ class Clock:
         self.stamp_everything()
 
     def stamp_everything(self) -> None:
+        """Empty this instance's caches."""
         self.words.raise_to(_EVERYTHING, self.now())
+
+    def stamp_everywhere(self) -> None:
+        """Empty those of the other instances too."""
+        self._stamp(_EVERYTHING, self.now())
+
+    def emptied(self) -> int:
+        return self.words.get(_EVERYTHING)
 
     def latest_write(self) -> int:
         """The last write by any client. Standbys need sampling until they are fresher than this."""
@@ -73,18 +95,32 @@ class Clock:
         """When the database's catalog last changed. Facts that were fetched under another value are void."""
         return max(self.words.get(_CATALOG + database), self.words.get(_EVERYTHING))
 
+    def catalog_changes(self) -> dict[int, int]:
+        """The time of the last DDL in each database that has had any."""
+        changes = {}
+        for database in range(_DATABASE - _CATALOG):
+            if self.words.get(_CATALOG + database):
+                changes[database] = self.words.get(_CATALOG + database)
+        return changes
+
     def stamp_catalog(self, database: int, now: int) -> None:
         self.stamp_database(database, now)
-        self.words.raise_to(_CATALOG + database, now)
+        self._stamp(_CATALOG + database, now)
 
     def stamp_database(self, database: int, now: int) -> int:
         """A write whose reach is unknown."""
-        return self.words.raise_to(_DATABASE + database, now)
+        return self._stamp(_DATABASE + database, now)
 
     def stamp_tables(self, database: int, tables: set[int], now: int) -> int:
         for table in tables:
-            self.words.raise_to(_TABLE + table, now)
-        return self.words.raise_to(_ANY_TABLE + database, now)
+            self._stamp(_TABLE + table, now)
+        return self._stamp(_ANY_TABLE + database, now)
+
+    def _stamp(self, word: int, now: int) -> int:
+        self.words.raise_to(word, now)
+        if not self.words.get(_NEWS + word // 64) >> word % 64 & 1:
+            self.words.set_bit(_NEWS + word // 64, word % 64, True)
+        return 0
 
     def written(self, database: int, tables: tuple[int, ...] | None) -> int:
         """When any of these tables was last written. None stands for every table of the database."""
@@ -94,3 +130,38 @@ class Clock:
         for table in tables:
             latest = max(latest, self.words.get(_TABLE + table))
         return latest
+
+    def take_news(self) -> News | None:
+        """What has been stamped since the last call."""
+        words = []
+        for index in range(_NEWS, _END):
+            bits = self.words.get(index)
+            while bits and not self.words.swap(index, bits, 0):
+                bits = self.words.get(index)
+            if bits:
+                for bit in range(64):
+                    if bits >> bit & 1:
+                        words.append((index - _NEWS) * 64 + bit)
+        if not words:
+            return None
+        bounds = (_CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS)
+        return News(_EVERYTHING in words, *[_between(words, bounds[part], bounds[part + 1]) for part in range(4)])
+
+    def take_in(self, news: News) -> None:
+        """Stamp what another instance has written. It is no news of ours, so it is not passed on."""
+        now = self.now()
+        if news.everything:
+            self.words.raise_to(_EVERYTHING, now)
+        for database in [*news.catalogs, *news.databases]:
+            self.words.raise_to(_DATABASE + database % DATABASE_SLOTS, now)
+        for database in news.catalogs:
+            self.words.raise_to(_CATALOG + database % DATABASE_SLOTS, now)
+        for database in news.homes:
+            self.words.raise_to(_ANY_TABLE + database % DATABASE_SLOTS, now)
+        for table in news.tables:
+            self.words.raise_to(_TABLE + table % TABLE_SLOTS, now)
+        self.note_write(0, now)
+
+
+def _between(words: list[int], start: int, stop: int) -> list[int]:
+    return [word - start for word in words if start <= word < stop]

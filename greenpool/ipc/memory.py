@@ -6,12 +6,17 @@ import os
 import pickle
 
 from greenpool.errors import UserError
-from greenpool.ipc import budget, clock, counters, view, workers
+from greenpool.ipc import budget, clock, counters, marks, view, workers
+from greenpool.native.words import Words
 
 RELCACHE_BYTES = 16 * 1024 * 1024
 _HEADER_BYTES = mmap.PAGESIZE
 _NOTICE_BYTES = 64 * 1024
-_REGIONS = (workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES)
+_MEMCACHED_BYTES = 8 * (clock.DATABASE_SLOTS + 16)
+_REGIONS = (
+    *(workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
+    *(marks.BYTES, _MEMCACHED_BYTES),
+)
 _MEANING = 1  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
 LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
 
@@ -20,8 +25,8 @@ class Shared:
     """Made by the supervisor before it forks. Given `fd`, it maps the memory of a supervisor that went before."""
 
     def __init__(self, fd: int | None = None) -> None:
-        sizes = [-(-size // mmap.PAGESIZE) * mmap.PAGESIZE for size in _REGIONS]
-        total = _HEADER_BYTES + sum(sizes)
+        sizes = [_whole_pages(size) for size in _REGIONS]
+        total = self._fixed_bytes = _HEADER_BYTES + sum(sizes)
         if fd is not None and os.pread(fd, len(LAYOUT), 0) != LAYOUT:
             raise UserError("this version lays out shared memory differently; stop greenpool and start it again")
         self.fd = os.memfd_create("greenpool") if fd is None else fd
@@ -38,6 +43,8 @@ class Shared:
         self.budget = budget.Budget(regions[4])
         self.relcache = regions[5]
         self._paused = regions[6]
+        self.marks = marks.Marks(regions[7])
+        self.memcached = Words(regions[8])  # see cache/trust.py
         if fd is None:
             self.clock.serve_until(clock.FOR_EVER)  # with a watchdog, the control process sets it to 0 first of all
             self.set_paused(frozenset())
@@ -48,7 +55,16 @@ class Shared:
         self.workers.ended(index)
         self.budget.reap(index)
         if crashed:
-            self.clock.stamp_everything()
+            self.clock.stamp_everywhere()
+        self.marks.reap(index)
+
+    def results(self, index_bytes: int, data_bytes: int) -> tuple[memoryview, memoryview]:
+        """Map the query cache, which lies behind the rest. Its size may change at an online restart; it only grows."""
+        data_starts = self._fixed_bytes + _whole_pages(index_bytes)
+        os.posix_fallocate(self.fd, data_starts + data_bytes - 1, 1)
+        # Queries touch the index at random, and would each pay for a page fault until all of it had been seen.
+        index = mmap.mmap(self.fd, index_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE, offset=self._fixed_bytes)
+        return memoryview(index), memoryview(mmap.mmap(self.fd, data_bytes, offset=data_starts))
 
     def paused(self) -> frozenset[str | None]:
         """The databases under PAUSE, for a worker that starts meanwhile. None stands for all."""
@@ -60,3 +76,7 @@ class Shared:
     def set_paused(self, databases: frozenset[str | None]) -> None:
         data = pickle.dumps(databases)[:_NOTICE_BYTES]
         self._paused[: len(data)] = data
+
+
+def _whole_pages(size: int) -> int:
+    return -(-size // mmap.PAGESIZE) * mmap.PAGESIZE

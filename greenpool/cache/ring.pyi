@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from mmap import mmap
+
+_Judge = Callable[[int, tuple[int, ...] | None], tuple[int, int]]
+
+def index_bytes(slots: int) -> int: ...
+
+class Ring:
+    capacity: int
+    slots: int
+    def __init__(self, index: mmap | memoryview | bytearray, data: mmap | memoryview | bytearray) -> None: ...
+    def get(self, key: bytes, written: int, oldest: int) -> bytes | None: ...
+    def put(
+        self,
+        key: bytes,
+        text: bytes,
+        result: bytes,
+        as_of: int,
+        now: int,
+        database: int,
+        tables: tuple[int, ...] | None,
+    ) -> bool: ...
+    def forget(self, text: bytes, judge: _Judge) -> int: ...
+    def survey(self, judge: _Judge) -> tuple[int, int, int, int]: ...

@@ -1,0 +1,92 @@
+"""What the processes of one instance know about memcached: whether it has heard of every write, and may be believed.
+
+memcached holds a random *token* for each table, for each database and for everything. An entry is good while the tokens
+that were read before its query are still there, so a write deletes tokens, and so in effect does a restart.
+"""
+
+from greenpool.ipc.clock import EVERY_DATABASE
+from greenpool.ipc.memory import Shared
+
+SECOND = 1_000_000_000
+LEASE = 3 * SECOND // 2  # others believe memcached for this long after we last said that it has heard of all our writes
+PREFIX = b"greenpool1:"  # with the version of the keys and values
+ROSTER = PREFIX + b"instances"
+
+# 0 while memcached has heard of every write. Else the time of the first that it missed: negative while the control
+# process is emptying it, when writers must try it again.
+_BEHIND = 0
+_TRUSTED_UNTIL = 1
+_HAS_COMPANY = 2
+_NAMESPACE = 3
+_ITEM_BYTES = 4
+_MIRRORED = 8  # for each database: the catalog's generation when its token was last deleted
+
+
+def database_token(database: int) -> bytes:
+    return b"%bd%d" % (PREFIX, database)
+
+
+def any_table_token(database: int) -> bytes:
+    return b"%ba%d" % (PREFIX, database)
+
+
+def table_token(table: int) -> bytes:
+    return b"%bt%d" % (PREFIX, table)
+
+
+class Trust:
+    def __init__(self, shared: Shared) -> None:
+        self._words, self._clock = shared.memcached, shared.clock
+
+    def may_read(self, database: int, generation: int, now: int) -> bool:
+        get = self._words.get
+        if get(_BEHIND) or now >= get(_TRUSTED_UNTIL):
+            return False
+        return get(_MIRRORED + EVERY_DATABASE) >= generation or get(_MIRRORED + database) >= generation
+
+    def trust_until(self, time: int) -> None:
+        self._words.put(_TRUSTED_UNTIL, time)
+
+    def mirrored(self, database: int) -> int:
+        return max(self._words.get(_MIRRORED + database), self._words.get(_MIRRORED + EVERY_DATABASE))
+
+    def note_mirrored(self, database: int, generation: int) -> None:
+        self._words.raise_to(_MIRRORED + database, generation)
+
+    @property
+    def behind(self) -> int:
+        return self._words.get(_BEHIND)
+
+    def fall_behind(self) -> None:
+        """memcached has missed a write."""
+        while not self._words.swap(_BEHIND, since := self.behind, abs(since) or self._clock.now()):
+            pass
+
+    def begin_catching_up(self) -> None:
+        """After this, delete the token of everything; then call `caught_up`."""
+        if (since := self.behind) > 0:
+            self._words.swap(_BEHIND, since, -since)
+
+    def caught_up(self) -> bool:
+        return (since := self.behind) <= 0 and self._words.swap(_BEHIND, since, 0)
+
+    def others_may_be_misled(self) -> bool:
+        """Whether another instance could still serve what a write that memcached missed has changed."""
+        since = abs(self.behind)
+        return bool(since and self._words.get(_HAS_COMPANY)) and self._clock.now() < since + LEASE
+
+    def note_company(self, company: bool) -> None:
+        self._words.put(_HAS_COMPANY, company)
+
+    @property
+    def namespace(self) -> int:
+        """Tells this PostgreSQL cluster's entries from those of others that use the same memcached."""
+        return self._words.get(_NAMESPACE)
+
+    @property
+    def item_bytes(self) -> int:
+        return self._words.get(_ITEM_BYTES)
+
+    def describe(self, namespace: int, item_bytes: int) -> None:
+        self._words.put(_NAMESPACE, namespace)
+        self._words.put(_ITEM_BYTES, item_bytes)
