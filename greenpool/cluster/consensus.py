@@ -15,15 +15,17 @@ from gevent.event import Event
 
 from greenpool.cluster.arbiter import Host, Json
 from greenpool.cluster.consensus_lifecheck import QueryLifecheck
-from greenpool.cluster.consensus_link import ABSENT, Link, Message
+from greenpool.cluster.consensus_link import ABSENT, UNHEEDED, Link, Message
+from greenpool.cluster.consensus_pulse import a_worker_answers
 from greenpool.config import Config
 from greenpool.errors import PgError, UserError
-from greenpool.ipc.bus import Bus, BusError
+from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 
 log = logging.getLogger(__name__)
 
 _MAX_RECORD = 100_000  # the watchdog's limit
+_REUNION = "reunion"  # a request between arbiters, which the host never sees
 _SECOND = 1_000_000_000
 
 
@@ -115,6 +117,14 @@ class ConsensusArbiter:
             gevent.killall(calls, block=False)
         return [self._host.answer(name, list(args)), *(_outcome(call.get()) for call in calls)]
 
+    def tell_others(self, name: str, *args: Json) -> None:
+        for member in self._state["proxies"] if self._state else ():
+            self._tell(member, name, *args)
+
+    @property
+    def hears_everyone(self) -> bool:
+        return self._state is not None and bool(self._state["hears_everyone"])
+
     def describe(self) -> dict[str, Json]:
         if self._state is None:
             raise UserError(ABSENT)
@@ -130,6 +140,7 @@ class ConsensusArbiter:
         before, self._state = self._state, message
         if before is None or before["version"] != message["version"]:
             self._take(message["version"], message["record"])
+        self._follow_company(message, before)
         self._follow_lease(message)
         self._follow_lead(message, before)
         self._announce()
@@ -138,7 +149,7 @@ class ConsensusArbiter:
         if text and text != self._text:
             try:
                 self._host.adopt(record := json.loads(text))
-            except ValueError as error:
+            except (ValueError, UserError) as error:
                 log.error("this member will serve no writes, since it cannot read the cluster's record: %s", error)
                 return
             self._text, self._record = text, record
@@ -146,6 +157,14 @@ class ConsensusArbiter:
                 del self._down[node]
         self._send_reports()  # before "took", which makes them count under this view
         self._link.send("took", version=version)
+
+    def _follow_company(self, state: Message, before: Message | None) -> None:
+        """While two members were apart, each may have missed the other's word of a write."""
+        known = set(before["proxies"] if before else ())
+        if before is None or known != set(state["proxies"]) or before["hears_everyone"] != state["hears_everyone"]:
+            self._shared.clock.stamp_everything()
+        for member in set(state["proxies"]) - known:
+            self._tell(member, _REUNION)
 
     def _follow_lease(self, state: Message) -> None:
         if state["leaving"]:
@@ -170,7 +189,7 @@ class ConsensusArbiter:
             if self._settings.clear_memqcache_on_escalation:
                 self._shared.clock.stamp_everything()
             if self._record and not state["record"]:  # every state file was lost, while we ran on
-                self._link.send("propose", number=-1, spell=self._spell, record=self._text)
+                self._link.send("propose", number=UNHEEDED, spell=self._spell, record=self._text)
             self._host.took_lead()
         if self._spell is not None and any(not before or before[key] != state[key] for key in ("agreed", "reports")):
             for node in state["agreed"]:
@@ -217,10 +236,15 @@ class ConsensusArbiter:
             return {"error": str(error)}
         return reply
 
+    def _tell(self, member: int, name: str, *args: Json) -> None:
+        self._link.send("call", number=UNHEEDED, member=member, body=json.dumps([name, args]))
+
     def _answer(self, session: int, number: int, body: str) -> None:
         try:
             name, args = json.loads(body)
-            reply = json.dumps({"result": self._host.answer(name, args)})
+            if name == _REUNION:
+                self._shared.clock.stamp_everything()
+            reply = json.dumps({"result": None if name == _REUNION else self._host.answer(name, args)})
         except (UserError, PgError) as error:
             reply = json.dumps({"error": str(error)})
         except Exception as error:
@@ -243,26 +267,14 @@ class ConsensusArbiter:
         """Tell the watchdog, for as long as it is so, that this proxy can serve."""
         while True:
             beat = self._state["beat"] if self._state else 0.1
-            answers = self._state is not None and not self._stopping and self._a_worker_answers()
+            willing = self._state is not None and not self._stopping
+            answers = willing and a_worker_answers(self._shared, self._bus, self._settings.wd_heartbeat_deadtime)
             if answers and not self._link.is_backed_up():
                 self._link.send("pulse")
+            if not self.hears_everyone:
+                self._shared.clock.stamp_everything()
             self._note_lease()
             gevent.sleep(min(beat, 1.0 if answers else 0.1))
-
-    def _a_worker_answers(self) -> bool:
-        def answers(worker: int) -> bool:
-            try:
-                self._bus.call(worker, "open_transactions", timeout=self._settings.wd_heartbeat_deadtime)
-            except BusError:
-                return False
-            return True
-
-        asked = [gevent.spawn(answers, load.index) for load in self._shared.workers.loads() if not load.retiring]
-        try:
-            with gevent.iwait(asked) as finished:
-                return any(greenlet.value for greenlet in finished)
-        finally:
-            gevent.killall(asked, block=False)
 
     def _note_lease(self) -> None:
         serving = self._shared.clock.serving(self._shared.clock.now())

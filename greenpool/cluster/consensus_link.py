@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 Message = dict[str, Any]
 ABSENT = "the watchdog is not running"
+UNHEEDED = -1  # the number of a request whose reply nobody waits for
 _RETRY = 0.1
 
 

@@ -21,9 +21,11 @@ class WatchdogSocket:
     """Its methods raise OSError when the watchdog is not there, or goes."""
 
     def __init__(self, settings: Settings, timeout: float | None = None) -> None:
-        if not settings.use_watchdog or settings.node_id is None:
+        if not settings.use_watchdog:
             raise UserError("use_watchdog is off in this configuration")
-        self.path = Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{settings.members[settings.node_id].wd_port}")
+        builtin = settings.wd_arbiter == "builtin"
+        number = settings.members[settings.node_id or 0].wd_port if builtin else settings.port
+        self.path = Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{number}")
         self._key = settings.wd_authkey
         self._sock = socket.socket(system.AF_UNIX)
         self._sock.settimeout(timeout)

@@ -1,5 +1,7 @@
 """What the members do in particular situations, on the simulated network."""
 
+from dataclasses import replace
+
 import pytest
 from greenpool_watchdog.core.messages import Durable
 from greenpool_watchdog.core.roll import Membership
@@ -202,6 +204,31 @@ def test_a_voter_keeps_its_promise_over_a_restart(loses_file):
         world.hosts[2].disk = Durable()
     world.start(2)
     assert world.run(20, until=lambda: set(world.leaders()) - {0}) > TIMING.lease
+
+
+def test_a_voter_keeps_a_long_promise_when_it_restarts_with_a_shorter_dead_time():
+    world = running(timing=Timing.of(deadtime=30, keepalive=1))
+    world.isolate(0)
+    for host in world.hosts[1:]:
+        host.reboot()
+        host.rules = replace(host.rules, timing=TIMING)
+    world.start(1, 2)
+    assert 30 < world.run(60, until=lambda: set(world.leaders()) - {0}) < 35
+
+
+def test_a_member_knows_when_another_may_be_serving_out_of_its_hearing():
+    world = running(**WITNESS)
+    first = world.hosts[0]
+
+    def strays():
+        return first.machine.ledger.strays(first.clock())
+
+    world.cut(0, 1)
+    world.run(10)
+    assert strays() == [1] and 1 in world.writers()
+    world.isolate(1)
+    world.run(10, until=lambda: not strays())
+    assert not strays() and 1 not in world.writers()
 
 
 def test_members_that_stop_cleanly_can_be_left_out_of_the_quorum():

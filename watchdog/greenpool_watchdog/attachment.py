@@ -85,6 +85,7 @@ class Attachment:
             "reports": machine.reports(),
             "leader": machine.leader,
             "proxies": [member for member, status in machine.roll.present.items() if status.proxy_answers],
+            "hears_everyone": machine.proxy_answers(now) and not machine.ledger.strays(now),
             "beat": machine.roll.rules.timing.beat,
             "info": info,
         }

@@ -1,13 +1,10 @@
 """The shell around the state machine: it feeds in what happens, and carries out what is decided."""
 
 import logging
-import math
 import secrets
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import gevent
 from gevent import socket
 from gevent.event import Event
 
@@ -20,18 +17,17 @@ from greenpool_watchdog.core.machine import Machine
 from greenpool_watchdog.core.messages import Call, Envelope
 from greenpool_watchdog.core.peer import Verdict
 from greenpool_watchdog.doorman import Doorman
-from greenpool_watchdog.escalation import Escalation
+from greenpool_watchdog.escalation import Escalation, virtual_ip
 from greenpool_watchdog.ipc import LocalSocket
 from greenpool_watchdog.links import Links
 from greenpool_watchdog.probes import Probes
 from greenpool_watchdog.store import Store
 from greenpool_watchdog.surroundings import Surroundings
-
-if TYPE_CHECKING:
-    from greenpool_watchdog.address.virtual_ip import VirtualIp
+from greenpool_watchdog.tasks import running, wait_for
 
 log = logging.getLogger(__name__)
 
+_DISPUTED = "its settings conflict with another member's"
 _FAREWELL = 0.25  # how long a stop waits for the proxy to part with its clients, and then for our goodbye to leave
 
 
@@ -49,7 +45,7 @@ class Daemon:
         stored = self._store.load()
         self._store.save(stored)  # to find out now if we cannot
         self._surroundings = Surroundings(settings, changed)
-        address = _virtual_ip(settings)
+        address = virtual_ip(settings)
         self.machine = Machine(rules, stored, secrets.randbits(62) + 1, time.time(), clock.now())
         self._doorman = Doorman(settings)
         self._calls = Calls(self.machine.roll, self._send_call, self._execute)
@@ -59,37 +55,30 @@ class Daemon:
         self._inbox: list[Envelope] = []
         self._states: list[int] = []
         self._revoked: set[int] = set()
+        self._stays_out = False  # it neither votes nor grants a lease
         self._gone = False
 
     def run(self) -> None:
-        """Until stop() has done its work. An error in any part ends it, since a lease must not outlive its keeper."""
+        """Until stop() has done its work."""
         parts = [self._escalation.run, *self._links.tasks(), *self._local.tasks(), *self._surroundings.tasks()]
-        tasks = [gevent.spawn(self._guarded, part, gevent.getcurrent()) for part in parts]
         try:
-            while not self._gone:
-                self._stirred.clear()
-                self._stirred.wait(max(0.0, self._step() - clock.now()))
-            _wait_for(self._links.is_flushed, _FAREWELL)
-            self._escalation.finish()
+            with running(parts):
+                while not self._gone:
+                    self._stirred.clear()
+                    self._stirred.wait(max(0.0, self._step() - clock.now()))
+                self._step()
+                wait_for(self._links.is_flushed, _FAREWELL)
+                self._escalation.finish()
         finally:
-            gevent.killall(tasks)
             self._local.close()
-
-    @staticmethod
-    def _guarded(part: Callable[[], None], main: Any) -> None:
-        try:
-            part()
-        except Exception as error:
-            gevent.kill(main, error)
 
     def stop(self) -> None:
         """Hand over. Waits a moment first: without the address, the proxy's last words would not reach its clients."""
-        _wait_for(lambda: self._control is None, _FAREWELL)
+        wait_for(lambda: self._control is None, _FAREWELL)
         self.machine.leaving = True
         self._stirred.set()
-        _wait_for(lambda: self._control is None or self.machine.retired, _FAREWELL)
-        _wait_for(lambda: not self.machine.leads and not self.machine.holding)
-        self._step()
+        wait_for(lambda: self._control is None or self.machine.retired, _FAREWELL)
+        wait_for(lambda: not self.machine.leads and not self.machine.holding)
         self._gone = True
         self._stirred.set()
 
@@ -126,21 +115,21 @@ class Daemon:
         suspects = {node for status in machine.roll.present.values() for node, _ in status.down}
         if control and machine.proxy_answers(now):
             suspects = {node for node in suspects if not self.settings.for_node("health_check_period", node)}
-        self._probes.watch(suspects)
-        machine.down = self._probes.down | (control.down if control else {})
+        # When a host falls silent its database may be next: begin now, so that our opinion is there when it is asked.
+        wary = not machine.proxy_answers(now) and machine.roll.someone_is_late(now)
+        self._probes.watch(set(self.settings.backends) if wary else suspects, machine.view.record)
+        machine.down = dict.fromkeys(self._probes.down & suspects, 1) | (control.down if control else {})
         machine.impaired = control is not None and control.impaired
-        self._surroundings.set("settings", self._dispute(now))
+        self._surroundings.set("settings", _DISPUTED if self._is_disputed(now) else "")
         machine.trouble = self._surroundings.trouble
 
-    def _dispute(self, now: float) -> str:
-        """A newcomer whose settings are refused must not form a majority of its own by them."""
-        roll = self.machine.roll
-        recent = now - roll.rules.timing.promise
-        disputed = any(heard > recent for _, heard in self._doorman.refused.values())
-        outnumbered = 2 * roll.in_touch <= len(roll.rules.members)
-        return (
-            "its settings conflict with another member's" if disputed and outnumbered and not self.machine.leads else ""
-        )
+    def _is_disputed(self, now: float) -> bool:
+        """Members with conflicting settings must not form a majority of their own beside the sitting one."""
+        machine, rules = self.machine, self.machine.roll.rules
+        recent = [refusal for refusal in self._doorman.refused.values() if refusal.heard > now - rules.timing.promise]
+        self._stays_out = machine.leader is None and any(refusal.claims for refusal in recent)
+        outnumbered = 2 * machine.in_touch <= len(rules.members)
+        return self._stays_out or (bool(recent) and outnumbered and not machine.leads)
 
     def _publish(self, now: float) -> None:
         machine, info = self.machine, self.describe()
@@ -162,6 +151,8 @@ class Daemon:
         now = clock.now()
         if (packet := self._doorman.admit(frame, source, now)) is None:
             return False
+        if self._stays_out and packet.envelope.sender not in self._doorman.refused:
+            return True
         envelope = packet.envelope
         verdict = self.machine.receive(envelope, now)
         if verdict is Verdict.ACCEPTED:
@@ -230,20 +221,3 @@ class Daemon:
                 self._control = None
                 self.machine.took(None)
                 self._stirred.set()
-
-
-def _wait_for(condition: Callable[[], bool], timeout: float = math.inf) -> None:
-    deadline = clock.now() + timeout
-    while not condition() and clock.now() < deadline:
-        gevent.sleep(0.005)
-
-
-def _virtual_ip(settings: Settings) -> "VirtualIp | None":
-    if not settings.delegate_ip or plan.myself(settings).witness:
-        return None
-    # Late, since scapy and pyroute2 take a second and tens of megabytes to load.
-    from greenpool_watchdog.address.commands import read_commands
-    from greenpool_watchdog.address.virtual_ip import VirtualIp
-
-    state = plan.state_path(settings)
-    return VirtualIp(read_commands(settings), plan.rules(settings).timing, state.with_name(f"{state.name}.holding"))

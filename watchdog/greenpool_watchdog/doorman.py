@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections import Counter
+from dataclasses import dataclass
 
 from greenpool.config import Settings
 from greenpool_watchdog import codec, plan
@@ -12,6 +13,16 @@ from greenpool_watchdog.core.messages import Envelope
 log = logging.getLogger(__name__)
 
 _LOG_PERIOD = 60.0  # for each reason
+_RUNS_REMEMBERED = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Of a member whose settings conflict with ours."""
+
+    why: str
+    heard: float
+    claims: bool  # it leads by its own settings, or may still hold the address
 
 
 class Doorman:
@@ -21,7 +32,8 @@ class Doorman:
         self.dropped: Counter[str] = Counter()
         self.systems: dict[int, str] = {}
         self.differences: dict[int, list[str]] = {}
-        self.refused: dict[int, tuple[str, float]] = {}  # member -> why, and when it was last heard
+        self.refused: dict[int, Refusal] = {}
+        self._refused_up_to: dict[int, int] = {}  # run -> sequence. Nothing else shows that such a message is new
         self._logged: dict[str, float] = {}
         self.reload(settings)
 
@@ -43,7 +55,7 @@ class Doorman:
             self._drop("the member numbers do not fit; check pgpool_node_id and the hostnameN lists", source, now)
             return None
         if conflicts := plan.differences(self.terms.binding, packet.terms.binding):
-            self._refuse(sender, "; ".join(conflicts), now)
+            self._refuse(packet.envelope, "; ".join(conflicts), now)
             return None
         return packet
 
@@ -57,7 +69,8 @@ class Doorman:
                 log.warning("member %d is configured differently: %s", member, difference)
         self.differences[member] = found
 
-    def _refuse(self, member: int, why: str, now: float) -> None:
+    def _refuse(self, envelope: Envelope, why: str, now: float) -> None:
+        member, status = envelope.sender, envelope.status
         self.dropped["settings that would make the leases unsafe"] += 1
         if self._is_due(f"member {member}", now):
             log.error(
@@ -66,7 +79,11 @@ class Doorman:
                 why,
                 extra={"hint": "Leases are safe only if these agree. Make them the same, and restart the member."},
             )
-        self.refused[member] = (why, now)
+        if status and envelope.sequence > self._refused_up_to.get(envelope.run, 0):
+            self._refused_up_to[envelope.run] = envelope.sequence
+            self.refused[member] = Refusal(why, now, status.claims)
+        if len(self._refused_up_to) > _RUNS_REMEMBERED:
+            del self._refused_up_to[next(iter(self._refused_up_to))]
 
     def _drop(self, reason: str, source: str, now: float) -> None:
         self.dropped[reason] += 1

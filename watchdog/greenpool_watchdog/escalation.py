@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import gevent
 from gevent.event import Event
 
 from greenpool.config import Settings
-from greenpool_watchdog import clock, programs
-from greenpool_watchdog.core.machine import Machine
-from greenpool_watchdog.core.rules import NEVER
+from greenpool_watchdog import clock, plan, programs
+from greenpool_watchdog.core.rules import ADDRESS_SLACK, NEVER
 from greenpool_watchdog.surroundings import Surroundings
 
 if TYPE_CHECKING:
@@ -23,10 +22,34 @@ _ANNOUNCE_PAUSES = (0.2, 0.8, 2.0, 4.0)  # frames get lost
 _RETRY_AFTER = 10.0
 
 
+class Mandate(Protocol):
+    """Whether this member may hold the address: by the members' election, or by an outside arbiter's lease."""
+
+    holding: bool  # set by the escalation: the address is here, or about to be
+
+    @property
+    def leads(self) -> bool: ...
+    @property
+    def lease_end(self) -> float: ...
+    @property
+    def in_touch(self) -> int: ...
+
+
+def virtual_ip(settings: Settings) -> "VirtualIp | None":
+    if not settings.delegate_ip or plan.is_witness(settings):
+        return None
+    # Late, since scapy and pyroute2 take a second and tens of megabytes to load.
+    from greenpool_watchdog.address.commands import read_commands
+    from greenpool_watchdog.address.virtual_ip import VirtualIp
+
+    state = plan.state_path(settings)
+    return VirtualIp(read_commands(settings), plan.timing(settings), state.with_name(f"{state.name}.holding"))
+
+
 class Escalation:
     def __init__(
         self,
-        machine: Machine,
+        mandate: Mandate,
         address: "VirtualIp | None",
         settings: Settings,
         surroundings: Surroundings,
@@ -34,7 +57,7 @@ class Escalation:
     ) -> None:
         self.settings = settings
         self.escalated = False
-        self._machine = machine
+        self._mandate = mandate
         self._address = address
         self._surroundings = surroundings
         self._changed = changed
@@ -45,26 +68,26 @@ class Escalation:
         self._announcer: gevent.Greenlet[..., Any] = gevent.spawn(gevent.sleep)
 
     def follow(self) -> None:
-        """After each step of the machine."""
-        machine = self._machine
-        if machine.leads:
-            machine.holding = True  # from before it is true, so that nobody takes over while we are about to add it
-            self._lease_end = machine.election.lease_end
-        if self.escalated and machine.roll.in_touch > self._in_touch:
+        """Whenever the mandate may have changed."""
+        mandate = self._mandate
+        if mandate.leads:
+            mandate.holding = True  # from before it is true, so that nobody takes over while we are about to add it
+            self._lease_end = mandate.lease_end
+        if self.escalated and mandate.in_touch > self._in_touch:
             self._announce(again=True)  # whoever comes back may have taught the neighbours otherwise
-        self._in_touch = machine.roll.in_touch
+        self._in_touch = mandate.in_touch
         self._stirred.set()
 
     def run(self) -> None:
         while True:
-            self._until(lambda: self._machine.holding)
+            self._until(lambda: self._mandate.holding)
             try:
                 self._hold()
             except OSError as error:
                 log.error("cannot hold the virtual IP: %s", error)
                 self._surroundings.set("address", "it cannot hold the virtual IP")  # so that another member tries
                 gevent.spawn_later(_RETRY_AFTER, self._surroundings.set, "address", "")
-                self._until(lambda: not self._machine.leads)
+                self._until(lambda: not self._mandate.leads)
             finally:
                 self._let_go()
 
@@ -78,12 +101,12 @@ class Escalation:
         self._hook.link(lambda _: self._stirred.set())
 
     def _hold(self) -> None:
-        machine, address = self._machine, self._address
+        mandate, address = self._mandate, self._address
         self._hook.join(_HOOK_PATIENCE)
         self._run_hook("wd_escalation_command")  # it may be what fences the last holder, so it has no time limit
-        self._until(lambda: self._hook.ready() or not machine.leads)
-        self._until(lambda: not machine.leads or address is None or address.take(lambda: machine.election.lease_end))
-        if not machine.leads:
+        self._until(lambda: self._hook.ready() or not mandate.leads)
+        self._until(lambda: not mandate.leads or address is None or address.take(lambda: mandate.lease_end))
+        if not mandate.leads:
             return
         self.escalated = True
         self._changed()
@@ -91,11 +114,11 @@ class Escalation:
             log.info("this member holds the virtual IP %s", address.address)
             self._announce(again=False)
             self._renew(address)
-        self._until(lambda: not machine.leads)
+        self._until(lambda: not mandate.leads)
 
     def _renew(self, address: "VirtualIp") -> None:
         renewed, lapsed = self._lease_end, False
-        while self._machine.leads:
+        while self._mandate.leads:
             if self._lease_end > renewed:
                 renewed, was_lapsed = self._lease_end, lapsed
                 lapsed = not address.renew(renewed)
@@ -109,7 +132,7 @@ class Escalation:
             address.announce(again)
             for pause in _ANNOUNCE_PAUSES:
                 gevent.sleep(pause)
-                if not (self._machine.leads and clock.now() < self._lease_end):  # we may have been frozen
+                if not (self._mandate.leads and clock.now() < self._lease_end):  # we may have been frozen
                     return
                 address.announce(again=True)
 
@@ -124,6 +147,8 @@ class Escalation:
         self._run_hook("wd_de_escalation_command")
         self._hook.join(self._patience())
         if address := self._address:
+            if was_escalated:
+                address.reset_connections(self.settings.port)
             try:
                 address.release()
                 if was_escalated:
@@ -131,13 +156,12 @@ class Escalation:
             except OSError as error:
                 log.error("cannot remove the virtual IP: %s", error)
                 gevent.sleep(max(0.0, self._lease_end - clock.now()))  # the kernel has removed it by then
-        self._machine.holding = self._machine.leads
+        self._mandate.holding = self._mandate.leads
         self._changed()
 
     def _patience(self) -> float:
         """A slow command may not keep the address here beyond the lease."""
-        slack = self._machine.roll.rules.timing.address_slack
-        return max(0.1, min(_HOOK_PATIENCE, self._lease_end - slack - clock.now()))
+        return max(0.1, min(_HOOK_PATIENCE, self._lease_end - ADDRESS_SLACK - clock.now()))
 
     def finish(self) -> None:
         """At exit: give a command that is still running its time."""

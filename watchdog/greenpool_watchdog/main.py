@@ -15,6 +15,7 @@ from greenpool.config import Config, Paths, load
 from greenpool.errors import UserError
 from greenpool_watchdog import plan, privileges
 from greenpool_watchdog.daemon import Daemon
+from greenpool_watchdog.keeper import Keeper
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
         daemon.reload(config.settings)
 
     privileges.keep_from_children()
-    daemon = Daemon(config.settings)
+    daemon = Daemon(config.settings) if plan.has_members(config.settings) else Keeper(config.settings)
     gevent.signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         gevent.signal_handler(number, daemon.stop)
@@ -82,6 +83,9 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
 
 def _introduce(config: Config) -> None:
     settings = config.settings
+    if not plan.has_members(settings):
+        log.info("the watchdog holds no election, and follows the arbiter's lease")
+        return
     me, timing = plan.myself(settings), plan.rules(settings).timing
     kind = "a witness" if me.witness else "a proxy"
     log.info("the watchdog is member %d of %d, %s; leases last %g s", me.id, len(settings.members), kind, timing.lease)

@@ -32,12 +32,27 @@ def myself(settings: Settings) -> Member:
     return settings.members[settings.node_id]
 
 
+def has_members(settings: Settings) -> bool:
+    """If not, an outside arbiter elects the leader, and the daemon only keeps the address."""
+    if not settings.use_watchdog:
+        raise UserError("use_watchdog is off in this configuration")
+    return settings.wd_arbiter == "builtin"
+
+
+def is_witness(settings: Settings) -> bool:
+    return has_members(settings) and myself(settings).witness
+
+
+def timing(settings: Settings) -> Timing:
+    return Timing.of(settings.wd_heartbeat_deadtime, settings.wd_heartbeat_keepalive)
+
+
 def rules(settings: Settings) -> Rules:
     members = settings.members
     return Rules(
         me=myself(settings).id,
         members=tuple(members),
-        timing=Timing.of(settings.wd_heartbeat_deadtime, settings.wd_heartbeat_keepalive),
+        timing=timing(settings),
         witnesses=frozenset(member.id for member in members.values() if member.witness),
         priority=settings.wd_priority,
         half_votes=settings.enable_consensus_with_half_votes,
@@ -75,12 +90,17 @@ def differences(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
     ]
 
 
+def _number(settings: Settings) -> int:
+    """Tells this daemon's files from those of another on the same host."""
+    return myself(settings).wd_port if has_members(settings) else settings.port
+
+
 def socket_path(settings: Settings) -> Path:
-    return Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{myself(settings).wd_port}")
+    return Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{_number(settings)}")
 
 
 def state_path(settings: Settings) -> Path:
-    return Path(settings.work_dir, f"greenpool_watchdog.{myself(settings).wd_port}")
+    return Path(settings.work_dir, f"greenpool_watchdog.{_number(settings)}")
 
 
 def risks(settings: Settings) -> list[str]:

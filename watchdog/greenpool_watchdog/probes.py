@@ -28,16 +28,18 @@ _DEFAULT_TIMEOUT = 20
 class Probes:
     def __init__(self, settings: Settings, changed: Callable[[], None]) -> None:
         self.settings = settings
-        self.down: dict[int, int] = {}
+        self.down: set[int] = set()
+        self._record = ""
         self._changed = changed
         self._watchers: dict[int, gevent.Greenlet[..., None]] = {}
 
-    def watch(self, nodes: set[int]) -> None:
-        """Probe these and no others."""
+    def watch(self, nodes: set[int], record: str) -> None:
+        """Probe these and no others. What was found under another record may be about a node repaired since."""
         nodes = nodes & self.settings.backends.keys()
-        for node in self._watchers.keys() - nodes:
+        for node in self._watchers.keys() - (nodes if record == self._record else set()):
             self._watchers.pop(node).kill(block=False)
-            self.down.pop(node, None)
+            self.down.discard(node)
+        self._record = record
         for node in nodes - self._watchers.keys():
             self._watchers[node] = gevent.spawn(self._watch, self.settings.backends[node])
 
@@ -48,10 +50,10 @@ class Probes:
             failures = failures + 1 if problem else 0
             if failures > self.settings.for_node("health_check_max_retries", node.id):
                 if node.id not in self.down:
-                    log.warning("node %d does not answer this member either: %s", node.id, problem)
-                self.down[node.id] = 1
+                    log.warning("node %d does not answer this member's watchdog: %s", node.id, problem)
+                self.down.add(node.id)
             else:
-                self.down.pop(node.id, None)
+                self.down.discard(node.id)
             self._changed()
             retrying = failures and node.id not in self.down
             gevent.sleep(self.settings.for_node("health_check_retry_delay", node.id) if retrying else 1)

@@ -64,7 +64,7 @@ def _quorum_status(machine: Machine) -> int:
 
 
 def _disputes(doorman: Doorman) -> list[str]:
-    refusals = [f"member {member} is refused: {why}" for member, (why, _) in doorman.refused.items()]
+    refusals = [f"member {member} is refused: {refusal.why}" for member, refusal in doorman.refused.items()]
     return refusals + [f"member {member}: {text}" for member, texts in doorman.differences.items() for text in texts]
 
 

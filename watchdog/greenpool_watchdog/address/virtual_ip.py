@@ -6,7 +6,7 @@ from pathlib import Path
 
 from greenpool.errors import UserError
 from greenpool_watchdog import clock, privileges, programs
-from greenpool_watchdog.address import announce, netlink
+from greenpool_watchdog.address import announce, connections, netlink
 from greenpool_watchdog.address.commands import Announcement, Commands, Placement, Program
 from greenpool_watchdog.core.rules import Timing
 
@@ -90,6 +90,14 @@ class VirtualIp:
         self._marker.unlink(missing_ok=True)
         if not (succeeded or self.has_lifetime):
             log.error("%s may still be on this host, since if_down_cmd failed", self.address)
+
+    def reset_connections(self, port: int) -> None:
+        """Best before release(), while the resets can still reach the clients."""
+        try:
+            if count := connections.reset(self.address, port):
+                log.info("reset %d connection(s) to %s", count, self.address)
+        except OSError as error:
+            log.warning("connections to %s will linger, since they cannot be reset: %s", self.address, error.strerror)
 
     def announce(self, again: bool) -> None:
         step = self._commands.announce

@@ -42,7 +42,7 @@ class Election:
         self.sees_unimpaired = False
         # An earlier run may have made a promise: to the member on file, or if the file was lost, to anyone.
         self.owed = {member for member in roll.peers if self.backed in (member, None)}
-        self.owed_until = roll.born + self.timing.promise
+        self.owed_until = roll.inherited_until
         self._gathering_until = roll.born + min(GATHERING, self.timing.promise)
         self.first_term = 0  # of this spell as candidate and leader; older pledges were released
         self._stood_at = NEVER
@@ -67,7 +67,7 @@ class Election:
             if status.term <= self.term or status.view.version < view.version:
                 return False
             self.term, self.backed = status.term, peer.id
-        self.owed, self.owed_until = {peer.id}, now + self.timing.promise
+        self.owed, self.owed_until = {peer.id}, max(self.owed_until if self.owed else NEVER, now + self.timing.promise)
         peer.our_pledge = peer.sent
         return True
 

@@ -18,7 +18,7 @@ class Ledger:
         self.serving_by: Version | None = None  # the view that this member's proxy has applied
         self.serve_until = NEVER
         # For each member, when the last lease granted under an older view has run out. A restart forgets the grants.
-        self.fences = dict.fromkeys(roll.rules.members, roll.born + roll.rules.timing.promise)
+        self.fences = dict.fromkeys(roll.rules.members, roll.inherited_until)
         self._taken: set[int] = set()
 
     def store(self, view: View, now: float) -> None:
@@ -51,6 +51,25 @@ class Ledger:
     def expired(self, now: float) -> tuple[int, ...]:
         taken = self.taken()
         return tuple(member for member, fence in self.fences.items() if now >= fence and member not in taken)
+
+    def unleased(self, now: float) -> tuple[int, ...]:
+        roll = self.roll
+        return tuple(
+            peer.id
+            for peer in roll.peers.values()
+            if peer.retired or now >= max(peer.heard + roll.rules.timing.promise, roll.inherited_until)
+        )
+
+    def strays(self, now: float) -> list[int]:
+        """Members that are out of touch with this one, and may be serving all the same."""
+        roll = self.roll
+        reports = [self.unleased(now), *(status.unleased for status in roll.present.values())]
+        return [
+            peer.id
+            for peer in roll.peers.values()
+            if not (peer.id in roll.present or peer.id in roll.rules.witnesses or peer.retired)
+            and sum(peer.id in unleased for unleased in reports) < roll.quorum
+        ]
 
     def _copies(self) -> list[tuple[int, ...]]:
         """The `expired` of each other member that stored this view before it voted in any later term."""

@@ -30,7 +30,7 @@ class Machine:
         self.me = rules.me
         self.run = run
         self._notes: list[str] = []
-        self.roll = Roll(rules, now)
+        self.roll = Roll(rules, now, stored.promise)
         self.election = Election(self.roll, stored, started, self._notes.append)
         self.ledger = Ledger(self.roll, stored.view)
         # Inputs
@@ -96,6 +96,14 @@ class Machine:
     @property
     def leads(self) -> bool:
         return self.election.role is Role.LEADER
+
+    @property
+    def lease_end(self) -> float:
+        return self.election.lease_end
+
+    @property
+    def in_touch(self) -> int:
+        return self.roll.in_touch
 
     @property
     def governs(self) -> bool:
@@ -167,7 +175,9 @@ class Machine:
             self.ledger.store(View(self.election.term, self.view.epoch, self.me, self.view.record), now)
         self._end_override()
         self.ledger.advance(now)
-        durable = Durable(self.election.term, self.election.backed, self.view)
+        inherited = self._stored.promise if now < self.roll.inherited_until else 0.0
+        promise = max(inherited, self.roll.rules.timing.promise)
+        durable = Durable(self.election.term, self.election.backed, self.view, promise)
         store = durable if durable != self._stored else None
         self._stored = durable
         notes = self._notes.copy()
@@ -219,6 +229,7 @@ class Machine:
             alone=roll.alone,
             down=tuple(sorted(self.down.items())),
             condemns=tuple(peer.id for peer in roll.peers.values() if peer.condemned),
+            unleased=self.ledger.unleased(now),
             taken=self.ledger.taken(),
             expired=self.ledger.expired(now),
         )

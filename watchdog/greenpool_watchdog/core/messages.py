@@ -33,6 +33,7 @@ class Durable:
     term: int = 0
     backed: int | None = None  # who had this member's vote in that term
     view: View = View()
+    promise: float = 0.0  # seconds for which the next run is bound by this one, whatever its own settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,7 @@ class Status:
     alone: bool  # an operator told it to serve alone
     down: tuple[tuple[int, int], ...]  # (node, number of reports) for the nodes that it cannot reach
     condemns: tuple[int, ...]  # members that its life check found dead
+    unleased: tuple[int, ...]  # members to which it granted no lease that is still running
     taken: tuple[int, ...]  # members known to serve by this view or a later one
     expired: tuple[int, ...]  # members to which it granted no lease that is still running under an older view
 

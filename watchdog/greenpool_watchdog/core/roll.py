@@ -17,9 +17,10 @@ class Membership(IntEnum):
 
 
 class Roll:
-    def __init__(self, rules: Rules, now: float) -> None:
+    def __init__(self, rules: Rules, now: float, earlier_promise: float) -> None:
         self.rules = rules
         self.born = now
+        self.inherited_until = now + max(rules.timing.promise, earlier_promise)  # an earlier run's grants end by then
         self.peers = {member: Peer(member, rules.timing) for member in rules.members if member != rules.me}
         self.alone = False  # the operator's override
         self.present: dict[int, Status] = {}  # the other members that are in touch
@@ -46,6 +47,11 @@ class Roll:
             return Membership.REVOKED_SHUTDOWN if rules.remove_shutdown else Membership.MEMBER
         absent_for = now - self._absent_since.setdefault(peer.id, now)
         return Membership.REVOKED_LOST if 0 < rules.remove_lost_after <= absent_for else Membership.MEMBER
+
+    def someone_is_late(self, now: float) -> bool:
+        """A member has missed a beat, and the lease that it may have has not yet run out."""
+        timing = self.rules.timing
+        return any(2 * timing.beat < now - peer.heard < timing.promise for peer in self.peers.values() if not peer.left)
 
     @property
     def voters(self) -> int:

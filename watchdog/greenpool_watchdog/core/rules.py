@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 NEVER = -math.inf
+ADDRESS_SLACK = 1.0  # the kernel removes an expired address late
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +18,7 @@ class Timing:
     beat: float  # pause between two statuses
     lease: float  # counted by its holder from before it asked
     margin: float  # what a voter waits beyond the lease, for clocks that run at different rates
-    address_slack: float = 1.0  # the kernel removes an expired address late
+    address_slack: float = ADDRESS_SLACK
 
     @classmethod
     def of(cls, deadtime: float, keepalive: float) -> "Timing":

@@ -1,0 +1,54 @@
+import pytest
+
+from greenpool.lab.ha import Pair
+from greenpool.lab.ha_network import Lab, unavailable
+from tests.conftest import WATCHED
+from tests.watchdog.members import Daemon, common_parameters
+
+
+def watch(request, *services):
+    """Fail the test if one of them logs a crash, and show their logs if it fails."""
+    request.node.stash.setdefault(WATCHED, []).extend(services)
+
+
+@pytest.fixture
+def members(request):
+    """members(count, or sites of a lab, **parameters): daemons that have yet to be started."""
+    made = []
+
+    def make(where=3, **parameters):
+        sites = [None] * where if isinstance(where, int) else where
+        common = common_parameters([site.address if site else "127.0.0.1" for site in sites]) | parameters
+        daemons = [Daemon(number, common, site.prefix if site else ()) for number, site in enumerate(sites)]
+        made.extend(daemons)
+        watch(request, *daemons)
+        return daemons
+
+    yield make
+    for daemon in made:
+        daemon.destroy()
+
+
+@pytest.fixture
+def lab():
+    if reason := unavailable():
+        pytest.skip(reason)
+    with Lab.temporary() as temporary:
+        yield temporary
+
+
+@pytest.fixture
+def make_pair(request, lab):
+    def make(third="witness", **parameters):
+        pair = Pair(lab, third, parameters)
+        watch(request, *pair.proxies.values())
+        pair.build()
+        return pair
+
+    return make
+
+
+@pytest.fixture
+def ha(make_pair):
+    """A running lab. The scenarios take everything from it, so another arbiter's tests can put theirs in its place."""
+    return make_pair()
