@@ -111,17 +111,20 @@ def _status(args: argparse.Namespace) -> int:
         print()
         print_members(status["watchdog"])
     if status["watchdog_problem"]:
-        print(f"\nWatchdog: {_printable(status['watchdog_problem'])}")
+        print(f"\nWatchdog: {printable(status['watchdog_problem'])}")
+    from greenpool.cli.drain import print_fleet
+
+    print_fleet(status)
     if args.events > 0:
         print()
         for event in status["events"][-args.events :]:
-            print(_local_time(event["time"]), _printable(event["text"]))
+            print(_local_time(event["time"]), printable(event["text"]))
     return 0
 
 
 def _headline(status: dict[str, Any]) -> str:
     if status["primary"] is None:
-        return _printable(f"No primary: {status['problem']}")
+        return printable(f"No primary: {status['problem']}")
     timeline = f" on timeline {status['timeline']}" if status["timeline"] else ""
     busy = f"; a {status['in_progress']} is under way" if status["in_progress"] else ""
     return f"Primary: node {status['primary']}{timeline} (failover_method = {status['failover_method']}){busy}"
@@ -139,10 +142,10 @@ def format_nodes(nodes: Sequence[dict[str, Any]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
     notes = [f"node {node['id']}: {node['note']}" for node in nodes if node["note"]]
-    return "\n".join(map(_printable, lines + ([""] if notes else []) + notes))
+    return "\n".join(map(printable, lines + ([""] if notes else []) + notes))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Part of it comes from the servers, and must not steer the terminal."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 

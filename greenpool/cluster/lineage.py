@@ -38,7 +38,8 @@ def asks_roles(settings: Settings) -> bool:
     """Whether the primary is found by asking. If not, the configuration alone names it."""
     backends = settings.backends.values()
     streaming = settings.backend_clustering_mode == "streaming_replication"
-    return streaming and len(backends) > 1 and not any(backend.always_primary for backend in backends)
+    several = len(backends) > 1 or bool(settings.patroni_urls)
+    return streaming and several and not any(backend.always_primary for backend in backends)
 
 
 def fixed_primary(settings: Settings, record: Record) -> int | None:

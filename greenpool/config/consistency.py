@@ -24,7 +24,7 @@ def _warn(reading: Reading, name: str, text: str, index: int | None = None) -> N
 
 def _nodes(reading: Reading) -> None:
     settings = reading.settings
-    if not settings.backends:
+    if not settings.backends and not settings.patroni_urls:
         _warn(reading, "backend_port", "is not set, so there is no PostgreSQL server to send clients to", 0)
     fixed = [backend.id for backend in settings.backends.values() if backend.always_primary]
     for node in fixed[1:]:
@@ -84,7 +84,8 @@ def _log_folder(reading: Reading) -> None:
 
 def _watchdog(reading: Reading) -> None:
     settings = reading.settings
-    if settings.use_watchdog and settings.node_id is not None and settings.node_id not in settings.members:
+    listed = settings.use_watchdog and settings.wd_arbiter != "etcd"  # etcd's members need no list
+    if listed and settings.node_id is not None and settings.node_id not in settings.members:
         member = settings.node_id
         _error(reading, "use_watchdog", f"pgpool_node_id makes this member {member}, but wd_port{member} is not set")
     if settings.use_watchdog:

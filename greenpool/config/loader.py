@@ -14,6 +14,7 @@ from greenpool.config.passwords import Passwords, read_passwords
 from greenpool.config.pools import Overrides, PoolOptions, options_for, read_pools
 from greenpool.config.reader import Reading, read_settings
 from greenpool.config.reload import keep_fixed_values
+from greenpool.config.roster import Roster, carry_roster, declared
 from greenpool.config.settings import Settings
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Config:
     warnings: tuple[str, ...] = ()
     needs_restart: tuple[str, ...] = ()  # names whose new value this reload could not apply
     certificates: Certificates | None = field(default=None, repr=False)  # added by whoever checks the TLS files
+    roster: Roster = ()  # Patroni's members, which `settings.backends` then holds
 
     def pool_options(self, database: str, user: str) -> PoolOptions:
         return options_for(self.settings, self.pools, database, user)
@@ -82,7 +84,8 @@ def survey(paths: Paths, previous: Config | None = None) -> Survey:
     check_consistency(reading)
     settings, needs_restart = reading.settings, tuple[str, ...]()
     if previous is not None:
-        settings, needs_restart = keep_fixed_values(previous.settings, settings)
+        running = previous.settings.replace(backends=declared(previous.settings))
+        settings, needs_restart = keep_fixed_values(running, settings)
     errors: list[str] = []
 
     def attempt(read: Callable[[], T], otherwise: T) -> T:
@@ -97,7 +100,7 @@ def survey(paths: Paths, previous: Config | None = None) -> Survey:
     pools = attempt(lambda: _read_pools(reading), Overrides())
     others = (*attempt(lambda: review_rules(hba, settings, resolved.hba), list[str]()), *passwords.warnings)
     config = Config(settings, resolved, hba, passwords, pools, (*_warnings(reading.findings), *others), needs_restart)
-    return Survey(reading, config, tuple(errors), others)
+    return Survey(reading, carry_roster(config, previous), tuple(errors), others)
 
 
 def pid_file(paths: Paths) -> Path:

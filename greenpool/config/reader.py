@@ -46,7 +46,8 @@ def read_settings(path: Path) -> Reading:
     for entry in entries:
         _apply(entry, values, reading)
     _note_limitations(values, reading)
-    if node_id is None and values.get(("use_watchdog", None)):
+    optional = values.get(("wd_arbiter", None)) == "etcd" and not (path.parent / "pgpool_node_id").exists()
+    if node_id is None and values.get(("use_watchdog", None)) and not optional:
         node_id = _read_node_id(reading)
     reading.settings = Settings(values, path.parent, node_id)
     return reading

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from greenpool.native.words cimport Words
 
-cdef Py_ssize_t _WAITING, _SLOTS_USED, _WANTS_USED, _WANTS, _SLOTS, _WANTS_EACH, _MAX_WORKERS
+cdef Py_ssize_t _WAITING, _CEILING, _SLOTS_USED, _WANTS_USED, _WANTS, _SLOTS, _WANTS_EACH, _MAX_WORKERS
 cdef Py_ssize_t _OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE, _SINCE, _COUNT, _BLOCKED, _HOLDS
 cdef int _BY_POOL, _BY_DATABASE, _BY_NODE
 cdef int64_t _ORPHANED, _PATIENCE, _LONG_PATIENCE

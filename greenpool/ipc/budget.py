@@ -14,6 +14,7 @@ BY_NODE = _BY_NODE = 3
 
 _MAX_WORKERS = MAX_WORKERS
 _WAITING = 0  # a bit for each worker that has a want
+_CEILING = 1  # this instance's share of each node, plus one; 0 if it does not share
 _SLOTS_USED = 8
 _WANTS_USED = 16
 _WANTS = _WANTS_USED + MAX_WORKERS
@@ -72,7 +73,20 @@ class Budget:
             return _BY_POOL
         if in_database > account.database_limit:
             return _BY_DATABASE
-        return _BY_NODE if on_node > account.node_limit else 0
+        return _BY_NODE if on_node > account.node_limit or 0 < self._words.get(_CEILING) <= on_node else 0
+
+    def set_ceiling(self, most: int) -> None:
+        """A slot is counted before it is checked, so `fullest` afterwards includes every one that passes the old."""
+        self._words.put(_CEILING, most + 1)
+
+    def ceiling(self) -> int | None:
+        word = self._words.get(_CEILING)
+        return word - 1 if word else None
+
+    def fullest(self) -> int:
+        """The most slots that any one node has."""
+        nodes = [self._words.get(_SLOTS + 8 * slot + _NODE) for slot in range(self._words.get(_SLOTS_USED))]
+        return max([nodes.count(node) for node in set(nodes) if node], default=0)
 
     def take(self, worker: int, account: Account) -> int:
         """A slot for a new connection, or -1 if a limit forbids one."""

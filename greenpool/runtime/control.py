@@ -8,6 +8,7 @@ from greenpool.admin.http import HttpServer
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
 from greenpool.cluster.arbiter import Arbiter, LocalArbiter
+from greenpool.cluster.fleet import Fleet
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.state import Cluster
 from greenpool.config import Config
@@ -17,8 +18,10 @@ _PATIENCE = 5.0  # seconds that a promotion under way may delay a smart stop
 
 
 def main(child: Child) -> int:
-    cluster = Cluster(child.config, child.shared, child.bus, _arbiter(child))
+    fleet = Fleet(child.config, child.shared, child.bus, child.first, lambda: _arbiter(child))
+    cluster = Cluster(fleet.config, child.shared, child.bus, fleet.arbiter)
     manager = Manager(cluster)
+    fleet.attach(manager)
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
     http = HttpServer(manager, child.http_listeners)
 
@@ -27,10 +30,11 @@ def main(child: Child) -> int:
         http.stopping(mode)
 
     def reconfigure(config: Config) -> None:
-        manager.reconfigure(config)
+        manager.reconfigure(fleet.reconfigure(config))
         cluster.arbiter.reload(config)
 
     manager.start(child.first, child.discard_status)
+    fleet.start()
     child.bus.handle("config", reconfigure)
     child.bus.handle("stop", stop.set)
     child.bus.handle("stopping", stopping)
@@ -48,6 +52,7 @@ def main(child: Child) -> int:
     pcp.stop()
     http.stop()
     manager.stop(_PATIENCE if mode == "smart" else 0.0)
+    fleet.stop()
     return 0
 
 

@@ -17,7 +17,7 @@ from greenpool.runtime.listeners import Listeners
 
 def is_witness(settings: Settings) -> bool:
     """A witness only votes: it runs the watchdog and no proxy."""
-    return bool(settings.use_watchdog and settings.node_id is not None and settings.members[settings.node_id].witness)
+    return settings.use_watchdog and any(m.witness for m in settings.members.values() if m.id == settings.node_id)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 from greenpool import log as logs
 from greenpool.config import Config, Settings
 from greenpool.config.param import RESTART
+from greenpool.config.roster import declared
 from greenpool.config.table.connections import Connections
 from greenpool.config.table.watchdog import Lifecheck, Watchdog
 from greenpool.errors import UserError
@@ -49,10 +50,11 @@ def fixed_values(settings: Settings) -> dict[str, str]:
     """Digests of the settings that belong to what outlives the restart: sockets, the nodes' states, the watchdog."""
     areas = (Connections, Watchdog, Lifecheck) if settings.use_watchdog else (Connections,)
     names = {param.name for area in areas for param in area.params() if param.change is RESTART and not param.inert}
-    names |= {"pid_file_name", "use_watchdog", "backend_clustering_mode"}
+    names |= {"pid_file_name", "use_watchdog", "backend_clustering_mode", "wd_arbiter", "wd_etcd_prefix"}
+    names |= {"patroni_urls", "fleet_share_connections"}
     values: dict[str, object] = {name: getattr(settings, name) for name in names}
     values |= {f"{name}{index}": value for (name, index), value in settings.numbered.items() if name in names}
-    for node in settings.backends.values():
+    for node in declared(settings).values():
         values |= {f"backend_hostname{node.id}": node.host, f"backend_port{node.id}": node.port}
     if settings.use_watchdog:
         values |= {"pgpool_node_id": settings.node_id, "the list of members": sorted(settings.members)}

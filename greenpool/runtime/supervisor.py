@@ -10,6 +10,7 @@ import time
 from greenpool import __version__
 from greenpool import log as logs
 from greenpool.config import Config
+from greenpool.config.roster import with_roster
 from greenpool.errors import UserError
 from greenpool.ipc.inbox import CONTROL, RETRY_SECONDS, SUPERVISOR, Message
 from greenpool.runtime import handover, listeners, remote
@@ -129,6 +130,10 @@ class Supervisor:
             self._stop("smart" if args[0] == "smart" else "fast")
         elif name == "reload":
             result = self._reload()
+        elif name == "roster":  # Patroni's members have changed. The files are not read: they may be half edited
+            self._config = with_roster(self._config, args[0])
+            for problem in self._pass_on(self._config):
+                log.warning("%s", problem)
         else:
             result = UserError(f'the supervisor does not take the message "{name}"')
         self._post.answer(message, result)
