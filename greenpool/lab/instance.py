@@ -3,9 +3,9 @@
 import shutil
 import signal
 import socket
-import struct
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Self
 from greenpool.lab import host as machine
 from greenpool.lab.postgres import CommandFailed, Server, clean_environment, psql_command, run
 
-GSS_REQUEST = struct.pack("!ii", 8, 80877104)
+_START_SECONDS = 60
 STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 
@@ -127,32 +127,35 @@ class Instance:
         return subprocess.run(line, capture_output=True, text=True, env=self.environment, timeout=60)
 
     def start(self, wait: bool = True) -> Self:
-        with self.log_file.open("ab") as log:
-            process = self.process = subprocess.Popen(
-                [*self.prefix, *machine.launcher(death_signal="QUIT"), *self.command_line("-n")],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self.environment,
-                start_new_session=True,
-            )
-        if wait:
-            machine.wait_until(lambda: process.poll() is not None or self.answers(), "greenpool to serve", 60)
-            if process.poll() is not None:
-                raise CommandFailed(f"greenpool exited with status {process.returncode}:\n{self.log()[-4000:]}")
+        """Unless `wait` is false, returns when every process is ready, which it learns as systemd would."""
+        address = self.directory / "notify.sock"
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices, self.log_file.open("ab") as log:
+            notices.bind(str(address))
+            try:
+                address.chmod(0o666)  # the prefix may change the account
+                process = self.process = subprocess.Popen(
+                    [*self.prefix, *machine.launcher(death_signal="QUIT"), *self.command_line("-n")],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=self.environment | ({"NOTIFY_SOCKET": str(address)} if wait else {}),
+                    start_new_session=True,
+                )
+                if wait:
+                    self._await_readiness(process, notices)
+            finally:
+                address.unlink()
         return self
 
-    def answers(self) -> bool:
-        """Whether a worker answers. Connecting alone proves nothing: the supervisor binds before it forks."""
-        directory = str(self.parameters["unix_socket_directories"] or "/tmp").split(",")[0].strip()
-        with socket.socket(socket.AF_UNIX if directory else socket.AF_INET) as probe:
-            probe.settimeout(1)
-            try:
-                probe.connect(f"{directory}/.s.PGSQL.{self.port}" if directory else (self.host, self.port))
-                probe.sendall(GSS_REQUEST)
-                return bool(probe.recv(1))
-            except OSError:
-                return False
+    def _await_readiness(self, process: subprocess.Popen[bytes], notices: socket.socket) -> None:
+        notices.settimeout(0.05)
+        deadline = time.monotonic() + _START_SECONDS
+        while process.poll() is None and time.monotonic() < deadline:
+            with suppress(TimeoutError):
+                if notices.recv(64) == b"READY=1":
+                    return
+        outcome = "is not ready in time" if process.returncode is None else f"exited with status {process.returncode}"
+        raise CommandFailed(f"greenpool {outcome}:\n{self.log()[-4000:]}")
 
     def reload(self, **parameters: object) -> None:
         """Change parameters and run `greenpool reload`; raise if the new files are refused."""
