@@ -28,7 +28,9 @@ as_root() {
 
 # Installs what it can of the named lists. The caller looks at what is still missing.
 install_packages() {
-    local packages apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+    # We want the programs and not their services: RUNLEVEL and SYSTEMD_OFFLINE keep those from being started.
+    local packages apt=(env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1
+        apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
     read -ra packages <<<"$(missing_packages "$@")"
     [[ ${#packages[@]} -gt 0 ]] && command -v apt-get >/dev/null || return 0
     say "these system packages are needed: ${packages[*]}"
