@@ -60,13 +60,16 @@ def connect(
     timeout: float | None,
     parameters: Mapping[str, str] = MappingProxyType({}),
     address: str | None = None,
+    dial_timeout: float | None = None,
 ) -> ServerLogin:
     """Raises OSError if the server cannot be reached, and PgError if it can but the login fails.
 
-    `address` is where `host` has been resolved to; the certificate is still checked against `host`.
+    `address` is where `host` has been resolved to; the certificate is still checked against `host`. `timeout` covers
+    the whole login, and `dial_timeout` only the making of the connection.
     """
     with _deadline(timeout):
-        stream = Stream(dial(address or host, port, config.settings))
+        with _deadline(dial_timeout):
+            stream = Stream(dial(address or host, port, config.settings))
         try:
             if not is_socket_folder(host) and (tls := server_tls(config)):
                 _start_tls(stream, tls, host)
