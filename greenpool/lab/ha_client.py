@@ -66,7 +66,7 @@ class Session:
         raise error or ConnectionError("the connection was closed")
 
 
-class _Background:
+class Background:
     """Does its `_round` again and again, from the start of a `with` block to its end."""
 
     pause: float
@@ -99,8 +99,10 @@ class Attempt:
     problem: str = ""
 
 
-class Writer(_Background):
+class Writer(Background):
     """Starts a new client every `pause`, which logs in, inserts a row and leaves. None waits for another."""
+
+    server_name = "current_setting('cluster_name')"
 
     def __init__(self, site: Site, address: str, pause: float = 0.05, patience: float = 1.0) -> None:
         self._site, self._address, self.pause, self._patience = site, address, pause, patience
@@ -121,9 +123,7 @@ class Writer(_Background):
         number, began, server, problem = next(_numbers), time.monotonic(), "", ""
         try:
             with Session(self._site, self._address, self._patience) as session:
-                server = session.query(
-                    f"INSERT INTO writes VALUES ({number}) RETURNING current_setting('cluster_name')"
-                )
+                server = session.query(f"INSERT INTO writes VALUES ({number}) RETURNING {self.server_name}")
         except PgError as error:
             problem = f"error {error.sqlstate}: {error.message}"
         except TimeoutError:
@@ -137,7 +137,7 @@ class Writer(_Background):
         return [attempt for attempt in self.attempts.copy() if attempt.server and attempt.began > since]
 
 
-class AddressWatch(_Background):
+class AddressWatch(Background):
     """Asks every host's kernel whether it has the address, and keeps each change."""
 
     pause = 0.002
@@ -158,7 +158,7 @@ class AddressWatch(_Background):
         return max(len(found) for _, found in self.changes)
 
 
-class Load(_Background):
+class Load(Background):
     """pgbench at full speed, started again whenever a fault ends it."""
 
     pause = 0.1
