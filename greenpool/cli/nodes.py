@@ -54,7 +54,7 @@ def connect(args: argparse.Namespace) -> "PcpClient":
     if args.host:
         return PcpClient(Endpoint(args.host, args.port or DEFAULT_PCP_PORT), args.username)
     # The file may have been broken since the server read it, and that must not stand in the way of a failover.
-    endpoint = Endpoint.of(survey(paths(args)).settings)
+    endpoint = Endpoint.of(survey(paths(args)).config.settings)
     return PcpClient(Endpoint(endpoint.host, args.port or endpoint.port), args.username)
 
 

@@ -20,6 +20,7 @@ RECHECK_SECONDS = 0.5  # an attached node that is silent is tried this often, wh
 _LEAST_PAUSE = 0.05  # between checks, however many sessions complain
 _LOOKUP_PATIENCE = 0.5
 _OVERSLEPT = 0.5
+_ALARM_INTERVAL = 10.0  # between log lines about sessions' errors that came to nothing
 
 
 def starts_failover(settings: Settings, node: int, complaints: set[str], scheduled: bool) -> bool:
@@ -59,10 +60,15 @@ class Watcher:
         self._condition = cluster.nodes[node]
         self._due = gevent.event.Event()
         self._complaints: set[str] = set()  # their kinds, since the node last answered
+        self._last_complaint = ""  # in a session's words
+        self._last_told = -math.inf
         self._last_scheduled = -math.inf  # when the last periodic check ended
         self._tasks: list[gevent.Greenlet[..., None]] = []
         self.resolver = Resolver(cluster, node)
-        self.report = HealthReport(node)
+
+    @property
+    def report(self) -> HealthReport:
+        return self._condition.report or HealthReport(self._node)
 
     def start(self) -> None:
         self._tasks = [self._cluster.spawn(self._run), self._cluster.spawn(self.resolver.run)]
@@ -70,8 +76,9 @@ class Watcher:
     def stop(self) -> None:
         gevent.killall(self._tasks, block=False)
 
-    def suspect(self, kind: str) -> None:
+    def suspect(self, kind: str, text: str = "") -> None:
         self._complaints.add(kind)
+        self._last_complaint = text or self._last_complaint
         self._due.set()
 
     def wake(self) -> None:
@@ -116,7 +123,8 @@ class Watcher:
         self._complaints.clear()
         if scheduled:
             report, now = self.report, time.time()
-            self.report = replace(report, total=report.total + 1, skips=report.skips + 1, last_check=now, last_skip=now)
+            counts = replace(report, total=report.total + 1, skips=report.skips + 1)
+            self._condition.report = replace(counts, last_check=now, last_skip=now)
 
     def _check(self, scheduled: bool) -> None:
         """Only a check that was due, or one that the failover_on_ parameters allow, can start a failover."""
@@ -133,13 +141,23 @@ class Watcher:
             gevent.sleep(self._setting("retry_delay"))
             error = self._probe()
         if scheduled:
-            self.report = tally(self.report, error is None, retries, (time.monotonic() - began) * 1000, time.time())
+            milliseconds = (time.monotonic() - began) * 1000
+            self._condition.report = tally(self.report, error is None, retries, milliseconds, time.time())
         if isinstance(error, Silent):
             self._fell_silent(error)
             self._failed(decisive and not error.unresolved)
         else:
             self._complaints -= complaints
+            self._tell_false_alarm()
             self._answered(error, doubted=bool(complaints or retries))
+
+    def _tell_false_alarm(self) -> None:
+        text, self._last_complaint, now = self._last_complaint, "", time.monotonic()
+        if text and not self._silent and now - self._last_told > _ALARM_INTERVAL:
+            self._last_told, name = now, self._cluster.name(self._node)
+            self._cluster.events.tell(
+                f"a session had trouble with {name}: {text}; the node answers, and has not failed"
+            )
 
     def _probe(self) -> NodeError | None:
         """Log in and out. If that fails, the node may have moved, or may listen on another of its name's addresses."""

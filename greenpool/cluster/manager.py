@@ -168,13 +168,10 @@ class Manager:
             link.close()
         self.cluster.arbiter.stop()
 
-    def suspect(self, node: int, kind: str) -> None:
+    def suspect(self, node: int, kind: str, text: str = "") -> None:
+        """`text` is what a session met with."""
         if watcher := self._watchers.get(node):
-            watcher.suspect(kind)
-
-    def node_error(self, node: int, kind: str, text: str) -> None:
-        log.debug("a session had trouble with node %d (%s): %s; checking the node", node, kind, text)
-        self.suspect(node, kind)
+            watcher.suspect(kind, text)
 
     def health_stats(self) -> list[HealthReport]:
         return [self._watchers[node].report for node in sorted(self._watchers)]

@@ -123,6 +123,7 @@ class Operations:
         arbiter, limit = self._cluster.arbiter, self._cluster.settings.recovery_timeout
         try:
             arbiter.ask_all("hold_logins", limit + 10)
+            self._cluster.events.tell(f"new clients wait until the present ones have left, for up to {limit} s")
             deadline = time.monotonic() + limit
             while clients := sum(arbiter.ask_all("remaining_clients")):
                 if time.monotonic() >= deadline:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import gevent
 
-from greenpool.cluster.observation import NodeError, Observation, Picture, Refused, Sender
+from greenpool.cluster.observation import NodeError, Observation, Picture, Refused, Sender, Silent
 from greenpool.cluster.servers import Link, Links
 
 # A standby's control file names its timeline late, so the WAL receiver's word counts too.
@@ -64,10 +64,22 @@ def confirmations(synchronous_standby_names: str) -> int:
 
 
 def try_to_observe(link: Link) -> Observation | NodeError:
-    try:
-        return observe(link)
-    except NodeError as error:
-        return error
+    """A failover must not wait out our own timeout for a node that the health check has already given up."""
+
+    def ask() -> Observation | NodeError:
+        try:
+            return observe(link)
+        except NodeError as error:
+            return error
+
+    generation, asking = link.generation, gevent.spawn(ask)
+    while asking and link.generation == generation:
+        asking.join(0.1)
+    if asking:
+        asking.kill()
+        return Silent("does not answer")
+    answer: Observation | NodeError = asking.get()
+    return answer
 
 
 def observe_all(links: Links, nodes: Iterable[int], others: Iterable[int] = ()) -> Picture:

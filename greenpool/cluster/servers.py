@@ -90,6 +90,7 @@ class Session:
                 login.database,
                 credentials,
                 timeout=None,
+                dial_timeout=cluster.settings.for_node("connect_timeout", node) / 1000,
                 parameters=_PARAMETERS,
                 address=address or condition.address,
             )
@@ -142,6 +143,12 @@ class Link:
         self.close()
         self._session = Session(self._cluster, self._node, login)
         return self._session.query(sql, *params)
+
+    @property
+    def generation(self) -> int:
+        """It changes when the health check gives the node up, or the node moves."""
+        condition = self._cluster.nodes.get(self._node)
+        return condition.generation if condition else -1
 
     def node_at(self, host: str, port: int) -> int | None:
         """The node that a standby means by that host and port."""

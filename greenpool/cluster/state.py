@@ -22,6 +22,7 @@ from greenpool.config import Config, Settings
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.reports import HealthReport
 from greenpool.ipc.view import ClusterView, NodeView
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Condition:
     lag: Lag = field(default_factory=Lag)
     excess: str = ""  # why its lag keeps reads away
     sender: Sender = field(default_factory=Sender)
+    report: HealthReport | None = None  # None until a periodic check has been due
     changed: float = field(default_factory=time.time)
 
 

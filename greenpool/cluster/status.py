@@ -49,6 +49,7 @@ def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
         "application_name": backend.application_name,
         "replication_host": cluster.settings.for_node("backend_replication_host", node.id) or node.host,
         "weight": backend.weight,
+        "allow_failover": backend.allow_failover,
         "status": node.status,
         "role": node.role,
         "pg_status": node.pg_status,
@@ -61,6 +62,7 @@ def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
         "replication_state": node.replication_state,
         "replication_sync_state": node.replication_sync_state,
         "last_status_change": node.last_status_change,
+        "health_checks": condition.report.total if condition.report else 0,
         "note": _note(cluster, node),
     }
 

@@ -38,7 +38,7 @@ def main(child: Child) -> int:
     child.bus.handle("config", reconfigure)
     child.bus.handle("stop", stop.set)
     child.bus.handle("stopping", stopping)
-    child.bus.handle("node_error", manager.node_error)
+    child.bus.handle("node_error", manager.suspect)
     child.bus.handle("health_stats", manager.health_stats)
     child.bus.handle("events", cluster.events.recent)
     child.bus.handle("status", lambda: status.describe(cluster))

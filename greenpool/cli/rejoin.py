@@ -1,0 +1,147 @@
+"""`greenpool rejoin`, which is run on a failed node's host."""
+
+import argparse
+import json
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+from greenpool.cli.main import Commands
+from greenpool.cli.nodes import add_connection_options, connect, printable
+from greenpool.errors import UserError
+
+_RESULTS = {"follow": "it only had to be pointed there", "rewind": "by pg_rewind", "copy": "by pg_basebackup"}
+
+
+def register(commands: Commands) -> None:
+    text = "make the data folder of a node on this host a standby of the primary, start it and attach it"
+    parser = commands.add_parser("rejoin", help=text, description=f"{text.capitalize()}.")
+    add_connection_options(parser)
+    add = parser.add_argument
+    add("node", type=int, nargs="?", help="the node's number; without it, give --pgdata and a host in --conninfo")
+    add("--pgdata", type=Path, metavar="FOLDER", help="the data folder (default: its backend_data_directory)")
+    add("--conninfo", default="", metavar="TEXT", help="libpq's options for the primary, such as 'user=admin'")
+    add("--method", choices=("auto", "rewind", "copy"), default="auto", help="auto copies if it cannot rewind")
+    add("--slot", default="", metavar="NAME", help="a replication slot to use, which is made if need be")
+    add("--keep-old", action="store_true", help="after a copy, keep the old data beside it")
+    add("--bindir", type=Path, metavar="FOLDER", help="where PostgreSQL's programs are")
+    add("--log", type=Path, metavar="FILE", help="for the server's output (default: server.log in the data folder)")
+    add("--start-command", default="", metavar="COMMAND", help="starts the server, such as through systemctl")
+    add("--stop-command", default="", metavar="COMMAND", help="stops it")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="how long it may make no headway (default: 60)")
+    add("--no-attach", action="store_true", help="leave the node detached")
+    add("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    try:
+        way, message = _rejoin(args)
+    except UserError as error:
+        if not args.json:
+            raise
+        print(json.dumps({"ok": False, "message": str(error)}, indent=2))
+        return 1
+    print(json.dumps({"ok": True, "message": message, "method": way}, indent=2) if args.json else message)
+    return 0
+
+
+def _rejoin(args: argparse.Namespace) -> tuple[str, str]:
+    from greenpool.cluster import conninfo
+    from greenpool.cluster.rejoin.procedure import Plan, rejoin
+
+    source = conninfo.parse(args.conninfo)
+    if args.node is not None:
+        about, attached = _ask_greenpool(args, source)
+    elif args.pgdata and source.get("host"):
+        about, attached = {"folder": args.pgdata.absolute(), "source": source}, False
+    else:
+        raise UserError("name the node; or, to do without greenpool, give --pgdata and --conninfo 'host=...'")
+    about["name"] = source.get("application_name") or about.get("name", "")
+    options = ("method", "slot", "keep_old", "bindir", "log", "start_command", "stop_command", "timeout")
+    plan = Plan(**about, **{name: getattr(args, name) for name in options})
+    way = rejoin(plan, _tell, _progress, lambda: _call(args, "detach", args.node, False) if attached else None)
+    if args.node is None:
+        return way, f"{plan.folder} is a standby of the primary ({_RESULTS[way]})"
+    if not args.no_attach:
+        _call(args, "attach", args.node, False)
+    state = "still detached" if args.no_attach else "attached"
+    return way, f"node {args.node} is a standby of the primary ({_RESULTS[way]}), and is {state}"
+
+
+def _call(args: argparse.Namespace, name: str, *arguments: object) -> Any:
+    with connect(args) as client:
+        return client.call(name, *arguments)
+
+
+def _ask_greenpool(args: argparse.Namespace, source: dict[str, str]) -> tuple[dict[str, Any], bool]:
+    """What the plan needs to know, and whether the node has yet to be detached."""
+    status = _call(args, "status")
+    nodes = {node["id"]: node for node in status["nodes"]}
+    node, primary = nodes.get(args.node), nodes.get(status["primary"])
+    if node is None:
+        raise UserError(f"there is no node {args.node}; the nodes are {', '.join(map(str, nodes))}")
+    if status["mode"] != "streaming_replication":
+        raise UserError("rejoin needs backend_clustering_mode = streaming_replication")
+    if primary is None or status["in_progress"]:
+        raise UserError(f"there is no primary to follow: {status['problem'] or 'it is being changed'}")
+    if node is primary:
+        raise UserError(f"node {args.node} is the primary")
+    if node["serving"]:
+        raise UserError(f"node {args.node} is in service: to rebuild it all the same, detach it first")
+    if not args.pgdata and not node["data_directory"]:
+        raise UserError(f"backend_data_directory{args.node} is not set: name the folder in --pgdata")
+    if not args.pgdata and not _is_here(node["host"]):
+        raise UserError(f"node {args.node} is on {node['host']}: run rejoin there, or name its folder in --pgdata")
+    about = {
+        "folder": (args.pgdata or Path(node["data_directory"])).absolute(),
+        "source": {"host": primary["replication_host"], "port": str(primary["port"]), **source},
+        "name": node["application_name"],
+        "default_name": f"node{args.node}",
+        "port": node["port"],
+        "answers": _answers(node["host"], node["port"]),
+    }
+    return about, node["status"] != "down" and node["allow_failover"]
+
+
+def _is_here(host: str) -> bool:
+    """Every node's folder may have the same path, and on the wrong host it is another node's."""
+    if host.startswith(("/", "@")):
+        return True
+    try:
+        found = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return False
+    return any(_can_bind(entry[0], entry[4]) for entry in found)
+
+
+def _answers(host: str, port: int) -> bool:
+    try:
+        if host.startswith("/"):
+            with socket.socket(socket.AF_UNIX) as sock:
+                sock.settimeout(2)
+                sock.connect(f"{host}/.s.PGSQL.{port}")
+        else:
+            socket.create_connection((host, port), 2).close()
+    except (OSError, UnicodeError):
+        return False
+    return True
+
+
+def _can_bind(family: int, address: Any) -> bool:
+    try:
+        with socket.socket(family) as sock:
+            sock.bind(address)
+    except OSError:
+        return False
+    return True
+
+
+def _tell(text: str) -> None:
+    lines = "\n".join(map(printable, text.splitlines()))
+    print(f"\x1b[K{lines}" if sys.stderr.isatty() else lines, file=sys.stderr, flush=True)
+
+
+def _progress(text: str) -> None:
+    print(f"  {text}", end="\x1b[K\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)

@@ -1,0 +1,249 @@
+"""The steps of a rejoin: check all that can be checked, and then try the cheapest way first."""
+
+import os
+import pwd
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from greenpool.cluster import conninfo
+from greenpool.cluster.rejoin.copying import Copy
+from greenpool.cluster.rejoin.folder import DataFolder, last_command, read_text
+from greenpool.cluster.rejoin.programs import ProgramFailed, Programs, account, acting_as, find_programs, run_command
+from greenpool.cluster.rejoin.replacement import PREFIX, OwnFiles, contents, remove
+from greenpool.cluster.rejoin.source import Source
+from greenpool.errors import UserError
+
+_UNSOUND = "rejoin_needs_copy"  # in a folder that pg_rewind has left half done
+_HOPELESS = re.compile(r".*(has already been removed|forked off|not in this server's history|is ahead of the WAL).*")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    folder: Path
+    source: Mapping[str, str] = field(repr=False)  # libpq's options for the primary
+    name: str = ""  # the standby's application_name
+    default_name: str = "walreceiver"
+    port: int | None = None  # for a folder that has no configuration of its own
+    answers: bool = False  # something listens on the node's host and port
+    method: str = "auto"
+    slot: str = ""
+    bindir: Path | None = None
+    log: Path | None = None
+    start_command: str = ""
+    stop_command: str = ""
+    keep_old: bool = False
+    timeout: float = 60.0
+
+
+class Astray(UserError):
+    """This way did not lead to a standby that follows the primary. Another may."""
+
+
+def rejoin(plan: Plan, tell: Callable[[str], None], progress: Callable[[str], None], ready: Callable[[], None]) -> str:
+    """Returns the way that worked: follow, rewind or copy. `ready` is called before the first change."""
+    owner = _owner(plan.folder)
+    with acting_as(owner):
+        procedure = _Procedure(plan, owner, tell, progress)
+    ready()
+    with acting_as(owner):
+        return procedure.run()
+
+
+def _owner(folder: Path) -> pwd.struct_passwd:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    uid = nearest.stat().st_uid
+    if os.getuid() != 0:
+        if uid != os.getuid() and nearest == folder:
+            raise UserError(f'{folder} belongs to "{account(uid).pw_name}": run rejoin as that user, or as root')
+        return account(os.getuid())
+    if uid == 0:
+        raise UserError(f"{nearest} belongs to root: give {folder} to the account that PostgreSQL runs as")
+    return account(uid)
+
+
+class _Procedure:
+    def __init__(
+        self, plan: Plan, owner: pwd.struct_passwd, tell: Callable[[str], None], progress: Callable[[str], None]
+    ) -> None:
+        """Changes nothing."""
+        self._plan, self._tell, self._progress = plan, tell, progress
+        path = self._path = plan.folder.resolve()
+        version = read_text(path / "PG_VERSION").strip()
+        programs = Programs(plan.bindir or find_programs(version, last_command(path)[0]), owner, progress)
+        self._source = Source(programs, plan.source)
+        self._facts = self._source.examine()
+        if not version and not plan.bindir:
+            programs.folder = find_programs(str(self._facts.version), None)
+        self._folder, self._own_files = DataFolder(path, programs), OwnFiles(path, Path(owner.pw_dir))
+        self._copy = Copy(path, self._source, self._facts)
+        self._log = plan.log or path / "server.log"
+        self._ways = self._choose_ways()
+        self._settings = self._standby_settings()
+        self._sync = ["--no-sync"] if self._folder.setting("fsync") == "off" else []
+
+    def _choose_ways(self) -> list[str]:
+        control, path, facts = self._folder.control(), self._path, self._facts
+        unsound = self._own_files.stranded or (path / _UNSOUND).exists()
+        running = bool(self._folder.processes())
+        if self._plan.answers and not running:
+            raise UserError(f"the node's server answers, but none runs in {path} here: is this its host and folder?")
+        if control is None and contents(path) and not unsound:
+            raise UserError(f"{path} is not a data folder, and is not empty")
+        if control and control.system_id != facts.system_id:
+            raise UserError(
+                f"{path} holds another database, which the primary cannot replace (its system identifier is "
+                f"{control.system_id}, not {facts.system_id}). If it is of no use, empty the folder yourself"
+            )
+        if control and running and not control.standby and self._folder.newest_timeline() >= facts.timeline:
+            raise UserError(
+                f"the server in {path} is a primary whose timeline is not older than that of {self._source.place}, "
+                "so it may be the one in use. If it is not, stop it first"
+            )
+        ways = []
+        if control and not unsound:
+            ways += ["follow"] if control.standby else []
+            # On one timeline pg_rewind finds nothing to do, however far the two have parted.
+            set_aside = any(name.startswith(PREFIX) for name in os.listdir(path))  # which pg_rewind would delete
+            ways += ["rewind"] if control.timeline != facts.timeline and not set_aside else []
+        if self._plan.method == "rewind" and not ways:
+            raise UserError(f"{path} cannot be rewound: it needs a copy")
+        return {"auto": [*ways, "copy"], "rewind": ways, "copy": ["copy"]}[self._plan.method]
+
+    def _standby_settings(self) -> dict[str, str]:
+        """A server that has been a standby before keeps its own role, password and slot."""
+        plan, folder = self._plan, self._folder
+        before = conninfo.parse(folder.setting("primary_conninfo"))
+        given = {name: value for name, value in plan.source.items() if name != "dbname"}
+        if "password" not in given and (password := os.environ.get("PGPASSWORD")):
+            given["password"] = password
+        options = conninfo.redirect(before or given, given["host"], given.get("port", 5432))
+        self._name = plan.name or before.get("application_name") or folder.setting("cluster_name") or plan.default_name
+        settings = {
+            "primary_conninfo": conninfo.render(options | {"application_name": self._name}),
+            "primary_slot_name": plan.slot or folder.setting("primary_slot_name"),
+            "recovery_target_timeline": "latest",
+        }
+        if plan.port and not contents(self._path) and not self._own_files.stranded:
+            settings["port"] = str(plan.port)
+        return settings
+
+    def run(self) -> str:
+        if slot := self._settings["primary_slot_name"]:
+            self._source.provide_slot(slot)
+        for way in self._ways:
+            try:
+                self._stop()
+                if way != "follow":
+                    (self._rewind if way == "rewind" else self._replace)()
+                self._start()
+            except (Astray, ProgramFailed) as error:
+                if way == self._ways[-1]:
+                    raise UserError(f"{error}{self._whereabouts(way)}") from None
+                self._tell(f"That did not work: {error}")
+            else:
+                self._clear_up()
+                return way
+        raise AssertionError("there is always a way to try")
+
+    def _whereabouts(self, way: str) -> str:
+        if way != "copy":
+            return ""
+        old = self._copy.data.old
+        return f"\nThe old data is in {old}." if old.exists() else f"\nNothing was removed from {self._path}."
+
+    def _stop(self) -> None:
+        if not self._folder.processes():
+            return
+        self._tell(f"Stopping the server in {self._path}")
+        if self._plan.stop_command:
+            run_command(self._plan.stop_command, "--stop-command")
+        control = self._folder.control()
+        # A primary's last checkpoint would recycle the WAL that pg_rewind needs.
+        self._folder.stop(cleanly=bool(control and control.standby))
+
+    def _rewind(self) -> None:
+        self._tell(f"Rewinding {self._path} to the history of {self._source.place}")
+        control = self._folder.control()
+        if control and not control.clean and not control.standby:
+            self._folder.recover_from_crash()
+        try:
+            self._source.show_timeline(self._facts.timeline)
+        except UserError as error:
+            raise Astray(str(error)) from None
+        options = ("-D", self._path, "--progress", "--no-ensure-shutdown", *self._sync)
+        with self._overwriting():
+            self._source.run("pg_rewind", "--source-server", *options)
+
+    def _replace(self) -> None:
+        self._tell(f"Copying {self._source.place} to {self._copy.data.new}")
+        self._copy.fetch(*self._sync)
+        with self._overwriting():
+            self._copy.put_in_place()
+
+    @contextmanager
+    def _overwriting(self) -> Iterator[None]:
+        with self._own_files.preserved():
+            try:
+                yield
+            except BaseException:
+                (self._path / _UNSOUND).touch(0o600)
+                raise
+
+    def _start(self) -> None:
+        self._folder.make_standby(self._settings)
+        self._tell(f"Starting it as a standby of {self._source.place}")
+        goal, since = self._source.mark()
+        start = self._log.stat().st_size if self._log.exists() else 0
+        if self._plan.start_command:
+            run_command(self._plan.start_command, "--start-command")
+        else:
+            self._folder.start(self._log)
+        self._await_streaming(goal, since, start)
+
+    def _await_streaming(self, goal: int, since: float, log_start: int) -> None:
+        """For as long as it makes headway."""
+        delayed = self._folder.setting("recovery_min_apply_delay") not in ("", "0")
+        began = moved = time.monotonic()
+        last = (0, b"")
+        while True:
+            standby = self._source.standby(self._name, since)
+            reached = standby[0 if delayed else 1] if standby else 0
+            if reached >= goal and self._folder.is_open():
+                return
+            now, said = time.monotonic(), self._log_since(log_start)
+            if self._folder.has_ended():
+                raise Astray(f"the server did not start{_ending(said)}")
+            if not standby and (hopeless := _HOPELESS.search(said)):
+                raise Astray(f"the server cannot follow the primary: {hopeless[0].strip()}")
+            # While it replays its own WAL it does not connect, and only pg_control moves.
+            state = (max(reached, last[0]), (self._path / "global/pg_control").read_bytes())
+            if state != last:
+                last, moved = state, now
+            if now - moved > self._plan.timeout:
+                raise Astray(f"the server has not caught up, nor moved for {self._plan.timeout:g} s{_ending(said)}")
+            if reached and now - began > 2:
+                self._progress(f"{max(goal - reached, 0) >> 10} kB of WAL to replay")
+            time.sleep(0.05 if now - began < 2 else 1)
+
+    def _log_since(self, start: int) -> str:
+        if not self._log.exists():
+            return ""
+        with self._log.open("rb") as file:
+            file.seek(max(start, self._log.stat().st_size - 16384))
+            return file.read().decode(errors="replace")
+
+    def _clear_up(self) -> None:
+        for part in self._copy.parts:
+            if part.old.exists() and not (self._plan.keep_old and contents(part.old)):
+                remove(part.old)
+            for path in part.earlier() if part.folder.exists() else ():
+                self._tell(f"Old data is kept in {path}: remove it when you no longer need it")
+
+
+def _ending(log: str) -> str:
+    lines = log.splitlines()[-5:]
+    return ". Its log ends:\n" + "\n".join(lines) if lines else "; see its log"

@@ -1,0 +1,113 @@
+"""Runs PostgreSQL's programs as the data folder's owner."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from greenpool.errors import UserError
+
+_PROGRESS = re.compile(r"\s*\d+/\d+ kB")
+_USUAL_PLACES = ("/usr/lib/postgresql/{}/bin", "/usr/pgsql-{}/bin", "/usr/local/pgsql/bin")
+
+
+class ProgramFailed(UserError):
+    """A program exited with an error. The text is the end of what it said."""
+
+
+def account(uid: int) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
+        raise UserError(f"the user id {uid} has no account on this host") from None
+
+
+@contextmanager
+def acting_as(user: pwd.struct_passwd) -> Iterator[None]:
+    """Root touches the folder with its owner's rights alone, so a link in it leads nowhere new."""
+    if os.getuid() != 0:
+        yield
+        return
+    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    _become(user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid))
+    try:
+        yield
+    finally:
+        _become(uid, gid, groups)
+
+
+def _become(uid: int, gid: int, groups: list[int]) -> None:
+    os.seteuid(0)
+    os.setgroups(groups)
+    os.setegid(gid)
+    os.seteuid(uid)
+
+
+def find_programs(version: str, last_used: Path | None) -> Path:
+    """The folder of programs for that major version; "" stands for the newest."""
+    places = [last_used] if last_used else []
+    for pattern in _USUAL_PLACES:
+        found = Path("/").glob(pattern.format(version or "*").lstrip("/"))
+        places += sorted(found, key=lambda path: [int(number) for number in re.findall(r"\d+", str(path))])[::-1]
+    if on_path := shutil.which("pg_rewind"):
+        places.append(Path(on_path).resolve().parent)
+    for place in places:
+        if (place / "postgres").exists():
+            return place
+    raise UserError(f"the programs of PostgreSQL {version}".strip() + " were not found: name their folder in --bindir")
+
+
+class Programs:
+    def __init__(self, folder: Path, owner: pwd.struct_passwd, progress: Callable[[str], None]) -> None:
+        self.folder, self._owner, self._progress = folder, owner, progress
+
+    def spawn(
+        self, name: str, *arguments: object, variables: Mapping[str, str], **options: Any
+    ) -> subprocess.Popen[str]:
+        owner, program = self._owner, self.folder / name
+        environment = {**os.environ, **variables}
+        if os.getuid() == 0:
+            environment |= {"HOME": owner.pw_dir, "USER": owner.pw_name, "LOGNAME": owner.pw_name}
+            groups = os.getgrouplist(owner.pw_name, owner.pw_gid)
+            options |= {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": groups}
+        try:
+            with acting_as(account(os.getuid())):
+                words = [str(word) for word in (program, *arguments)]
+                return subprocess.Popen(
+                    words, stdin=subprocess.DEVNULL, cwd="/", env=environment, text=True, errors="replace", **options
+                )
+        except OSError as error:
+            raise UserError(f"could not run {program}: {error.strerror}") from None
+
+    def run(self, name: str, *arguments: object, password: str | None = None) -> str:
+        """Its output, in English since we read it. Lines that tell its progress are passed on as they come."""
+        variables = {"LANGUAGE": "en", "LC_MESSAGES": "C"} | ({"PGPASSWORD": password} if password else {})
+        said = []
+        with self.spawn(
+            name, *arguments, variables=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as child:
+            try:
+                for line in child.stdout or ():
+                    if _PROGRESS.match(line):
+                        self._progress(line.strip())
+                    else:
+                        said.append(line)
+            except BaseException:
+                child.terminate()
+                raise
+        if child.returncode:
+            raise ProgramFailed("".join(said[-4:]).strip() or f"{name} exited with status {child.returncode}")
+        return "".join(said)
+
+
+def run_command(command: str, option: str) -> None:
+    """An operator's own, as whoever ran us: it may well be systemctl."""
+    with acting_as(account(os.getuid())):
+        status = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=2).returncode
+    if status:
+        raise UserError(f"{option} exited with status {status}")

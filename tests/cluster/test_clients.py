@@ -1,0 +1,243 @@
+"""What clients see of a node's loss."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from bench import failover
+from greenpool.lab.host import launcher
+from greenpool.lab.postgres import Server, run
+from tests.cluster.helpers import (
+    BUILTIN,
+    CHECKS,
+    await_log,
+    await_primary,
+    await_serving,
+    await_states,
+    in_recovery,
+    needs_namespaces,
+    node,
+    states,
+)
+from tests.support import messages, wait_until
+from tests.support.client import Client, ServerError, checked, rows_of, sqlstates
+from tests.support.modes import both_pool_modes
+from tests.support.observe import await_sleeper, backends, port_of
+
+WRITE = "INSERT INTO t VALUES (0) RETURNING current_setting('port')"
+
+
+@pytest.fixture
+def pair(make_cluster):
+    cluster = make_cluster()
+    cluster.primary.psql("CREATE TABLE t (i int); CREATE ROLE ann")
+    cluster.catch_up()
+    return cluster
+
+
+def stored(server):
+    return server.psql("SELECT string_agg(i::text, ' ' ORDER BY i) FROM t WHERE i > 0")
+
+
+@both_pool_modes
+def test_ten_idle_sessions_outlive_kill_9_with_their_settings(pool_mode):
+    assert failover.resume(pool_mode)[0] == 10
+
+
+def test_the_ledger_has_no_write_lost_or_doubled():
+    book = failover.ledger(rounds=3)
+    assert (book.lost, book.doubled, book.phantoms, book.surprises) == (0, 0, 0, [])
+    assert len(book.acknowledged) >= 400
+
+
+@both_pool_modes
+def test_f2_each_kind_of_session_at_the_primarys_death(pair, proxy, connect, pool_mode, tmp_path):
+    old, new = pair.servers
+    instance = proxy(pair, **BUILTIN, pool_mode=pool_mode, fence_command=f"test -e {tmp_path}/go")
+    idle, waiter, begun, ending, busy, committing, alone, pinned = (connect(instance) for _ in range(8))
+    idle.query("SET TimeZone = 'Asia/Tokyo'; SET app.tenant = '7'; SET ROLE ann")
+    checked(idle.exchange(messages.parse("SELECT current_user, current_setting('app.tenant')", "who"), messages.SYNC))
+    pinned.query("CREATE TEMP TABLE mine ()")
+    for number, client in enumerate((begun, ending, busy, committing), 1):
+        client.query(f"BEGIN; SET work_mem = '9MB'; INSERT INTO t VALUES ({number})")
+    busy.begin("SELECT pg_sleep(60)")
+    await_sleeper(old, "postgres")
+    old.configure(synchronous_standby_names="nobody")
+    wait_until(lambda: commit_waits(old), "commits to wait for a standby")
+    committing.begin("COMMIT")
+    alone.begin("INSERT INTO t VALUES (5)")
+    wait_until(lambda: len(backends(old, "postgres", "wait_event = 'SyncRep'")) == 2)
+    wait_until(lambda: stored(new) == "4 5")
+    old.kill()
+
+    assert sqlstates(committing.until()) == sqlstates(alone.until()) == ["08007"]
+    assert (committing.status, alone.status) == ("I", "I")
+    assert (sqlstates(busy.until()), busy.status) == (["40001"], "E")
+    await_states(instance, "down", "up")
+    waiter.begin("INSERT INTO t VALUES (6)")
+    assert not waiter.has_input(0.2)
+    (tmp_path / "go").touch()
+    waiter.finish()
+
+    assert (begun.error("INSERT INTO t VALUES (7)"), begun.status) == ("40001", "E")
+    assert begun.error("SELECT 1") == "25P02"
+    assert (ending.error("COMMIT"), ending.status) == ("40001", "I")
+    assert busy.exchange(messages.query("COMMIT"))[-2].body == b"ROLLBACK\0"
+    begun.query("ROLLBACK")
+    for client in (begun, ending, busy):
+        assert client.value("SHOW work_mem") == "4MB"
+    for client in (begun, ending, busy, committing, alone):
+        assert port_of(client, WRITE) == new.port
+    assert rows_of(idle.exchange(messages.run("who"), messages.SYNC)) == [("ann", "7")]
+    assert idle.value("SHOW TimeZone") == "Asia/Tokyo"
+    with pytest.raises((ServerError, ConnectionError)):
+        pinned.query("SELECT FROM mine")
+    assert stored(new) == "4 5 6"
+
+
+def commit_waits(server):
+    """The checkpointer is the one to tell backends that there is a synchronous standby to wait for."""
+    with Client(server) as client:
+        client.begin("INSERT INTO t VALUES (0)")
+        if client.has_input(0.2):
+            return False
+        client.cancel()
+        client.until()
+    return True
+
+
+def test_f6_waiters_give_up_at_failover_wait_timeout_while_reads_go_on(pair, proxy, connect):
+    hung = {"failover_command": "exec sleep 20", "failover_command_timeout": 20, "failover_wait_timeout": 1}
+    instance = proxy(pair, **CHECKS, **hung, pool_mode="transaction")
+    client = connect(instance)
+    client.query("SELECT count(*) FROM t")
+    await_serving(instance, 1)
+    pair.primary.kill()
+    await_states(instance, "down", "up")
+    with pytest.raises(ServerError, match="a failover is under way") as failure:
+        client.query(WRITE)
+    assert failure.value.fields["S"] == "ERROR"
+    assert client.value("SELECT count(*) FROM t") == "0"
+    assert connect(instance).value("SELECT count(*) FROM t") == "0"
+    pair.standby.promote()
+    await_primary(instance, 1)
+    assert port_of(client, WRITE) == pair.standby.port
+
+
+def test_statements_on_a_hung_primary_are_released(pair, proxy, connect):
+    instance = proxy(pair, **BUILTIN, health_check_timeout=1, pool_mode="session", load_balance_mode=False)
+    reader, writer, newcomer = (connect(instance) for _ in range(3))
+    for client in (reader, writer):
+        client.query("SELECT count(*) FROM t")
+        client.query("INSERT INTO t VALUES (0)")
+    pair.catch_up()
+    pair.primary.freeze()
+    reader.begin("SELECT count(*) FROM t")
+    writer.begin("INSERT INTO t VALUES (0)")
+    newcomer.begin(WRITE)
+    assert sqlstates(writer.until()) == ["08007"]
+    assert sqlstates(reader.until()) in ([], ["40001"])
+    assert newcomer.finish() == [(str(pair.standby.port),)]
+    assert reader.value("SELECT count(*) FROM t") == "3"
+
+
+@both_pool_modes
+def test_f3_one_terminated_backend_is_no_failure(pair, proxy, connect, pool_mode):
+    instance = proxy(pair, **BUILTIN, pool_mode=pool_mode, failover_on_backend_shutdown=True)
+    idle, busy = connect(instance), connect(instance)
+    busy.query(f"BEGIN; {WRITE}")
+    idle.query(WRITE)
+    busy.begin("SELECT pg_sleep(60)")
+    await_sleeper(pair.primary, "postgres")
+    others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    pair.primary.psql(f"SELECT pg_terminate_backend(pid, 5000) {others}")
+    assert sqlstates(busy.until()) in (["57P01"], ["40001"])
+    assert port_of(idle, WRITE) == pair.primary.port
+    await_log(instance, "has not failed")
+    assert (states(instance), in_recovery(pair.standby)) == (["up", "up"], True)
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_failover_on_backend_error_decides_when_there_are_no_checks(pair, proxy, connect, allowed):
+    instance = proxy(pair, failover_method="builtin", sr_check_period=0, failover_on_backend_error=allowed)
+    client = connect(instance)
+    pair.primary.kill()
+    client.begin(WRITE)
+    if not allowed:
+        await_log(instance, "stays attached until it is back")
+        pair.primary.start()
+    assert client.finish() == [(str(pair.servers[allowed].port),)]
+
+
+@pytest.fixture
+def island():
+    """A primary and a standby in a network of their own, and the words that run a command there."""
+    with ExitStack() as stack:
+        command = [*launcher(death_signal="KILL"), "unshare", "--net", "sh", "-c", "ip link set lo up; echo; exec cat"]
+        holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        holder.stdout.readline()
+        prefix = ["nsenter", "--net", "-t", str(holder.pid)]
+        primary, standby = (stack.enter_context(Server(name=f"node{n}", prefix=prefix)) for n in range(2))
+        primary.initdb().start().psql("CREATE TABLE t (i int)")
+        yield [primary, standby.standby_of(primary).start()], prefix
+
+
+@needs_namespaces("nft", "ip", "nsenter")
+@pytest.mark.parametrize(
+    ("pool_mode", "flag"), [("session", "ALLOW"), ("transaction", "ALLOW"), ("transaction", "DISALLOW")]
+)
+def test_f1_a_standbys_loss_is_invisible(island, proxy, connect, pool_mode, flag):
+    servers, prefix = island
+    standby = servers[1]
+    instance = proxy(
+        servers,
+        prefix=prefix,
+        **CHECKS,
+        pool_mode=pool_mode,
+        connect_timeout=1000,
+        backend_weight0=0,
+        backend_flag1=f"{flag}_TO_FAILOVER",
+        auto_failback=True,
+        auto_failback_interval=0,
+        failover_command="exec sleep 10",
+    )
+    ports, running = [], [True]
+
+    def read(extended):
+        client = connect(instance, host=str(instance.directory))
+        client.query("SET work_mem = '9MB'")
+        while running:
+            sql = "SELECT current_setting('port'), current_setting('work_mem'), count(*) FROM t WHERE i = "
+            (row,) = client.query(f"{sql} $1", 1) if extended else client.query(f"{sql} 1")
+            assert row[1:] == ("9MB", "0")
+            ports.append(int(row[0]))
+            client.has_input(0.005)
+
+    def await_reads_on(server):
+        ports.clear()
+        wait_until(lambda: ports[-20:] == [server.port] * 20 or any(each.done() for each in readers))
+
+    chain = "add table inet lab; add chain inet lab input { type filter hook input priority 0; };"
+    drop = f"{chain} add rule inet lab input tcp dport {standby.port} drop"
+    outages = [
+        (standby.stop, standby.start),
+        (lambda: run([*prefix, "nft", drop]), lambda: run([*prefix, "nft", "delete table inet lab"])),
+    ]
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read, extended) for extended in (False, True)]
+        try:
+            for begin, end in outages:
+                await_reads_on(standby)
+                begin()
+                wait_until(lambda: not node(instance, 1)["serving"])
+                assert port_of(connect(instance, host=str(instance.directory)), WRITE) == servers[0].port
+                await_reads_on(servers[0])
+                await_states(instance, "up", "down" if flag == "ALLOW" else "up")
+                end()
+            await_reads_on(standby)
+        finally:
+            running.clear()
+        for reader in readers:
+            reader.result()
