@@ -17,7 +17,7 @@ from greenpool.pool.server import Login, Server
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend
-from greenpool.wire.codec import decode
+from greenpool.wire.codec import decode, encode
 
 CANCEL_SECONDS = 10
 _GOODBYES = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
@@ -33,7 +33,8 @@ SELECT pg_catalog.sha256(pg_catalog.record_send(ROW(
           WHERE s.setdatabase OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, d.oid])
             AND s.setrole OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, r.oid]) ORDER BY 1))))
 FROM pg_catalog.pg_roles r, pg_catalog.pg_database d
-WHERE r.rolname OPERATOR(pg_catalog.=) SESSION_USER AND d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
+WHERE r.rolname OPERATOR(pg_catalog.=) pg_catalog.convert_from(pg_catalog.decode($1, 'hex'), 'SQL_ASCII')::pg_catalog.name
+  AND d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
 """
 
 
@@ -46,6 +47,10 @@ class PoolKey(NamedTuple):
 
 class NodeDown(Exception):
     """The node cannot be used just now; another may, or this one a little later."""
+
+
+class Demoted(NodeDown):
+    """It was the primary when it was last asked."""
 
 
 def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: Credentials, pool: Any) -> Server:
@@ -71,6 +76,8 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
     server.reported = dict(done.reported)
     server.guarded = done.asked != "trust"
     try:
+        if done.reported.get(b"in_hot_standby") == b"on" and node.pg_role == "primary":
+            raise Demoted("it has become a standby")
         isolation, role = simple(server, "SHOW default_transaction_isolation; SHOW role").results
         server.login.isolation, server.login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
         server.login.standing = standing(server)
@@ -84,7 +91,7 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
 
 def standing(server: Server) -> bytes:
     """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
-    outcome = Script(server).execute_kept(_STANDING).sync()
+    outcome = Script(server).execute_kept(_STANDING, [encode(server.pool.key.user).hex()]).sync()
     return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
 
 

@@ -107,7 +107,6 @@ class Handover:
             pool = self._pools.get(key)
             server = Server(self._pools.loop, fds[0], b"", pool)
             server.unpack(state)
-            pool.last_login = pool.last_login or server.login
             pool.adopt(server)
             pool.release(server, arrived=True)
 

@@ -12,11 +12,12 @@ from greenpool.errors import PgError
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.transport.waiting import listening
 from greenpool.wire import frontend
-from greenpool.wire.backend import read_data_row, read_error, read_parameter_status
+from greenpool.wire.backend import read_data_row, read_error
 from greenpool.wire.codec import Text, cstring, encode, message
 
 OURS = b"greenpool_"  # begins the name of every statement that belongs to no one client
 SCRATCH = OURS + b"scratch"
+ABORTING = b"greenpool fails this transaction on purpose"
 _CLOSE_PORTAL = frontend.close("P", SCRATCH)
 _EXECUTE = frontend.execute(SCRATCH)
 
@@ -63,6 +64,10 @@ class Script:
         self.close(name)._parts.append(message(b"P", cstring(name) + cstring(text) + types))
         return self
 
+    def abort(self) -> "Script":
+        """Fail, as the client's own statement would have."""
+        return self.parse(SCRATCH, ABORTING)
+
     def describe(self, name: bytes) -> "Script":
         self._parts.append(frontend.describe("S", name))
         return self
@@ -71,14 +76,14 @@ class Script:
         self.parse(SCRATCH, encode(sql))
         return self._run(frontend.bind(SCRATCH, SCRATCH, values, (), (1,) if binary else ())).close(SCRATCH)
 
-    def execute_kept(self, sql: str, values: Sequence[Text | None] = ()) -> "Script":
-        """Like `execute` with binary results, but the statement stays prepared for the next time."""
+    def execute_kept(self, sql: str, values: Sequence[Text | None] = (), *, binary: bool = True) -> "Script":
+        """Like `execute`, but the statement stays prepared for the next time."""
         name = _kept_name(sql)
-        if self._server.prepared.get(name) != name:
+        if self._server.prepared.get(name) != name and name not in self._kept:
             self._server.prepared[name] = UNKNOWN
             self._kept.append(name)
             self.parse(name, encode(sql))
-        return self._run(frontend.bind(SCRATCH, name, values, (), (1,)))
+        return self._run(frontend.bind(SCRATCH, name, values, (), (1,) if binary else ()))
 
     def execute_bound(self, text: bytes, types: bytes, arguments: bytes) -> "Script":
         """`arguments` is the end of a client's Bind message, after the two names."""
@@ -163,7 +168,7 @@ def _take_note(server: Server, outcome: Outcome, kind: int, body: bytes) -> None
             raise ServerLost
         outcome.error = outcome.error or error
     elif kind == ord("S"):
-        name, value = read_parameter_status(body)
+        name, _, value = body[:-1].partition(b"\0")
         server.reported[name] = value
         server.reported_changed = True
     elif kind == ord("A"):

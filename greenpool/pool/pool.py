@@ -12,10 +12,10 @@ from greenpool.errors import PgError
 from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
-from greenpool.pool.dial import NodeDown, PoolKey, cancel, dial, hang_up
+from greenpool.pool.dial import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
 from greenpool.pool.profile import Profile
 from greenpool.pool.queue import PoolQueue, Waiter
-from greenpool.pool.server import Login, Server
+from greenpool.pool.server import Server
 
 if TYPE_CHECKING:
     from greenpool.pool.pools import Pools
@@ -56,7 +56,9 @@ class Pool(PoolQueue):
     def __init__(self, pools: "Pools", key: PoolKey) -> None:
         shared = pools.shared
         account = Account(key.node, _number(shared.key, key.database), _number(shared.key, key))
-        super().__init__(account, shared.budget, shared.clock, shared.counters.node_row(pools.index, key.node), pools.index)
+        super().__init__(
+            account, shared.budget, shared.clock, shared.counters.node_row(pools.index, key.node), pools.index
+        )
         self.pools = pools
         self.key = key
         self.mode = "session"
@@ -64,8 +66,6 @@ class Pool(PoolQueue):
         self.closing = 0
         self.blocked = 0  # the limit that last kept it from growing
         self.grow_after = 0
-        self.last_login: Login | None = None
-        self.asked: tuple[str, int] = ("", 0)  # how the server last wanted a login to go, and when
         self.configure()
 
     def configure(self) -> None:
@@ -141,7 +141,7 @@ class Pool(PoolQueue):
             try:
                 server = dial(pools.config, pools.loop, node, self.key, credentials, self)
             except NodeDown as error:
-                pools.report(self.node, "connect", str(error))
+                pools.report(self.node, "survey" if isinstance(error, Demoted) else "connect", str(error))
                 raise
         except BaseException:
             self.budget.free(slot)
@@ -151,7 +151,6 @@ class Pool(PoolQueue):
         lifetime = 0 if self.key.database in _TEMPLATES else pools.config.settings.server_lifetime
         server.expires = began + int(lifetime * SECOND)
         self.budget.record_backend(slot, server.login.pid, server.login.secret)
-        self.last_login, self.asked = server.login, (server.login.asked, began)
         self.adopt(server)
         return server
 
@@ -170,12 +169,26 @@ class Pool(PoolQueue):
     def replace(self, server: Server, credentials: Credentials) -> Server:
         """Close a connection that the caller holds, and open a new one in its slot."""
         holder = server.client
-        self.servers.discard(server)
-        hang_up(self.pools.config, server, busy=False)
-        fresh = self._open(server.slot, credentials)
+        self.forget(server)
+        try:
+            try:
+                hang_up(self.pools.config, server, busy=False)
+            except BaseException:
+                server.close()
+                self.budget.free(server.slot)
+                raise
+            fresh = self._open(server.slot, credentials)
+        finally:
+            self.closing -= 1
         fresh.client = fresh.actor = holder
         fresh.uses = 1
         return fresh
+
+    def held_by(self, waiter: Waiter, first: Server) -> Server | None:
+        """The connection that was lent, or what has replaced it."""
+        if first in self.servers:
+            return first
+        return next((server for server in self.servers if server.client is waiter), None)
 
     # Waiters
 
@@ -284,11 +297,16 @@ class Pool(PoolQueue):
             unused = limit and now - server.used > limit * SECOND
             if unused or now >= server.expires or server.connected < self.stale_before:
                 self.retire(server)
-        if self.servers and not self.closing and self.budget.blocked(self.account, 0):
-            if self.idle:
-                self.retire(self.idle[0])
-            elif self.mode == "transaction":
-                next(iter(self.servers)).close_needed = True
+        # Those that are closing still count, hence the negative room.
+        while self.idle and self.budget.blocked(self.account, -self.closing):
+            self.retire(self.idle[0])
+        if self.mode == "transaction":
+            leaving = self.closing
+            for server in self.servers:
+                if not self.budget.blocked(self.account, -leaving):
+                    break
+                server.close_needed = True
+                leaving += 1
 
 
 def _number(secret: bytes, value: object) -> int:

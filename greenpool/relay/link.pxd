@@ -35,7 +35,7 @@ cdef class Link(Waiter):
     cdef public bint open, flushed, barrier, careful, copying, skipping, discarding, refused_by_standby
     cdef public bint changed, wrote, wrote_anywhere, altered, noted, read_back, resets, fixed, has_snapshot
     cdef public bint starts_on_standby, has_written, has_written_in_transaction, standby_transaction, reframing
-    cdef public bint shuns_standby
+    cdef public bint shuns_standby, has_read
     cdef public int sticks
 
     cpdef bint owes(self) except -1

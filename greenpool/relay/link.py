@@ -93,7 +93,7 @@ class Link(Waiter):
         self.changed = self.wrote = self.wrote_anywhere = self.altered = False
         self.tables_written: set[int] = set()
         self.noted = self.read_back = self.resets = False
-        self.standby_transaction = False
+        self.standby_transaction = self.has_read = False
         self.fixed = self.has_snapshot = False  # it is REPEATABLE READ; and has read, so that it cannot move
 
     def owes(self) -> bool:
@@ -118,6 +118,8 @@ class Link(Waiter):
         self.queued_at = None
         self.just_granted = True
         self.attach(server)
+        if self.parked:
+            self.wake()
         return self.context.loop.schedule(self)
 
     def attach(self, server: Server) -> int:
@@ -178,13 +180,16 @@ class Link(Waiter):
         if self.portals:
             self.portals.clear()
         self.changed = self.wrote = self.wrote_anywhere = self.altered = self.fixed = self.has_snapshot = False
-        self.standby_transaction = False
+        self.standby_transaction = self.has_read = False
         if self.noted:
             self.noted = False
             self.on_transaction_end()
         return 0
 
     # What the session provides
+
+    def wake(self) -> None:
+        raise NotImplementedError
 
     def on_transaction_end(self) -> None:
         raise NotImplementedError

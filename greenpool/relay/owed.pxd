@@ -14,4 +14,4 @@ cdef class Statement(Owed):
     cdef public bytes text, types, alias, identity
     cdef public Decision decision
     cdef public int64_t stamp
-    cdef public object origin
+    cdef public object origin, vintage

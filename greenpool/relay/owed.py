@@ -33,4 +33,5 @@ class Statement(Owed):
         self.identity = b""  # equal to what a server lists under the alias only if that copy can stand in for it
         self.decision: Decision | None = None
         self.stamp = 0  # of the table that the decision came from
+        self.vintage: Any = None
         self.origin: Any = None  # what it takes to prepare it again the same way

@@ -6,7 +6,7 @@ from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.link import Link
 from greenpool.relay.owed import Owed
 from greenpool.routing import decision
-from greenpool.wire.backend import read_parameter_status, ready_for_query
+from greenpool.wire.backend import ready_for_query
 
 _WHOLE_ROW = 32 * 1024  # a row up to this size is passed on whole, so a lost server never leaves it cut short
 _WITHHOLD = 8 * 1024  # PostgreSQL holds back as much itself
@@ -43,7 +43,7 @@ class ReplyRelay(Link):
             if inbox.size < 5:
                 break
             kind, total = inbox.byte(0), inbox.int32(1) + 1
-            if total < 5:
+            if total < 5 or (kind == ord("Z") and total != 6):
                 server.close()
                 break
             if self.tracing and (inbox.size >= total or total > _WHOLE_ROW):
@@ -145,7 +145,7 @@ class ReplyRelay(Link):
         """A message that a server may send at any time."""
         body = server.inbox.peek(5, total)
         if kind == ord("S"):  # told to the client before ReadyForQuery, if it is news then
-            name, value = read_parameter_status(body)
+            name, _, value = body[:-1].partition(b"\0")
             server.reported[name] = value
             server.reported_changed = self.read_back = True
         elif kind == ord("A"):

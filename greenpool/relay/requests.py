@@ -3,7 +3,7 @@
 Each step returns whether the relay may go on. One that cannot leaves its message in the inbox, untouched.
 """
 
-from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.ipc.counters import DATABASE_COUNTERS, NODE_COUNTERS
 from greenpool.relay.owed import Owed, Statement
 from greenpool.relay.router import Router
 from greenpool.routing import decision, policy
@@ -14,7 +14,8 @@ from greenpool.wire.frontend import TERMINATE
 MAX_PARSE = _MAX_PARSE = 64 * 1024 * 1024  # a prepared statement's text is kept, so it must be held whole
 _WHOLE = 1024 * 1024  # a longer Query or Bind is passed on as it arrives
 _MAX_MESSAGE, _MAX_SMALL = 0x3FFFFFFF, 10_000  # PostgreSQL's own limits
-_COMMITS, _READ = decision.COMMITS, decision.READ
+_COMMITS, _READ, _SET_LOCAL, _END = decision.COMMITS, decision.READ, decision.SET_LOCAL, decision.END
+_SELECT = NODE_COUNTERS.index("select")
 _TERMINATE, _CLOSE_COMPLETE = TERMINATE, CLOSE_COMPLETE
 _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE = Owed("Q"), Owed("S"), Owed("B"), Owed("D"), Owed("E"), Owed("C")
 _PARSE = Owed("P", watched=True)
@@ -208,7 +209,9 @@ class Relay(Router):
             self.on_trace("statement", 0, text)
         if found.control:
             self.control = self.control & _COMMITS | found.control
-        self.has_snapshot |= self.fixed and found.place == _READ
+        if self.standby_transaction and found.place == _READ:
+            self.has_snapshot = self.fixed
+            self.has_read |= found.counter == _SELECT
         self.changed |= found.changes
         if found.writes:
             self.wrote = self.has_written = True
@@ -220,6 +223,10 @@ class Relay(Router):
         if found.uses_sequences and (not self.sequences or self.server.sequences != self.sequences):
             self.on_foreign_sequences(simple and not self.open)
         return 0
+
+    def _is_notable(self, found: Decision) -> bool:
+        """BEGIN and SET LOCAL on a standby are, since they must run again if the transaction moves."""
+        return found.noted or (self.standby_transaction and _SET_LOCAL <= found.place < _END)
 
     def _query(self, kind: int, total: int) -> bool:
         inbox = self.client.inbox
@@ -236,7 +243,7 @@ class Relay(Router):
         if found is None or not self._admit(found, None):
             return False
         self._running(found, text, kind == ord("Q"))
-        owed = self.on_note(found, text, None, b"") if found.noted else None
+        owed = self.on_note(found, text, None, b"") if self._is_notable(found) else None
         self.barrier = owed is not None or self.open
         if kind == ord("Q"):
             self.unnamed = self.server.unnamed = None  # type: ignore[union-attr]
@@ -302,7 +309,11 @@ class Relay(Router):
         if kind == ord("B"):
             self.stats.tally(_BINDS, 1)
             self._running(found, statement.text, False)
-            owed = self.on_note(found, statement.text, statement, inbox.peek(stop + 1, held)) if found.noted else None  # type: ignore[assignment]
+            owed = (
+                self.on_note(found, statement.text, statement, inbox.peek(stop + 1, held))
+                if self._is_notable(found)
+                else None
+            )  # type: ignore[assignment]
             if owed is not None:
                 self.portals[self.name_at(5, start - 1)] = owed
             elif self.portals:

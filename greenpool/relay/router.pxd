@@ -9,7 +9,7 @@ from greenpool.relay.replies cimport ReplyRelay
 from greenpool.routing.decision cimport Decision
 
 cdef int _PRIMARY, _READ, _READ_ALONE, _SET, _SET_LOCAL, _BEGIN, _BEGIN_MOVABLE, _BEGIN_SNAPSHOT, _END, _ANYWHERE
-cdef int _LOOK_AHEAD, _NAME_BYTES
+cdef int _ENDS_FIRST, _LOOK_AHEAD, _NAME_BYTES
 cdef Decision _UNKNOWN_NAME
 
 

@@ -8,6 +8,7 @@ from greenpool.routing.decision import Decision
 _PRIMARY, _READ, _READ_ALONE, _SET = decision.PRIMARY, decision.READ, decision.READ_ALONE, decision.SET
 _SET_LOCAL, _END, _ANYWHERE = decision.SET_LOCAL, decision.END, decision.ANYWHERE
 _BEGIN, _BEGIN_MOVABLE, _BEGIN_SNAPSHOT = decision.BEGIN, decision.BEGIN_MOVABLE, decision.BEGIN_SNAPSHOT
+_ENDS_FIRST = decision.ENDS_FIRST
 _LOOK_AHEAD = 512  # messages; a Sync beyond them is not in sight
 _NAME_BYTES = 63  # PostgreSQL tells prepared statements apart by no more
 _UNKNOWN_NAME = Decision("no such prepared statement")
@@ -19,7 +20,8 @@ class Outlook:
     def __init__(self) -> None:
         self.standby = False  # a standby may have them
         self.plain = False  # they may be sent twice
-        self.in_transaction = self.ends = False
+        self.in_transaction = False
+        self.ends = False  # the first thing that they do is to end the transaction
         self.sealed = False  # nothing more may follow on a standby
         self.statements = self.open_portals = self.size = 0
         self.written = 0  # when the tables that they read were last written
@@ -46,7 +48,9 @@ class Router(ReplyRelay):
             found = self.one_offs.get(text)
             if found is not None:
                 return found
-        if self.trust_lexer and ((self.trust_lexer & 1 and b"\\" in text) or (self.trust_lexer & 2 and not text.isascii())):
+        if self.trust_lexer and (
+            (self.trust_lexer & 1 and b"\\" in text) or (self.trust_lexer & 2 and not text.isascii())
+        ):
             return None
         key = self.context.shaper.shape(text)
         found = None if key is None else self.table.get(key)
@@ -165,7 +169,8 @@ class Router(ReplyRelay):
         _outlook.in_transaction = self.status != ord("I")
         _outlook.plain = not _outlook.in_transaction and not self.pinned
         _outlook.standby = _outlook.in_transaction or (
-            self.replica is not None and not (self.pinned or self.shuns_standby or (self.has_written and self.sticks == 2))
+            self.replica is not None
+            and not (self.pinned or self.shuns_standby or (self.has_written and self.sticks == 2))
         )
         _outlook.ends = _outlook.sealed = False
         _outlook.statements = _outlook.open_portals = _outlook.written = 0
@@ -225,7 +230,7 @@ class Router(ReplyRelay):
 
     def _weigh(self, found: Decision, text: bytes, runs: bool) -> int:
         place = found.place
-        _outlook.plain &= found.plain
+        _outlook.plain &= found.plain or not (runs or found.local or found.needs_preparing)
         if place == _PRIMARY or _outlook.sealed:
             allowed = False
         elif not runs or place == _READ or place == _ANYWHERE:
@@ -242,8 +247,8 @@ class Router(ReplyRelay):
             allowed &= not (self.sticks and self.has_written_in_transaction)
             _outlook.in_transaction = True
         if runs:
+            _outlook.ends |= found.control & _ENDS_FIRST != 0 and not _outlook.statements
             _outlook.statements += 1
-            _outlook.ends |= place == _END
         if allowed and text and self.context.primary_patterns is not None and place <= _READ_ALONE:
             allowed = not self.context.primary_patterns.matches(text.decode("utf-8", "replace"))
         _outlook.standby &= allowed

@@ -9,7 +9,7 @@ cdef class Decision:
     cdef public bint by_literal
     cdef public tuple reads, written
     cdef public int64_t expires
-    cdef public object why, facts, reach
+    cdef public object why, facts, reach, command, cache
 
 
 @cython.final

@@ -19,6 +19,7 @@ ANYWHERE = 9  # an empty query
 OPENS = 1
 CLOSES = 2
 COMMITS = 4
+ENDS_FIRST = 8  # it begins with COMMIT or ROLLBACK
 
 _stamps = itertools.count(1)
 
@@ -44,7 +45,21 @@ class Decision:
         self.by_literal = False  # stands in for a shape whose decisions are kept by exact text
         self.expires = 0
         self.facts: Any = None  # kept only where the session needs them
-        self.reach: Any = None
+        self.reach: Any = None  # beside facts, None if its names were not looked up
+        self.command: Any = None  # the facts that say what preparation it needs
+        self.cache: Any = None
+
+    def __copy__(self) -> "Decision":
+        twin = Decision(self.why)
+        for name in _FIELDS:
+            setattr(twin, name, getattr(self, name))
+        return twin
+
+
+_FIELDS = (
+    *("place", "counter", "control", "plain", "changes", "writes", "ddl", "reads", "written", "uses_sequences"),
+    *("rescopes", "noted", "needs_preparing", "executes", "local", "expires", "facts", "reach", "command", "cache"),
+)
 
 
 class DecisionTable:

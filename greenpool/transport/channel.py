@@ -51,8 +51,8 @@ class Channel:
         self.broken = False  # nothing more can be sent
         self._touched = self._read_wants_write = self._write_wants_read = self._backed_up = False
         self._watched = 0
-        loop._channels.extend([None] * (self.fd + 1 - len(loop._channels)))
-        loop._channels[self.fd] = self
+        self.loop._channels.extend([None] * (self.fd + 1 - len(self.loop._channels)))
+        self.loop._channels[self.fd] = self
         self._watch(_IN | _PEER_CLOSED)
 
     def full(self) -> bool:

@@ -25,7 +25,11 @@ class Balancing(Area):
         differs="a transaction that has written stays on the primary in every mode, and read_your_writes also applies",
     )
     dml_adaptive_object_relationship_list = Param(
-        Relationships(), "", RELOAD, "Objects that change when another is written, for dml_adaptive."
+        Relationships(),
+        "",
+        RELOAD,
+        "Objects that change when another is written, for dml_adaptive.",
+        inert="a transaction that has written stays on the primary whatever it reads",
     )
     read_only_function_list = Param(PatternList(), "", RELOAD, "If set, the only functions that a standby may run.")
     write_function_list = Param(
@@ -77,5 +81,6 @@ class RelationCache(Area):
         "catalog",
         RELOAD,
         "How reads of temporary tables are recognised.",
+        inert="a session that has temporary tables is pinned to the primary",
     )
     check_unlogged_table = Param(Boolean(), "on", SESSION, "Keeps reads of unlogged tables on the primary.")

@@ -80,4 +80,4 @@ class Timeouts(Area):
         Seconds(), 600, RELOAD, "The same as connection_life_time, under PgBouncer's name.", own=True
     )
     server_lifetime = Param(Seconds(), 3600, RELOAD, "Closes a server connection this old once it is free.", own=True)
-    server_login_retry = Param(Seconds(), 15, RELOAD, "The pause after a failed login to a server.", own=True)
+    server_login_retry = Param(Seconds(), 15, RELOAD, "How long a pool stops growing when a server is full.", own=True)

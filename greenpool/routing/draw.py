@@ -1,0 +1,69 @@
+"""Which node a session reads from."""
+
+import random
+from collections.abc import Sequence
+
+from greenpool.config import Redirect, Settings
+from greenpool.ipc.view import ClusterView, NodeView
+
+
+def balances(view: ClusterView, settings: Settings) -> bool:
+    return settings.load_balance_mode and view.balancing and settings.backend_clustering_mode != "raw"
+
+
+def draw(view: ClusterView, settings: Settings, user: str, database: str, application: str) -> int | None:
+    """By weight among the usable nodes, the primary included, after Pgpool's redirect lists."""
+    if not balances(view, settings):
+        return view.primary
+    nodes = [node for node in view.nodes if node.usable]
+    redirect = (
+        _first_match(settings.app_name_redirect_preference_list, application)
+        or _first_match(settings.database_redirect_preference_list, database)
+        or _first_match(settings.user_redirect_preference_list, user)
+    )
+    if redirect is not None:
+        preferred = random.random() < redirect.ratio
+        if redirect.target == "standby":
+            nodes = [node for node in nodes if preferred and node.id != view.primary]
+        else:
+            target = view.primary if redirect.target == "primary" else redirect.target
+            if any(node.id == target for node in nodes):
+                if preferred:
+                    return int(target)  # type: ignore[arg-type]
+                nodes = [node for node in nodes if node.id != target]
+    chosen = _by_weight(nodes, settings)
+    return view.primary if chosen is None else chosen
+
+
+def standby_for(view: ClusterView, settings: Settings, drawn: int | None) -> int | None:
+    """The standby that answers for a drawn node just now. None leaves its reads to the primary."""
+    node = view.node(drawn)
+    if node is None or node.id == view.primary or not node.usable or not balances(view, settings):
+        return None
+    if not node.lagging:
+        return node.id
+    if not settings.prefer_lower_delay_standby:
+        return None
+    others = [other for other in view.nodes if other.usable and not other.lagging and other.id != view.primary]
+    others = [other for other in others if _weight(other, settings)]
+    least = min((other.delay for other in others), default=0)
+    return _by_weight([other for other in others if other.delay == least], settings)
+
+
+def _first_match(redirects: Sequence[Redirect], name: str) -> Redirect | None:
+    return next((redirect for redirect in redirects if redirect.pattern.matches(name)), None) if redirects else None
+
+
+def _weight(node: NodeView, settings: Settings) -> float:
+    backend = settings.backends.get(node.id)
+    return backend.weight if backend else 0.0
+
+
+def _by_weight(nodes: Sequence[NodeView], settings: Settings) -> int | None:
+    weights = [_weight(node, settings) for node in nodes]
+    left = random.random() * sum(weights)
+    for node, weight in zip(nodes, weights, strict=True):
+        left -= weight
+        if weight and left <= 0:
+            return node.id
+    return None

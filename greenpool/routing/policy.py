@@ -1,0 +1,244 @@
+"""From what is known of a statement to the decision that the relay acts on."""
+
+import copy
+from functools import cache
+
+from greenpool.cache.catalog_rules import UNKNOWN
+from greenpool.cache.reach import Reach
+from greenpool.config import Patterns, Settings
+from greenpool.ipc.clock import table_slot
+from greenpool.ipc.counters import NODE_COUNTERS
+from greenpool.routing import decision as places
+from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
+from greenpool.sql.facts import Facts, Kind, Name, Statement
+
+SCOPING = frozenset({"search_path", "role", "session_authorization", "*"})  # settings that say what a name means
+NOT_LOOKED_UP = "its names cannot be looked up in the middle of a transaction"
+
+_ABOUT_PREPARED = frozenset({Kind.PREPARE, Kind.EXECUTE, Kind.DEALLOCATE})
+_WRITING = frozenset({Kind.WRITE, Kind.DDL, Kind.OTHER})
+_ENDS = frozenset({Kind.COMMIT, Kind.ROLLBACK})
+# What is assumed until the names have been looked up, which happens before the connection changes hands.
+_BLIND = Reach(primary_only=NOT_LOOKED_UP, reads_unknown=True, writes_unknown=True, uses_sequences=True)
+
+
+def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int, may_be_ddl: bool = True) -> Decision:
+    """A reach of None has not been looked up. `may_be_ddl` counts only for a text that was not understood."""
+    kinds = {statement.kind for statement in facts.statements}
+    if Kind.ADMIN in kinds:
+        return local()
+    blind = reach is None
+    executes = len(facts.statements) == 1 and _executes(facts.statements[0])
+    if facts.unsure or (not executes and any(map(_executes, facts.statements))):
+        reach = UNKNOWN
+    reach = reach or _BLIND
+    writer = _writing_function(facts, reach, settings)
+    place, why = _place(facts, reach, settings, writer)
+    found = Decision(why)
+    found.place, found.executes = place, executes
+    found.counter = NODE_COUNTERS.index(facts.statements[0].counter)
+    found.control = _control(facts)
+    found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, reach)
+    _add_writes(found, kinds, reach, database, bool(writer and settings.write_function_list))
+    found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or reach.uses_sequences
+    found.plain = _repeatable(facts, reach, kinds) and not found.changes
+    found.uses_sequences = reach.uses_sequences or facts.opaque or facts.reads_sequence_state
+    found.reads = None if reach.reads_unknown else tuple({table_slot(database, oid) for oid in reach.reads})
+    found.needs_preparing = bool(
+        any(statement.name and statement.kind is not Kind.DISCARD for statement in facts.statements)
+        or facts.lists_prepared
+        or reach.lists_prepared
+        or facts.frees_database
+    )
+    found.expires = reach.expires
+    _add_notes(found, facts, reach, kinds, blind)
+    return found
+
+
+def local() -> Decision:
+    found = Decision("greenpool answers it")
+    found.local = True
+    return found
+
+
+@cache
+def unseen(why: str = "it is too large to look at") -> Decision:
+    """For a statement that may do anything."""
+    facts = Facts((Statement(Kind.OTHER, why),), unsure=why, may_pin=True, opaque=True, not_cacheable=why)
+    return decide(facts, UNKNOWN, Settings(), 0)
+
+
+# lo_create, lo_import and lo_export; lo_open to lo_tell; lo_unlink; the rest that libpq calls.
+_LARGE_OBJECT_OIDS = frozenset({715, 764, 765, 767, *range(952, 959), 964, 1004, 3170, 3171, 3172})
+_LARGE_OBJECT = Decision("it uses a large object")
+_LARGE_OBJECT.changes = True
+_LARGE_OBJECT.counter = NODE_COUNTERS.index("other")
+
+
+def function_call(oid: int) -> Decision:
+    return _LARGE_OBJECT if oid in _LARGE_OBJECT_OIDS else unseen("it calls a function by its number")
+
+
+def executing(outer: Decision, inner: Decision | None) -> Decision:
+    """SQL EXECUTE: the prepared statement's decision, with that of the arguments added. None stands for unknown."""
+    if inner is None or inner.executes or inner.local or inner.needs_preparing or (outer.noted and inner.noted):
+        inner = unseen("it runs a prepared statement that cannot be followed")
+    found = copy.copy(inner)
+    found.needs_preparing, found.command = True, outer.facts
+    if outer.place != places.READ and outer.place != places.READ_ALONE:
+        found.place, found.why = places.PRIMARY, outer.why
+    elif found.place == places.READ:
+        found.place = outer.place
+    elif found.place != places.READ_ALONE:
+        found.place = places.PRIMARY
+    found.plain &= outer.plain
+    found.changes |= outer.changes
+    found.writes |= outer.writes
+    found.ddl |= outer.ddl
+    found.rescopes |= outer.rescopes
+    found.uses_sequences |= outer.uses_sequences
+    found.reads = None if None in (outer.reads, inner.reads) else (*(outer.reads or ()), *(inner.reads or ()))
+    found.written = None if outer.written != () else inner.written
+    found.cache = None
+    if outer.noted and not inner.noted:
+        found.noted, found.facts, found.reach = True, outer.facts, outer.reach
+    return found
+
+
+def _executes(statement: Statement) -> bool:
+    """EXECUTE, alone or inside EXPLAIN or CREATE TABLE AS."""
+    return statement.name is not None and statement.kind not in (Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD)
+
+
+def _control(facts: Facts) -> int:
+    if facts.unsure:
+        return COMMITS
+    control = 0
+    for statement in facts.statements:
+        two_phase = statement.kind is Kind.OTHER and not facts.opaque
+        if statement.kind is Kind.BEGIN or statement.chains:
+            control = control & COMMITS | OPENS
+        elif statement.kind in _ENDS or two_phase:
+            control = control & COMMITS | CLOSES
+        if statement.kind is Kind.COMMIT or two_phase:
+            control |= COMMITS
+    return control | (ENDS_FIRST if facts.statements[0].kind in _ENDS else 0)
+
+
+def _changes_catalog(facts: Facts, reach: Reach) -> bool:
+    kinds = {statement.kind for statement in facts.statements}
+    # CALL is judged by its procedure's body. DO and COMMIT PREPARED have none to go by.
+    unseen = Kind.OTHER in kinds and (facts.by_literal or not facts.opaque or bool(reach.missing) or reach is _BLIND)
+    return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or reach.may_change_catalog or reach is UNKNOWN
+
+
+def _add_writes(found: Decision, kinds: set[Kind], reach: Reach, database: int, listed: bool) -> None:
+    unknown = reach.writes_unknown or listed or found.ddl or Kind.OTHER in kinds
+    unknown |= bool(reach.missing) and not kinds.isdisjoint(_WRITING)
+    found.writes = unknown or bool(reach.writes) or Kind.WRITE in kinds
+    found.written = None if unknown else tuple({table_slot(database, oid) for oid in reach.writes})
+
+
+def _repeatable(facts: Facts, reach: Reach, kinds: set[Kind]) -> bool:
+    harmless = kinds <= {Kind.READ, Kind.EMPTY, Kind.BEGIN, Kind.SET, Kind.EXECUTE, *_ENDS}
+    return harmless and not (facts.may_pin or reach.may_pin or reach.opaque or reach.volatile or reach.missing)
+
+
+def _add_notes(found: Decision, facts: Facts, reach: Reach, kinds: set[Kind], blind: bool) -> None:
+    opaque = facts.opaque or reach.opaque
+    names = facts.sets | facts.sets_locally
+    found.rescopes = bool(names & SCOPING or facts.resets_all or facts.setting_parameters or opaque)
+    found.noted = bool(
+        (blind or found.ddl or found.rescopes or names or reach.settings or facts.copies_in or facts.changes_logins)
+        or (facts.may_pin or reach.may_pin or facts.pins_for_good or reach.pins_for_good)
+        or not kinds.isdisjoint({Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD})
+    )
+    if found.noted or found.executes:
+        found.facts, found.reach = facts, None if blind else reach
+    if found.needs_preparing:
+        found.command = facts
+
+
+def _writing_function(facts: Facts, reach: Reach, settings: Settings) -> str:
+    """Why one of its functions counts as writing, by Pgpool's lists or else by volatility."""
+    read_only, writing = settings.read_only_function_list, settings.write_function_list
+    if read_only:
+        named = {name.name for name in facts.functions}
+        suspects = reach.volatile | {name for name in reach.functions if name.name in named}
+        culprits, why = {name for name in suspects if not _listed(read_only, name)}, "is not in read_only_function_list"
+    elif writing:
+        culprits, why = {name for name in reach.functions if _listed(writing, name)}, "is in write_function_list"
+    else:
+        culprits, why = set(reach.volatile), "is volatile"
+    return f"{min(name.name for name in culprits)}() {why}" if culprits else ""
+
+
+def _listed(patterns: Patterns, name: Name) -> bool:
+    return patterns.matches(name.name) or patterns.matches(f"{name.schema}.{name.name}")
+
+
+def _place(facts: Facts, reach: Reach, settings: Settings, writer: str) -> tuple[int, str]:
+    *before, last = facts.statements
+    if facts.unsure:
+        return places.PRIMARY, facts.unsure
+    if "NO LOAD BALANCE" in facts.hints:
+        return places.PRIMARY, "a comment says NO LOAD BALANCE"
+    if all(statement.kind is Kind.READ for statement in before) and last.kind is Kind.READ:
+        return _place_of_read(facts, reach, settings, writer)
+    if before:
+        if all(statement.kind is Kind.READ for statement in before) and last.kind in _ENDS and not last.chains:
+            place, why = _place_of_read(facts, reach, settings, writer)
+            return places.END if place == places.READ else places.PRIMARY, why
+        return places.PRIMARY, "it holds several statements, and not only reads"
+    if last.kind is Kind.EXECUTE and not last.why:
+        return _place_of_read(facts, reach, settings, writer)
+    if last.kind is Kind.EMPTY:
+        return places.ANYWHERE, "it is empty"
+    if last.kind is Kind.BEGIN:
+        return _place_of_begin(last)
+    if last.kind in _ENDS and not last.chains:
+        return places.END, "it ends the transaction where that runs"
+    if last.kind is Kind.SET and not any(name.startswith("default_transaction_") for name in facts.sets):
+        only_local = not facts.sets and not facts.resets_all
+        return places.SET_LOCAL if only_local else places.SET, "its effect follows the session to every node"
+    return places.PRIMARY, last.why
+
+
+def _place_of_begin(begin: Statement) -> tuple[int, str]:
+    if begin.read_only is False:
+        return places.PRIMARY, "the transaction is declared READ WRITE"
+    if begin.isolation is None:
+        return places.BEGIN, "a READ COMMITTED transaction can move to the primary when it must"
+    if begin.isolation in ("read committed", "read uncommitted"):
+        return places.BEGIN_MOVABLE, "a READ COMMITTED transaction can move to the primary when it must"
+    if begin.isolation == "repeatable read" and begin.read_only:
+        return places.BEGIN_SNAPSHOT, "the transaction is declared READ ONLY"
+    return places.PRIMARY, f"a {begin.isolation.upper()} transaction cannot move to the primary later"
+
+
+def _place_of_read(facts: Facts, reach: Reach, settings: Settings, writer: str) -> tuple[int, str]:
+    if why := _against_standby(facts, reach, settings) or writer:
+        return places.PRIMARY, why
+    if facts.sets_locally or facts.setting_parameters:
+        if facts.reads or reach.reads_unknown or reach.volatile or reach.opaque or facts.bound_to_transaction:
+            return places.PRIMARY, "it sets a value that could not be worked out again"
+        return places.SET_LOCAL, "it sets a value for the transaction, and can do so again on the primary"
+    if facts.bound_to_transaction or reach.bound_to_transaction or reach.opaque:
+        return places.READ_ALONE, "it only reads, but ties a transaction to its server"
+    return places.READ, "it only reads"
+
+
+def _against_standby(facts: Facts, reach: Reach, settings: Settings) -> str:
+    if reach.missing:
+        return f'"{reach.missing[0].name}" is temporary, or does not exist'
+    if reach.primary_only and (settings.check_unlogged_table or not reach.unlogged_only):
+        return reach.primary_only
+    if reach.writes or reach.writes_unknown:
+        return "a function that it calls writes"
+    if facts.may_pin or reach.may_pin or reach.pins_for_good:
+        return "it may leave state on its connection"
+    if facts.sets or (facts.setting_parameters and not facts.parameters_set_locally):
+        return "it changes a setting"
+    if facts.leading_comment and not settings.allow_sql_comments:
+        return "it begins with a comment, and allow_sql_comments is off"
+    return ""

@@ -1,0 +1,58 @@
+"""Cancel requests: the keys that clients are given, and a request's way to the server."""
+
+import itertools
+import os
+from contextlib import suppress
+
+from greenpool.config.table.fleet import has_peers
+from greenpool.ipc.bus import CONTROL, BusError
+from greenpool.pool import dial
+from greenpool.session.host import Host
+from greenpool.session.state import Interrupted, State
+from greenpool.wire.codec import UINT32
+from greenpool.wire.startup import CancelRequest
+
+# A client's process id is beyond any that Linux gives out, and holds the number of its worker.
+_OURS, _WORKER_SHIFT = 1 << 30, 23
+_serial = itertools.count(os.getpid() * 7919)
+_PEERS_SECONDS = 5
+
+
+def new_key(host: Host) -> bytes:
+    return UINT32.pack(_OURS | host.index << _WORKER_SHIFT | next(_serial) % (1 << _WORKER_SHIFT)) + os.urandom(4)
+
+
+def route(host: Host, request: CancelRequest) -> None:
+    """Returns once a server has the request, so that the client cannot go on to cancel its own next query."""
+    pid, secret = request.pid, request.secret
+    if cancel(host, pid, secret) or not pid & _OURS:
+        return
+    owner = pid >> _WORKER_SHIFT & 63
+    with suppress(BusError):
+        if owner != host.index and host.bus.call(owner, "cancel", pid, secret):
+            return
+    with suppress(BusError):  # its session may have been handed on by a worker that retired
+        if not any(host.bus.gather("cancel", pid, secret)) and has_peers(host.settings):
+            host.bus.call(CONTROL, "fleet_cancel", pid, secret, timeout=_PEERS_SECONDS)
+
+
+def cancel(host: Host, pid: int, secret: bytes) -> bool:
+    """Whether the key is that of a client of this worker."""
+    key = UINT32.pack(pid) + secret
+    if replication := host.replications.get(key):
+        dial.cancel(host.config, *replication.backend)
+        return True
+    session = host.sessions.get(key)
+    if session is None:
+        return False
+    if session.server is not None and session.owes():
+        session.server.pool.cancel(session.server)
+    elif session.queued_at is not None or (session.parked and not session.concluding and not session.changed):
+        interrupt(session, Interrupted("57014", "canceling statement due to user request"))
+    return True
+
+
+def interrupt(session: State, error: Interrupted) -> None:
+    """Fail a statement that has not been sent yet."""
+    session.leave_queue()
+    session.refused(error)

@@ -1,0 +1,174 @@
+"""SQL commands that concern what greenpool keeps for a session: PREPARE, EXECUTE, DEALLOCATE, DISCARD, sequences."""
+
+from contextlib import suppress
+
+from greenpool.ipc.bus import BusError
+from greenpool.pool.hidden import OURS, SCRATCH
+from greenpool.pool.server import UNKNOWN, Server
+from greenpool.relay.owed import Owed, Statement
+from greenpool.routing import policy
+from greenpool.routing.decision import Decision
+from greenpool.session import statements
+from greenpool.session.state import State
+from greenpool.sql import facts as sql
+from greenpool.sql.facts import Facts, Kind
+from greenpool.wire import frontend
+from greenpool.wire.codec import encode
+
+_WITH_EFFECTS = (Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD)
+_BY_TAG = {  # for a text that was not understood
+    b"DEALLOCATE ALL\0": sql.Statement(Kind.DEALLOCATE),
+    b"DISCARD ALL\0": sql.Statement(Kind.DISCARD, name="all"),
+}
+_DISCARD_SEQUENCES = (
+    ("C", frontend.close("S", SCRATCH)),
+    ("P", frontend.parse(SCRATCH, "DISCARD SEQUENCES")),
+    ("C", frontend.close("P", SCRATCH)),
+    ("B", frontend.bind(SCRATCH, SCRATCH)),
+    ("E", frontend.execute(SCRATCH)),
+    ("C", frontend.close("P", SCRATCH)),
+    ("C", frontend.close("S", SCRATCH)),
+)
+
+
+def executed(session: State, outer: Decision) -> Decision | None:
+    """The decision for an EXECUTE. None if the session has yet to work out that of the statement that it names."""
+    statement = session.statements.get(encode(outer.command.statements[0].name))
+    inner = None if statement is None else session.known(statement.text)
+    if statement is not None and inner is None:
+        if session.settle():
+            session.need_decision(statement.text)
+        return None
+    return policy.executing(outer, inner)
+
+
+def prepare_for(session: State, found: Decision, statement: Statement | None) -> None:
+    """Get the server ready for a message, and start the relay again."""
+    server, facts = session.server, found.command if not session.prepared else None
+    assert server is not None
+    copies = _arrange(session, server, facts, found) if facts else []
+    if statement is not None and not facts:
+        copies.append((statement, statement.alias))
+    if copies and session.owes():
+        session.settle()  # the relay comes back here once the replies are in
+        session.prepared = False
+    elif copies or (facts and facts.frees_database):
+        session.start(_prepare_slowly, server, copies, facts and facts.frees_database)
+    else:
+        session.prepared = True
+        session.host.loop.schedule(session)
+
+
+def _arrange(session: State, server: Server, facts: Facts, found: Decision) -> list[tuple[Statement, bytes]]:
+    """Make the server agree with the session about the names that a command uses. Returns the copies still needed."""
+    named: dict[bytes, bool] = {}  # whether it is run, by its first mention
+    for part in facts.statements:
+        if part.name is not None and part.kind is not Kind.DISCARD:
+            named.setdefault(encode(part.name), part.kind not in _WITH_EFFECTS)
+    lists = facts.lists_prepared or (not named and not facts.frees_database)
+    if lists:
+        named.update({name: True for name, kept in session.statements.items() if kept.origin and kept.alias})
+    copies = [
+        (statement, name)
+        for name, runs in named.items()
+        if runs and (statement := session.statements.get(name)) and statement.alias
+        if server.prepared.get(name) != statement.origin.own
+    ]
+    if copies:
+        return copies
+    statements.close_leftovers(session, server)
+    for name, runs in named.items():
+        if name in session.statements and not runs:
+            statements.occupy(session, server, name)
+        elif name not in session.statements and name in server.prepared:
+            statements.close_copy(session, server, name)
+    for name in [name for name in server.prepared if name not in session.statements] if lists else ():
+        statements.close_copy(session, server, name)
+    return []
+
+
+def _prepare_slowly(
+    session: State, server: Server, copies: list[tuple[Statement, bytes]], database: str | None
+) -> None:
+    for statement, name in copies:
+        statements.prepare_again(session, server, statement, name)
+    if database is not None and not copies:
+        with suppress(BusError):
+            session.host.bus.gather("free_database", database)
+        session.prepared = True
+    session.check()
+
+
+def watcher(session: State, facts: Facts, request: str) -> Owed | None:
+    """What is to follow the replies to these statements, if the next message depends on how they go."""
+    if facts.unsure or facts.copies_in or any(part.kind in _WITH_EFFECTS for part in facts.statements):
+        return _Effects(session, facts, request)
+    return None
+
+
+class _Effects(Owed):
+    """Takes in each statement's effect as it completes. No rollback undoes these."""
+
+    def __init__(self, session: State, facts: Facts, request: str) -> None:
+        Owed.__init__(self, request, watched=True)
+        self._session, self._unsure, self._left = session, facts.unsure, iter(facts.statements)
+
+    def hear(self, kind: int, body: bytes) -> None:
+        session, server = self._session, self._session.server
+        if kind != ord("C") or server is None:
+            return
+        part = _BY_TAG.get(body) if self._unsure else next(self._left, None)
+        if part is None or part.kind not in _WITH_EFFECTS:
+            return
+        if part.kind is Kind.PREPARE:
+            _prepared(session, server, part)
+        elif part.kind is Kind.DEALLOCATE and part.name is not None:
+            statements.forget(session, encode(part.name))
+            server.prepared.pop(encode(part.name), None)
+        elif part.kind is Kind.DEALLOCATE or part.name == "all":
+            session.statements.clear()
+            session.statement_bytes = 0
+            server.prepared.clear()
+            statements.disown_copies(session)
+        if part.kind is Kind.DISCARD and part.name == "all":
+            session.pin_for_good = ""
+            session.portals.clear()
+
+
+def _prepared(session: State, server: Server, part: sql.Statement) -> None:
+    name = encode(part.name or "")
+    if statements.over_limit(session, part.text) or name.startswith(OURS):
+        session.pin_for_good = "prepared statements that cannot follow it"
+        session.read_back = session.changes().pins = True
+        server.dirtied_by, server.private_to = session.id, session.token
+        return
+    statement = Statement(part.body, b"\0\0")
+    origin = statement.origin = statements.new_origin(session, part.text)
+    origin.sql, origin.has_own_copies = part.text, True
+    statement.alias, statement.identity = name, origin.own
+    statements.remember(session, name, statement)
+    server.prepared[name], server.private_to = origin.own, session.token
+
+
+def claim_sequences(session: State, simple: bool) -> None:
+    """What currval and lastval would say on this connection is another session's, or out of date."""
+    server = session.server
+    assert server is not None
+    if server.sequences and simple:
+        server.write(frontend.query("DISCARD SEQUENCES"))
+        session.expect(_Discarding(session, server, "Q"))
+    elif server.sequences:
+        for request, data in _DISCARD_SEQUENCES:
+            statements.send(session, data, _Discarding(session, server, request))
+    server.sequences = session.sequences = session.host.token()
+    session.wants_last_server = True
+
+
+class _Discarding(Owed):
+    def __init__(self, session: State, server: Server, request: str) -> None:
+        Owed.__init__(self, request, hidden=True)
+        self._session, self._server = session, server
+
+    def undo(self, failed: bool) -> None:
+        self._session.sequences = 0
+        self._server.prepared[SCRATCH] = UNKNOWN

@@ -1,0 +1,81 @@
+"""PGPOOL EXPLAIN: what would be done with a statement, and why."""
+
+from greenpool.cache.reach import Reach
+from greenpool.routing import decision as places
+from greenpool.routing import policy
+from greenpool.routing.decision import Decision
+from greenpool.session import classify
+from greenpool.session.state import IDLE, State
+from greenpool.sql.facts import Facts
+from greenpool.wire.codec import encode
+
+Row = tuple[str, str, str]
+
+
+def explain(session: State, statement: str) -> list[Row]:
+    text = encode(statement)
+    found, facts, reach = _study(session, text)
+    if found.executes and (named := session.statements.get(encode(facts.statements[0].name or ""))):
+        inner, facts, reach = _study(session, named.text)
+        found = policy.executing(found, inner)
+    return [("node", *_node(session, found, statement)), ("cached", *_cached(session)), ("pins", *_pins(facts, reach))]
+
+
+def _study(session: State, text: bytes) -> tuple[Decision, Facts, Reach | None]:
+    facts = classify.facts_of(session, text)
+    reach = classify.reach_of(session, facts)
+    return classify.decision_for(session, text, facts, reach), facts, reach
+
+
+def _node(session: State, found: Decision, statement: str) -> tuple[str, str]:
+    if found.local:
+        return "none", found.why
+    if session.has_snapshot and session.server is not None:
+        return f"standby {session.server.pool.node}", "the transaction has taken its snapshot there"
+    why = found.why if found.place == places.PRIMARY else _against_standby(session, found, statement)
+    if why or session.replica is None:
+        primary = session.host.view.primary
+        return "primary" if primary is None else f"primary {primary}", why
+    return f"standby {session.replica.node}", found.why
+
+
+def _against_standby(session: State, found: Decision, statement: str) -> str:
+    host, in_transaction = session.host, session.status != IDLE
+    if session.pinned:
+        return f"the session is pinned by {session.pin}"
+    if in_transaction and not session.standby_transaction:
+        return "the open transaction runs there"
+    if in_transaction and found.place in (places.READ_ALONE, places.SET):
+        return "it ties a transaction to its server"
+    if not in_transaction and found.place in (places.SET_LOCAL, places.END):
+        return "no transaction is open"
+    if found.place == places.BEGIN and not session.starts_on_standby:
+        return "a transaction at the session's isolation level cannot move later"
+    if session.sticks == 2 and session.has_written:
+        return "the session has written, and disable_load_balance_on_write is always"
+    if host.primary_patterns is not None and host.primary_patterns.matches(statement):
+        return "it matches primary_routing_query_pattern_list"
+    if session.replica is None:
+        if not host.settings.load_balance_mode:
+            return "load_balance_mode is off"
+        reads_here = session.drawn == host.view.primary
+        return "it only reads, but " + (
+            "this is the session's read node" if reads_here else "its standby lags or is away"
+        )
+    written = host.clock.written(session.database_slot, found.reads) if host.read_your_writes == 2 else 0
+    need = max(session.last_write, session.table.generation, written)
+    if host.read_your_writes and need and host.clock.fresh(session.replica.node) <= need:
+        return f"node {session.replica.node} has yet to replay a write that the session must see (read_your_writes)"
+    return ""
+
+
+def _cached(session: State) -> tuple[str, str]:
+    return "no", "memory_cache_enabled is off"
+
+
+def _pins(facts: Facts, reach: Reach | None) -> tuple[str, str]:
+    if reason := facts.pins_for_good or (reach and reach.pins_for_good):
+        return "yes", f"{reason} leaves state that cannot be replayed"
+    if facts.may_pin or facts.opaque or reach is None or reach.may_pin or reach.opaque:
+        return "perhaps", "if it leaves temporary objects, advisory locks, LISTEN or held cursors"
+    return "no", "it leaves nothing that cannot be replayed"

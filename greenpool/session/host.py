@@ -1,0 +1,120 @@
+"""What the sessions of one worker share."""
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Any
+
+from greenpool.auth.credentials import Credentials
+from greenpool.auth.gate import Gate
+from greenpool.config import Config
+from greenpool.ipc.bus import Bus
+from greenpool.ipc.memory import Shared
+from greenpool.ipc.view import ClusterView
+from greenpool.native.words import Words
+from greenpool.pool.pool import SECOND, Pool
+from greenpool.pool.pools import Pools
+from greenpool.relay.context import READ_YOUR_WRITES, RelayContext
+from greenpool.routing.tables import Tables
+from greenpool.session.console import Console
+from greenpool.session.knowledge import Knowledge
+from greenpool.session.seats import Seats
+
+if TYPE_CHECKING:
+    from greenpool.session.replication import Replication
+    from greenpool.session.state import State
+    from greenpool.session.vetting import Greeting
+
+_SHUNNED_FOR = 2 * SECOND
+_COUNTED_DATABASES = 1024
+
+
+class Host(RelayContext):
+    def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, console: Console) -> None:
+        super().__init__(shared, index)
+        self.config = config
+        self.settings = config.settings
+        self.shared = shared
+        self.bus = bus
+        self.console = console
+        self.gate = Gate(config)
+        self.pools = Pools(config, shared, bus, index, self.loop)
+        self.tables = Tables()
+        self.knowledge = Knowledge(shared.relcache, config.settings)
+        self.seats = Seats(self)
+        self.view = ClusterView()
+        self.draws = 0  # rises when sessions must draw their read node again
+        self.sessions: dict[bytes, State] = {}  # by cancel key
+        self.replications: dict[bytes, Replication] = {}
+        self.sleepers: set[State] = set()
+        self.timed: set[State] = set()  # those with a client_idle_limit of their own
+        self.shunned: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
+        self.greetings: OrderedDict[tuple[Any, ...], Greeting] = OrderedDict()
+        self.credentials: dict[str, Credentials] = {}  # each user's newest, so that old sessions outlive a new password
+        self.logins_changed = 0  # connections from before this say nothing about who may log in
+        self.stopping = self.retiring = False
+        self._stats: dict[str, Words] = {}
+        self._apply_settings()
+        self.catch_up()
+
+    def reconfigure(self, config: Config) -> None:
+        self.config, self.settings = config, config.settings
+        self.gate.reload(config)
+        self.pools.reconfigure(config)
+        self.tables.forget_all()
+        self._apply_settings()
+        self.draws += 1
+        self.reroute()
+
+    def _apply_settings(self) -> None:
+        settings = self.settings
+        # Slony gives no position that a replica's progress could be judged by.
+        slony = settings.backend_clustering_mode == "slony"
+        self.read_your_writes = READ_YOUR_WRITES["off" if slony else settings.read_your_writes]
+        self.stamps_tables = settings.read_your_writes == "all" or settings.memory_cache_enabled
+        self.draws_each_time = settings.statement_level_load_balance
+        self.primary_patterns = settings.primary_routing_query_pattern_list or None
+
+    def view_changed(self) -> None:
+        self.view_version = self.shared.view.version
+        before, self.view = self.view, self.shared.view.read()
+        self.pools.follow(before, self.view)
+        if _usable(before) != _usable(self.view):
+            self.draws += 1
+        if self._routes(before) != self._routes(self.view):
+            self.reroute()
+
+    def _routes(self, view: ClusterView) -> object:
+        """The parts of a view that sessions' routes depend on."""
+        by_delay = self.settings.prefer_lower_delay_standby and any(node.lagging for node in view.nodes)
+        return _usable(view), view.held, [(node.lagging, by_delay and node.delay) for node in view.nodes]
+
+    def reroute(self) -> None:
+        self.version += 1
+        for session in list(self.sleepers):
+            session.wake()
+
+    def shun(self, pool: Pool) -> None:
+        self.shunned[pool] = self.clock.now() + _SHUNNED_FOR
+        self.version += 1
+
+    def forgive(self, now: int) -> None:
+        for pool in [pool for pool, until in self.shunned.items() if until < now]:
+            del self.shunned[pool]
+            self.version += 1
+
+    def learn_credentials(self, user: str, credentials: Credentials) -> None:
+        useful = credentials.password or credentials.md5 or credentials.scram
+        if useful and credentials.checked and self.credentials.get(user) != credentials:
+            self.credentials[user] = credentials
+            self.version += 1
+
+    def stats_of(self, database: str) -> Words:
+        stats = self._stats.get(database)
+        if stats is None:
+            if len(self._stats) >= _COUNTED_DATABASES:
+                self._stats.clear()
+            stats = self._stats[database] = self.shared.counters.database_row(self.index, database)
+        return stats
+
+
+def _usable(view: ClusterView) -> object:
+    return view.primary, view.balancing, [node.id for node in view.nodes if node.usable]

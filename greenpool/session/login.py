@@ -1,0 +1,262 @@
+"""From an accepted socket to a session."""
+
+import logging
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import gevent
+from greenlet import greenlet
+
+from greenpool.auth.credentials import Credentials
+from greenpool.auth.greeting import read_greeting
+from greenpool.auth.server import NeedsPassword
+from greenpool.errors import PgError
+from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.net.peer import Peer
+from greenpool.net.proxy_protocol import client_of
+from greenpool.net.stream import Disconnected, Stream
+from greenpool.pool.dial import describe_tls
+from greenpool.pool.pool import SECOND
+from greenpool.pool.profile import Profile, profile_of
+from greenpool.session import cancel, routes
+from greenpool.session.host import Host
+from greenpool.session.replication import Replication
+from greenpool.session.session import Session, shared_parameters
+from greenpool.session.state import CONSOLE_DATABASE, Identity
+from greenpool.session.vetting import Fixed, Servers, Unavailable
+from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
+from greenpool.transport.channel import Channel
+from greenpool.wire import backend
+from greenpool.wire.codec import encode
+from greenpool.wire.startup import CancelRequest, Startup
+
+log = logging.getLogger(__name__)
+
+MAX_PENDING = 1024  # in each worker: clients that have yet to prove who they are. The oldest makes way for a new one
+_LOGINS = DATABASE_COUNTERS.index("logins")
+# These cannot be set once a backend has started, or would do nothing then. Clients that give them get a pool apart.
+_ONLY_AT_START = TRANSACTION_SETTINGS | {
+    *("log_connections", "log_disconnections", "ignore_system_indexes", "post_auth_delay", "jit_debugging_support"),
+    *("jit_profiling_support", "local_preload_libraries", "session_preload_libraries"),
+}
+_READY = backend.ready_for_query()
+_SHUTTING_DOWN = PgError("57P03", "the database system is shutting down", severity="FATAL")
+_TIMED_OUT = PgError("57014", "canceling authentication due to timeout", hint="The limit is authentication_timeout.")
+_CROWDED_OUT = PgError("53300", f"the login made way for newer ones: a worker has room for {MAX_PENDING} at a time")
+
+
+class _Expelled(BaseException):
+    """Thrown into a login. It is no Exception, so that no step of the login takes it for its own failure."""
+
+
+class Logins:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._strangers: dict[greenlet, int] = {}  # oldest first, with the time of arrival
+        self.under_way = 0
+
+    def arrive(self, sock: socket.socket, address: Any) -> None:
+        if len(self._strangers) >= MAX_PENDING:
+            self._expel(next(iter(self._strangers)), _CROWDED_OUT)
+        self.under_way += 1
+        self._strangers[gevent.spawn_raw(self._serve, sock, address)] = self._host.clock.now()
+
+    def expire(self, now: int) -> None:
+        limit = self._host.settings.authentication_timeout * SECOND
+        for stranger, since in list(self._strangers.items()) if limit else ():
+            if now - since > limit:
+                self._expel(stranger, _TIMED_OUT)
+
+    def expel_all(self) -> None:
+        for stranger in list(self._strangers):
+            self._expel(stranger, _SHUTTING_DOWN)
+
+    def _expel(self, stranger: greenlet, error: PgError) -> None:
+        del self._strangers[stranger]
+        gevent.get_hub().loop.run_callback(_throw, stranger, error)
+
+    def _serve(self, sock: socket.socket, address: Any) -> None:
+        stream, peer, me = Stream(sock), Peer.accepted(sock, address), gevent.getcurrent()
+        try:
+            try:
+                me.expellable = True  # type: ignore[attr-defined]
+                if self._host.settings.proxy_protocol_from:
+                    peer = client_of(stream, peer, self._host.settings)
+                self._log_in(stream, peer)
+            except _Expelled as expelled:
+                raise expelled.args[0] from None
+            finally:
+                self._trust()
+        except PgError as error:
+            _refuse(stream, peer, error)
+        except OSError:
+            stream.close()
+        except Exception:
+            log.exception("internal error in a login")
+            _refuse(stream, peer, PgError("XX000", "greenpool met an internal error", hint="Its log says more."))
+        finally:
+            self.under_way -= 1
+
+    def _trust(self) -> None:
+        """The running login is no longer a stranger's."""
+        me = gevent.getcurrent()
+        me.expellable = False  # type: ignore[attr-defined]
+        self._strangers.pop(me, None)
+
+    def _log_in(self, stream: Stream, peer: Peer) -> None:
+        host = self._host
+        startup = read_greeting(stream, host.gate.tls)
+        if not isinstance(startup, Startup):
+            self._trust()
+            if isinstance(startup, CancelRequest):
+                cancel.route(host, startup)
+            stream.close()
+            return
+        if host.settings.log_connections:
+            _log_arrival(host, peer, startup)
+        if host.stopping:
+            raise _SHUTTING_DOWN
+        identity = _identify(host, stream, peer, startup)
+        if startup.replication:
+            self._replicate(stream, startup, identity)
+            return
+        try:
+            self._admit(stream, startup, identity)
+        except NeedsPassword:
+            # We took the server for a trusting one, as it was last time, and have asked the client for nothing yet.
+            if not identity.trusted:
+                raise
+            self._admit(stream, startup, identity)
+
+    def _admit(self, stream: Stream, startup: Startup, identity: Identity) -> None:
+        host, console = self._host, startup.database == CONSOLE_DATABASE
+        database = host.settings.auth_database or "postgres" if console else startup.database
+        servers = Servers(host, startup.user, database, identity.fixed, startup.settings.get("application_name", ""))
+        credentials = host.gate.admit(stream, startup, identity.peer, servers)
+        identity.trusted = not credentials.checked and not credentials.must_verify
+        self._trust()
+        while host.view.logins_held and not console:
+            gevent.sleep(0.1)
+            _check(host, stream)
+            host.catch_up()
+        if console:
+            host.seats.force(False)
+        else:
+            host.seats.take(identity, lambda: _check(host, stream))
+        try:
+            _open_session(host, stream, identity, credentials, servers)
+        except BaseException:
+            host.seats.leave(identity.seated)
+            raise
+
+    def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
+        host, replication = self._host, Replication(self._host, startup, identity)
+        try:
+            credentials = host.gate.admit(stream, startup, identity.peer, replication)
+            self._trust()
+            host.seats.take(identity, lambda: None)
+            try:
+                replication.open(stream, credentials)
+            except BaseException:
+                host.seats.leave(False)
+                raise
+        except BaseException:
+            replication.close()
+            raise
+
+
+def _throw(stranger: greenlet, error: PgError) -> None:
+    if getattr(stranger, "expellable", False):
+        stranger.throw(_Expelled(error))
+
+
+def _check(host: Host, stream: Stream) -> None:
+    """Raise if there is no more point in waiting."""
+    if host.stopping:
+        raise _SHUTTING_DOWN
+    try:
+        gone = socket.SocketType.recv(stream.sock._sock, 1, socket.MSG_PEEK) == b""  # type: ignore[attr-defined]
+    except BlockingIOError:
+        return
+    if gone:
+        raise Disconnected
+
+
+def _refuse(stream: Stream, peer: Peer, error: PgError) -> None:
+    if error.sqlstate != "28P01" or isinstance(error, NeedsPassword):  # the gate has logged a wrong password
+        extra = {"detail": error.detail, "hint": error.hint, "sqlstate": error.sqlstate}
+        log.info("refused a client from %s: %s", peer, error, extra=extra)
+    with suppress(OSError, ValueError), gevent.Timeout(1, False):
+        stream.send(backend.error_response(error.fatal()))
+    stream.close()
+
+
+def _log_arrival(host: Host, peer: Peer, startup: Startup) -> None:
+    name = str(peer)
+    if host.settings.log_hostname and peer.host:
+        with suppress(OSError), gevent.Timeout(2, False):
+            name = socket.getnameinfo((peer.host, peer.port), 0)[0]
+    who = {"user": startup.user, "database": startup.database}
+    log.info("new connection received", extra={"detail": f"connecting host={name} port={peer.port}", **who})
+
+
+def _identify(host: Host, stream: Stream, peer: Peer, startup: Startup) -> Identity:
+    fixed, profile = _split(tuple(startup.settings.items()))
+    unseated = startup.replication or startup.database == CONSOLE_DATABASE
+    seated = not unseated and host.config.pool_options(startup.database, startup.user).mode == "session"
+    tls = describe_tls(stream.sock) if stream.tls else ""
+    return Identity(
+        startup.user, startup.database, fixed, profile, peer, cancel.new_key(host), time.time(), tls, seated
+    )
+
+
+@lru_cache(maxsize=256)
+def _split(settings: tuple[tuple[str, str], ...]) -> tuple[Fixed, Profile]:
+    fixed = tuple(sorted(item for item in settings if item[0] in _ONLY_AT_START))
+    return fixed, profile_of({setting_name(n): encode(value) for n, value in settings if n not in _ONLY_AT_START})
+
+
+def _open_session(host: Host, stream: Stream, identity: Identity, credentials: Credentials, servers: Servers) -> None:
+    unverified = False
+    try:
+        greeting, reported = servers.greet(credentials, identity.startup)
+    except Unavailable as busy:  # the login is checked when the session first gets a connection
+        greeting, unverified = busy.greeting, True
+        reported = {
+            name: identity.startup.values.get(name.decode().lower(), value) for name, value in greeting.reported.items()
+        }
+    if host.stopping:
+        raise _SHUTTING_DOWN
+    if credentials.must_verify:
+        credentials = replace(credentials, checked=True, must_verify=False)
+    if not unverified:
+        host.learn_credentials(identity.user, credentials)
+    identity.superuser = greeting.reported.get(b"is_superuser") == b"on"
+    identity.isolation = greeting.isolation
+    told, words = _welcome(tuple(reported.items()))
+    session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
+    session.unverified = unverified
+    session.client.write(b"%bK\0\0\0\x0c%b%b" % (words, identity.key, _READY))
+    session.stats.tally(_LOGINS, 1)
+    install(session, told)
+
+
+def install(session: Session, told: Mapping[bytes, bytes]) -> None:
+    session.tell(told)
+    routes.refresh(session)
+    session.host.sessions[session.identity.key] = session
+    session.client.actor = session
+    if session.client.inbox.size:
+        session.host.loop.schedule(session)
+
+
+@lru_cache(maxsize=1024)
+def _welcome(reported: tuple[tuple[bytes, bytes], ...]) -> tuple[Mapping[bytes, bytes], bytes]:
+    """Whichever node has answered, the client has found a primary."""
+    items = tuple((name, b"off" if name == b"in_hot_standby" else value) for name, value in reported)
+    return shared_parameters(items), backend.AUTHENTICATION_OK + b"".join(backend.parameter_status(*i) for i in items)

@@ -1,0 +1,71 @@
+"""A retiring worker hands its sessions to the others, between their transactions."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from greenpool.auth.credentials import Credentials
+from greenpool.ipc.bus import BusError
+from greenpool.pool.profile import Profile
+from greenpool.relay.owed import Statement
+from greenpool.session import leaving, statements
+from greenpool.session.state import Identity, State
+
+Packed = tuple[bytes, bytes, bytes, bytes, Any]  # a statement's text, types, alias, identity and origin
+
+_CARRIED = ("unverified", "overrides", "last_write", "has_written", "has_written_in_transaction", "active", "drawn")
+
+
+@dataclass(slots=True)
+class Luggage:
+    identity: Identity
+    credentials: Credentials
+    profile: Profile
+    told: Mapping[bytes, bytes]
+    statements: dict[bytes, Packed]  # the unnamed one too
+    unread: bytes
+    values: list[Any]
+
+
+def can_move(session: State) -> bool:
+    """TLS cannot; nor can a session-mode client whose connection holds state that we cannot see."""
+    held = [server for server in (session.server, *session.spares) if server is not None]
+    unseen = session.keeps and any(server.dirtied_by or server.sequences for server in held)
+    quiet = session.at_rest() and not session.client.outbox.size and not session.client.ended and not session.portals
+    return quiet and session.client.tls is None and not session.pinned and not unseen and not session.read_back
+
+
+def send_away(session: State) -> bool:
+    host = session.host
+    others = [load for load in host.shared.workers.loads() if not load.retiring] if can_move(session) else []
+    if not others:
+        return False
+    named = {**session.statements, **({b"": session.unnamed} if session.unnamed else {})}
+    packed = {name: (it.text, it.types, it.alias, it.identity, it.origin) for name, it in named.items()}
+    inbox, values = session.client.inbox, [getattr(session, name) for name in _CARRIED]
+    luggage = Luggage(
+        session.identity, session.credentials, session.profile, session.told, packed, inbox.peek(0, inbox.size), values
+    )
+    try:
+        host.bus.cast(random.choice(others).index, "session", luggage, fds=[session.client.fd])
+    except BusError:
+        return False
+    leaving.end(session, quietly=True)
+    return True
+
+
+def unpack(session: State, luggage: Luggage) -> None:
+    session.profile = luggage.profile
+    for name, value in zip(_CARRIED, luggage.values, strict=True):
+        setattr(session, name, value)
+    session.draws = session.host.draws
+    if session.overrides and "client_idle_limit" in session.overrides:
+        session.host.timed.add(session)
+    for statement_name, (text, types, alias, identity, origin) in luggage.statements.items():
+        statement = Statement(text, types)
+        statement.alias, statement.identity, statement.origin = alias, identity, origin
+        if statement_name:
+            statements.remember(session, statement_name, statement)
+        else:
+            session.unnamed = session.parsed_unnamed = statement

@@ -1,0 +1,217 @@
+"""After a transaction that may have changed the session, asks the server what the session now is."""
+
+import logging
+from contextlib import suppress
+
+import gevent
+
+from greenpool.errors import PgError
+from greenpool.ipc.bus import BusError
+from greenpool.pool.hidden import OURS, Outcome, Rows, Script
+from greenpool.pool.profile import IDENTITY, profile_of
+from greenpool.pool.replay import Change, add_gets, add_sets
+from greenpool.pool.server import UNKNOWN, Server
+from greenpool.session import notes, routes, statements
+from greenpool.session.state import IDLE, Pending, State
+from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
+from greenpool.wire.codec import decode, encode
+
+MAX_SETTINGS_BYTES = 16 * 1024 * 1024
+
+
+def _qualified(sql: str) -> str:
+    return sql.replace(" = ", " OPERATOR(@=) ").replace("@", "pg_catalog.")
+
+
+_SETTINGS = _qualified("""
+SELECT @convert_to(name, 'SQL_ASCII'), @convert_to(@current_setting(name), 'SQL_ASCII')
+FROM @pg_settings WHERE source = 'session'
+""")
+_PINS = _qualified("""
+SELECT EXISTS (SELECT FROM @pg_depend
+               WHERE refclassid = '@pg_namespace'::@regclass::@oid AND refobjid = @pg_my_temp_schema()),
+       EXISTS (SELECT FROM @pg_locks WHERE locktype = 'advisory' AND pid = @pg_backend_pid()),
+       EXISTS (SELECT FROM @pg_listening_channels()),
+       EXISTS (SELECT FROM @pg_cursors WHERE is_holdable)
+""")
+_REASONS = ("temporary objects", "advisory locks", "LISTEN", "held cursors")
+_PREPARED = _qualified("SELECT @convert_to(name, 'SQL_ASCII') FROM @pg_prepared_statement()")
+_UNHURRIED = _qualified("SELECT @current_setting('statement_timeout'), @set_config('statement_timeout', '0', true)")
+_CANCELLED = "57014"
+
+
+def read_back(session: State) -> None:
+    """The relay has stopped at the server's ReadyForQuery."""
+    server = session.server
+    assert server is not None
+    session.concluding = True
+    while server.cancels:  # it could land on our query
+        gevent.sleep(0.002)
+    if session.pending is None:  # only a ParameterStatus has told us
+        session.changes().everything = True
+    pending = session.changes()
+    if session.status == IDLE:
+        _settle(session, server, pending)
+    else:
+        try:
+            _restore(session, server, pending, _ask(session, server, pending, [], False)[0])
+        except PgError:
+            session.drop_server()  # we have failed the client's transaction
+            raise
+        session.resets = False
+    session.concluding = False
+    session.conclude()
+
+
+def _settle(session: State, server: Server, pending: Pending) -> None:
+    try:
+        if pending.names or pending.everything or pending.pins or session.pinned:
+            _read(session, server, pending)
+        if pending.unlearnt:
+            _learn(session, server, pending)
+    except PgError as error:
+        if session.on_standby():
+            raise error.fatal() from None
+        session.log(logging.WARNING, f"the session keeps its connection, since its state could not be read: {error}")
+        _pin(session, "its state could not be read")
+        pending.pins = pending.everything = True
+        return
+    session.read_back = False
+    if pending.logins:
+        session.host.clock.stamp_everything()  # roles belong to no one database
+        with suppress(BusError):
+            session.host.bus.gather("logins_changed", session.host.clock.now())
+
+
+def _read(session: State, server: Server, pending: Pending) -> None:
+    pins = pending.pins or session.pin == "its state could not be read"
+    values, extra = _ask(session, server, pending, _names_to_ask(session, pending), pins)
+    values.update(_restore(session, server, pending, values))
+    too_many = len(values) > notes.MAX_SETTINGS or sum(map(len, values.values())) > MAX_SETTINGS_BYTES
+    if too_many:
+        notes.suspect_anything(session, pending)
+        session.pin_for_good = "more settings than can follow it"
+    elif (profile := profile_of(values)) is not session.profile:
+        session.profile = profile
+        routes.refresh(session)
+    server.profile = session.profile
+    if pins or too_many:
+        found = [reason for reason, flag in zip(_REASONS, extra[0][0], strict=True) if flag == b"\1"] if pins else []
+        if pins and _reconcile(session, server, {name or b"" for (name,) in extra[1]}):
+            found.append("statements prepared inside a function")
+        _pin(session, ", ".join(filter(None, [*found, session.pin_for_good])))
+
+
+def _names_to_ask(session: State, pending: Pending) -> list[str]:
+    if pending.simple and not pending.everything:
+        return sorted(pending.names)
+    configured = map(setting_name, session.settings.custom_settings)
+    return sorted(name for name in {*session.profile.values, *pending.names, *configured} if "." in name)
+
+
+def _ask(
+    session: State, server: Server, pending: Pending, names: list[str], pins: bool
+) -> tuple[dict[str, bytes], list[Rows]]:
+    """The settings that differ from a new connection's; and, if asked for, the pins and the prepared statements."""
+    scan = pending.everything or not pending.simple
+    names = [*names, *(name for name in (*IDENTITY, *pending.resets) if scan and name not in names and _unlisted(name))]
+
+    def build(script: Script) -> Script:
+        add_gets(script, names)
+        if scan:
+            script.execute_kept(_SETTINGS)
+        return script.execute_kept(_PINS).execute_kept(_PREPARED) if pins else script
+
+    outcome, timeout = _run(session, build(Script(server))), None
+    if outcome.error and outcome.error.sqlstate == _CANCELLED and session.status == IDLE:
+        outcome = _run(session, build(Script(server).execute(_UNHURRIED)))
+        timeout = outcome.results.pop(0)[0][0] if outcome.results else None
+    outcome.rows()
+    asked, *rest = outcome.results
+    values = {setting_name(decode(name or b"")): value or b"" for name, value in rest.pop(0)} if scan else None
+    if values is None:
+        values = dict(session.profile.values)
+    values.update({name: value for name, (value,) in zip(names, asked, strict=True) if value is not None})
+    if timeout is not None and "statement_timeout" in values:
+        values["statement_timeout"] = timeout
+    for name in TRANSACTION_SETTINGS:
+        values.pop(name, None)
+    if values.get("session_authorization") == encode(session.identity.user):
+        del values["session_authorization"]
+    if values.get("role") == server.login.role and "session_authorization" not in values:
+        del values["role"]
+    return values, rest
+
+
+def _unlisted(name: str) -> bool:
+    return "." in name or name in IDENTITY
+
+
+def _run(session: State, script: Script) -> Outcome:
+    outcome = script.sync()
+    if outcome.notifications:
+        session.client.write(statements.own_notifications(session, outcome.notifications))
+    return outcome
+
+
+def _restore(session: State, server: Server, pending: Pending, values: dict[str, bytes]) -> dict[str, bytes]:
+    """RESET goes back to a start-up value, which a shared connection does not have. Returns those put back."""
+    if not pending.resets and not pending.everything:
+        return {}
+    changes: list[Change] = []
+    for name, value in session.identity.startup.values.items():
+        # For these, there is no telling a reset from a SET to the default, but by what the statement was.
+        if (name in pending.resets and not values.get(name)) if _unlisted(name) else name not in values:
+            changes.append((name, value))
+    if changes:
+        _run(session, add_sets(Script(server), sorted(changes, key=lambda change: change[0] in IDENTITY))).rows()
+    return {name: value or b"" for name, value in changes}
+
+
+def _reconcile(session: State, server: Server, present: set[bytes]) -> bool:
+    """Take in what a function did to prepared statements. Returns whether it has made any."""
+    for name, identity in list(server.prepared.items()):
+        if name not in present and name.isascii():
+            del server.prepared[name]
+            if identity != UNKNOWN and name in session.statements:
+                statements.forget(session, name)
+    return any(name.isascii() and not name.startswith(OURS) and name not in server.prepared for name in present)
+
+
+def _pin(session: State, reason: str) -> None:
+    if reason and session.on_standby():  # it cannot stay here, and what it leaves must not reach another
+        notes.suspect_anything(session, session.changes())
+        reason = ""
+    if bool(reason) != session.pinned:
+        session.log(logging.DEBUG, f"pinned to its connection by {reason}" if reason else "no longer pinned")
+    session.pin, session.pinned = reason, bool(reason)
+
+
+def _learn(session: State, server: Server, pending: Pending) -> None:
+    """Look up the names that could not be looked up in the transaction, and act on what they turn out to do."""
+    host, unlearnt, after = session.host, pending.unlearnt, Pending()
+    pending.unlearnt = {}
+    session.read_back = False
+    if session.on_standby() and not routes.is_fresh(session, server.pool.node):
+        notes.suspect_anything(session, after)
+        unlearnt = {}
+    for outset, facts in unlearnt.items():
+        scope = outset.scope
+        if session.outset is None or scope != session.outset.scope:
+            scope = scope._replace(search_path=None, role="")
+        generation = host.clock.catalog_generation(session.database_slot)
+        try:
+            reach = host.knowledge.recall(scope, facts, generation, host.clock.now())
+            reach = reach or host.knowledge.fetch(server, scope, facts, generation, host.clock.now())
+        except PgError:
+            reach = None
+        if reach is None or not facts.functions.isdisjoint(reach.missing):
+            notes.suspect_anything(session, after)
+        if reach is not None:
+            notes.note_reach(session, after, reach)
+        if reach is None or reach.may_change_catalog:
+            session.altered = True
+            session.stamp()
+    if session.read_back:
+        after.pins |= pending.pins
+        _read(session, server, after)

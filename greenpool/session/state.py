@@ -1,0 +1,190 @@
+"""What a session is, beyond what the relay keeps; and how its work is run in a greenlet."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gevent
+from gevent.event import Event
+
+from greenpool import log as logs
+from greenpool.auth.credentials import Credentials
+from greenpool.config import Settings
+from greenpool.errors import PgError
+from greenpool.ipc.clock import database_slot
+from greenpool.net.peer import Peer
+from greenpool.pool.pool import Pool
+from greenpool.pool.profile import Profile
+from greenpool.relay.owed import Owed
+from greenpool.relay.requests import Relay
+from greenpool.routing.tables import Outset
+from greenpool.session.host import Host
+from greenpool.sql.facts import Facts
+from greenpool.transport.channel import Channel
+
+log = logging.getLogger("greenpool.session")
+
+IDLE, IN_TRANSACTION, FAILED = map(ord, "ITE")
+CONSOLE_DATABASE = "pgbouncer"  # where PgBouncer's monitors send their commands
+
+
+class ClientGone(Exception):
+    """The session was closed while it waited."""
+
+
+class Interrupted(PgError):
+    """A wait has been cut short. Unlike a server's error, this is no reason to try another node."""
+
+
+@dataclass(slots=True)
+class Identity:
+    """What is settled at login."""
+
+    user: str
+    database: str
+    fixed: tuple[tuple[str, str], ...]  # start-up settings that cannot be set later
+    startup: Profile  # the others, which RESET returns to
+    peer: Peer
+    key: bytes = field(repr=False)  # the process id and the secret of its cancel requests
+    connected: float
+    tls: str = ""
+    seated: bool = False  # session mode
+    trusted: bool = False  # it was asked for no proof
+    superuser: bool = False
+    isolation: str = "read committed"  # the server's default
+
+    @property
+    def pid(self) -> int:
+        return int.from_bytes(self.key[:4], "big")
+
+
+@dataclass(slots=True)
+class Pending:
+    """What the statements of the open transaction may have done to the session."""
+
+    names: set[str] = field(default_factory=set)  # settings that may have changed
+    resets: set[str] = field(default_factory=set)  # start-up settings that may have been reset
+    everything: bool = False  # any setting may have
+    simple: bool = True  # each of `names` was set for good, so there is no need to ask which still are
+    pins: bool = False
+    locks: bool = False  # it may hold something that a rollback would not have undone
+    opaque: bool = False
+    logins: bool = False
+    in_flux: bool = False  # the settings that parsing reads may differ from the profile
+    unlearnt: dict[Outset, Facts] = field(default_factory=dict)  # names that could not be looked up
+    journal: list[tuple[bytes, bytes, bytes | None]] = field(default_factory=list)  # text, types and arguments
+
+
+class State(Relay):
+    __slots__ = (
+        *("alarm", "concluding", "doomed", "drawn", "draws", "host", "identity", "interruption", "leftovers", "outset"),
+        *("overrides", "pending", "pin", "pin_for_good", "rewind", "settings", "statement_bytes", "substitute"),
+        *("told", "traced", "tries", "waiting_for"),
+    )
+
+    def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
+        Relay.__init__(self, host, client, host.stats_of(identity.database))
+        self.host = host
+        self.identity = identity
+        self.credentials: Credentials = credentials
+        self.checked = credentials.checked
+        self.keeps = identity.seated
+        self.profile: Profile = identity.startup
+        self.database_slot = database_slot(identity.database)
+        self.settings: Settings = host.settings
+        self.overrides: dict[str, Any] | None = None  # by PGPOOL SET
+        self.told: Mapping[bytes, bytes] = {}  # the last ParameterStatus of each name that the client got
+        self.outset: Outset | None = None  # between transactions
+        self.drawn: int | None = None  # its read node
+        self.draws = -1
+        self.pending: Pending | None = None
+        self.pin = self.pin_for_good = ""
+        self.statement_bytes = 0
+        self.leftovers: list[bytes] | None = None  # names of closed statements that its server may still have
+        self.rewind: tuple[bytes, list[Owed]] | None = None  # what to undo if these messages are sent again
+        self.tries = 0
+        self.concluding = False  # the server has said ReadyForQuery, and the client has yet to hear it
+        self.doomed: PgError | None = None  # the transaction was lost, and the client does not know yet
+        self.substitute: PgError | None = None  # what to say in place of the error that we have provoked
+        self.alarm: Event | None = None
+        self.interruption: Exception | None = None
+        self.waiting_for = ""
+        self.traced: tuple[int, int] = (0, 0)  # a kind of message from the server, and how many came in a row
+
+    @property
+    def is_console(self) -> bool:
+        return self.identity.database == CONSOLE_DATABASE
+
+    @property
+    def application(self) -> str:
+        return self.told.get(b"application_name", b"").decode("utf-8", "replace")
+
+    def changes(self) -> Pending:
+        self.noted = True
+        if self.pending is None:
+            self.pending = Pending()
+        return self.pending
+
+    def at_rest(self) -> bool:
+        """Between transactions, with nothing under way."""
+        busy = self.parked or self.open or self.skipping or self.owes() or self.request_left or self.reply_left
+        return self.status == IDLE and not busy and self.queued_at is None and not self.closed
+
+    def on_standby(self) -> bool:
+        return self.server is not None and self.server.pool.node != self.host.view.primary
+
+    def undo_on_retry(self, owed: Owed) -> None:
+        if self.retry is not None:
+            if self.rewind is None or self.rewind[0] is not self.retry:
+                self.rewind = self.retry, []
+            self.rewind[1].append(owed)
+
+    def log(self, level: int, message: str, **extra: object) -> None:
+        who = {"user": self.identity.user, "database": self.identity.database, "application": self.application}
+        logs.for_session(log, self.settings, level, message, **who, **extra)
+
+    # Work that may wait
+
+    def start(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Park the relay until `work(self, *arguments)` has run."""
+        self.parked = self.host.loop.yield_soon = True
+        gevent.spawn_raw(self.carry_out, work, arguments)
+
+    def carry_out(self, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        raise NotImplementedError
+
+    def nap(self, seconds: float | None = None) -> None:
+        """Until something happens that the session may be waiting for. Raises what interrupts it."""
+        self.check()
+        self.alarm = Event()
+        self.host.sleepers.add(self)
+        try:
+            self.alarm.wait(seconds)
+        finally:
+            self.alarm = None
+            self.host.sleepers.discard(self)
+        self.check()
+
+    def wake(self) -> None:
+        if self.alarm is not None:
+            self.alarm.set()
+
+    def check(self) -> None:
+        if self.closed:
+            raise ClientGone
+        if (error := self.interruption) is not None:
+            self.interruption = None
+            raise error
+
+    def leave_queue(self) -> None:
+        pool, self.queued_at = self.queued_at, None
+        if isinstance(pool, Pool):
+            pool.withdraw(self)
+
+    def drop_server(self) -> None:
+        """Close the connection. The server rolls back what is open on it."""
+        server, self.server = self.server, None
+        self.just_granted = False
+        if server is not None:
+            server.pool.retire(server)

@@ -1,0 +1,362 @@
+"""A session's prepared statements, and their copies on servers.
+
+In transaction mode equal statements share one copy on each connection, under a name of ours. A client's Parse is
+always really parsed, so its errors and its description are PostgreSQL's own. Whenever the statement is prepared
+again elsewhere, the description is compared with that first one.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from greenpool.errors import PgError
+from greenpool.pool.hidden import ABORTING, OURS, SCRATCH, Outcome, Script
+from greenpool.pool.replay import add_gets, add_sets
+from greenpool.pool.server import UNKNOWN, Server
+from greenpool.relay.owed import Owed, Statement
+from greenpool.routing.decision import Decision
+from greenpool.session.state import FAILED, State
+from greenpool.wire import frontend
+from greenpool.wire.backend import CLOSE_COMPLETE
+from greenpool.wire.codec import UINT32, Reader, cstring, message, split_messages
+
+MAX_STATEMENTS = 100_000
+MAX_STATEMENT_BYTES = 256 * 1024 * 1024
+
+# Settings that parsing reads: those that servers report, by their spelling, and the others.
+_REPORTED = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings", b"TimeZone")
+_UNREPORTED = (
+    *("array_nulls", "backslash_quote", "lc_monetary", "timezone_abbreviations", "transform_null_equals", "xmloption"),
+)
+_SETTING_NAMES = (*(name.decode().lower() for name in _REPORTED), *_UNREPORTED)
+_READS_SETTINGS = re.compile(rb"['\x80-\xff]|\$\D|=\s*null|null\s*=", re.I)
+_FROZEN_TIME = re.compile(rb"'\s*(?:now|today|tomorrow|yesterday)", re.I)  # read when it is parsed
+_SCOPE = ("search_path", "role", "session_authorization")
+_HIDDEN_CLOSE, _HIDDEN_PARSE, _REFUSED = Owed("C", hidden=True), Owed("P", hidden=True), Owed("P", watched=True)
+
+ParseSettings = tuple[bytes | None, ...]
+
+
+@dataclass(slots=True)
+class Origin:
+    """What it takes to prepare a statement again as it first was."""
+
+    own: bytes = b""  # the identity of a copy under the client's own name
+    settings: ParseSettings = ()
+    parameters: bytes | None = None  # their types, as the server resolved them
+    columns: bytes | None = None
+    sql: bytes | None = None  # the PREPARE that made it
+    has_own_copies: bool = False
+
+
+def parse_settings(session: State, text: bytes) -> ParseSettings:
+    if not _READS_SETTINGS.search(text):
+        return ()
+    reported = session.told if session.server is None else session.server.reported
+    return (*map(reported.get, _REPORTED), *map(session.profile.values.get, _UNREPORTED))
+
+
+def new_origin(session: State, text: bytes) -> Origin:
+    return Origin(b"%d" % session.host.token(), parse_settings(session, text))
+
+
+def over_limit(session: State, text: bytes) -> PgError | None:
+    if len(session.statements) < MAX_STATEMENTS and session.statement_bytes + len(text) <= MAX_STATEMENT_BYTES:
+        return None
+    limit = f"{MAX_STATEMENTS} prepared statements, with {MAX_STATEMENT_BYTES >> 20} MB of text"
+    return PgError("54000", f"a session can have at most {limit}", hint="Close or DEALLOCATE those that are done with.")
+
+
+def remember(session: State, name: bytes, statement: Statement) -> None:
+    session.statements[name] = statement
+    session.statement_bytes += len(statement.text)
+
+
+def forget(session: State, name: bytes) -> None:
+    statement = session.statements.pop(name, None)
+    if statement is None:
+        return
+    session.statement_bytes -= len(statement.text)
+    if statement.origin is not None and statement.origin.has_own_copies:
+        disown_copies(session)
+
+
+def disown_copies(session: State) -> None:
+    """What the session has left under its own names on any connection but its present one is now out of date."""
+    server, before = session.server, session.token
+    session.token = session.host.token()
+    if server is not None and server.private_to == before:
+        server.private_to = session.token
+
+
+# Messages that are sent without waiting
+
+
+def send(session: State, data: bytes, owed: Owed) -> None:
+    assert session.server is not None
+    session.server.write(data)
+    session.expect(owed)
+    session.open = True
+
+
+def close_copy(session: State, server: Server, name: bytes) -> None:
+    server.prepared.pop(name, None)
+    send(session, frontend.close("S", name), _Closing(server, name))
+
+
+class _Closing(Owed):
+    def __init__(self, server: Server, name: bytes) -> None:
+        Owed.__init__(self, "C", hidden=True)
+        self._server, self._name = server, name
+
+    def undo(self, failed: bool) -> None:
+        self._server.prepared[self._name] = UNKNOWN
+
+
+def occupy(session: State, server: Server, name: bytes) -> None:
+    """Have something under this name on the server, for the client to collide with or to deallocate."""
+    if server.prepared.get(name, UNKNOWN) == UNKNOWN:
+        send(session, frontend.close("S", name), _HIDDEN_CLOSE)
+        send(session, frontend.parse(name, b""), _HIDDEN_PARSE)
+        server.prepared[name], server.private_to = UNKNOWN, session.token
+
+
+def close_leftovers(session: State, server: Server) -> None:
+    names, session.leftovers = session.leftovers or [], None
+    for name in names:
+        if server.prepared.get(name) == UNKNOWN:
+            close_copy(session, server, name)
+
+
+def provoke(session: State, error: PgError) -> None:
+    """Have the server fail at this point of the conversation, and say this error in place of its own."""
+    session.substitute = error
+    send(session, frontend.parse(SCRATCH, ABORTING), _REFUSED)
+
+
+def parse(session: State, name: bytes, statement: Statement, found: Decision) -> None:
+    server = session.server
+    assert server is not None
+    if session.leftovers:
+        close_leftovers(session, server)
+    if name in session.statements:
+        occupy(session, server, name)
+        send(session, _parse_message(name, statement.text, statement.types), _REFUSED)
+        return
+    if error := over_limit(session, statement.text):
+        provoke(session, error)
+        return
+    origin = statement.origin = new_origin(session, statement.text)
+    statement.alias, statement.identity = _alias(session, name, statement, found), origin.own
+    if statement.alias == name:
+        origin.has_own_copies, server.private_to = True, session.token
+    if statement.alias in server.prepared:
+        close_copy(session, server, statement.alias)
+    for old in _least_used(session, server):
+        close_copy(session, server, old)
+    server.prepared[statement.alias] = statement.identity
+    remember(session, name, statement)
+    parsing = _Parsing(session, server, name, statement)
+    session.undo_on_retry(parsing)
+    send(session, _parse_message(statement.alias, statement.text, statement.types), parsing)
+    send(session, frontend.describe("S", statement.alias), Describing(server, statement, hidden=True))
+
+
+def _parse_message(name: bytes, text: bytes, types: bytes) -> bytes:
+    return message(b"P", b"%b\0%b\0%b" % (name, text, types))
+
+
+def _alias(session: State, name: bytes, statement: Statement, found: Decision) -> bytes:
+    if name.startswith(OURS):
+        return b"%bown_%b" % (OURS, statement.origin.own)
+    settings = statement.origin.settings
+    in_flux = session.pending is not None and session.pending.in_flux
+    if session.keeps or found.needs_preparing or not session.settings.max_prepared_statements:
+        return name
+    if settings and (in_flux or _FROZEN_TIME.search(statement.text)):
+        return name
+    digest = hashlib.blake2b(statement.text, digest_size=16, key=session.host.shared.key)
+    digest.update(ascii((statement.types, settings, *map(session.profile.values.get, _SCOPE))).encode())
+    return OURS + digest.hexdigest().encode()
+
+
+def _least_used(session: State, server: Server) -> list[bytes]:
+    """The shared statements that must go to make room for one more."""
+    excess = len(server.prepared) + 1 - session.settings.max_prepared_statements
+    if excess <= 0 or session.keeps:
+        return []
+    shared = [name for name, identity in server.prepared.items() if name.startswith(OURS) and identity != name]
+    return shared[: max(len(shared) + 1 - session.settings.max_prepared_statements, 0)]
+
+
+class _Parsing(Owed):
+    def __init__(self, session: State, server: Server, name: bytes, statement: Statement) -> None:
+        Owed.__init__(self, "P", watched=True)
+        self._session, self._server, self._name, self._statement = session, server, name, statement
+
+    def undo(self, failed: bool) -> None:
+        self._server.prepared[self._statement.alias] = UNKNOWN
+        if self._session.statements.get(self._name) is self._statement:
+            forget(self._session, self._name)
+
+
+class Describing(Owed):
+    def __init__(self, server: Server, statement: Statement, hidden: bool) -> None:
+        Owed.__init__(self, "D", hidden, True)
+        self._server, self._statement = server, statement
+
+    def hear(self, kind: int, body: bytes) -> None:
+        statement = self._statement
+        origin = statement.origin = statement.origin or Origin()
+        if kind == ord("t"):
+            origin.parameters = body
+            return
+        origin.columns = _columns(kind, body)
+        if statement.alias.startswith(OURS):
+            statement.identity = _identity(origin.parameters, origin.columns)
+            if self._server.prepared.get(statement.alias) == origin.own:
+                self._server.prepared[statement.alias] = statement.identity
+
+
+def _columns(kind: int, body: bytes) -> bytes:
+    """What PostgreSQL compares when it says that a result type has changed: names, types and modifiers."""
+    if kind != ord("T"):
+        return b""
+    reader, digest = Reader(body), hashlib.blake2b(digest_size=16)
+    try:
+        for _ in range(reader.uint16()):
+            digest.update(cstring(reader.cstring()) + reader.take(18)[6:16])
+    except PgError:
+        digest.update(body)
+    return digest.digest()
+
+
+def _identity(parameters: bytes | None, columns: bytes) -> bytes:
+    return hashlib.blake2b((parameters or b"") + columns, digest_size=16).digest()
+
+
+def close(session: State, name: bytes) -> None:
+    server = session.server
+    statement = session.statements.get(name) if name else session.unnamed
+    if name:
+        forget(session, name)
+    else:
+        session.unnamed = None
+    if server is not None and session.open:
+        session.careful = True
+        copy = name if not name or (name in server.prepared and not name.startswith(OURS)) else SCRATCH
+        closing = _ClientClosing(session, server, name, statement)
+        session.undo_on_retry(closing)
+        if not name:
+            server.unnamed = None
+        server.prepared.pop(copy, None)
+        send(session, frontend.close("S", copy), closing)
+        return
+    if not name:
+        session.parsed_unnamed = None
+    elif server is not None and name in server.prepared and not name.startswith(OURS):
+        server.prepared[name] = UNKNOWN
+        session.leftovers = [*(session.leftovers or ())[-1000:], name]
+    session.say(CLOSE_COMPLETE)
+
+
+class _ClientClosing(Owed):
+    def __init__(self, session: State, server: Server, name: bytes, statement: Statement | None) -> None:
+        Owed.__init__(self, "C", watched=True)
+        self._session, self._server, self._name, self._statement = session, server, name, statement
+
+    def hear(self, kind: int, body: bytes) -> None:
+        if not self._name:
+            self._session.parsed_unnamed = None
+
+    def undo(self, failed: bool) -> None:
+        session = self._session
+        if not self._name:
+            session.unnamed, self._server.unnamed = session.parsed_unnamed, UNKNOWN
+        elif self._statement is not None and self._name not in session.statements:
+            remember(session, self._name, self._statement)
+            if self._statement.origin.has_own_copies:
+                self._server.prepared[self._name], self._server.private_to = UNKNOWN, session.token
+
+
+def make_absent(session: State, name: bytes) -> None:
+    """The client names a statement that it does not have, so the server must not have one either."""
+    server = session.server
+    assert server is not None
+    if not name:
+        server.unnamed = UNKNOWN
+        send(session, frontend.close("S", name), _HIDDEN_CLOSE)
+    elif name in server.prepared:
+        close_copy(session, server, name)
+
+
+# Work that waits for the server
+
+
+def prepare_again(session: State, server: Server, statement: Statement, name: bytes) -> None:
+    """Make a copy under this name, inside the client's pipeline. After a failure the server awaits a Sync."""
+    origin: Origin = statement.origin or Origin()
+    shared = name.startswith(OURS)
+    script = Script(server)
+    evicted = [old for old in _least_used(session, server) if old != name] if shared else []
+    for old in evicted:
+        server.prepared[old] = UNKNOWN
+        script.close(old)
+    in_flux = session.pending is not None and session.pending.in_flux
+    dance = bool(origin.settings) and (in_flux or origin.settings != parse_settings(session, statement.text))
+    dance &= session.status != FAILED
+    if dance:
+        add_sets(add_gets(script, _SETTING_NAMES), zip(_SETTING_NAMES, origin.settings, strict=True), local=True)
+    if name:
+        server.prepared.pop(name, None)
+        server.prepared[name] = UNKNOWN
+    else:
+        server.unnamed = UNKNOWN
+    if name and not shared:
+        origin.has_own_copies, server.private_to = True, session.token
+    if origin.sql is None:
+        script.parse(name, statement.text, origin.parameters or statement.types)
+    else:
+        script.close(name).execute(origin.sql)
+    outcome = _flush(session, script.describe(name) if origin.columns is not None else script)
+    for old in evicted:
+        server.prepared.pop(old, None)
+    if dance:
+        before = [value for (value,) in outcome.results[0]]
+        _flush(session, add_sets(Script(server), zip(_SETTING_NAMES, before, strict=True), local=True))
+    if origin.columns is not None and _columns(*outcome.described[-1]) != origin.columns:
+        fields = {"F": "plancache.c", "R": "RevalidateCachedQuery"}  # by which drivers know to prepare afresh
+        raise PgError("0A000", "cached plan must not change result type", fields=fields)
+    if name:
+        server.prepared[name] = statement.identity if name == statement.alias else origin.own
+    else:
+        server.unnamed = statement
+
+
+class ServerRefused(PgError):
+    """The server's own error, met inside the client's pipeline."""
+
+
+def _flush(session: State, script: Script) -> Outcome:
+    session.open = True
+    outcome = script.flush()
+    if outcome.notifications:
+        session.client.write(own_notifications(session, outcome.notifications))
+    if (error := outcome.error) is not None:
+        raise ServerRefused(error.sqlstate, error.message, error.detail, error.hint, error.severity, error.fields)
+    return outcome
+
+
+def own_notifications(session: State, data: bytes) -> bytes:
+    """Drivers know a notification of their own by the process id that they were given at login."""
+    assert session.server is not None
+    theirs, ours = UINT32.pack(session.server.login.pid), session.identity.key[:4]
+    return b"".join(message(b"A", ours + body[4:] if body[:4] == theirs else body) for _, body in split_messages(data))
+
+
+def named_by_client(session: State, text: str) -> str:
+    """Put the client's name for a statement in place of ours."""
+    for name, statement in session.statements.items():
+        if statement.alias != name and statement.alias and (alias := statement.alias.decode()) in text:
+            return text.replace(alias, name.decode("utf-8", "surrogateescape"))
+    return text

@@ -1,0 +1,72 @@
+"""The log's account of a session's statements and messages."""
+
+import logging
+import re
+
+from greenpool import log as logs
+from greenpool.errors import PgError
+from greenpool.session.state import State
+from greenpool.wire.backend import notice_response
+from greenpool.wire.codec import decode
+
+_FROM_CLIENT = {
+    **{"Q": "Query", "P": "Parse", "B": "Bind", "E": "Execute", "D": "Describe", "C": "Close", "S": "Sync"},
+    **{"H": "Flush", "F": "FunctionCall", "d": "CopyData", "c": "CopyDone", "f": "CopyFail"},
+}
+_FROM_SERVER = {
+    **{"1": "ParseComplete", "2": "BindComplete", "3": "CloseComplete", "A": "NotificationResponse", "D": "DataRow"},
+    **{"C": "CommandComplete", "E": "ErrorResponse", "G": "CopyInResponse", "H": "CopyOutResponse", "n": "NoData"},
+    **{"I": "EmptyQueryResponse", "N": "NoticeResponse", "S": "ParameterStatus", "T": "RowDescription"},
+    **{"V": "FunctionCallResponse", "Z": "ReadyForQuery", "c": "CopyDone", "d": "CopyData", "s": "PortalSuspended"},
+    "t": "ParameterDescription",
+}
+# All that follows goes, since where a password ends hangs on how it was quoted.
+_PASSWORD = re.compile(r"(\bpassword\b\s*(?:/\*.*?\*/\s*)*(?:=|(?=(?:[eu]&?)?['$]))).*", re.IGNORECASE | re.DOTALL)
+
+
+def trace(session: State, what: str, kind: int, content: bytes) -> None:
+    if what == "statement":
+        _statement(session, content)
+    elif what == "backend":
+        _from_server(session, kind)
+    elif session.settings.log_client_messages:
+        session.log(logging.INFO, f"{_FROM_CLIENT.get(chr(kind), 'An unknown')} message from frontend.")
+
+
+def _shown(text: bytes) -> str:
+    return _PASSWORD.sub(r"\1 (withheld)", decode(text)) if text else "(empty, or too large to show)"
+
+
+def log_statement(session: State, text: bytes) -> None:
+    if session.settings.log_statement:
+        session.log(logging.INFO, f"statement: {_shown(text)}")
+
+
+def _statement(session: State, text: bytes) -> None:
+    settings, server = session.settings, session.server
+    assert server is not None
+    if not session.shuns_standby:
+        log_statement(session, text)
+    if settings.log_per_node_statement:
+        line = f"DB node id: {server.pool.node} backend pid: {server.login.pid} statement: {_shown(text)}"
+        session.log(logging.INFO, line)
+    if settings.notice_per_node_statement and logs.is_sent_to_client("NOTICE", settings.client_min_messages):
+        session.say(notice_response(PgError("00000", f"DB node id: {server.pool.node} statement: {decode(text)}")))
+
+
+def _from_server(session: State, kind: int) -> None:
+    style = session.settings.log_backend_messages
+    if style == "none" or session.server is None:
+        return
+    node, (before, repeats) = session.server.pool.node, session.traced
+    if style == "terse" and kind == before and kind != ord("Z"):
+        session.traced = kind, repeats + 1
+        return
+    if repeats:
+        session.log(logging.INFO, f"last {_name(before)} message from backend {node} repeated {repeats} times")
+    session.traced = kind, 0
+    session.log(logging.INFO, f"{_name(kind)} message from backend {node}")
+
+
+def _name(kind: int) -> str:
+    return _FROM_SERVER.get(chr(kind), "An unknown")
