@@ -39,11 +39,11 @@ def register(commands: Commands) -> None:
         action.set_defaults(run=run)
     text = "pair: two hosts and a witness (the default); trio: three proxies"
     parsers[up].add_argument("--layout", choices=("pair", "trio", "fleet"), help=f"{text}; fleet: etcd and Patroni")
-    parsers[drill].add_argument("--layout", choices=("pair", "trio"), help=text)
+    parsers[drill].add_argument("--layout", choices=("pair", "trio", "fleet"), help=f"{text}; fleet: etcd and Patroni")
     for run in (up, drill):
         parsers[run].add_argument("--no-witness", action="store_true", help="a pair with half votes, and no witness")
     add = parsers[drill].add_argument
-    add("faults", nargs="*", metavar="FAULT", help=f"any of {', '.join(FAULTS)} (default: all)")
+    add("faults", nargs="*", metavar="FAULT", help=f"any of {', '.join(FAULTS)}; a fleet has its own (default: all)")
     add("--with-primary", action="store_true", help="the leader's host has the primary too, and loses it")
     add("--clients", type=_count, default=8, metavar="N", help="of pgbench, at full speed; 0 for none (default: 8)")
     add("--seconds", type=_count, default=15, metavar="N", help="the length of loss and load (default: 15)")
@@ -119,14 +119,16 @@ def down(args: argparse.Namespace) -> None:
 def drill(args: argparse.Namespace) -> int:
     from greenpool.lab.ha import Pair
 
-    if unknown := [name for name in args.faults if name not in FAULTS]:
-        raise UserError(f'there is no fault "{unknown[0]}"; the faults are {", ".join(FAULTS)}')
     with _lab(args) as lab:
         name = _layout_name(lab)
-        if name == "fleet":
-            raise UserError(f'the lab "{lab.name}" is a fleet, and drills are for a pair or a trio')
         if name and (args.layout or args.no_witness):
             raise UserError(f'the lab "{lab.name}" is up, and has its layout; take it down, or give another --name')
+        if "fleet" in (name, args.layout):
+            from greenpool.cli.lab_fleet import drill_fleet
+
+            return drill_fleet(lab if name else None, args)
+        if unknown := [fault for fault in args.faults if fault not in FAULTS]:
+            raise UserError(f'there is no fault "{unknown[0]}"; the faults are {", ".join(FAULTS)}')
         if name:
             return _run_drills(Pair.find(lab), args)
         with lab.temporary() as own:

@@ -8,6 +8,7 @@ from typing import Any
 
 from greenpool.cli.main import Commands, add_file_options, paths
 from greenpool.config import load
+from greenpool.config.table.fleet import uses_etcd
 from greenpool.errors import UserError
 
 _CONFIRMATION = "the others are dead"
@@ -34,7 +35,14 @@ def register(commands: Commands) -> None:
 def members(args: argparse.Namespace) -> None:
     from greenpool.cluster import consensus_socket as watchdog
 
-    info = watchdog.ask(load(paths(args)).settings, watchdog.LIST_NODES)
+    settings = load(paths(args)).settings
+    if uses_etcd(settings):  # the control process talks to etcd, and the watchdog knows no members
+        from greenpool.admin.pcp.client import Endpoint, PcpClient
+
+        with PcpClient(Endpoint.of(settings)) as client:
+            info = client.call("status")["watchdog"]
+    else:
+        info = watchdog.ask(settings, watchdog.LIST_NODES)
     if args.json:
         print(json.dumps(info, indent=2))
     else:
@@ -45,6 +53,8 @@ def serve_alone(args: argparse.Namespace) -> None:
     from greenpool.cluster import consensus_socket as watchdog
 
     settings = load(paths(args)).settings
+    if uses_etcd(settings):
+        raise UserError("with wd_arbiter = etcd no member serves alone: restore etcd, or turn use_watchdog off")
     info = watchdog.ask(settings, watchdog.LIST_NODES)
     if info["QuorumStatus"] == -1 and not args.yes:  # with a quorum, the watchdog refuses and says why
         print_members(info)
@@ -86,6 +96,8 @@ def describe_members(info: dict[str, Any]) -> Iterator[str]:
 
 
 def _quorum(info: dict[str, Any]) -> str:
+    if "Etcd" in info:
+        return "missing (etcd does not answer)" if info["QuorumStatus"] == -1 else f"present (etcd at {info['Etcd']})"
     count = f"{info['AliveNodeCount'] + 1} of {info['MemberRemoteNodeCount'] + 1} members in touch"
     verdict = {-1: "missing", 0: "exactly half"}.get(info["QuorumStatus"], "present")
     alone = "; SERVING ALONE by an operator's order" if info["ServingAlone"] else ""

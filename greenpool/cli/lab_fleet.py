@@ -1,0 +1,43 @@
+"""`greenpool lab drill` for the fleet layout."""
+
+import argparse
+import dataclasses
+import json
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from greenpool.errors import UserError
+
+if TYPE_CHECKING:
+    from greenpool.lab.ha_network import Lab
+
+
+def drill_fleet(lab: "Lab | None", args: argparse.Namespace) -> int:
+    """On a lab that is up, or else on one of its own."""
+    from greenpool.lab import fleet_drill
+    from greenpool.lab.fleet import Fleet
+    from greenpool.lab.ha_network import Lab
+
+    known = [*fleet_drill.FAULTS, "cancels"]
+    if unknown := [name for name in args.faults if name not in known]:
+        raise UserError(f'a fleet has no drill "{unknown[0]}"; it has {", ".join(known)}')
+    if args.with_primary or args.no_witness:
+        raise UserError("--with-primary and --no-witness are for a pair or a trio")
+    names, safe = [name for name in args.faults or known for _ in range(args.repeat)], True
+    with ExitStack() as stack:
+        fleet = Fleet(lab or stack.enter_context(Lab.temporary()))
+        if lab is None:
+            fleet.build()
+        if not args.json and set(names) - {"cancels"}:
+            print(fleet_drill.Outcome.HEADING, flush=True)
+        for name in names:
+            if name == "cancels":
+                worked, sent = fleet_drill.cancels(fleet, args.clients), fleet_drill.CANCELS
+                safe &= worked == sent
+                data, line = {"cancels": sent, "worked": worked}, f"{worked} of {sent} cancels through HAProxy worked"
+            else:
+                outcome = fleet_drill.drill(fleet, name, args.clients)
+                safe &= outcome.is_safe
+                data, line = dataclasses.asdict(outcome), outcome.line()
+            print(json.dumps(data) if args.json else line, flush=True)
+    return 0 if safe else 1
