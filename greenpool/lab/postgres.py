@@ -17,7 +17,6 @@ from greenpool.lab import host as machine
 # Small and careless with the disk: nothing here has to survive a power cut.
 SETTINGS: Mapping[str, object] = {
     "fsync": False,
-    "full_page_writes": False,
     "shared_buffers": "16MB",
     "dynamic_shared_memory_type": "mmap",  # inside the data directory, so a killed server leaves nothing in /dev/shm
     "max_connections": 100,

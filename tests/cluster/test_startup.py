@@ -85,7 +85,7 @@ def test_a_detached_node_stays_so_until_the_status_is_discarded(cluster, proxy):
 
 def test_the_older_timeline_never_wins(make_cluster, proxy):
     cluster = make_cluster(2)
-    old, follower, new = cluster.servers
+    old, _, new = cluster.servers
     new.promote()
     instance = proxy(cluster, **CHECKS)
     for _ in range(2):

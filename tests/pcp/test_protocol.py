@@ -94,8 +94,9 @@ def test_both_layouts_of_node_info(instance, dial):
 def test_the_requests_that_debians_programs_do_not_send(dial):
     raw = dial()
     raw.sock.sendall(b"F\0\0\0\4")
-    for kind, body in ((b"V", b"l"), (b"Z", b"c"), (b"G", b""), (b"A", b"client_min_messages\0debug1\0")):
+    for kind, body in ((b"Z", b"c"), (b"G", b""), (b"A", b"client_min_messages\0debug1\0")):
         assert raw.ask(kind, body) == (kind.lower(), b"CommandComplete\0")
+    assert b"stderr" in raw.ask(b"V", b"l")[1], "there is no log file to rotate"
     assert raw.ask(b"X") is None
 
 
