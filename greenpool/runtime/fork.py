@@ -79,6 +79,7 @@ def run_child(estate: Estate, config: Config, address: int, *, debug: bool, disc
         logs.setup(new.settings, kind, debug)
 
     bus.handle("reconfigure", reconfigure)
+    bus.handle("ping", lambda: None)  # a member of a cluster leads only while a worker answers
     main = importlib.import_module(CONTROL_MODULE if address == CONTROL else WORKER_MODULE).main
     on_sigterm = gevent.signal_handler(signal.SIGTERM, _leave, child)
     status: int = main(child) or 0
