@@ -68,7 +68,7 @@ class EtcdArbiter:
     def start(self, host: Host) -> None:
         self._host = host
         self._member.address_gone = False  # an earlier control process may have led
-        self._mesh.is_blind = lambda: self._now() > self._session.asked + 2 * self._timing.beat + 0.5
+        self._mesh.is_blind = self._is_blind
         self._keeper.start()
         self._tasks = [gevent.spawn(task) for task in (self._session.run, self._pulse, self._tick)]
 
@@ -247,6 +247,10 @@ class EtcdArbiter:
 
     def _is_settled(self) -> bool:
         return not set(self._member.observer.laggards(self._now())) - {self._member.name}
+
+    def _is_blind(self) -> bool:
+        """A member may have joined unseen. Past our lease that is let go, or an outage of etcd would stop reads too."""
+        return self._session.asked + self._timing.beat + 0.5 < self._now() < self._member.serve_until
 
     # Waiting
 
