@@ -8,7 +8,7 @@ import socket
 from greenpool.wire.codec import HEADER, violation
 
 DEFAULT_LIMIT = 1 << 20
-_READ_SIZE = 8192
+_READ_SIZE = 16_384  # a whole TLS record: what OpenSSL kept back would wake nobody who polls the socket later
 _LARGEST_READ = 1 << 18
 
 

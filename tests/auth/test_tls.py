@@ -106,7 +106,7 @@ def test_bytes_ahead_of_the_handshake_are_refused(proxy):
 
 def test_a_query_sent_with_the_startup_packet_is_not_lost(proxy):
     with secure(proxy(files=TLS_FILES, **TLS)) as client:
-        text = "x" * 12_000  # more than one read takes, and less than one TLS record
+        text = "x" * 12_000  # most of one TLS record
         client.send(frontend.startup(client.startup), frontend.query(f"SELECT '{text}'"))
         client.finish_login()
         assert client.finish() == [(text,)]
