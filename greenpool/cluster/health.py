@@ -130,12 +130,13 @@ class Watcher:
         """Only a check that was due, or one that the failover_on_ parameters allow, can start a failover."""
         began, retries, complaints = time.monotonic(), 0, set(self._complaints)
         decisive = starts_failover(self._cluster.settings, self._node, complaints, scheduled)
-        patient = (decisive or not self._silent) and not self._condition.reported
         error = self._probe()
-        while isinstance(error, Silent) and patient and retries < self._setting("max_retries"):
+        while isinstance(error, Silent) and retries < self._setting("max_retries") and not self._condition.reported:
             # The primary's open transactions may outlive a short hang, and retries are asked for so that they do.
-            if not (error.hung and self._node == self._cluster.record.primary):
+            if self._silent or not (error.hung and self._node == self._cluster.record.primary):
                 self._fell_silent(error)
+                if not decisive:
+                    break
             retries += 1
             self._cluster.events.tell(f"{self._cluster.name(self._node)} {error}; trying again, round {retries}")
             gevent.sleep(self._setting("retry_delay"))

@@ -198,8 +198,6 @@ class Cluster:
         """The node may be another server than it was: trust neither its connections nor what we knew of its data."""
         self.nodes[node].generation += 1
         self.shared.clock.set_fresh(node, 0)
-        if node == self.record.primary:
-            self.shared.clock.void()
 
     def publish(self) -> None:
         """Show workers the present state, if it differs from what they have."""
@@ -207,7 +205,8 @@ class Cluster:
         new = self._view(old)
         if new == old and self.shared.view.version:
             return
-        if new.primary not in (None, old.primary) and self.shared.view.version:
+        # Not when the primary is lost, but when one serves again: the standbys go on answering reads meanwhile.
+        if _reign(new) not in (None, _reign(old)) and self.shared.view.version:
             self.shared.clock.void()
         self.shared.view.publish(new)
         if _orders(new) != _orders(old):
@@ -281,6 +280,12 @@ class Cluster:
                 continue
             condition.address, condition.reachable, condition.vetted = old.address, old.reachable, not old.lagging
             condition.silence = "" if old.reachable else "does not answer"
+
+
+def _reign(view: ClusterView) -> tuple[int, int] | None:
+    """It changes whenever the server that takes writes may be another one, or may have lost some."""
+    primary = view.node(view.primary)
+    return (primary.id, primary.generation) if primary and primary.usable else None
 
 
 def _orders(view: ClusterView) -> ClusterView:

@@ -54,6 +54,7 @@ class Succession:
         self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
         self._fenced = False
         self._delayed = False
+        self._held: dict[int, int] = {}  # how much WAL each standby had when we last saw it since the primary's loss
 
     def run(self) -> None:
         began = time.monotonic()
@@ -98,25 +99,30 @@ class Succession:
         return None if choice.node is None else choice
 
     def _choose(self, pending: Promotion, picture: Picture) -> Choice:
-        candidate = pending.candidate
+        candidate, record = pending.candidate, self._cluster.record
+        self._held |= {node: seen.held for node, seen in picture.standbys().items()}
         if candidate is not None and candidate in picture.standbys():
             return Choice(candidate, "its promotion had begun" if pending.started else "an operator chose it")
+        choice = lineage.choose_successor(record, picture, self._demands(picture))
         if candidate is not None and pending.started:
-            if candidate in picture.refusing():
-                return Choice(None, f"node {candidate}, which was being promoted, {picture.errors[candidate]}")
+            if candidate in picture.refusing() or (choice.node is None and candidate in record.attached):
+                why = picture.errors.get(candidate, "does not answer")
+                return Choice(None, f"node {candidate}, which was being promoted, {why}")
             drop_candidate(self._cluster, candidate)
         for node in picture.refusing():  # it may hold more than the others, and a full server soon has room
             if node not in picture.refusing(lasting=True) and not self._delayed:
                 return Choice(None, f"node {node} {picture.errors[node]}")
-        return lineage.choose_successor(self._cluster.record, picture, self._demands())
+        return choice
 
-    def _demands(self) -> Demands:
+    def _demands(self, picture: Picture) -> Demands:
         cluster = self._cluster
         demands = Demands(cluster.last_position, cluster.settings.failover_max_lag)
         if not cluster.settings.failover_require_synchronous:
             return demands
-        nodes = [node for node, each in cluster.nodes.items() if each.sender.sync_state in ("sync", "quorum")]
-        return replace(demands, synchronous=frozenset(nodes), confirmations=cluster.confirmations)
+        nodes = {node for node, each in cluster.nodes.items() if each.sender.sync_state in ("sync", "quorum")}
+        most = max((seen.held for seen in picture.standbys().values()), default=0)
+        matched = {node for node, held in self._held.items() if held <= most and node not in picture.seen}
+        return replace(demands, synchronous=frozenset(nodes - matched), confirmations=cluster.confirmations)
 
     def _promote(self, node: int, reason: str, picture: Picture) -> None:
         cluster = self._cluster

@@ -68,8 +68,10 @@ def test_the_standby_with_the_most_wal_is_promoted_and_the_other_follows(make_cl
 
 def test_f6_the_third_node_is_promoted_when_the_chosen_one_is_lost(make_cluster, proxy):
     cluster = make_cluster(2)
+    cluster.primary.configure(synchronous_standby_names="ANY 1 (node1, node2)")
     instance = proxy(cluster, **BUILTIN)
     chosen = cluster.standby
+    wait_until(lambda: node(instance, 1)["replication_sync_state"] == "quorum")
     with stopped([process_of(chosen, "startup")]):
         with unfed(cluster.primary, cluster.servers[2]):
             cluster.primary.kill()
@@ -90,7 +92,7 @@ def test_f6_the_third_node_is_promoted_when_the_chosen_one_is_lost(make_cluster,
     assert status(instance)["primary"] is None
 
 
-def test_a_promotion_outlives_the_control_process(make_cluster, proxy):
+def test_a_promotion_outlives_the_control_process_and_a_crash_of_the_only_candidate(make_cluster, proxy):
     cluster = make_cluster()
     instance = proxy(cluster, **BUILTIN)
     with stopped([process_of(cluster.standby, "startup")]):
@@ -99,6 +101,9 @@ def test_a_promotion_outlives_the_control_process(make_cluster, proxy):
         control = [pid for pid in instance.processes() if "ctl" in Path(f"/proc/{pid}/comm").read_text()]
         send_signal(control, signal.SIGKILL)
         await_log(instance, "taking up a change of primary")
+        cluster.standby.kill()
+    await_problem(instance, "node 1, which was being promoted, does not answer")
+    cluster.standby.start()
     await_primary(instance, 1)
 
 

@@ -12,6 +12,7 @@ from greenpool.lab.postgres import Server, run
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,
+    await_checks,
     await_log,
     await_primary,
     await_serving,
@@ -154,21 +155,46 @@ def test_f3_one_terminated_backend_is_no_failure(pair, proxy, connect, pool_mode
     others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
     pair.primary.psql(f"SELECT pg_terminate_backend(pid, 5000) {others}")
     assert sqlstates(busy.until()) in (["57P01"], ["40001"])
+    if pool_mode == "session":  # that backend was its own, and it ends as a direct session would
+        assert idle.error(WRITE) == "57P01"
+        idle = connect(instance)
     assert port_of(idle, WRITE) == pair.primary.port
-    await_log(instance, "has not failed")
+    await_checks(instance)
     assert (states(instance), in_recovery(pair.standby)) == (["up", "up"], True)
 
 
-@pytest.mark.parametrize("allowed", [True, False])
-def test_failover_on_backend_error_decides_when_there_are_no_checks(pair, proxy, connect, allowed):
-    instance = proxy(pair, failover_method="builtin", sr_check_period=0, failover_on_backend_error=allowed)
+@pytest.mark.parametrize(("on_error", "on_shutdown"), [(True, False), (False, True), (False, False)])
+def test_without_health_checks_the_failover_on_parameters_decide(pair, proxy, connect, on_error, on_shutdown):
+    triggers = {"failover_on_backend_error": on_error, "failover_on_backend_shutdown": on_shutdown}
+    instance = proxy(pair, failover_method="builtin", sr_check_period=0, **triggers)
     client = connect(instance)
-    pair.primary.kill()
-    client.begin(WRITE)
-    if not allowed:
+    client.query(WRITE)
+    pair.primary.stop()
+    if on_error or on_shutdown:
+        assert port_of(client, WRITE) == pair.standby.port
+    else:
+        client.begin(WRITE)
         await_log(instance, "stays attached until it is back")
         pair.primary.start()
-    assert client.finish() == [(str(pair.servers[allowed].port),)]
+        assert client.finish() == [(str(pair.primary.port),)]
+
+
+def test_a_statement_that_waits_for_a_dead_primary_starts_the_failover(pair, proxy, connect):
+    instance = proxy(pair, failover_method="builtin", sr_check_period=1)
+    pair.primary.kill()
+    await_log(instance, "stays attached until it is back")
+    assert port_of(connect(instance), WRITE) == pair.standby.port
+
+
+def test_in_raw_mode_the_next_node_takes_over(make_cluster, proxy, connect):
+    servers = [make_cluster(0).primary for _ in range(2)]
+    client = connect(proxy(servers, **CHECKS, backend_clustering_mode="raw"))
+    client.query("SET work_mem = '9MB'")
+    assert port_of(client) == servers[0].port
+    servers[0].kill()
+    assert client.query("SELECT current_setting('port'), current_setting('work_mem')") == [
+        (str(servers[1].port), "9MB")
+    ]
 
 
 @pytest.fixture

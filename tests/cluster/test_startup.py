@@ -11,8 +11,9 @@ from greenpool.config import ConfigError
 from greenpool.errors import UserError
 from greenpool.lab.instance import backend_parameters
 from greenpool.lab.postgres import Server, program
-from tests.cluster.helpers import CHECKS, await_serving, call, lines, node, point, states, status
+from tests.cluster.helpers import CHECKS, call, lines, node, point, states, status
 from tests.support import wait_until
+from tests.support.observe import port_of
 
 # As the first release wrote it. Every later one must read it.
 FORMAT_1 = {
@@ -117,20 +118,22 @@ def test_a_second_primary_on_the_same_timeline_and_its_standby_are_kept_out(make
     wait_until(lambda: not node(instance, 2)["serving"])
 
 
-def test_a_reload_adds_and_removes_nodes(cluster, proxy):
+def test_a_reload_adds_and_removes_nodes(cluster, proxy, connect):
     instance = proxy([cluster.primary], **CHECKS)
+    client = connect(instance)
     with Server(name="stranger") as stranger:
         stranger.run(program("initdb"), "--no-sync", "-U", "postgres", stranger.data)
         stranger.start()
         everything = backend_parameters([*cluster.servers, stranger])
-        instance.reload(**everything)
+        instance.reload(**{**everything, "backend_weight0": 0})
         assert states(instance) == ["up", "down", "down"]
         call(instance, "attach", 1)
-        await_serving(instance, 0, 1)
+        wait_until(lambda: port_of(client) == cluster.standby.port)
         with pytest.raises(UserError, match="holds another database"):
             call(instance, "attach", 2)
 
         instance.reload(**{name: None for name in everything if name.endswith("1")})
+        assert port_of(client) == cluster.primary.port
         assert [each["id"] for each in status(instance)["nodes"]] == [0, 2]
         assert lines(instance.directory / "pgpool_status") == ["up", "unused", "down"]
         instance.reload(**{name: None for name in everything if name.endswith("2")})

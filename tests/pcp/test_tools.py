@@ -28,7 +28,7 @@ def test_the_programs_that_report(cluster, start, connect):
     assert " ".join(second[:8] + second[9:-2]) == f"{standby} 0.750000 up up standby standby streaming async"
     assert int(first[-2][:4]) >= time.gmtime().tm_year - 1
     assert "Backend Role           : standby" in pcp(instance, "node_info", "-v", "-n", 1)
-    assert "there is no node 5" in pcp(instance, "node_info", "-n", 5, status=1)
+    assert "there is no node 5" in pcp(instance, "node_info", "-n", 5)
 
     await_checks(instance, 1, count=1)
     stats = pcp(instance, "health_check_stats", "-n", 1).split()
@@ -41,26 +41,26 @@ def test_the_programs_that_report(cluster, start, connect):
     client = connect(instance)
     client.query("BEGIN; SELECT txid_current()")
     assert client.value("SELECT pg_backend_pid()") in pcp(instance, "proc_info").split()
-    assert "no worker has the process id 1" in pcp(instance, "proc_info", "-P", 1, status=1)
+    assert "no worker has the process id 1" in pcp(instance, "proc_info", "-P", 1)
     assert f"name : port\nvalue: {instance.port}\n" in pcp(instance, "pool_status")
-    assert "use_watchdog is off" in pcp(instance, "watchdog_info", status=1)
+    assert "use_watchdog is off" in pcp(instance, "watchdog_info")
 
     instance.write("pcppass", pcp_files("wrong")["pcppass"])
-    assert 'authentication failed for user "admin"' in pcp(instance, "node_count", status=1)
+    assert 'authentication failed for user "admin"' in pcp(instance, "node_count")
 
 
 def test_detach_attach_reload_and_stop(start, connect):
     instance = start(backend_flag0="DISALLOW_TO_FAILOVER", recovery_timeout=1)
     assert pcp(instance, "detach_node", "-n", 1) == "pcp_detach_node -- Command Successful\n"
     assert states(instance) == ["up", "down"]
-    assert "detached already" in pcp(instance, "detach_node", "-n", 1, status=1)
-    assert "DISALLOW_TO_FAILOVER" in pcp(instance, "detach_node", "-n", 0, status=1)
+    assert "detached already" in pcp(instance, "detach_node", "-n", 1)
+    assert "DISALLOW_TO_FAILOVER" in pcp(instance, "detach_node", "-n", 0)
     for _ in range(2):
         pcp(instance, "attach_node", "-n", 1)
         assert states(instance) == ["up", "up"]
 
     client = connect(instance)
-    assert "clients were still connected" in pcp(instance, "detach_node", "-g", "-n", 1, status=1)
+    assert "clients were still connected" in pcp(instance, "detach_node", "-g", "-n", 1)
     instance.configure(recovery_timeout=60)
     pcp(instance, "reload_config")
     assert client.value("PGPOOL SHOW recovery_timeout") in ("60", "1min")
@@ -83,7 +83,7 @@ def test_detach_attach_reload_and_stop(start, connect):
 def test_promotion_with_and_without_a_switchover(make_cluster, start):
     cluster = make_cluster(2)
     instance = start(cluster, failover_command=PROMOTE)
-    assert "the primary already" in pcp(instance, "promote_node", "-n", 0, status=1)
+    assert "the primary already" in pcp(instance, "promote_node", "-n", 0)
     pcp(instance, "promote_node", "--switchover", "-n", 2)
     assert (status(instance)["primary"], in_recovery(cluster.servers[2])) == (2, False)
 

@@ -23,8 +23,8 @@ def layout():
     return "4.3" if tuple(map(int, re.findall(r"\d+", said.stdout + said.stderr)[:2])) < (4, 4) else "4.4"
 
 
-def pcp(instance, tool, *arguments, host=None, status=0):
-    """What it prints, on either stream."""
+def pcp(instance, tool, *arguments, host=None):
+    """What it prints, on either stream. Its exit status says little: those of 4.3 exit 0 after the server's error."""
     place = ["-w", "-U", USER, "-h", host or instance.host, "-p", instance.pcp_port]
     done = subprocess.run(
         [shutil.which(f"pcp_{tool}", path=PATH), *map(str, [*place, *arguments])],
@@ -34,5 +34,4 @@ def pcp(instance, tool, *arguments, host=None, status=0):
         text=True,
         timeout=120,
     )
-    assert done.returncode == status, done.stdout
     return done.stdout
