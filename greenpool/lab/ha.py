@@ -92,6 +92,7 @@ class Pair:
             self.start_arbiter(site)
         self.start_proxies(*self.members)
         self.await_health()
+        self.move_lead(self.members[0])  # on a busy machine it may have started too late for the election
 
     def configure(self, site: Site, **changes: object) -> None:
         parameters = {**PARAMETERS, "worker_processes": 1, **self.backends(), **self.arbiter_parameters(site)}
@@ -124,6 +125,17 @@ class Pair:
         for site in sites:
             self.proxies[site].await_start()
 
+    def move_lead(self, wanted: Site) -> None:
+        """Restart each leader until it is the wanted one's turn."""
+        for _ in range(2 * len(self.members)):
+            if (holder := self.holder()) is wanted:
+                return
+            self.proxies[holder].stop()
+            self.holder()
+            self.start_proxies(holder)
+            self.await_health()
+        raise UserError(f"the lead could not be moved to {wanted}")
+
     # Looking
 
     def holders(self) -> list[Site]:
@@ -144,18 +156,30 @@ class Pair:
         name = machine.wait_until(lambda: self.primary_through(self.address), "a write on the virtual IP", 60)
         return next(site for site in self.members if site.name == name)
 
-    def is_healthy(self) -> bool:
+    def ailment(self) -> str:
+        """What keeps the lab from being whole; empty if nothing does."""
         for site in self.serving_members:
             status = self.proxies[site].status()
-            members = status.get("watchdog")
-            if not (members and members["Serving"] and all(node["serving"] for node in status["nodes"])):
-                return False
-            if members["AliveNodeCount"] < members["RemoteNodeCount"]:
-                return False
-        return len(self.holders()) == 1 and bool(self.primary_through(self.address))
+            if not (members := status.get("watchdog")):
+                return f"greenpool does not answer on {site}"
+            if members["AliveNodeCount"] < members["RemoteNodeCount"] or not members["Serving"]:
+                return f"{site} misses a member, or has no serving lease"
+            for node in status["nodes"]:
+                if not node["serving"]:
+                    return f"{site} does not use node {node['id']}: {node['note']}"
+        if len(found := self.holders()) != 1:
+            return f"{len(found)} hosts hold {self.address}"
+        return "" if self.primary_through(self.address) else f"no write is taken on {self.address}"
+
+    def is_healthy(self) -> bool:
+        return not self.ailment()
 
     def await_health(self) -> None:
-        machine.wait_until(self.is_healthy, "every member and node to serve", 60)
+        try:
+            machine.wait_until(self.is_healthy, timeout=60)
+        except TimeoutError:
+            ends = "".join(f"\n\nThe log on {site} ends:\n{self.proxies[site].log()[-1500:]}" for site in self.members)
+            raise UserError(f"the lab has not come to serve: {self.ailment()}{ends}") from None
 
     def status(self) -> Iterator[str]:
         for site in [*self.members, self.client]:

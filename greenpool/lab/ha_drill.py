@@ -1,13 +1,14 @@
 """Drills: a fault under load, and what the client saw of it."""
 
+import itertools
 import math
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from greenpool.errors import UserError
 from greenpool.lab import host as machine
 from greenpool.lab.ha import Pair
 from greenpool.lab.ha_client import AddressWatch, Attempt, Load, Writer
@@ -18,6 +19,7 @@ _WARM_UP = 1.5
 _RECOVERY = 30.0  # the longest wait for service
 _AFTERMATH = 2.0
 _LOSS_PERCENT = 20
+_SPELL_GAP = 1.0  # failures closer than this are told together
 
 
 def _others(pair: Pair, site: Site) -> list[Site]:
@@ -59,7 +61,7 @@ class Outcome:
     outage: float | None  # from the fault to service elsewhere, or else the longest pause; None if it never came back
     most_holders: int
     looks: int
-    moves: int  # of the address, while the fault lasted
+    elections: int  # while the fault lasted
     acknowledged: int
     lost: int
     late_writes: int  # that the old primary acknowledged after the new one's first
@@ -73,7 +75,7 @@ class Outcome:
         for moment, text in self.timeline:
             yield f"{moment:+8.2f} s  {text}"
         outage = "clients were NOT served again" if self.outage is None else f"{self.outage:.2f} s without service"
-        yield f"  Result: {outage}; the address moved {self.moves} time(s)"
+        yield f"  Result: {outage}; {self.elections} election(s)"
         yield f"  Holders at once: {self.most_holders} at most, in {self.looks} looks"
         late = f"{self.late_writes} by a primary that had been replaced"
         yield f"  Writes: {self.acknowledged} acknowledged, {late}; {self.lost} did not reach the last primary"
@@ -94,11 +96,11 @@ def drill(pair: Pair, name: str, with_primary: bool, seconds: float, clients: in
         with Writer(pair.client, pair.address) as writer, Writer(leader, leader.address, 0.2) as insider:
             with Load(pair.client, pair.address, clients) if clients else ExitStack() as load:
                 time.sleep(_WARM_UP)
-                struck = time.monotonic()
+                elections, struck = _elections(pair), time.monotonic()
                 inject(pair, leader)
                 back = _await_service(writer, watch, leader, struck) if fault.moves_address else None
                 time.sleep(_AFTERMATH if fault.moves_address else seconds)
-                ended = time.monotonic()
+                ended, elections = time.monotonic(), _elections(pair) - elections
             pair.lab.heal()
             leader.thaw()
             mended = time.monotonic()
@@ -107,7 +109,7 @@ def drill(pair: Pair, name: str, with_primary: bool, seconds: float, clients: in
     served = sorted(writer.served() + insider.served(), key=lambda attempt: attempt.ended)
     kept = set(pair.databases[pair.primary()].psql("SELECT id FROM writes").split())
     what = fault.text.format(leader) + (", which also has the primary" if with_primary else "")
-    events = [(struck, what), (mended, "the network is mended, and what was frozen runs again")]
+    events = [(struck, what), (mended, "the drill ends: cuts are mended, and what was frozen runs again")]
     events += [(moment, _holding(pair.address, found)) for moment, found in watch.changes]
     events += _client_events(writer.attempts)
     rates = load.rates if isinstance(load, Load) else []
@@ -117,12 +119,16 @@ def drill(pair: Pair, name: str, with_primary: bool, seconds: float, clients: in
         outage=back and back - struck if fault.moves_address else _longest_pause(writer.served(), struck, ended),
         most_holders=watch.most_holders,
         looks=watch.looks,
-        moves=sum(bool(found) and struck < moment < ended for moment, found in watch.changes),
+        elections=elections,
         acknowledged=len(served),
         lost=sum(str(attempt.id) not in kept for attempt in served),
         late_writes=late_writes(served),
         transactions_per_second=sum(rates) / len(rates) if rates else None,
     )
+
+
+def _elections(pair: Pair) -> int:
+    return sum(proxy.log().count("elected leader") for proxy in pair.proxies.values())
 
 
 def _arrange(pair: Pair, with_primary: bool, clients: int) -> Site:
@@ -132,18 +138,11 @@ def _arrange(pair: Pair, with_primary: bool, clients: int) -> Site:
     database = pair.databases[primary]
     if clients and not database.psql("SELECT to_regclass('pgbench_accounts')"):
         database.run(program("pgbench"), "-iq", "-h", database.directory, "-U", "postgres", "postgres")
-    for _ in range(3):
-        leader = pair.holder()
-        if (leader is primary) == with_primary:
-            return leader
-        bystanders = [site for site in pair.serving_members if (site is primary) != with_primary]
-        for site in sorted(bystanders, key=lambda site: site is leader):
-            pair.proxies[site].stop()
-            if site is not leader and len(bystanders) > 1:  # so that the one that we want has run the longest
-                pair.start_proxies(site)
-        machine.wait_until(lambda leader=leader: pair.holder() is not leader, "another holder")  # type: ignore[misc]
-        pair.repair()
-    raise UserError("the lead could not be moved to the host that this drill needs")
+    leader = pair.holder()
+    if (leader is primary) != with_primary:
+        leader = next(site for site in pair.databases if (site is primary) == with_primary)
+        pair.move_lead(leader)
+    return leader
 
 
 def _await_service(writer: Writer, watch: AddressWatch, leader: Site, struck: float) -> float | None:
@@ -182,24 +181,27 @@ def _holding(address: str, found: tuple[str, ...]) -> str:
 
 
 def _client_events(attempts: list[Attempt]) -> Iterator[tuple[float, str]]:
-    """Each change in what the client gets. A failure is dated by its start, so that a timeout does not show late."""
-    last, seen = "", set()
-    for attempt in sorted(attempts, key=lambda attempt: attempt.ended if attempt.server else attempt.began):
-        text = f"client: writes are taken by PostgreSQL on {attempt.server}" if attempt.server else ""
-        if text and text != last:
-            yield attempt.ended, text
-            seen.clear()
-        elif not text and attempt.problem not in seen:
-            yield attempt.began, f"client: {attempt.problem}"
-            seen.add(attempt.problem)
-        last = text
+    """Each spell of failures, and the first write after it. A failure is dated by its start: a timeout ends late."""
+    spells: list[list[Attempt]] = []
+    for failure in sorted((each for each in attempts if not each.server), key=lambda each: each.began):
+        if not spells or failure.began > spells[-1][-1].began + _SPELL_GAP:
+            spells.append([])
+        spells[-1].append(failure)
+    served = [each for each in attempts if each.server]
+    firsts = {next(run) for _, run in itertools.groupby(served, lambda each: each.server)}
+    for spell in spells:
+        firsts.update(itertools.islice((each for each in served if each.ended > spell[-1].began), 1))
+        for problem, count in Counter(each.problem for each in spell).items():
+            yield next(each.began for each in spell if each.problem == problem), f"client: {problem} (x{count})"
+    for first in firsts:
+        yield first.ended, f"client: writes are taken by PostgreSQL on {first.server}"
 
 
 def summary(outcomes: list[Outcome]) -> Iterator[str]:
-    yield "fault     runs  seconds without service (median, most)  moves  most holders  late writes"
+    yield "fault     runs  seconds without service (median, most)  elections  most holders  late writes"
     for name in dict.fromkeys(outcome.fault for outcome in outcomes):
         runs = [outcome for outcome in outcomes if outcome.fault == name]
         outages = [math.inf if run.outage is None else run.outage for run in runs]
         times = f"{statistics.median(outages):.2f}, {max(outages):.2f}"
-        counts = f"{sum(run.moves for run in runs):<7}{max(run.most_holders for run in runs):<14}"
+        counts = f"{sum(run.elections for run in runs):<11}{max(run.most_holders for run in runs):<14}"
         yield f"{name:<10}{len(runs):<6}{times:<40}{counts}{sum(run.late_writes for run in runs)}"

@@ -64,9 +64,7 @@ def test_a_cut_that_the_third_member_spans_changes_nothing(ha):
 def test_a_leader_that_alone_cannot_reach_the_primary_promotes_nothing(ha):
     primary = ha.primary()
     leader = other_proxy(ha, primary)
-    ha.proxies[primary].stop()
-    wait_until(lambda: leader.holds(ha.address))
-    ha.repair()
+    ha.move_lead(leader)
     with AddressWatch(ha.members, ha.address) as watch:
         ha.lab.drop_port(leader, primary, DATABASE_PORT)
         wait_until(lambda: primary.holds(ha.address), "a member that reaches the primary to take over")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _HOOK_PATIENCE = 5.0  # how long one transition waits for the command of another
-_ANNOUNCE_PAUSES = (0.2, 0.8, 2.0, 4.0)  # frames get lost
+_ANNOUNCE_PAUSES = (0.0, 0.2, 0.8, 2.0, 4.0)  # frames get lost
 _RETRY_AFTER = 10.0
 
 
@@ -129,12 +129,11 @@ class Escalation:
 
     def _announce(self, again: bool) -> None:
         def repeat(address: "VirtualIp") -> None:
-            address.announce(again)
             for pause in _ANNOUNCE_PAUSES:
                 gevent.sleep(pause)
                 if not (self._mandate.leads and clock.now() < self._lease_end):  # we may have been frozen
                     return
-                address.announce(again=True)
+                address.announce(again or pause > 0)
 
         if self._address:
             self._announcer.kill(block=False)
