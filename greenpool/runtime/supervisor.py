@@ -69,6 +69,8 @@ class Supervisor:
             self._on_failed_boot(member)
         self._family.kill_overdue()
         if self._stopping:
+            if not self._family.workers():  # until then they take cancel requests, and turn logins away
+                listeners.shut(self._estate.listeners.clients)
             self._staffing.wind_down(self._stopping)
         elif self._staffing.adjust(self._config):
             self._on_settled()
@@ -156,7 +158,6 @@ class Supervisor:
         log.info("%s stop: %s", mode, "open transactions may finish" if mode == "smart" else "ending all sessions")
         self._estate.launcher.notify("STOPPING=1")
         self._tell_restarter(UserError("the server was stopped during the restart"))
-        listeners.shut(self._estate.listeners.clients)
         if CONTROL in self._family.members:
             self._post.cast(CONTROL, "stopping", mode)
 

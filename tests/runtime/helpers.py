@@ -6,6 +6,7 @@ from pathlib import Path
 
 from greenpool.lab import host
 from greenpool.lab.postgres import clean_environment, program
+from tests.support.client import Client, ServerError
 
 NET_ADMIN_AND_RAW = 1 << 12 | 1 << 13
 
@@ -40,6 +41,14 @@ def settled(instance):
 def refuses(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+def refusal(instance, host):
+    """The SQLSTATE with which a login fails, if it does."""
+    try:
+        Client(instance, host=host).close()
+    except ServerError as error:
+        return error.sqlstate
 
 
 def leftovers(instance):

@@ -12,9 +12,10 @@ def restart(instance):
 
 
 @pytest.mark.parametrize(
-    ("pool_mode", "options"), [("transaction", ["-Mprepared"]), ("transaction", ["-C"]), ("session", ["-C"])]
+    ("pool_mode", "options"), [("transaction", ["-Mprepared", "-j6"]), ("transaction", ["-C"]), ("session", ["-C"])]
 )
 def test_pgbench_sees_no_error_and_the_budget_holds(cluster, proxy, connect, database, pool_mode, options):
+    """A thread for each client, since pgbench stalls its whole thread, open transactions included, to prepare."""
     tool("pgbench", cluster.primary, "-i", "-q", "-Idtp", database)
     cluster.primary.psql("INSERT INTO pgbench_branches VALUES (1, 0)", database)
     cluster.catch_up()

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.runtime.helpers import await_log, leftovers, refuses, running_pgbench, settled, workers
+from tests.runtime.helpers import await_log, leftovers, refusal, running_pgbench, settled, workers
 from tests.support import wait_until
 from tests.support.client import ServerError
 from tests.support.observe import await_sleeper, stopped
@@ -31,7 +31,8 @@ def test_no_client_notices_a_good_or_a_bad_reload(proxy, connect, database):
         assert connect(instance).value("PGPOOL SHOW default_pool_size") == "2"
 
         instance.conf.write_text("")
-        assert "names no PostgreSQL server" in str(client.error("RELOAD"))
+        assert client.error("RELOAD") == "F0000"
+        await_log(instance, "names no PostgreSQL server")
 
         instance.configure(client_idle_limit=None)
         instance.process.send_signal(signal.SIGHUP)
@@ -59,9 +60,10 @@ def test_a_smart_stop_lets_transactions_finish(cluster, proxy, connect, make_dat
     wait_until(lambda: commits, "the load to begin")
     with subprocess.Popen(instance.command_line("stop"), env=instance.environment) as stop:
         try:
-            wait_until(lambda: refuses(instance.port), "the port to close")
             thread.join(30)
             assert endings == [("57P01", "BEGIN")]
+            for host in (instance.host, str(instance.directory)):
+                wait_until(lambda host=host: refusal(instance, host) == "57P03", "logins to be refused")
             assert stop.poll() is None
             writer.query("COMMIT")
             assert (stop.wait(30), instance.process.wait(30)) == (0, 0)
