@@ -2,6 +2,7 @@ import pytest
 
 from greenpool.lab.ha import Pair
 from greenpool.lab.ha_network import Lab, unavailable
+from greenpool.lab.host import wait_until
 from tests.conftest import WATCHED
 from tests.watchdog.members import Daemon, common_parameters
 
@@ -27,6 +28,29 @@ def members(request):
     yield make
     for daemon in made:
         daemon.destroy()
+
+
+@pytest.fixture
+def trio(proxy):
+    """trio(cluster, **parameters): three proxies on the loopback interface. The first one leads."""
+
+    def make(cluster, **parameters):
+        common = common_parameters(["127.0.0.1"] * 3) | {"wd_heartbeat_deadtime": 3, "worker_processes": 1}
+        common = {name: value for name, value in common.items() if not name.startswith("backend_")} | parameters
+        instances = [
+            proxy(
+                cluster, {"pgpool_node_id": f"{number}\n"}, start=False, environment={"MEMBER": str(number)}, **common
+            )
+            for number in range(3)
+        ]
+        ports = {f"pgpool_port{number}": instance.port for number, instance in enumerate(instances)}
+        for number, instance in enumerate(instances):
+            instance.configure(wd_ipc_socket_dir=instance.directory, wd_priority=3 - number, **ports)
+            instance.start(wait=False)
+        wait_until(lambda: all("has a serving lease" in instance.log() for instance in instances), "the leases", 60)
+        return sorted(instances, key=lambda instance: "elected leader" not in instance.log())
+
+    return make
 
 
 @pytest.fixture
