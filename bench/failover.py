@@ -1,9 +1,10 @@
-"""Failover, measured on real servers: `python -m bench.failover [resume] [ledger] [switchover]`."""
+"""Failover, measured on real servers: `python -m bench.failover [resume] [ledger] [faults] [switchover]`."""
 
 import argparse
 import itertools
 import json
 import os
+import random
 import re
 import signal
 import statistics
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,7 +45,7 @@ def status(proxy: Instance) -> dict[str, Any]:
 def command(proxy: Instance, *words: object) -> dict[str, Any]:
     done = proxy.command(*map(str, words), "--json")
     if done.returncode:
-        raise CommandFailed(f"greenpool {words[0]} failed:\n{done.stdout}{done.stderr}\n{proxy.log()[-3000:]}")
+        raise CommandFailed(f"greenpool {words[0]} failed:\n{done.stdout}{done.stderr}")
     answer: dict[str, Any] = json.loads(done.stdout)
     return answer
 
@@ -52,7 +53,11 @@ def command(proxy: Instance, *words: object) -> dict[str, Any]:
 @contextmanager
 def running(cluster: Cluster, **parameters: object) -> Iterator[Instance]:
     with Instance(cluster.servers, {**CHECKS, **parameters}) as proxy:
-        yield proxy.start()
+        try:
+            yield proxy.start()
+        except Exception as error:
+            error.add_note(f"greenpool's log ends:\n{proxy.log()[-4000:]}")
+            raise
         if crash := re.search("Traceback|internal error", proxy.log()):
             raise CommandFailed(f"greenpool logged a crash:\n{proxy.log()[crash.start() :][:3000]}")
 
@@ -132,29 +137,74 @@ def _keep_books(proxy: Instance, book: Ledger, numbers: Iterator[int], stop: thr
                 book.acknowledged.add(number)
 
 
-def ledger(rounds: int, pool_mode: str = "transaction", clients: int = 4) -> Ledger:
-    """Rounds of kill, promote and rejoin, on three nodes of which one standby confirms each commit."""
+def _confirms(node: dict[str, Any]) -> bool:
+    return bool(node["serving"] and (node["role"] == "primary" or node["replication_sync_state"] == "quorum"))
+
+
+def kill(_proxy: Instance, primary: Server, _standby: Server) -> None:
+    primary.kill()
+
+
+def shut_down(_proxy: Instance, primary: Server, _standby: Server) -> None:
+    primary.stop()
+
+
+def hang_and_wake(proxy: Instance, primary: Server, _standby: Server) -> None:
+    old = status(proxy)["primary"]
+    primary.freeze()
+    wait_until(lambda: status(proxy)["primary"] != old, "the primary to be given up", 60)
+    primary.thaw()
+
+
+def kill_with_a_standby(proxy: Instance, primary: Server, standby: Server) -> None:
+    """The standby returns. Until then it may be the only one to hold the last commits."""
+    primary.freeze()
+    standby.kill()
+    primary.kill()
+    wait_until(lambda: status(proxy)["in_progress"], "the failover to begin")
+    standby.start()
+
+
+def kill_with_the_control_process(proxy: Instance, primary: Server, _standby: Server) -> None:
+    (control,) = (pid for pid in proxy.processes() if "ctl" in Path(f"/proc/{pid}/comm").read_text())
+    primary.kill()
+    time.sleep(random.uniform(0, 0.15))  # to land in different steps of the failover
+    os.kill(control, signal.SIGKILL)
+
+
+def switch(proxy: Instance, _primary: Server, _standby: Server) -> None:
+    command(proxy, "switchover")
+
+
+Fault = Callable[[Instance, Server, Server], None]
+FAULTS = (shut_down, hang_and_wake, kill_with_a_standby, kill_with_the_control_process, switch)
+
+
+def ledger(rounds: int, faults: Sequence[Fault] = (kill,), pool_mode: str = "transaction", clients: int = 4) -> Ledger:
+    """Rounds of a fault, a promotion and a rejoin, on three nodes of which one standby confirms each commit."""
     book, numbers, stop = Ledger(), itertools.count(), threading.Event()
 
     def await_writes(count: int) -> None:
         goal = len(book.acknowledged) + count
         wait_until(lambda: len(book.acknowledged) >= goal or book.surprises, "acknowledged writes", 60)
 
+    how = {"failover_method": "builtin", "health_check_timeout": 5, "auto_failback": True, "auto_failback_interval": 0}
     with Cluster(2, {**STOCK, "synchronous_standby_names": "ANY 1 (node0, node1, node2)"}) as cluster:
         cluster.primary.psql("CREATE TABLE ledger (number bigint)")  # no key, so that a double would get in
         cluster.catch_up()
-        with running(cluster, pool_mode=pool_mode, failover_method="builtin") as proxy:
+        with running(cluster, pool_mode=pool_mode, **how) as proxy:
             threads = [
                 threading.Thread(target=_keep_books, args=(proxy, book, numbers, stop, n)) for n in range(clients)
             ]
             try:
                 for thread in threads:
                     thread.start()
-                for _ in range(rounds):
-                    wait_until(lambda: all(node["serving"] for node in status(proxy)["nodes"]), "all nodes to serve")
+                for fault in itertools.islice(itertools.cycle(faults), rounds):
+                    wait_until(lambda: all(map(_confirms, status(proxy)["nodes"])), "all nodes to serve")
                     await_writes(100)
                     old, began = status(proxy)["primary"], time.monotonic()
-                    cluster.servers[old].kill()
+                    fault(proxy, cluster.servers[old], cluster.servers[(old + random.choice((1, 2))) % 3])
+                    wait_until(lambda old=old: status(proxy)["primary"] not in (None, old), "a new primary", 60)
                     await_writes(clients + 1)  # more than can have been on their way
                     book.pauses.append(time.monotonic() - began)
                     book.methods[command(proxy, "rejoin", old, "--log", cluster.servers[old].log_file)["method"]] += 1
@@ -187,7 +237,16 @@ def switchover(method: str, pool_mode: str, seconds: int = 10) -> Switch:
         how = {"failover_method": method, "failover_command": PROMOTE if method == "command" else None}
         with running(cluster, pool_mode=pool_mode, **how) as proxy:
             place = ["-h", proxy.host, "-p", str(proxy.port), "-U", "postgres", "postgres"]
-            load = ["-n", "-c4", "-Mprepared", "-R200", f"-T{seconds}", "-l", f"--log-prefix={proxy.directory}/times"]
+            load = [
+                "-n",
+                "-c4",
+                "-j4",
+                "-Mprepared",
+                "-R200",
+                f"-T{seconds}",
+                "-l",
+                f"--log-prefix={proxy.directory}/times",
+            ]
             with subprocess.Popen(
                 [program("pgbench"), *load, *place],
                 stdout=subprocess.PIPE,
@@ -216,7 +275,19 @@ def _resume_targets(args: argparse.Namespace) -> Iterator[Target]:
 
 
 def _ledger_targets(args: argparse.Namespace) -> Iterator[Target]:
-    book, load = ledger(args.rounds), f"ledger, {args.rounds} rounds"
+    book, load = ledger(args.rounds), f"ledger, {args.rounds} kills"
+    yield from _balance(book, load)
+    yield Target(load, "seconds to the next write, median", statistics.median(book.pauses))
+    yield Target(load, "seconds to the next write, at worst", max(book.pauses))
+
+
+def _faults_targets(args: argparse.Namespace) -> Iterator[Target]:
+    yield from _balance(ledger(args.rounds, FAULTS, "session"), f"ledger, {args.rounds} other faults")
+
+
+def _balance(book: Ledger, load: str) -> Iterator[Target]:
+    for surprise in book.surprises[:5]:
+        print(surprise, file=sys.stderr)
     yield Target(load, "acknowledged", len(book.acknowledged))
     yield Target(load, "outcome unknown (08007)", len(book.unknown))
     yield Target(load, "lost", book.lost, most=0)
@@ -224,20 +295,23 @@ def _ledger_targets(args: argparse.Namespace) -> Iterator[Target]:
     yield Target(load, "reported as rolled back, yet stored", book.phantoms, most=0)
     yield Target(load, "other errors", len(book.surprises), most=0)
     yield Target(load, "rejoins by pg_rewind", book.methods["rewind"])
-    yield Target(load, "seconds to the next write, median", statistics.median(book.pauses))
-    yield Target(load, "seconds to the next write, at worst", max(book.pauses))
 
 
 def _switchover_targets(args: argparse.Namespace) -> Iterator[Target]:
     for method, mode in itertools.product(("builtin", "command"), ("session", "transaction")):
-        switch, load = switchover(method, mode), f"switchover, {method}, {mode} mode"
-        yield Target(load, "client errors", switch.errors, most=0)
-        yield Target(load, f"lost of {switch.acknowledged}", switch.acknowledged - switch.stored, least=0, most=0)
-        yield Target(load, "slowest transaction, seconds", switch.longest)
+        done, load = switchover(method, mode), f"switchover, {method}, {mode} mode"
+        yield Target(load, "client errors", done.errors, most=0)
+        yield Target(load, f"lost of {done.acknowledged}", done.acknowledged - done.stored, least=0, most=0)
+        yield Target(load, "slowest transaction, seconds", done.longest)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parts = {"resume": _resume_targets, "ledger": _ledger_targets, "switchover": _switchover_targets}
+    parts = {
+        "resume": _resume_targets,
+        "ledger": _ledger_targets,
+        "faults": _faults_targets,
+        "switchover": _switchover_targets,
+    }
     parser = argparse.ArgumentParser(prog="python -m bench.failover", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="which to run (default: all)")
     parser.add_argument("--rounds", type=int, default=20, help="of the ledger (default: 20)")

@@ -164,12 +164,8 @@ class Watcher:
         """Log in and out. If that fails, the node may have moved, or may listen on another of its name's addresses."""
         tried = self._condition.address
         began, error = time.monotonic(), self._log_in(tried)
-        if (
-            isinstance(error, Silent)
-            and error.hung
-            and time.monotonic() - began > self._setting("timeout") + _OVERSLEPT
-        ):
-            error = self._log_in(tried)  # it was this process that stood still
+        if isinstance(error, Silent) and error.hung and self._overslept(time.monotonic() - began):
+            error = self._log_in(tried)
         if isinstance(error, Silent):
             self.resolver.refresh(_LOOKUP_PATIENCE)
             for address in [address for address in self.resolver.addresses if address != tried]:
@@ -178,6 +174,11 @@ class Watcher:
                         self.resolver.move_to(address)
                     return answer
         return error
+
+    def _overslept(self, seconds: float) -> bool:
+        """A timeout that came late says that this process stood still, and nothing of the node."""
+        limits = (self._setting("timeout"), self._cluster.settings.for_node("connect_timeout", self._node) / 1000)
+        return all(abs(seconds - limit) > _OVERSLEPT for limit in limits)
 
     def _log_in(self, address: str | None) -> NodeError | None:
         login = Login.for_health(self._cluster.settings, self._node)

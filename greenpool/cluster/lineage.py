@@ -33,6 +33,14 @@ class Objection:
     reason: str  # completes "node 1 ..."
     remedy: str
 
+    def advice(self, settings: Settings) -> str:
+        if settings.failover_method == "follow" and self.fault is not Fault.FOREIGN:
+            return "Have the cluster's manager make it a standby of the present primary."
+        return self.remedy
+
+    def explain(self, settings: Settings) -> str:
+        return f"it {self.reason}. {self.advice(settings)}"
+
 
 def asks_roles(settings: Settings) -> bool:
     """Whether the primary is found by asking. If not, the configuration alone names it."""

@@ -70,7 +70,7 @@ class Operations:
                 seen, first = picture.seen[node], first or picture.seen[node]
                 if objection.fault is Fault.ASTRAY and seen.follows == record.primary and seen.held > first.held:
                     return picture  # it is on its way, and gets no reads until it has reached the primary's timeline
-                problem = f"it {objection.reason}. {objection.remedy}"
+                problem = objection.explain(cluster.settings)
                 if objection.fault is not Fault.ASTRAY:
                     deadline = 0
                 elif cluster.settings.failover_method == "builtin" and not repointed and record.primary is not None:
@@ -174,7 +174,7 @@ class Operations:
         if error and not (force and isinstance(error, Refused)):
             raise UserError(f"node {node} cannot be promoted: it {error}")
         if not error and (objection := lineage.objection_to(node, replace(record, primary=None), picture)):
-            raise UserError(f"node {node} cannot be promoted: it {objection.reason}. {objection.remedy}")
+            raise UserError(f"node {node} cannot be promoted: {objection.explain(self._cluster.settings)}")
         if node not in record.attached and node not in picture.primaries():
             raise UserError(f"node {node} cannot be promoted: it is not attached")
 

@@ -86,8 +86,8 @@ def observe_all(links: Links, nodes: Iterable[int], others: Iterable[int] = ()) 
     """Ask at once, and wait for all of `nodes`. One of the `others` that is slow to answer is left out."""
     asked = {node: gevent.spawn(try_to_observe, links[node]) for node in nodes}
     extra = {node: gevent.spawn(try_to_observe, links[node]) for node in others if node not in asked}
-    gevent.joinall(extra.values(), _BYSTANDER_PATIENCE)
-    gevent.joinall(asked.values())
+    gevent.joinall(list(extra.values()), _BYSTANDER_PATIENCE)
+    gevent.joinall(list(asked.values()))
     return picture_of({node: greenlet.get() for node, greenlet in (asked | extra).items() if greenlet.ready()})
 
 

@@ -9,8 +9,6 @@ import subprocess
 import time
 from collections.abc import Mapping
 
-import gevent
-
 from greenpool.cluster.state import Cluster
 from greenpool.config import Settings
 
@@ -103,8 +101,8 @@ class Script:
         began, limit = time.monotonic(), self._cluster.settings.failover_command_timeout or float("inf")
         mark = min(FIRST_COMPLAINT, self._cluster.settings.failover_wait_timeout or FIRST_COMPLAINT)
         while True:
-            with gevent.Timeout(max(began + min(mark, limit) - time.monotonic(), 0.001), False):
-                return process.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(max(began + min(mark, limit) - time.monotonic(), 0.001))
             if limit <= mark:
                 self._cluster.events.tell(f"{self._title} has passed failover_command_timeout", logging.ERROR)
                 self.kill()

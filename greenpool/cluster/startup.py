@@ -57,5 +57,5 @@ def settle(settings: Settings, record: Record, picture: Picture) -> tuple[Record
         if objection is None and picture.seen[node].in_recovery:
             record = record.attach(node)  # which lifts its fence
         elif objection and settings.backends[node].allow_failover:
-            record = record.detach([node], Cause.REFUSED, f"it {objection.reason}. {objection.remedy}")
+            record = record.detach([node], Cause.REFUSED, objection.explain(settings))
     return record, choice.reason if choice.node is None else ""

@@ -146,8 +146,12 @@ class Cluster:
         if old.primary is not None:
             self._last_primary = old.primary
         if new.primary not in (None, old.primary):
-            self.events.tally["new primary", None] += self._last_primary not in (None, new.primary)
+            replaced = self._last_primary not in (None, new.primary)
+            self.events.tally["new primary", None] += replaced
             self.tell_primary()
+            if replaced and self.asks_roles and new.basis is Basis.ASKED and 0 < new.timeline <= old.timeline:
+                text = f"node {new.primary}'s timeline does not continue that of node {self._last_primary}"
+                self.events.tell(f"{text}: commits that were made there may be missing", logging.ERROR)
 
     def tell_primary(self) -> None:
         record = self.record

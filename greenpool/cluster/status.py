@@ -71,7 +71,7 @@ def _note(cluster: Cluster, node: NodeView) -> str:
     """Why the node is not serving."""
     condition = cluster.nodes[node.id]
     if condition.objection and condition.seen:
-        return f"it {condition.objection.reason}. {condition.objection.remedy}"
+        return condition.objection.explain(cluster.settings)
     if node.status == "down":
         return cluster.why_down(node.id)
     if not node.reachable:

@@ -67,7 +67,7 @@ class Steward:
             elif settings.backends[node].allow_failover and (
                 settings.detach_false_primary or settings.failover_method != "command"
             ):
-                self._failover.detach(node, Cause.REFUSED, f"it {objection.reason}. {objection.remedy}")
+                self._failover.detach(node, Cause.REFUSED, objection.explain(settings))
 
     def _unseal(self, node: int) -> None:
         """A switchover that was cut short may have left it read-only."""

@@ -138,7 +138,7 @@ class Survey:
             cluster.events.clear(("objection", node))
         elif not cluster.record.pending and time.monotonic() >= self._hurry_until:
             text = f"{cluster.name(node)} {objection.reason}; it is given no statements"
-            cluster.events.warn(("objection", node), text, objection.remedy)
+            cluster.events.warn(("objection", node), text, objection.advice(cluster.settings))
 
     def _measure(self, node: int, primary: Observation, seen: Observation) -> None:
         cluster, condition, settings = self._cluster, self._cluster.nodes[node], self._cluster.settings

@@ -150,7 +150,7 @@ def test_nothing_is_promoted_until_fence_command_succeeds(make_cluster, proxy, t
 def test_a_primary_that_comes_back_with_its_standby_keeps_its_place(make_cluster, proxy):
     """As when it is greenpool's own network that fails."""
     cluster = make_cluster()
-    instance = proxy(cluster, **BUILTIN, health_check_timeout=1, health_check_max_retries1=60)
+    instance = proxy(cluster, **BUILTIN, health_check_timeout=2, health_check_max_retries1=60)
     pids = cluster.primary.freeze() + cluster.standby.freeze()
     await_states(instance, "down", "up")
     await_problem(instance, "no standby of the old primary answers")

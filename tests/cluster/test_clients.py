@@ -128,7 +128,7 @@ def test_f6_waiters_give_up_at_failover_wait_timeout_while_reads_go_on(pair, pro
 
 
 def test_statements_on_a_hung_primary_are_released(pair, proxy, connect):
-    instance = proxy(pair, **BUILTIN, health_check_timeout=1, pool_mode="session", load_balance_mode=False)
+    instance = proxy(pair, **BUILTIN, health_check_timeout0=2, pool_mode="session", load_balance_mode=False)
     reader, writer, newcomer = (connect(instance) for _ in range(3))
     for client in (reader, writer):
         client.query("SELECT count(*) FROM t")

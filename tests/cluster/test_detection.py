@@ -90,10 +90,10 @@ def test_retries_and_per_node_parameters(make_cluster, proxy):
 
 def test_a_hung_primary_is_a_failed_one_and_stays_out_when_it_wakes(make_cluster, proxy):
     cluster = make_cluster()
-    instance = proxy(cluster, **BUILTIN, health_check_timeout=1)
+    instance = proxy(cluster, **BUILTIN, health_check_timeout0=2)
     cluster.primary.freeze()
     await_primary(instance, 1)
-    assert "no answer within 1 s" in instance.log()
+    assert "no answer within 2 s" in instance.log()
     cluster.primary.thaw()
     wait_until(lambda: "is an old primary" in node(instance, 0)["note"])
     assert states(instance) == ["down", "up"]

@@ -1,13 +1,12 @@
 """Debian's pcp_* programs drive greenpool."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from tests.cluster.helpers import CHECKS, PROMOTE, await_checks, await_log, await_serving, in_recovery, states, status
 from tests.pcp.tools import layout, needs_tools, pcp, pcp_files
-from tests.support import messages
 
 pytestmark = needs_tools
 
@@ -67,14 +66,12 @@ def test_detach_attach_reload_and_stop(start, connect):
     with ThreadPoolExecutor() as pool:
         detaching = pool.submit(pcp, instance, "detach_node", "-g", "-n", 1)
         await_log(instance, "have left, for up to 60 s")
-        newcomer = connect(instance, login=False)
-        newcomer.send(messages.startup(newcomer.startup))
-        assert not newcomer.has_input(0.2)
+        newcomer = pool.submit(connect, instance)
+        assert not wait([newcomer], 0.5).done
         assert states(instance) == ["up", "up"]
         client.close()
         detaching.result()
-    newcomer.finish_login()
-    assert [row["status"] for row in newcomer.table("SHOW pool_nodes")] == ["up", "down"]
+    assert [row["status"] for row in newcomer.result().table("SHOW pool_nodes")] == ["up", "down"]
 
     pcp(instance, "stop_pgpool", "-m", "fast")
     assert instance.process.wait(30) == 0

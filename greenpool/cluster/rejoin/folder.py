@@ -121,7 +121,8 @@ class DataFolder:
     def start(self, log: Path) -> None:
         with open(log, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
             self._started = self._programs.spawn(
-                *("postgres", "-D", self.path, *self._options),
+                "postgres",
+                *("-D", self.path, *self._options),
                 variables={},
                 stdout=output,
                 stderr=output,
