@@ -4,7 +4,8 @@ import argparse
 import dataclasses
 import json
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from statistics import median
+from typing import TYPE_CHECKING, Any
 
 from greenpool.errors import UserError
 
@@ -18,7 +19,7 @@ def drill_fleet(lab: "Lab | None", args: argparse.Namespace) -> int:
     from greenpool.lab.fleet import Fleet
     from greenpool.lab.ha_network import Lab
 
-    known = [*fleet_drill.FAULTS, "cancels"]
+    known = [*fleet_drill.FAULTS, "cancels", "caches"]
     if unknown := [name for name in args.faults if name not in known]:
         raise UserError(f'a fleet has no drill "{unknown[0]}"; it has {", ".join(known)}')
     if args.with_primary or args.no_witness:
@@ -28,13 +29,20 @@ def drill_fleet(lab: "Lab | None", args: argparse.Namespace) -> int:
         fleet = Fleet(lab or stack.enter_context(Lab.temporary()))
         if lab is None:
             fleet.build()
-        if not args.json and set(names) - {"cancels"}:
+        if not args.json and set(names) & fleet_drill.FAULTS.keys():
             print(fleet_drill.Outcome.HEADING, flush=True)
+        data: dict[str, Any]
         for name in names:
             if name == "cancels":
                 worked, sent = fleet_drill.cancels(fleet, args.clients), fleet_drill.CANCELS
                 safe &= worked == sent
                 data, line = {"cancels": sent, "worked": worked}, f"{worked} of {sent} cancels through HAProxy worked"
+            elif name == "caches":
+                found = fleet_drill.staleness(fleet, args.clients)
+                safe &= max(map(max, found.values())) < fleet_drill.BOUND
+                data = {case: {"median": median(times), "most": max(times)} for case, times in found.items()}
+                figures = (f"{case}: {median(t):.3f} s median, {max(t):.3f} s at most" for case, t in found.items())
+                line = f"A write is hidden by another instance's cache; {'; '.join(figures)}"
             else:
                 outcome = fleet_drill.drill(fleet, name, args.clients)
                 safe &= outcome.is_safe

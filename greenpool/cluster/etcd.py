@@ -165,11 +165,12 @@ class EtcdArbiter:
     # What etcd says
 
     def _take(self, board: Board, asked: float) -> None:
-        """Never switches greenlets."""
+        """Never switches greenlets. A record that cannot be used raises UserError, and renews nothing."""
         if self._retired:
             return
         member = self._member
-        problem = self._adopt(board.view) if member.is_newer(board.view) else None
+        if member.is_newer(board.view):
+            self._adopt(board.view)
         self._update_status()
         self._end_spell()  # before the renewal: a lease with a gap is a new one
         member.see(board, asked, now := self._now())
@@ -180,18 +181,12 @@ class EtcdArbiter:
             self._share.see(board, member.observer, asked, now)
         self._follow_lead(board, now)
         self._announce()
-        if problem:
-            raise problem
 
-    def _adopt(self, view: View) -> UserError | None:
-        try:
-            self._host.adopt(view.record)
-        except UserError as error:
-            return error
+    def _adopt(self, view: View) -> None:
+        self._host.adopt(view.record)
         self._member.view = view
         for node in self._down.keys() - set(view.record["attached"]):
             del self._down[node]
-        return None
 
     def _update_status(self) -> None:
         member, now = self._member, self._now()

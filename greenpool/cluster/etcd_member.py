@@ -69,7 +69,8 @@ class Member:
         self.resigning = self.resigning or self._reason_to_resign(board, now)
         if self.resigning:
             self.leads_until = -math.inf
-        elif board.leader and not self.status.unfit:
+        elif board.leader and board.lease_of(LEADER) == self.lease and not self.status.unfit:
+            # Only on a key of our own making: an earlier control process's resignation may still be on its way.
             self.leads_until = max(self.leads_until, asked + self.timing.lease)
 
     def _reason_to_resign(self, board: Board, now: float) -> str:
@@ -124,4 +125,5 @@ class Member:
 
     def farewell(self) -> Write:
         """Once the serving lease has been given up."""
-        return Write((), {SEATS + self.name: encode(replace(self.seat, left=True))}, delete=(ALIVE + self.name,))
+        seat = SEATS + self.name
+        return Write((seat,), {seat: encode(replace(self.seat, left=True))}, delete=(ALIVE + self.name,))

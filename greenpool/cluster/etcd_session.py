@@ -89,18 +89,20 @@ class EtcdSession:
         member, now = self._member, self._now()
         if self.problem:
             return _RETRY if now < member.serve_until else member.timing.beat
-        return min(
-            at - now for at in (self._renewed + member.timing.beat, member.observer.vacant_at, now + 1) if at > now
-        )
+        vacancy = member.observer.vacant_at if member.observer.vacant_at > now else math.inf
+        return max(0.0, min(self._renewed + member.timing.beat, vacancy) - now)
 
     def _try_round(self) -> str:
         try:
             self._round()
-        except UserError as error:
-            if isinstance(error, EtcdError) and self.etcd.lost_its_lease(error):
+        except EtcdError as error:
+            if self.etcd.lost_its_lease(error):
                 self._member.lease = 0
             return str(error)
         except Exception as error:
+            self._member.lease = 0  # a member that cannot read the keys must not go on holding the leader's
+            if isinstance(error, UserError):
+                return str(error)
             if not self.problem:
                 log.exception("internal error in the conversation with etcd")
             return f"internal error: {error!r}"

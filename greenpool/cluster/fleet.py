@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -73,7 +74,8 @@ class Fleet:
         """Before the manager starts."""
         self._manager, cluster = manager, manager.cluster
         with suppress(OSError):
-            cluster.drained = self._drain_path.is_file() and self._drain_path.read_bytes() == self.name.encode()
+            ours = self._drain_path.lstat().st_uid == os.geteuid()  # work_dir is /tmp by default
+            cluster.drained = ours and self._drain_path.read_bytes() == self.name.encode()
         manager.offer("drain", self._drain)
         manager.offer("cancel", self._cancel_here)
         self._bus.handle("fleet_cancel", self._cancel_elsewhere)
@@ -151,7 +153,7 @@ class Fleet:
 
     def _cancel_here(self, pid: int, secret: str) -> bool:
         try:
-            return bool(self._bus.call(pid >> 23 & 63, "cancel", pid, bytes.fromhex(secret), timeout=_CANCEL_PATIENCE))
+            return any(self._bus.gather("cancel", pid, bytes.fromhex(secret), timeout=_CANCEL_PATIENCE))
         except BusError:
             return False
 

@@ -8,7 +8,7 @@ import math
 
 import gevent
 
-from greenpool.cluster.fleet_shares import LiveShare
+from greenpool.cluster.fleet_shares import VALID, LiveShare
 from greenpool.cluster.observation import NodeError
 from greenpool.cluster.servers import Login, Session
 from greenpool.cluster.state import Cluster
@@ -29,11 +29,13 @@ class Presence:
 
     def run(self) -> None:
         keepers: dict[int, gevent.Greenlet[..., None]] = {}
+        began = self._now()
         while True:
             for node in self._cluster.record.attached:
                 if not keepers.get(node):  # a greenlet is false once it has ended
                     keepers[node] = self._cluster.spawn(self._keep, node)
-            self._share.check(self._now())
+            if self._now() > began + VALID:  # a new control process must not empty the pools before etcd has answered
+                self._share.check(self._now())
             gevent.sleep(_PERIOD)
 
     def absent_for(self, name: str, now: float) -> float:

@@ -17,6 +17,7 @@ from greenpool.cluster import patroni_api
 from greenpool.cluster.arbiter import Json
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.patroni_api import Report
+from greenpool.cluster.record import Cause, Record
 from greenpool.cluster.state import guarded
 from greenpool.cluster.store import write_atomically
 from greenpool.config import Config
@@ -173,11 +174,15 @@ class Follower:
         word = self._revised(cluster.record.primary)
         if word == self.word or not word.roster or not cluster.arbiter.leads:
             return
-        # First by itself, and fenced if it is the primary: what leaves the roster is dropped without a word.
-        cluster.change(lambda record: record.only(entry.id for entry in word.roster))
+
+        def detach(record: Record) -> Record:
+            gone = record.attached - {entry.id for entry in word.roster}
+            return record.detach(gone, Cause.FAILED, "Patroni does not list it")
+
+        cluster.change(detach)  # first by itself, while the nodes still have names to be told by
         self._proposal = word
         try:
-            cluster.change(lambda record: record, always=True)
+            cluster.change(detach, always=True)
         finally:
             self._proposal = None
 

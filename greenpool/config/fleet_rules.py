@@ -82,6 +82,8 @@ def _fleet(settings: Settings) -> Problems:
             yield "fleet_share_connections", "needs other instances: set use_watchdog or fleet_peers"
         if not settings.max_db_connections:
             yield "fleet_share_connections", "needs max_db_connections, the number to share out"
+        elif settings.max_db_connections < len(settings.fleet_peers or settings.members):
+            yield "max_db_connections", "is less than the number of instances, so some would get no connection"
 
 
 _VOTING = (

@@ -29,6 +29,8 @@ PARAMETERS: Mapping[str, object] = {
     "worker_processes": 1,
     "pool_mode": "transaction",
     "read_your_writes": "all",
+    "memory_cache_enabled": True,
+    "cache_unsafe_memqcache_table_list": "pgbench_.*",  # so that a drill's load reaches the servers
     "max_db_connections": BUDGET,
     "fleet_share_connections": True,
     "failover_method": "follow",

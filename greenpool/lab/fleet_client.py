@@ -1,7 +1,8 @@
 """What the fleet's drill has its clients do and watch, beyond what a pair's do."""
 
 import struct
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from greenpool.errors import PgError
@@ -60,6 +61,22 @@ class IdleSessions:
             with suppress(OSError, PgError), session:
                 count += session.query("EXECUTE intact") == f"{100 + number}kB"
         return count
+
+
+def delays(site: Site, writer: str, reader: str, count: int) -> Iterator[float]:
+    """From the acknowledgement of a write through one instance to the last read through another that missed it."""
+    with Session(site, writer) as here, Session(site, reader) as there:
+        here.query("CREATE TABLE IF NOT EXISTS counter AS SELECT 0 AS n")
+        for number in range(count):
+            time.sleep(0.15 + number * 0.037 % 0.1)  # for the result to be cached, and out of step with every timer
+            there.query("SELECT n FROM counter")
+            value = here.query("UPDATE counter SET n = n + 1 RETURNING n")
+            written = missed = asked = time.monotonic()
+            while there.query("SELECT n FROM counter") != value and asked < written + 30:
+                missed = asked
+                time.sleep(0.002)
+                asked = time.monotonic()
+            yield missed - written
 
 
 def cancel_works(site: Site, address: str) -> bool:

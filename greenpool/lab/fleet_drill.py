@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from greenpool.lab import host as machine
 from greenpool.lab.fleet import BUDGET, Fleet
-from greenpool.lab.fleet_client import ConnectionWatch, FleetWriter, IdleSessions, cancel_works
+from greenpool.lab.fleet_client import ConnectionWatch, FleetWriter, IdleSessions, cancel_works, delays
 from greenpool.lab.fleet_services import PATRONI_TIMES
 from greenpool.lab.ha_client import AddressWatch, Attempt, Load
 from greenpool.lab.ha_drill import late_writes
@@ -18,6 +18,7 @@ from greenpool.lab.postgres import program, run
 
 CANCELS = 100
 IDLE_SESSIONS = 30
+BOUND = 1.0  # seconds in which a write reaches the other instances' caches
 _WARM_UP = 2.0
 _RECOVERY = 60.0
 _AFTERMATH = 3.0
@@ -129,6 +130,19 @@ def cancels(fleet: Fleet, clients: int) -> int:
     _prepare(fleet, clients)
     with Load(fleet.client, fleet.front.address, clients) if clients else ExitStack():
         return sum(cancel_works(fleet.client, fleet.front.address) for _ in range(CANCELS))
+
+
+def staleness(fleet: Fleet, clients: int) -> dict[str, list[float]]:
+    """How long one instance's cache hides another's write: in seconds, with and without a link between the two."""
+    _prepare(fleet, clients)
+    writer, reader, _ = fleet.proxies
+    with ExitStack() as stack:
+        stack.callback(fleet.lab.heal)
+        if clients:
+            stack.enter_context(Load(fleet.client, fleet.front.address, clients))
+        found = {"in touch": list(delays(fleet.client, writer.address, reader.address, 100))}
+        fleet.lab.cut(writer, reader)
+        return found | {"cut apart": list(delays(fleet.client, writer.address, reader.address, 30))}
 
 
 def drill(fleet: Fleet, name: str, clients: int) -> Outcome:

@@ -3,11 +3,13 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,6 +38,20 @@ def missing(*names: str) -> str:
     """Why those programs, or all of them, cannot be run; empty if they can."""
     packages = [_PACKAGES[name] for name in names or _PACKAGES if not tool(name)]
     return f"this needs the package(s) {', '.join(packages)}" if packages else ""
+
+
+def _version(name: str) -> tuple[int, ...]:
+    found = re.search(r"(\d+)\.(\d+)", run([tool(name), "--version"]))
+    return tuple(map(int, found.groups())) if found else ()
+
+
+@cache
+def _patroni_driver() -> str:
+    """Debian 12's Patroni, on etcd's v3 API, overwrites the leader key when an old leader comes back from a cut.
+
+    That promotes a second server and loses commits, whatever stands in front. On the v2 API it compares first.
+    """
+    return "etcd" if tool("patroni") and _version("patroni") < (3, 1) and _version("etcd") < (3, 6) else "etcd3"
 
 
 class Daemon:
@@ -112,6 +128,8 @@ class EtcdMember(Daemon):
             *(f"--listen-client-urls={self.url}", f"--advertise-client-urls={self.url}"),
             *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
             f"--initial-cluster={','.join(f'{name}={url}' for name, url in self._cluster.items())}",
+            "--pre-vote",  # or a member that returns from a cut unseats a sound leader
+            *(["--enable-v2"] if _patroni_driver() == "etcd" else []),
             *self.options,
         ]
 
@@ -152,7 +170,7 @@ class PatroniMember(Daemon):
             "log": {"level": "INFO"},
             "watchdog": {"mode": "off"},
             "restapi": {"listen": api, "connect_address": api},
-            "etcd3": {"hosts": [url.partition("//")[2] for url in etcd_urls]},
+            _patroni_driver(): {"hosts": [url.partition("//")[2] for url in etcd_urls]},
             "bootstrap": {
                 "dcs": {
                     **PATRONI_TIMES,
