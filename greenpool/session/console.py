@@ -47,6 +47,9 @@ class Caller(Protocol):
     def forget_override(self, name: str | None) -> None:
         """PGPOOL RESET, of one parameter or of all."""
 
+    def let_go(self) -> bool:
+        """Give up the server connection in use, so that it can be closed. False in a transaction, or if pinned."""
+
     def explain(self, statement: str) -> Sequence[tuple[str, str, str]]:
         """Rows of (question, answer, reason): where the statement would go, whether it would be cached or pin."""
 

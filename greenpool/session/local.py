@@ -46,6 +46,13 @@ class Caller:
         (session.host.timed.add if "client_idle_limit" in overrides else session.host.timed.discard)(session)
         session.on_stale_routes()
 
+    def let_go(self) -> bool:
+        session = self._session
+        if session.status != ord("I") or session.pinned or session.open:
+            return session.server is None
+        session.detach()
+        return True
+
     def explain(self, statement: str) -> Sequence[tuple[str, str, str]]:
         return explain.explain(self._session, statement)
 

@@ -151,7 +151,9 @@ def test_pause_waits_for_transactions_and_holds_clients_until_resume(connect, cl
 @pytest.mark.parametrize("mode", ["session", "transaction"])
 def test_a_session_can_pause_its_own_database(proxy, connect, mode):
     client = connect(to=proxy(pool_mode=mode))
-    client.query("SET work_mem = '7MB'")
+    client.query("SET work_mem = '7MB'; LISTEN news")
+    assert client.error("PAUSE") == "25001"
+    client.query("UNLISTEN *")
     client.query("PAUSE")
     assert client.table("SHOW SERVERS") == []
     assert client.error("RESUME postgres") == "55000"

@@ -79,6 +79,9 @@ class Console:
     def _steer(self, command: AdminCommand, caller: Caller) -> Result:
         tag, database = command.verb.value, command.name or None
         require_admin(caller, f"run {tag}")
+        if command.verb is Verb.PAUSE and database in (None, caller.database) and not caller.let_go():
+            hint = "End the transaction or the pin, or connect to the database pgbouncer."
+            raise PgError("25001", "PAUSE would wait for this session's own server connection", hint=hint)
         who = {"user": caller.user, "database": caller.database}
         log.info('%s%s requested by user "%s"', tag, f' of "{database}"' if database else "", caller.user, extra=who)
         if command.verb is Verb.RELOAD:
