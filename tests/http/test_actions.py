@@ -17,7 +17,9 @@ def test_detach_attach_and_switchover(serve, make_cluster, connect):
     assert web.act("detach", 1)[:2] == (409, "node 1 is detached already\n")
     assert web.act("attach", 1).status == 200
     assert web.act("switchover", 1).status == 200
-    assert connect(web.instance).value("SELECT current_setting('port'), txid_current()") == str(cluster.standby.port)
+    assert connect(web.instance).value("SELECT current_setting('port') FROM txid_current()") == str(
+        cluster.standby.port
+    )
     assert (web.metric("primary_changes_total"), web.metric("node_primary", node="1")) == (1, 1)
     assert f'switchover of node 1 requested by user "{USER}" from 127.0.0.1' in web.instance.log()
     assert PASSWORD not in web.instance.log()
@@ -43,13 +45,9 @@ def test_an_order_needs_a_login_a_confirmation_and_our_own_page(serve):
         assert web.ask("/api/actions", "POST", body, Content_Type="application/json").status == 400
     for login in ({"password": "wrong"}, {"user": "nobody"}, {"password": "\ud800"}):
         assert patiently(lambda login=login: web.act("detach", 1, **login)).status == 403
+    assert 429 in {web.act("detach", 1, password=str(guess)).status for guess in range(20)}
     assert web.states() == ["up", "up"]
     assert patiently(lambda: web.act("detach", 1, {"Origin": own})).status == 200
-
-
-def test_guessing_is_slowed_down(serve):
-    web = serve()
-    assert 429 in {web.act("detach", 1, password=str(guess)).status for guess in range(20)}
 
 
 def test_reading_can_be_limited_to_known_names_and_to_logins(serve):

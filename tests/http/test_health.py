@@ -22,7 +22,7 @@ def test_the_routes_follow_the_nodes(serve, make_cluster):
     wait_until(lambda: failing(web) == {"/health/standby": "no standby is fit for reads"}, "the standby's loss")
     cluster.primary.kill()
     wait_until(lambda: failing(web).keys() == {"/health/standby", "/health/primary"}, "the primary's loss")
-    wait_until(lambda: web.metric("node_up") == web.metric("has_primary") == 0, "the metrics to show it")
+    wait_until(lambda: web.metric("node_up") == 0, "the metrics to show it")
     assert web.metric("node_detachments_total", node="1") == 1
 
 

@@ -14,9 +14,9 @@ def browser():
 
 
 class Page:
-    def __init__(self, browser, web, width=1280):
+    def __init__(self, browser, web):
         self.browser = browser
-        resize(browser, width, 800)
+        resize(browser, 1280, 800)
         browser.get(web.url)
         browser.get_log("browser")  # the last test's page has lost its server
 
@@ -39,14 +39,13 @@ class Page:
         self.find("#confirm").click()
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, connect, database, width):
+def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, connect, database):
     web = serve(pool_mode="transaction", default_pool_size=1, backend_weight1=0)
     pinned = connect(web.instance, database, application_name=MARKUP)
     waiting = connect(web.instance, database, application_name="w" * 63)
     pinned.query("LISTEN news")
     waiting.begin("SELECT 1")
-    page = Page(browser, web, width)
+    page = Page(browser, web)
     page.await_text("#pinned", MARKUP)
     page.await_text("#waiting", "w" * 63)
     page.await_text("#verdict", f"1 client waiting for {database}")
@@ -55,7 +54,9 @@ def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, conn
     assert "LISTEN" in page.text("#pinned")
     assert "primary" in page.text("#node0") and "standby" in page.text("#node1")
     assert (page.count("#links .flow"), page.count("main img"), page.count("#pinned b b")) == (3, 0, 0)
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    for width in (1280, 840, 360):
+        resize(browser, width, 800)
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert all(url.startswith(web.url) for url in fetched)
     assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []

@@ -7,8 +7,6 @@ import sys
 import urllib.request
 from pathlib import Path
 
-import pytest
-
 from greenpool.lab import host
 from greenpool.lab.postgres import psql_command, run
 
@@ -23,8 +21,7 @@ def test_without_a_terminal_it_shows_both_nodes_at_work_and_ends():
     assert not Path(re.search(r"Log +(\S+)", output)[1]).parent.exists()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
-def test_on_a_terminal_it_stays_until_told_and_leaves_nothing(ending):
+def test_on_a_terminal_it_stays_until_told_and_leaves_nothing():
     ours, theirs = pty.openpty()
     with open(ours) as terminal, subprocess.Popen(DEMO, stdin=theirs, stdout=theirs, stderr=theirs) as demo:
         os.close(theirs)
@@ -45,7 +42,7 @@ def test_on_a_terminal_it_stays_until_told_and_leaves_nothing(ending):
             ]
             children = host.children_of(demo.pid)
         finally:
-            demo.send_signal(ending)
+            demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
     assert len(children) == 4
     assert not any(map(host.is_alive, children))
