@@ -19,6 +19,7 @@ cdef class Buffer:
     cpdef int append_header(self, int kind, Py_ssize_t body) except -1
     cpdef int prepend(self, bytes data) except -1
     cpdef int drop(self, Py_ssize_t count) except -1
+    cpdef int copy_to(self, Buffer other, Py_ssize_t count) except -1
     cpdef int move_to(self, Buffer other, Py_ssize_t count) except -1
     cpdef Py_ssize_t receive(self, int fd) except -3
     cpdef Py_ssize_t receive_tls(self, object tls) except -3

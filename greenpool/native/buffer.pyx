@@ -106,6 +106,9 @@ cdef class Buffer:
             self._data, self._start, self._capacity = NULL, 0, 0
         return 0
 
+    cpdef int copy_to(self, Buffer other, Py_ssize_t count) except -1:
+        return other._put(self._at(0, count), count)
+
     cpdef int move_to(self, Buffer other, Py_ssize_t count) except -1:
         if count == self.size and other._data == NULL:
             other._data, other._start, other._capacity, other.size = self._data, self._start, self._capacity, count

@@ -12,7 +12,7 @@ from greenpool.auth.server import connect, send_cancel
 from greenpool.config import Config
 from greenpool.errors import PgError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.hidden import Script, ServerLost, simple
+from greenpool.pool.hidden import Script, ServerLost, reading, simple
 from greenpool.pool.server import Login, Server
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
@@ -22,6 +22,15 @@ from greenpool.wire.codec import decode, encode
 CANCEL_SECONDS = 10
 _GOODBYES = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
 NOT_ACCEPTING = "57P03"  # starting up, shutting down or recovering
+
+# The settings that can change the result of a statement that may be cached. The first two are looked at by position.
+DEFAULTS_THAT_MATTER = (
+    *("default_transaction_isolation", "search_path", "role", "row_security", "client_encoding", "TimeZone"),
+    *("DateStyle", "IntervalStyle", "timezone_abbreviations", "extra_float_digits", "bytea_output", "lc_monetary"),
+    *("lc_numeric", "lc_time", "default_text_search_config", "xmlbinary", "xmloption", "array_nulls"),
+    *("transform_null_equals", "standard_conforming_strings", "backslash_quote", "quote_all_identifiers"),
+    "gin_fuzzy_search_limit",
+)
 
 # Everything that decides whether, and with which defaults, this user may log in to this database.
 _STANDING = """
@@ -81,9 +90,12 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
         isolation, role = simple(server, "SHOW default_transaction_isolation; SHOW role").results
         server.login.isolation, server.login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
         server.login.standing = standing(server)
+        if config.settings.memory_cache_enabled:
+            shown = simple(server, "; ".join(f"SHOW {name}" for name in DEFAULTS_THAT_MATTER))
+            server.login.defaults = () if shown.error else tuple(rows[0][0] or b"" for rows in shown.results)
     except BaseException as error:
         server.close()
-        if isinstance(error, ServerLost | ValueError):
+        if isinstance(error, ServerLost | ValueError | IndexError):
             raise NodeDown("it closed the connection just after the login") from None
         raise
     return server
@@ -92,7 +104,8 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
 def standing(server: Server) -> bytes:
     """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
     outcome = Script(server).execute_kept(_STANDING, [encode(server.pool.key.user).hex()]).sync()
-    return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
+    with reading(server):
+        return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
 
 
 def endpoints(sock: socket.socket) -> tuple[str, int, str, int]:

@@ -4,7 +4,9 @@ It uses a named statement and a named portal, since a simple Query would destroy
 """
 
 import hashlib
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -14,6 +16,8 @@ from greenpool.transport.waiting import listening
 from greenpool.wire import frontend
 from greenpool.wire.backend import read_data_row, read_error
 from greenpool.wire.codec import Text, cstring, encode, message
+
+log = logging.getLogger(__name__)
 
 OURS = b"greenpool_"  # begins the name of every statement that belongs to no one client
 SCRATCH = OURS + b"scratch"
@@ -26,6 +30,17 @@ Rows = list[list[bytes | None]]
 
 class ServerLost(Exception):
     """The connection ended under us. Its `farewell` says why, if the server did."""
+
+
+@contextmanager
+def reading(server: Server, *also: type[Exception]) -> Iterator[None]:
+    """Around code that takes a reply apart. After one of the wrong form, nothing on that connection can be trusted."""
+    try:
+        yield
+    except (ValueError, LookupError, *also):
+        log.warning("closing a connection to node %d: a reply was malformed", server.pool.node)
+        server.close()
+        raise ServerLost from None
 
 
 @dataclass(slots=True)
@@ -130,7 +145,7 @@ def _converse(server: Server, data: bytes, closes: int) -> Outcome:
     outcome, inbox = Outcome(), server.inbox
     rows: Rows = []
     server.write(data)
-    with listening(server) as sleeper:
+    with listening(server) as sleeper, reading(server, PgError):
         while True:
             while inbox.size < 5 or inbox.size <= inbox.int32(1):
                 if server.ended:

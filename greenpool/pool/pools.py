@@ -80,6 +80,12 @@ class Pools:
             with suppress(BusError):
                 self.bus.cast(CONTROL, "node_error", node, kind, text)
 
+    def doubt(self, view: ClusterView) -> None:
+        """Someone waits for a primary that is known not to answer. Nobody dials it, so nobody else would complain."""
+        primary = view.node(view.primary)
+        if primary is not None and not primary.reachable:
+            self.report(primary.id, "connect", "it does not answer")
+
     def tidy(self, now: int) -> None:
         for pool in list(self.active):
             pool.trim(now)

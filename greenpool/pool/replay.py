@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from greenpool.auth.credentials import Credentials
 from greenpool.errors import PgError
-from greenpool.pool.hidden import OURS, Script, simple
+from greenpool.pool.hidden import OURS, Script, reading, simple
 from greenpool.pool.profile import IDENTITY, Profile
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.wire.codec import encode
 
 NOBODY = -1  # in place of a session's token: state that every session must be spared
+MAX_SETTINGS_BYTES = 16 * 1024 * 1024  # that follow a session. Of a longer value, we fetch only enough to know it
 
 Change = tuple[str, bytes | None]  # None resets
 
@@ -20,7 +21,9 @@ SELECT pg_catalog.convert_to(pg_catalog.set_config({_TEXT.format("name")}, {_TEX
 FROM ROWS FROM (pg_catalog.unnest($1::pg_catalog.text[]), pg_catalog.unnest($2::pg_catalog.text[])) AS t(name, value)
 """
 _GET = f"""
-SELECT pg_catalog.convert_to(pg_catalog.current_setting({_TEXT.format("name")}, true), 'SQL_ASCII')
+SELECT pg_catalog.substr(
+    pg_catalog.convert_to(pg_catalog.current_setting({_TEXT.format("name")}, true), 'SQL_ASCII'),
+    1, {MAX_SETTINGS_BYTES + 1})
 FROM pg_catalog.unnest($1::pg_catalog.text[]) AS t(name)
 """
 _CANCELLED, _NOT_ALLOWED = "57014", "42501"
@@ -82,9 +85,10 @@ def _conform(server: Server, profile: Profile, owner: int, token: int) -> None:
             identity = [change for change in changes if change[0] in IDENTITY]
             changes = identity + [change for change in changes if change[0] not in IDENTITY]
             outcome = add_sets(Script(server), changes).sync()
-        for (name, value), (result,) in zip(changes, outcome.rows(), strict=True):
-            if value is None and result == b"" and "." in name:
-                server.placeholders.add(name)
+        with reading(server):
+            for (name, value), (result,) in zip(changes, outcome.rows(), strict=True):
+                if value is None and result == b"" and "." in name:
+                    server.placeholders.add(name)
     for name in foreign:
         del server.prepared[name]
     if server.private_to != token:

@@ -29,6 +29,7 @@ class Login:
     ends: tuple[str, int, str, int] = ("", 0, "", 0)  # its address and port, then ours
     tls: str = ""
     isolation: str = "read committed"  # default_transaction_isolation
+    defaults: tuple[bytes, ...] = ()  # of dial.DEFAULTS_THAT_MATTER; read only for the query cache
     role: bytes = b"none"
     standing: bytes = b""  # changes with anything that could make the server judge this login differently
 

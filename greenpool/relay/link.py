@@ -92,7 +92,7 @@ class Link(Waiter):
         self.control = 0  # how the statements in flight leave it
         self.changed = self.wrote = self.wrote_anywhere = self.altered = False
         self.tables_written: set[int] = set()
-        self.noted = self.read_back = self.resets = False
+        self.noted = self.read_back = False
         self.standby_transaction = self.has_read = False
         self.fixed = self.has_snapshot = False  # it is REPEATABLE READ; and has read, so that it cannot move
 

@@ -14,8 +14,11 @@ class Owed:
         self.watched = watched
         self.local = False  # in a session's portals: greenpool answers this one
 
-    def hear(self, kind: int, body: bytes) -> None:
-        """A part of the reply has come; rows are left out."""
+    def hear(self, kind: int, body: bytes) -> bool | None:
+        """A part of the reply has come; rows are left out. True hides it from the client."""
+
+    def instead(self) -> bytes | None:
+        """Of a watched Query: the message to send in place of the client's."""
 
     def undo(self, failed: bool) -> None:
         """The request failed, or was skipped because an earlier one did."""

@@ -124,9 +124,7 @@ class ReplyRelay(Link):
         head = self._head()
         if head is None or kind == ord("N") or kind == ord("S") or kind == ord("A"):
             return self._aside(server, kind, total)
-        if head.watched:
-            head.hear(kind, server.inbox.peek(5, total))
-        if head.hidden:
+        if (head.watched and head.hear(kind, server.inbox.peek(5, total))) or head.hidden:
             server.inbox.drop(total)
         else:
             self._pass_on(server.inbox, total)
@@ -226,7 +224,7 @@ class ReplyRelay(Link):
         if self.owes() or self.open:  # more is under way, so this is no place to stop
             self._count()
             return self.say_ready()
-        if self.read_back and (status == ord("I") or (self.resets and status == ord("T"))):
+        if self.read_back and status == ord("I"):
             self.need_read_back()
             return 0
         return self.conclude()

@@ -3,18 +3,18 @@ from libc.stdint cimport int64_t
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
+from greenpool.relay.caching cimport Caching
 from greenpool.relay.owed cimport Owed, Statement
-from greenpool.relay.router cimport Router
 from greenpool.routing.decision cimport Decision
 
 cdef Py_ssize_t _WHOLE, _MAX_PARSE, _MAX_MESSAGE, _MAX_SMALL, _RECEIVED, _CLIENT_PARSES, _SERVER_PARSES, _BINDS
-cdef int _COMMITS, _READ, _SET_LOCAL, _END, _SELECT
+cdef int _HIT, _COMMITS, _READ, _SET_LOCAL, _END, _SELECT
 cdef Owed _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE, _PARSE
 cdef Decision _MALFORMED, _UNSEEN
 cdef bytes _TERMINATE, _CLOSE_COMPLETE
 
 
-cdef class Relay(Router):
+cdef class Relay(Caching):
     @cython.locals(spare=Server)
     cpdef int run(self) except -1
     @cython.locals(inbox=Buffer, count=Py_ssize_t)
@@ -33,13 +33,14 @@ cdef class Relay(Router):
     cdef bint _admit(self, Decision found, Statement statement) except -1
     cdef bint _is_notable(self, Decision found) except -1
     cdef int _running(self, Decision found, bytes text, bint simple) except -1
-    @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed)
+    @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed, outcome=int)
     cdef bint _query(self, int kind, Py_ssize_t total) except -1
     cdef bint _sync(self, Py_ssize_t total) except -1
-    @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, text=bytes)
+    @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, text=bytes,
+                   outcome=int)
     cdef bint _parse(self, Py_ssize_t total) except -1
     @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, name=bytes,
-                   held=Py_ssize_t, owed=Owed)
+                   held=Py_ssize_t, owed=Owed, outcome=int)
     cdef bint _use(self, int kind, Py_ssize_t total) except -1
     cdef bint _at_hand(self, bytes name, Statement statement) except -1
     @cython.locals(outbox=Buffer)

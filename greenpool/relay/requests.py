@@ -4,8 +4,8 @@ Each step returns whether the relay may go on. One that cannot leaves its messag
 """
 
 from greenpool.ipc.counters import DATABASE_COUNTERS, NODE_COUNTERS
+from greenpool.relay.caching import HIT, Caching
 from greenpool.relay.owed import Owed, Statement
-from greenpool.relay.router import Router
 from greenpool.routing import decision, policy
 from greenpool.routing.decision import Decision
 from greenpool.wire.backend import CLOSE_COMPLETE
@@ -15,6 +15,7 @@ MAX_PARSE = _MAX_PARSE = 64 * 1024 * 1024  # a prepared statement's text is kept
 _WHOLE = 1024 * 1024  # a longer Query or Bind is passed on as it arrives
 _MAX_MESSAGE, _MAX_SMALL = 0x3FFFFFFF, 10_000  # PostgreSQL's own limits
 _COMMITS, _READ, _SET_LOCAL, _END = decision.COMMITS, decision.READ, decision.SET_LOCAL, decision.END
+_HIT = HIT
 _SELECT = NODE_COUNTERS.index("select")
 _TERMINATE, _CLOSE_COMPLETE = TERMINATE, CLOSE_COMPLETE
 _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE = Owed("Q"), Owed("S"), Owed("B"), Owed("D"), Owed("E"), Owed("C")
@@ -28,7 +29,7 @@ _SERVER_PARSES = DATABASE_COUNTERS.index("server_parse_count")
 _BINDS = DATABASE_COUNTERS.index("bind_count")
 
 
-class Relay(Router):
+class Relay(Caching):
     def run(self) -> int:
         if self.closed:
             return 0
@@ -48,6 +49,15 @@ class Relay(Router):
 
     def _relay_requests(self) -> int:
         inbox = self.client.inbox
+        if (
+            (self.open or self.copying or self.request_left)
+            and self.server is not None
+            and not self.standby_transaction
+        ):
+            self.context.catch_up()  # the rest of a request may be what commits it
+            if not self.context.clock.serving(self.context.clock.now()):
+                self.need_lease()
+                return 0
         self.client.touch()
         while inbox.size and not self.parked:
             if self.client.full() if self.server is None else self.server.full():
@@ -222,7 +232,7 @@ class Relay(Router):
                 self.tables_written.update(found.written)
         if found.uses_sequences and (not self.sequences or self.server.sequences != self.sequences):
             self.on_foreign_sequences(simple and not self.open)
-        return 0
+        return 0 if self.results is None else self._sending(found)
 
     def _is_notable(self, found: Decision) -> bool:
         """BEGIN and SET LOCAL on a standby are, since they must run again if the transaction moves."""
@@ -236,6 +246,10 @@ class Relay(Router):
             if inbox.find_nul(5, total) == total - 1:
                 text = inbox.peek(5, total - 1)
                 found = self.decide(text)
+                if self.results is not None and found is not None:
+                    outcome = self._look_up_query(found, text, total)
+                    if outcome:
+                        return outcome == _HIT
             else:
                 found = _MALFORMED
         elif kind == ord("F"):
@@ -247,6 +261,12 @@ class Relay(Router):
         self.barrier = owed is not None or self.open
         if kind == ord("Q"):
             self.unnamed = self.server.unnamed = None  # type: ignore[union-attr]
+        other = None if owed is None else owed.instead()
+        if owed is not None and other is not None:
+            self.server.write(other)  # type: ignore[union-attr]
+            self.expect(owed)
+            self.open = False
+            return self.discard(total)
         return self._forward(total, _QUERY if owed is None else owed)
 
     def _sync(self, total: int) -> bool:
@@ -267,11 +287,17 @@ class Relay(Router):
             return self._admit(_MALFORMED, None) and self._forward(total, _PARSE)
         text = inbox.peek(start, stop)
         found = self.decide(text)
-        if found is None or not self._admit(found, None):
+        if found is None:
             return False
         statement = Statement(text, inbox.peek(stop + 1, total))
         if not found.expires and not found.needs_preparing:
             statement.decision, statement.stamp = found, self.table.stamp
+        if self.results is not None:
+            outcome = self._look_up_parse(found, statement, start == 6, total)
+            if outcome:
+                return outcome == _HIT
+        if not self._admit(found, None):
+            return False
         self.stats.tally(_CLIENT_PARSES, 1)
         self.stats.tally(_SERVER_PARSES, 1)
         if start > 6:
@@ -298,8 +324,14 @@ class Relay(Router):
             if not self._admit(_MALFORMED, None):
                 return False
             self.on_unknown_name(name)
+            if self.results is not None and self.wrote:
+                self._sending(_UNSEEN)
             return self._forward(total, owed)
         found = self.decide_statement(statement)
+        if self.results is not None and found is not None and kind == ord("B"):
+            outcome = self._look_up_pipeline(found, statement, 0)
+            if outcome:
+                return outcome == _HIT
         if found is None or not self._admit(found, statement):
             return False
         if not self._at_hand(name, statement):

@@ -116,7 +116,7 @@ class Router(ReplyRelay):
                 pool = self.replica
         if self.pinned and pool is not None:
             pool = server.pool  # type: ignore[union-attr]
-        if pool is None or (pool is self.primary and not self.context.clock.serving(self.began)):
+        if pool is None or (pool is self.primary and not self.context.clock.serving(self.active)):
             self.need_server(first, None)
             return False
         if (server is None or server.pool is not pool) and not self.attach_from(pool):
@@ -134,7 +134,7 @@ class Router(ReplyRelay):
     def _route_in_transaction(self, first: Decision | None) -> bool:
         server = self.server
         if server is not None and not self.standby_transaction:
-            if self.context.clock.serving(self.began):
+            if self.context.clock.serving(self.active):
                 return True
             self.need_lease()
             return False
@@ -180,7 +180,8 @@ class Router(ReplyRelay):
             if at + 5 > inbox.size or not (_outlook.standby or _outlook.plain or self.status != ord("I")):
                 break
             kind, end = inbox.byte(at), at + 1 + inbox.int32(at + 1)
-            if end < at + 5 or end > inbox.size:
+            # A Query is no end to a pipeline: if that has failed, the server skips the Query and waits for a Sync.
+            if end < at + 5 or end > inbox.size or (at and kind == ord("Q")):
                 break
             if not self._consider(kind, at, end, first if at == 0 else None):
                 return False

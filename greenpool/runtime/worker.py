@@ -42,7 +42,8 @@ def main(child: Child) -> int:
 
 class Worker:
     def __init__(self, child: Child) -> None:
-        console = Console(child.bus, child.shared, lambda: self.host.config)
+        self._config = child.config  # the console's sampler may run while the host is being made
+        console = Console(child.bus, child.shared, lambda: self._config)
         host = self.host = Host(child.config, child.shared, child.bus, child.index, console)
         self.logins = Logins(host)
         self.acceptor = Acceptor(child.listeners, self.logins.arrive)
@@ -67,6 +68,7 @@ class Worker:
             "free_database": self._free_database,
             "logins_changed": lambda when: setattr(host, "logins_changed", when),
             "drop_clients": lambda seconds: timeouts.drop_idle(host, seconds),
+            "drop_idle_clients": self._drop_idle_clients,
             "cancel": lambda pid, secret: cancel.cancel(host, pid, secret),
             "greeting": host.greetings.get,
             "seat": host.seats.wake_first,
@@ -119,6 +121,7 @@ class Worker:
         self._last_tick = now
 
     def _reconfigure(self, config: Config) -> None:
+        self._config = config
         self.host.reconfigure(config)
         self.acceptor.configure(config.settings)
 
@@ -167,6 +170,11 @@ class Worker:
                 session.diverted = session.client.tls is None
         for link in list(host.replications.values()) if host.stopping else ():
             link.close()
+
+    def _drop_idle_clients(self) -> None:
+        for session in list(self.host.sessions.values()):
+            if session.at_rest():
+                leaving.end(session, leaving.SHUTTING_DOWN, quietly=True)
 
     def _adopt_session(self, luggage: migration.Luggage, fds: list[int]) -> None:
         if len(fds) != 1:

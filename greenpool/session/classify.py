@@ -4,6 +4,8 @@ import re
 
 import gevent
 
+from greenpool.cache.catalog_rules import UNKNOWN
+from greenpool.cache.policy import rule_for
 from greenpool.cache.reach import Reach
 from greenpool.errors import PgError
 from greenpool.pool.hidden import ServerLost
@@ -87,6 +89,9 @@ def _look_up(session: State, facts: Facts) -> Reach | None:
     try:
         server = _server_to_ask(session, facts) if session.status == IDLE else session.server
         assert server is not None
+        if server.login.defaults != session.defaults:  # it may not see names as the scope says
+            session.take_defaults(server)
+            return None
         return session.host.knowledge.fetch(server, scope, facts, generation, session.host.clock.now())
     except Interrupted:
         raise
@@ -106,7 +111,8 @@ def _look_up(session: State, facts: Facts) -> Reach | None:
 
 def _server_to_ask(session: State, facts: Facts) -> Server:
     replica = session.replica
-    wanted = session.settings.relcache_query_target == "load_balance_node" or session.primary is None
+    serving = session.primary is not None and session.host.clock.serving(session.host.clock.now())
+    wanted = session.settings.relcache_query_target == "load_balance_node" or not serving
     if wanted and isinstance(replica, Pool) and not session.pinned and routes.is_fresh(session, replica.node):
         reads_only = policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
         if reads_only and routes.reach_standby(session, replica) and session.server is not None:
@@ -116,7 +122,10 @@ def _server_to_ask(session: State, facts: Facts) -> Server:
 
 def decision_for(session: State, text: bytes, facts: Facts, reach: Reach | None) -> Decision:
     may_be_ddl = bool(facts.unsure and (len(text) > _INLINE_BYTES or _MAY_BE_DDL.search(text)))
-    return policy.decide(facts, reach, session.settings, session.database_slot, may_be_ddl)
+    found = policy.decide(facts, reach, session.settings, session.database_slot, may_be_ddl)
+    if session.results is not None:
+        found.cache = rule_for(text, facts, reach or UNKNOWN, session.database_slot, session.settings)
+    return found
 
 
 def _keep(session: State, text: bytes, facts: Facts, reach: Reach | None, generation: int | None) -> None:

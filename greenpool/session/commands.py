@@ -8,8 +8,8 @@ from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
-from greenpool.session import statements
-from greenpool.session.state import State
+from greenpool.session import resets, statements
+from greenpool.session.state import IDLE, State
 from greenpool.sql import facts as sql
 from greenpool.sql.facts import Facts, Kind
 from greenpool.wire import frontend
@@ -20,15 +20,16 @@ _BY_TAG = {  # for a text that was not understood
     b"DEALLOCATE ALL\0": sql.Statement(Kind.DEALLOCATE),
     b"DISCARD ALL\0": sql.Statement(Kind.DISCARD, name="all"),
 }
-_DISCARD_SEQUENCES = (
-    ("C", frontend.close("S", SCRATCH)),
-    ("P", frontend.parse(SCRATCH, "DISCARD SEQUENCES")),
-    ("C", frontend.close("P", SCRATCH)),
-    ("B", frontend.bind(SCRATCH, SCRATCH)),
-    ("E", frontend.execute(SCRATCH)),
-    ("C", frontend.close("P", SCRATCH)),
-    ("C", frontend.close("S", SCRATCH)),
-)
+
+
+def _hidden(command: bytes) -> list[tuple[str, bytes]]:
+    """The messages that run a command of ours inside the client's pipeline."""
+    close_statement, close_portal = ("C", frontend.close("S", SCRATCH)), ("C", frontend.close("P", SCRATCH))
+    run = ("B", frontend.bind(SCRATCH, SCRATCH)), ("E", frontend.execute(SCRATCH))
+    return [close_statement, ("P", frontend.parse(SCRATCH, command)), close_portal, *run, close_portal, close_statement]
+
+
+_DISCARD_SEQUENCES = _hidden(b"DISCARD SEQUENCES")
 
 
 def executed(session: State, outer: Decision) -> Decision | None:
@@ -99,25 +100,52 @@ def _prepare_slowly(
     session.check()
 
 
-def watcher(session: State, facts: Facts, request: str) -> Owed | None:
-    """What is to follow the replies to these statements, if the next message depends on how they go."""
-    if facts.unsure or facts.copies_in or any(part.kind in _WITH_EFFECTS for part in facts.statements):
-        return _Effects(session, facts, request)
-    return None
+def watcher(session: State, facts: Facts, query: bytes | None) -> Owed | None:
+    """What is to follow the replies to these statements, if the next message depends on how they go.
+
+    `query` is their text if they come in a Query.
+    """
+    effects = Effects(session, facts, "E" if query is None else "Q")
+    if query is None:
+        effects.follow_up = resets.restoring(session, facts.statements[0])
+    elif facts.resets and (len(facts.statements) > 1 or session.status != IDLE):  # else the read-back is soon enough
+        effects.spliced = resets.spliced(session, query, facts)
+    watched = facts.unsure or facts.copies_in or effects.follow_up or effects.spliced
+    return effects if watched or any(part.kind in _WITH_EFFECTS for part in facts.statements) else None
 
 
-class _Effects(Owed):
+class Effects(Owed):
     """Takes in each statement's effect as it completes. No rollback undoes these."""
 
     def __init__(self, session: State, facts: Facts, request: str) -> None:
         Owed.__init__(self, request, watched=True)
         self._session, self._unsure, self._left = session, facts.unsure, iter(facts.statements)
+        self._ours = 0  # how many of the next completions are of statements that we put in
+        self.follow_up: list[bytes] = []
+        self.spliced: tuple[bytes, list[int], list[tuple[int, int]]] | None = None
 
-    def hear(self, kind: int, body: bytes) -> None:
-        session, server = self._session, self._session.server
-        if kind != ord("C") or server is None:
-            return
-        part = _BY_TAG.get(body) if self._unsure else next(self._left, None)
+    def instead(self) -> bytes | None:
+        return frontend.query(self.spliced[0]) if self.spliced else None
+
+    def position_for_client(self, position: int) -> int:
+        return position - sum(size for start, size in (self.spliced[2] if self.spliced else ()) if start < position)
+
+    def hear(self, kind: int, body: bytes) -> bool:
+        if kind != ord("C") or self._session.server is None:
+            return False
+        if self._ours:
+            self._ours -= 1
+            return True
+        if self.spliced and self.spliced[1]:
+            self._ours = self.spliced[1].pop(0)
+        self._completed(self._session, self._session.server, body)
+        for command in self.follow_up:
+            for request, data in _hidden(command):
+                statements.send(self._session, data, Owed(request, hidden=True))
+        return False
+
+    def _completed(self, session: State, server: Server, tag: bytes) -> None:
+        part = _BY_TAG.get(tag) if self._unsure else next(self._left, None)
         if part is None or part.kind not in _WITH_EFFECTS:
             return
         if part.kind is Kind.PREPARE:

@@ -50,6 +50,9 @@ class Caller(Protocol):
     def let_go(self) -> bool:
         """Give up the server connection in use, so that it can be closed. False in a transaction, or if pinned."""
 
+    def forget_cached(self, text: str) -> bool:
+        """PGPOOL SET CACHE DELETE: drop the results of this text, and say whether there were any."""
+
     def explain(self, statement: str) -> Sequence[tuple[str, str, str]]:
         """Rows of (question, answer, reason): where the statement would go, whether it would be cached or pin."""
 

@@ -6,7 +6,7 @@ from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.hidden import ABORTING, OURS, Script, ServerLost
 from greenpool.relay.owed import Owed
-from greenpool.session import statements
+from greenpool.session import commands, statements
 from greenpool.session.state import FAILED, IDLE, IN_TRANSACTION, State
 from greenpool.wire import frontend
 from greenpool.wire.backend import error_response, read_error
@@ -32,6 +32,10 @@ def from_server(session: State, body: bytes) -> bytes:
         error, session.substitute = session.substitute, None
         return error_response(error)
     _consider_retry(session, error)
+    head = session.owed[session.owed_head] if session.owes() else None
+    if isinstance(head, commands.Effects) and head.spliced and error.fields.get("P", "").isdecimal():
+        error.fields["P"] = str(head.position_for_client(int(error.fields["P"])))
+        return error_response(error)
     if OURS in body and (named := statements.named_by_client(session, error.message)) != error.message:
         error.message = named
         return error_response(error)

@@ -4,7 +4,7 @@ from greenpool.cache.reach import Reach
 from greenpool.routing import decision as places
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
-from greenpool.session import classify
+from greenpool.session import caching, classify
 from greenpool.session.state import IDLE, State
 from greenpool.sql.facts import Facts
 from greenpool.wire.codec import encode
@@ -18,7 +18,8 @@ def explain(session: State, statement: str) -> list[Row]:
     if found.executes and (named := session.statements.get(encode(facts.statements[0].name or ""))):
         inner, facts, reach = _study(session, named.text)
         found = policy.executing(found, inner)
-    return [("node", *_node(session, found, statement)), ("cached", *_cached(session)), ("pins", *_pins(facts, reach))]
+    cached = caching.explain(session, found, reach)
+    return [("node", *_node(session, found, statement)), ("cached", *cached), ("pins", *_pins(facts, reach))]
 
 
 def _study(session: State, text: bytes) -> tuple[Decision, Facts, Reach | None]:
@@ -67,10 +68,6 @@ def _against_standby(session: State, found: Decision, statement: str) -> str:
     if host.read_your_writes and need and host.clock.fresh(session.replica.node) <= need:
         return f"node {session.replica.node} has yet to replay a write that the session must see (read_your_writes)"
     return ""
-
-
-def _cached(session: State) -> tuple[str, str]:
-    return "no", "memory_cache_enabled is off"
 
 
 def _pins(facts: Facts, reach: Reach | None) -> tuple[str, str]:

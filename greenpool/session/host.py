@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.gate import Gate
+from greenpool.cache.results import Results
 from greenpool.config import Config
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
@@ -39,6 +40,8 @@ class Host(RelayContext):
         self.pools = Pools(config, shared, bus, index, self.loop)
         self.tables = Tables()
         self.knowledge = Knowledge(shared.relcache, config.settings)
+        cached = config.settings.memory_cache_enabled
+        self.results = Results(self.loop, shared, config.settings, index) if cached else None
         self.seats = Seats(self)
         self.view = ClusterView()
         self.draws = 0  # rises when sessions must draw their read node again
@@ -58,6 +61,7 @@ class Host(RelayContext):
     def reconfigure(self, config: Config) -> None:
         self.config, self.settings = config, config.settings
         self.gate.reload(config)
+        self.logins_changed = self.clock.now()  # a role may have joined a group that pg_hba.conf treats otherwise
         self.pools.reconfigure(config)
         self.tables.forget_all()
         self._apply_settings()

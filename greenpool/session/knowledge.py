@@ -7,7 +7,7 @@ from gevent.event import Event
 from greenpool.cache.catalog import Catalog, needs_lookup
 from greenpool.cache.reach import Reach, Scope
 from greenpool.config import Settings
-from greenpool.pool.hidden import Rows, Script
+from greenpool.pool.hidden import Rows, Script, reading
 from greenpool.pool.pool import SECOND
 from greenpool.pool.server import Server
 from greenpool.sql.facts import Facts, Name
@@ -50,7 +50,8 @@ class Knowledge:
             return Script(server).execute_kept(sql, values, binary=False).sync().rows()  # type: ignore[arg-type]
 
         try:
-            reach = self._catalog.fetch(scope, facts, generation, run)
+            with reading(server, TypeError):
+                reach = self._catalog.fetch(scope, facts, generation, run)
         finally:
             self._fetching.pop(key, None)
             done.set()

@@ -59,6 +59,7 @@ def _log_departure(session: State) -> None:
 
 def release(session: State) -> None:
     """Give back the connections of a session that has ended."""
+    session.abandon_writes()
     server, session.server = session.server, None
     for spare in session.spares:
         gevent.spawn_raw(_clean, session, spare, False, False)

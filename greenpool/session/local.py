@@ -8,7 +8,7 @@ from greenpool.config import Settings
 from greenpool.errors import PgError
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing.decision import Decision
-from greenpool.session import errors, explain, statements, tracing
+from greenpool.session import caching, errors, explain, statements, tracing
 from greenpool.session.console import Column, Result
 from greenpool.session.state import State
 from greenpool.sql.analyze import analyze
@@ -55,6 +55,9 @@ class Caller:
 
     def explain(self, statement: str) -> Sequence[tuple[str, str, str]]:
         return explain.explain(self._session, statement)
+
+    def forget_cached(self, text: str) -> bool:
+        return caching.forget(self._session, text)
 
 
 class _Portal(Owed):

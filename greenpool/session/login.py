@@ -237,7 +237,7 @@ def _open_session(host: Host, stream: Stream, identity: Identity, credentials: C
     if not unverified:
         host.learn_credentials(identity.user, credentials)
     identity.superuser = greeting.reported.get(b"is_superuser") == b"on"
-    identity.isolation = greeting.isolation
+    identity.isolation, identity.defaults = greeting.isolation, greeting.defaults
     told, words = _welcome(tuple(reported.items()))
     session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
     session.unverified = unverified

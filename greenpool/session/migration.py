@@ -12,7 +12,7 @@ from greenpool.relay.owed import Statement
 from greenpool.session import leaving, statements
 from greenpool.session.state import Identity, State
 
-Packed = tuple[bytes, bytes, bytes, bytes, Any]  # a statement's text, types, alias, identity and origin
+Packed = tuple[bytes, bytes, bytes, bytes, Any, Any]  # a statement's text, types, alias, identity, origin and vintage
 
 _CARRIED = ("unverified", "overrides", "last_write", "has_written", "has_written_in_transaction", "active", "drawn")
 
@@ -41,8 +41,9 @@ def send_away(session: State) -> bool:
     others = [load for load in host.shared.workers.loads() if not load.retiring] if can_move(session) else []
     if not others:
         return False
+    session.identity.defaults = session.defaults
     named = {**session.statements, **({b"": session.unnamed} if session.unnamed else {})}
-    packed = {name: (it.text, it.types, it.alias, it.identity, it.origin) for name, it in named.items()}
+    packed = {name: (it.text, it.types, it.alias, it.identity, it.origin, it.vintage) for name, it in named.items()}
     inbox, values = session.client.inbox, [getattr(session, name) for name in _CARRIED]
     luggage = Luggage(
         session.identity, session.credentials, session.profile, session.told, packed, inbox.peek(0, inbox.size), values
@@ -62,9 +63,9 @@ def unpack(session: State, luggage: Luggage) -> None:
     session.draws = session.host.draws
     if session.overrides and "client_idle_limit" in session.overrides:
         session.host.timed.add(session)
-    for statement_name, (text, types, alias, identity, origin) in luggage.statements.items():
+    for statement_name, (text, types, alias, identity, origin, vintage) in luggage.statements.items():
         statement = Statement(text, types)
-        statement.alias, statement.identity, statement.origin = alias, identity, origin
+        statement.alias, statement.identity, statement.origin, statement.vintage = alias, identity, origin, vintage
         if statement_name:
             statements.remember(session, statement_name, statement)
         else:

@@ -44,7 +44,7 @@ def take_note(
     elif found.ddl:
         _rescope(session, blind=True)
     session.careful |= session.read_back
-    return commands.watcher(session, facts, "E" if statement else "Q")
+    return commands.watcher(session, facts, None if statement else text)
 
 
 def _journal(session: State, found: Decision, entry: tuple[bytes, bytes, bytes | None]) -> None:
@@ -99,7 +99,6 @@ def _note_settings(session: State, pending: Pending, facts: Facts, bound: set[st
     if facts.resets:
         startup = session.identity.startup.values.keys()
         pending.resets |= startup if facts.resets_all else startup & lasting
-        session.resets = bool(pending.resets)
 
 
 def note_reach(session: State, pending: Pending, reach: Reach) -> None:
@@ -164,7 +163,6 @@ def end_transaction(session: State) -> None:
         session.noted = True
     else:
         session.pending = None
-    session.resets = False
     session.rewind = None
     if session.outset is not None and session.table.scope != session.outset:
         routes.use_table(session, session.outset)

@@ -7,16 +7,14 @@ import gevent
 
 from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
-from greenpool.pool.hidden import OURS, Outcome, Rows, Script
+from greenpool.pool.hidden import OURS, Outcome, Rows, Script, reading
 from greenpool.pool.profile import IDENTITY, profile_of
-from greenpool.pool.replay import Change, add_gets, add_sets
+from greenpool.pool.replay import MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.session import notes, routes, statements
-from greenpool.session.state import IDLE, Pending, State
+from greenpool.session.state import Pending, State
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.wire.codec import decode, encode
-
-MAX_SETTINGS_BYTES = 16 * 1024 * 1024
 
 
 def _qualified(sql: str) -> str:
@@ -50,15 +48,8 @@ def read_back(session: State) -> None:
     if session.pending is None:  # only a ParameterStatus has told us
         session.changes().everything = True
     pending = session.changes()
-    if session.status == IDLE:
+    with reading(server):
         _settle(session, server, pending)
-    else:
-        try:
-            _restore(session, server, pending, _ask(session, server, pending, [], False)[0])
-        except PgError:
-            session.drop_server()  # we have failed the client's transaction
-            raise
-        session.resets = False
     session.concluding = False
     session.conclude()
 
@@ -123,7 +114,7 @@ def _ask(
         return script.execute_kept(_PINS).execute_kept(_PREPARED) if pins else script
 
     outcome, timeout = _run(session, build(Script(server))), None
-    if outcome.error and outcome.error.sqlstate == _CANCELLED and session.status == IDLE:
+    if outcome.error and outcome.error.sqlstate == _CANCELLED:
         outcome = _run(session, build(Script(server).execute(_UNHURRIED)))
         timeout = outcome.results.pop(0)[0][0] if outcome.results else None
     outcome.rows()
@@ -195,6 +186,7 @@ def _learn(session: State, server: Server, pending: Pending) -> None:
     if session.on_standby() and not routes.is_fresh(session, server.pool.node):
         notes.suspect_anything(session, after)
         unlearnt = {}
+    routes.catch_up(session)
     for outset, facts in unlearnt.items():
         scope = outset.scope
         if session.outset is None or scope != session.outset.scope:

@@ -178,8 +178,7 @@ def _cannot_outlive(session: State) -> str:
         return ""
     if pending.locks:
         return "the locks or other state that it may have had there"
-    committed = session.concluding and session.status == IDLE
-    if committed and (pending.names or pending.everything or pending.pins):
+    if session.concluding and (pending.names or pending.everything or pending.pins):
         return "settings or other state that could not be read back"
     return ""
 

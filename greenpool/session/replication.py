@@ -72,7 +72,13 @@ class Replication:
         key_data = backend.backend_key_data(self.identity.pid, key[4:])
         client.write(backend.AUTHENTICATION_OK + reported + key_data + backend.ready_for_query())
         host.replications[key] = self
-        Tunnel(*self.channels, self.close)
+        Tunnel(*self.channels, self._may_go_on, self.close)
+
+    def _may_go_on(self) -> bool:
+        """A logical replication connection runs SQL too, so it is held to the serving lease like any other."""
+        host = self._host
+        host.catch_up()
+        return host.view.primary == self.node and host.clock.serving(host.clock.now())
 
     def close(self) -> None:
         if self._login is not None:

@@ -46,7 +46,7 @@ def refresh(session: State) -> None:
     profile = session.profile
     role = f"{profile.text('session_authorization')} {profile.text('role')}".strip()
     # A search_path of '' is not the default one.
-    path = f"={profile.text('search_path')}" if "search_path" in profile.values else ""
+    path = f"={profile.text('search_path')}" if "search_path" in profile.values else str(session.defaults[1:2])
     scope = Scope(identity.database, identity.user, role, path)
     session.outset = Outset(scope, settings.allow_sql_comments, settings.check_unlogged_table)
     if not session.noted:
@@ -174,6 +174,7 @@ def reach_primary(session: State, since: int = 0) -> Server:
 
 def _pause(session: State, since: int, trouble: str) -> None:
     host = session.host
+    host.pools.doubt(host.view)
     left = host.settings.failover_wait_timeout - (host.clock.now() - since) / SECOND
     if left <= 0 and not host.view.held:
         error = no_primary(host, trouble)

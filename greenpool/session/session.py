@@ -15,6 +15,7 @@ from greenpool.relay.requests import MAX_PARSE
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.session import (
+    caching,
     classify,
     commands,
     errors,
@@ -51,7 +52,7 @@ class Session(State):
 
     def tell(self, parameters: Mapping[bytes, bytes]) -> None:
         """Record what the client has been told."""
-        self.told = parameters
+        self.told, self.cache_profile = parameters, None
         self.trust_lexer = (parameters.get(b"standard_conforming_strings") == b"off") | (
             parameters.get(b"client_encoding") in _CLIENT_ONLY_ENCODINGS
         ) << 1
@@ -163,6 +164,12 @@ class Session(State):
 
     def on_trace(self, what: str, kind: int, content: bytes) -> None:
         tracing.trace(self, what, kind, content)
+
+    def on_cache_identity(self) -> None:
+        caching.identify(self)
+
+    def on_cache_hit(self, text: bytes) -> None:
+        tracing.cache_hit(self, text)
 
     def on_spare_disturbed(self, server: Server) -> None:
         self.spares.remove(server)

@@ -53,6 +53,7 @@ class Identity:
     trusted: bool = False  # it was asked for no proof
     superuser: bool = False
     isolation: str = "read committed"  # the server's default
+    defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
 
     @property
     def pid(self) -> int:
@@ -86,6 +87,7 @@ class State(Relay):
     def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
         Relay.__init__(self, host, client, host.stats_of(identity.database))
         self.host = host
+        self.results, self.defaults = host.results, identity.defaults
         self.identity = identity
         self.credentials: Credentials = credentials
         self.checked = credentials.checked

@@ -42,6 +42,12 @@ def log_statement(session: State, text: bytes) -> None:
         session.log(logging.INFO, f"statement: {_shown(text)}")
 
 
+def cache_hit(session: State, text: bytes) -> None:
+    log_statement(session, text)
+    if session.settings.log_per_node_statement:
+        session.log(logging.INFO, f"query result fetched from cache. statement: {_shown(text)}")
+
+
 def _statement(session: State, text: bytes) -> None:
     settings, server = session.settings, session.server
     assert server is not None

@@ -39,6 +39,7 @@ class Greeting:
     reported: dict[bytes, bytes]
     isolation: str
     when: int
+    defaults: tuple[bytes, ...]
 
 
 class Unavailable(Exception):
@@ -117,7 +118,8 @@ class Servers:
             if profile is not None:
                 server = conform(server, profile, credentials, borrower.id, borrower.id)
             login = server.login
-            return Greeting(login.asked, login.reported, login.isolation, host.clock.now()), server.reported
+            greeting = Greeting(login.asked, login.reported, login.isolation, host.clock.now(), login.defaults)
+            return greeting, server.reported
 
         try:
             greeting, reported = self._visit(self._name, credentials, profile or DEFAULTS, work, patient=False)
@@ -167,6 +169,7 @@ class Servers:
                     if node == host.view.primary or isinstance(error, NeedsPassword):
                         raise
                     trouble = f"node {node} says: {error}"
+            host.pools.doubt(host.view)
             if not patient:
                 self._make_do()
             if host.clock.now() - self._since > host.settings.failover_wait_timeout * SECOND:

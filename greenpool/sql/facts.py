@@ -54,6 +54,7 @@ class Statement:
     body: bytes = b""  # PREPARE: the text of the statement that it prepares
     isolation: str | None = None  # BEGIN: the declared level, in lower case
     read_only: bool | None = None  # BEGIN: as declared
+    resets: str = ""  # the setting that it gives its default for the session; "*" for all
     chains: bool = False  # COMMIT or ROLLBACK AND CHAIN
 
 

@@ -115,7 +115,10 @@ def _set(node: Node, found: Findings) -> Statement:
         found.note(resets=how in ("VAR_SET_DEFAULT", "VAR_RESET") and not found.why_primary)
     if found.why_primary:
         return Statement(Kind.LOCAL, found.why_primary)
-    return Statement(Kind.SET, "it changes a setting")
+    resets = "*" if how == "VAR_RESET_ALL" else ""
+    if how in ("VAR_SET_DEFAULT", "VAR_RESET") and not local:
+        resets = setting_name(node["name"])
+    return Statement(Kind.SET, "it changes a setting", resets=resets)
 
 
 def _show(node: Node, found: Findings) -> Statement:
@@ -183,7 +186,7 @@ def _deallocate(node: Node, _found: Findings) -> Statement:
 def _discard(node: Node, found: Findings) -> Statement:
     target = node["target"].removeprefix("DISCARD_").lower()
     found.note(resets=target == "all", resets_all=target == "all", may_pin=target in ("all", "temp"))
-    return Statement(Kind.DISCARD, "it discards the session's state", name=target)
+    return Statement(Kind.DISCARD, "it discards the session's state", name=target, resets="*" * (target == "all"))
 
 
 def _do(node: Node, found: Findings) -> Statement:

@@ -3,7 +3,7 @@ from greenpool.transport.channel cimport Actor, Channel
 
 cdef class Tunnel(Actor):
     cdef Channel _one, _other
-    cdef object _finished
+    cdef object _allowed, _finished
 
     cpdef int run(self) except -1
     cdef bint _carry(self, Channel source, Channel sink) except -1

@@ -6,7 +6,10 @@ from greenpool.transport.channel import Actor, Channel
 
 
 class Tunnel(Actor):
-    def __init__(self, one: Channel, other: Channel, finished: Callable[[], object]) -> None:
+    def __init__(
+        self, one: Channel, other: Channel, allowed: Callable[[], bool], finished: Callable[[], object]
+    ) -> None:
+        self._allowed = allowed
         self._one = one
         self._other = other
         self._finished = finished
@@ -14,7 +17,7 @@ class Tunnel(Actor):
         one.loop.schedule(self)
 
     def run(self) -> int:
-        if self._carry(self._one, self._other) | self._carry(self._other, self._one):
+        if not self._allowed() or self._carry(self._one, self._other) | self._carry(self._other, self._one):
             self._finished()
         return 0
 

@@ -133,8 +133,8 @@ def test_more_statements_than_a_connection_keeps(small_pool, database, connect):
             assert rows_of(client.exchange(run(f"s{n}"), SYNC)) == [(f"{who}{n}",)]
     in_one_pipeline = clients["a"].exchange(*(run(f"s{n}") for n in range(20)), SYNC)
     assert rows_of(in_one_pipeline) == [(f"a{n}",) for n in range(20)]
-    kept = "SELECT count(*) FROM pg_prepared_statements WHERE statement ~ '^SELECT ''[ab]'"
-    assert int(clients["b"].value(kept)) <= 5
+    assert 0 < max(int(row["prepared_statements"]) for row in clients["b"].table("SHOW SERVERS")) <= 5
+    assert clients["b"].value("SELECT count(*) FROM pg_prepared_statements") == "20"  # its own, as on PostgreSQL
 
 
 def test_equal_statements_share_one_plan(small_pool, database, connect):

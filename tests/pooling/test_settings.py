@@ -41,7 +41,12 @@ CONVERSATIONS = {
             *shown("SET search_path = public; SET statement_timeout = 0; SET extra_float_digits = 3", "RESET ALL"),
             *shown("SET work_mem = '9MB'", "RESET work_mem", "SET search_path = x", "SET search_path TO DEFAULT"),
             *shown("SET application_name = other", "DISCARD ALL", "BEGIN", "RESET ALL", "COMMIT"),
-            f"RESET ALL; {SHOW}",
+            *(
+                f"RESET ALL; {SHOW}",
+                f"RESET search_path;; {SHOW}; RESET work_mem -- last",
+                "RESET ALL; SELECT 'é', nope",
+            ),
+            *("RESET ALL; BEGIN ISOLATION LEVEL SERIALIZABLE", "SELECT 1 / 0", "RESET ALL", "ROLLBACK"),
             synced(extended("RESET search_path"), extended(SHOW)),
             q(SHOW, "b"),
         ],

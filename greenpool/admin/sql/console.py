@@ -65,7 +65,8 @@ class Console:
             case Verb.EXPLAIN:
                 return Result("EXPLAIN", _EXPLAIN_COLUMNS, caller.explain(command.value or ""))
             case Verb.DELETE_CACHED:
-                return Result("SET", notices=[f'query cache does not exist for query: "{command.value}"'])
+                outcome = "deleted." if caller.forget_cached(command.value or "") else "does not exist for"
+                return Result("SET", notices=[f'query cache {outcome} query: "{command.value}"'])
             case _:
                 return self._steer(command, caller)
 

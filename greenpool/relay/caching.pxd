@@ -1,0 +1,67 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from greenpool.cache.results cimport Results
+from greenpool.ipc.clock cimport Clock
+from greenpool.native.buffer cimport Buffer
+from greenpool.pool.server cimport Server
+from greenpool.relay.owed cimport Owed, Statement
+from greenpool.relay.writing cimport Writing
+from greenpool.routing.decision cimport Decision
+
+cdef int _MISS, _HIT, _WAIT, _OUTSIDE, _MAY_USE, _MAY_NOT, _KEEPS_USE, _AS_DEFAULT, _READ_COMMITTED
+cdef Py_ssize_t _HITS, _MISSES, _STORES, _RECEIVED, _SENT
+
+
+@cython.final
+cdef class Fill:
+    cdef bytes key, text, seal
+    cdef tuple tables
+    cdef int64_t as_of
+    cdef Buffer reply
+
+
+cdef class Caching(Writing):
+    cdef public bytes cache_identity, cache_owner
+    cdef public object cache_profile, defaults
+    cdef public bint reads_committed
+    cdef Fill fill
+    cdef tuple answer, vintage
+    cdef int course
+    cdef bint asking, unsettled
+
+    @cython.locals(outcome=int)
+    cdef int _look_up_query(self, Decision found, bytes text, Py_ssize_t total) except -1
+    cdef int _look_up_parse(self, Decision found, Statement statement, bint unnamed, Py_ssize_t total) except -1
+    @cython.locals(inbox=Buffer, size=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t, outcome=int)
+    cdef int _look_up_pipeline(self, Decision found, Statement statement, Py_ssize_t at) except -1
+    @cython.locals(inbox=Buffer, before=int, kind=int, end=Py_ssize_t)
+    cdef Py_ssize_t _pipeline_size(self, Py_ssize_t at) except -1
+    cdef bint _may_look_up(self, Decision found) except -1
+    cpdef bint transaction_may_use_cache(self) except -1
+    cdef bint _identified(self) except -1
+    cdef tuple _vintage(self)
+    @cython.locals(results=Results, clock=Clock, tables=tuple, written=int64_t, key=bytes, result=bytes)
+    cdef int _look_up(self, Decision found, bytes text, bytes request, Py_ssize_t size) except -1
+    cdef int _ask_memcached(self, tuple tables, bytes text, bytes request, Py_ssize_t size, int64_t written) except -1
+    cdef int _serve(self, bytes result, bytes text, Py_ssize_t size) except -1
+    @cython.locals(course=int)
+    cdef int _sending(self, Decision found) except -1
+    cpdef int take_defaults(self, Server server) except -1
+    @cython.locals(floor=int64_t)
+    cdef int _begin_fill(self, Fill fill, Server server) except -1
+    cdef bint _at_boundary(self) except -1
+    cdef int _pass_on(self, Buffer inbox, Py_ssize_t count) except -1
+    cdef int _error(self, Server server, Py_ssize_t total) except -1
+    @cython.locals(head=Owed)
+    cdef int _ready(self, Server server, int status) except -1
+    @cython.locals(results=Results, clock=Clock, reply=Buffer, result=bytes, stored=bint)
+    cdef int _store(self, Fill fill, Server server) except -1
+    cpdef int conclude(self) except -1
+    cpdef int end_transaction(self) except -1
+
+
+@cython.locals(at=Py_ssize_t, kind=int)
+cdef bint _is_whole_result(Buffer reply) except -1
+@cython.locals(count=Py_ssize_t, size=Py_ssize_t, _index=Py_ssize_t)
+cdef bint _binds_a_time(Buffer inbox, Py_ssize_t at, Py_ssize_t end) except -1

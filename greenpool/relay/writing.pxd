@@ -1,0 +1,27 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from greenpool.cache.results cimport Results
+from greenpool.ipc.clock cimport Clock
+from greenpool.ipc.marks cimport Marker
+from greenpool.pool.server cimport Server
+from greenpool.relay.router cimport Router
+from greenpool.routing.decision cimport Decision
+
+
+cdef class Writing(Router):
+    cdef public Results results
+    cdef set marks
+    cdef int64_t written_under
+    cdef Py_ssize_t writer_slot, told_of
+    cdef int writer_pid
+    cdef bint everywhere, telling
+
+    @cython.locals(marker=Marker, database=int, anywhere=bint)
+    cdef int _writing(self, Decision found) except -1
+    @cython.locals(clock=Clock)
+    cpdef int stamp(self) except -1
+    cdef int _relay_replies(self) except -1
+    cdef bint _memcached_has_heard(self, Server server) except -1
+    cdef int _unmark(self) except -1
+    cpdef int abandon_writes(self) except -1
