@@ -1,5 +1,6 @@
 """The control process: health and lag checks, failover and the admin port. It alone writes the cluster view."""
 
+import logging
 from typing import Any
 
 import gevent.event
@@ -13,6 +14,8 @@ from greenpool.cluster.manager import Manager
 from greenpool.cluster.state import Cluster
 from greenpool.config import Config
 from greenpool.runtime.child import Child
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = 5.0  # seconds that a promotion under way may delay a smart stop
 
@@ -61,5 +64,7 @@ def _arbiter(child: Child) -> Arbiter:
         return LocalArbiter()
     from greenpool.cluster.consensus import ConsensusArbiter
 
+    if child.discard_status:
+        log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")
     child.shared.clock.serve_until(0)
     return ConsensusArbiter(child.config, child.shared, child.bus)
