@@ -137,8 +137,8 @@ def _keep_books(proxy: Instance, book: Ledger, numbers: Iterator[int], stop: thr
                 book.acknowledged.add(number)
 
 
-def _confirms(node: dict[str, Any]) -> bool:
-    return bool(node["serving"] and (node["role"] == "primary" or node["replication_sync_state"] == "quorum"))
+def _is_whole(report: dict[str, Any]) -> bool:
+    return len(report["synchronous"]) == 2 and all(node["serving"] for node in report["nodes"])
 
 
 def kill(_proxy: Instance, primary: Server, _standby: Server) -> None:
@@ -200,7 +200,7 @@ def ledger(rounds: int, faults: Sequence[Fault] = (kill,), pool_mode: str = "tra
                 for thread in threads:
                     thread.start()
                 for fault in itertools.islice(itertools.cycle(faults), rounds):
-                    wait_until(lambda: all(map(_confirms, status(proxy)["nodes"])), "all nodes to serve")
+                    wait_until(lambda: _is_whole(status(proxy)), "all nodes to serve")
                     await_writes(100)
                     old, began = status(proxy)["primary"], time.monotonic()
                     fault(proxy, cluster.servers[old], cluster.servers[(old + random.choice((1, 2))) % 3])

@@ -121,6 +121,7 @@ class Watcher:
 
     def _skip(self, scheduled: bool) -> None:
         self._complaints.clear()
+        self._last_complaint = ""
         if scheduled:
             report, now = self.report, time.time()
             counts = replace(report, total=report.total + 1, skips=report.skips + 1)

@@ -54,6 +54,9 @@ class Record:
     timeline: int = 0  # the primary's, or the last primary's; 0 if unknown
     pending: Promotion | None = None
     held: bool = False  # no new transaction starts on the primary
+    # Each commit that the primary, or the last primary, has acknowledged is on `confirmations` of these standbys.
+    synchronous: frozenset[int] = frozenset()
+    confirmations: int = 0
 
     @property
     def main(self) -> int | None:
@@ -77,6 +80,8 @@ class Record:
         if node is None:
             return replace(self, primary=None, basis=Basis.ASKED)
         record = replace(self.attach(node), primary=node, basis=basis)
+        if node in self.synchronous or (node in seen and seen[node].timeline > self.timeline):
+            record = replace(record, synchronous=frozenset(), confirmations=0)  # they were another primary's
         if node not in seen or seen[node].in_recovery:
             return record
         system_id, timeline = seen[node].system_id or self.system_id, seen[node].timeline or self.timeline
@@ -94,6 +99,7 @@ class Record:
             attached=self.attached & kept,
             absent={node: why for node, why in self.absent.items() if node in kept},
             fenced=self.fenced & kept,
+            synchronous=self.synchronous & kept,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -111,6 +117,8 @@ class Record:
             "timeline": self.timeline,
             "pending": self.pending and asdict(self.pending),
             "held": self.held,
+            "synchronous": sorted(self.synchronous),
+            "confirmations": self.confirmations,
         }
 
     @classmethod
@@ -130,6 +138,8 @@ class Record:
                 timeline=int(data["timeline"]),
                 pending=_promotion(data["pending"]),
                 held=bool(data["held"]),
+                synchronous=frozenset(map(int, data.get("synchronous", ()))),
+                confirmations=int(data.get("confirmations", 0)),
             )
         except KeyError as error:
             raise ValueError(f"it lacks the key {error}") from None

@@ -59,7 +59,6 @@ class Cluster:
         self.events = Events()
         self.problem = ""  # why there is no primary
         self.last_position = 0  # the primary's WAL position when it was last seen
-        self.confirmations = 0  # how many standbys its commits waited for then
         self.logins_held = False
         self.drained = False  # load balancers are told to send no new clients
         self.may_lead: Callable[[int], bool] = lambda node: True  # another manager's say
@@ -142,6 +141,7 @@ class Cluster:
             self.events.tell(f"{self.name(node)} is detached: {self.why_down(node)}", logging.WARNING)
             self.events.tally["detached", node] += 1
         for node in sorted(new.attached - old.attached):
+            self.events.clear(("silent", node))
             self.events.tell(f"{self.name(node)} is attached")
         if old.primary is not None:
             self._last_primary = old.primary

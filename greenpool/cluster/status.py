@@ -20,6 +20,7 @@ def describe(cluster: Cluster) -> dict[str, Any]:
         "problem": view.problem,
         "system_id": record.system_id or None,
         "timeline": record.timeline or None,
+        "synchronous": sorted(record.synchronous),
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
         "nodes": [_node(cluster, node) for node in view.nodes],

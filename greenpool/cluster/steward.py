@@ -1,6 +1,9 @@
 """What the leader does about each survey: follow a change of roles, put false primaries out, take nodes back."""
 
 import time
+from dataclasses import replace
+
+import gevent
 
 from greenpool.cluster import lineage
 from greenpool.cluster.failover import Failover
@@ -19,6 +22,7 @@ class Steward:
         self._cluster, self._failover, self._steering = cluster, failover, steering
         self._admit, self._take_up = operations.admit, operations.take_up
         self._unsealed = 0  # the epoch in which it was last tried
+        self._floor = 0  # the primary's position when a synchronous standby was found to have left
         self._taken_back: dict[int, float] = {}
         self._repointed: dict[int, float] = {}
 
@@ -30,7 +34,7 @@ class Steward:
         if record.pending:  # its owner lost the lead, or the quorum, for a moment
             cluster.spawn(self._take_up)
             return
-        for step in (self._review_primary, self._police, self._take_back):
+        for step in (self._review_primary, self._note_synchronous, self._police, self._take_back):
             if cluster.record is record and (cluster.asks_roles or step == self._take_back):
                 step(picture)
 
@@ -46,6 +50,22 @@ class Steward:
         if cluster.record.primary is None:
             cluster.publish()
             cluster.tell_primary()
+
+    def _note_synchronous(self, picture: Picture) -> None:
+        """One that has left may still be alone in holding some commits, until another has got that far."""
+        cluster, record = self._cluster, self._cluster.record
+        if record.primary not in picture.primaries() or cluster.settings.failover_method != "builtin":
+            return
+        primary = picture.seen[record.primary]
+        nodes = frozenset(node for node, each in cluster.nodes.items() if each.sender.sync_state in ("sync", "quorum"))
+        left = record.synchronous - nodes if primary.confirmations else frozenset()
+        self._floor = (self._floor or primary.position or 0) if left else 0
+        if left and not any(seen.held >= self._floor for node, seen in picture.standbys().items() if node in nodes):
+            if nodes:
+                gevent.spawn_later(0.5, cluster.survey_due.set)
+            nodes |= left
+        noted = replace(record, synchronous=nodes, confirmations=primary.confirmations)
+        cluster.change(lambda now: noted if now is record else now)
 
     def _police(self, picture: Picture) -> None:
         cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings

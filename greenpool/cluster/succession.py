@@ -3,6 +3,7 @@
 import contextlib
 import time
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import gevent
@@ -52,6 +53,7 @@ class Succession:
 
     def __init__(self, cluster: Cluster, links: Links, steering: Steering, failover: "Failover") -> None:
         self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
+        self._standbys = cluster.record.attached
         self._fenced = False
         self._delayed = False
         self._held: dict[int, int] = {}  # how much WAL each standby had when we last saw it since the primary's loss
@@ -70,6 +72,7 @@ class Succession:
     def _step(self) -> None:
         """Raises UserError if it can get no further for now."""
         cluster, failover = self._cluster, self._failover
+        self._recall()
         picture = failover.look()
         if (pending := failover.pending()) is None:
             return
@@ -90,6 +93,14 @@ class Succession:
             self._promote(choice.node, choice.reason, picture)
         except NodeError as error:
             raise UserError(f"node {choice.node} {error}") from None
+
+    def _recall(self) -> None:
+        """A standby that failed along with the primary is as good a candidate as it was, once it is back."""
+        cluster, record = self._cluster, self._cluster.record
+        for node in sorted((self._standbys | record.synchronous) - record.attached - record.fenced):
+            seen = cluster.nodes[node].seen if node in cluster.nodes else None
+            if seen and seen.in_recovery and cluster.cause_of_absence(node) is Cause.FAILED:
+                cluster.change(partial(Record.attach, node=node))
 
     def _promoted(self, pending: Promotion, picture: Picture) -> Choice | None:
         record = self._cluster.record
@@ -115,14 +126,13 @@ class Succession:
         return choice
 
     def _demands(self, picture: Picture) -> Demands:
-        cluster = self._cluster
+        cluster, record = self._cluster, self._cluster.record
         demands = Demands(cluster.last_position, cluster.settings.failover_max_lag)
         if not cluster.settings.failover_require_synchronous:
             return demands
-        nodes = {node for node, each in cluster.nodes.items() if each.sender.sync_state in ("sync", "quorum")}
         most = max((seen.held for seen in picture.standbys().values()), default=0)
         matched = {node for node, held in self._held.items() if held <= most and node not in picture.seen}
-        return replace(demands, synchronous=frozenset(nodes - matched), confirmations=cluster.confirmations)
+        return replace(demands, synchronous=record.synchronous - matched, confirmations=record.confirmations)
 
     def _promote(self, node: int, reason: str, picture: Picture) -> None:
         cluster = self._cluster

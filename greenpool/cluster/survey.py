@@ -99,7 +99,7 @@ class Survey:
             self._hurry_until = time.monotonic() + _HURRY_SECONDS
         primary = None if record.primary is None else picture.primaries().get(record.primary)
         if primary and lineage.stands(primary, record):
-            cluster.last_position, cluster.confirmations = primary.position or 0, primary.confirmations
+            cluster.last_position = primary.position or 0
         for node, error in picture.errors.items():
             self._note_error(node, error)
         for node, seen in picture.seen.items():

@@ -38,6 +38,10 @@ def unfed(primary, standby):
         yield
 
 
+def await_synchronous(instance, *numbers):
+    wait_until(lambda: status(instance)["synchronous"] == list(numbers), "the synchronous standbys to be known")
+
+
 def test_the_standby_with_the_most_wal_is_promoted_and_the_other_follows(make_cluster, proxy):
     cluster = make_cluster(2, wal_retrieve_retry_interval="60s")
     old, behind, ahead = cluster.servers
@@ -71,7 +75,7 @@ def test_f6_the_third_node_is_promoted_when_the_chosen_one_is_lost(make_cluster,
     cluster.primary.configure(synchronous_standby_names="ANY 1 (node1, node2)")
     instance = proxy(cluster, **BUILTIN)
     chosen = cluster.standby
-    wait_until(lambda: node(instance, 1)["replication_sync_state"] == "quorum")
+    await_synchronous(instance, 1, 2)
     with stopped([process_of(chosen, "startup")]):
         with unfed(cluster.primary, cluster.servers[2]):
             cluster.primary.kill()
@@ -124,13 +128,16 @@ def test_no_other_standby_is_promoted_while_the_synchronous_one_is_away(make_clu
     cluster = make_cluster(2)
     old, other, synchronous = cluster.servers
     old.configure(synchronous_standby_names="node2")
-    instance = proxy(cluster, **BUILTIN, health_check_max_retries2=60)
-    wait_until(lambda: node(instance, 2)["replication_sync_state"] == "sync")
+    instance = proxy(cluster, **BUILTIN)
+    await_synchronous(instance, 2)
     with unfed(old, other):
         old.psql("CREATE TABLE acknowledged ()")
         old.freeze()
         synchronous.kill()
         old.kill()
+    await_states(instance, "down", "up", "down")
+    instance.stop()
+    instance.start()
     await_problem(instance, "only on the synchronous standby, node 2")
     synchronous.start()
     await_primary(instance, 2)

@@ -28,6 +28,8 @@ FORMAT_1 = {
     "timeline": 3,
     "pending": {"old": 0, "candidate": 1, "planned": False, "started": True},
     "held": False,
+    "synchronous": [],
+    "confirmations": 0,
 }
 
 
