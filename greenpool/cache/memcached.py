@@ -10,7 +10,7 @@ from typing import Any
 import gevent
 
 from greenpool.cache import trust
-from greenpool.cache.memcached_client import FAILURES, Line, connect, reason
+from greenpool.cache.memcached_client import FAILURES, Line, address_of, connect, reason
 from greenpool.cache.trust import PREFIX, SECOND, Trust
 from greenpool.config import Settings
 from greenpool.errors import UserError
@@ -43,6 +43,7 @@ class _Write:
 class Memcached:
     def __init__(self, loop: Loop, shared: Shared, settings: Settings, worker: int) -> None:
         self.trust = Trust(shared)
+        self.trust.note_reporter(worker, address_of(settings))
         self._loop, self._clock, self._settings, self._worker = loop, shared.clock, settings, worker
         self._lifetime = min(settings.memqcache_expire, _MAX_LIFETIME)
         self._reader, self._writer = Line(loop, settings), Line(loop, settings)  # no commit waits behind a large result
@@ -56,20 +57,25 @@ class Memcached:
         gevent.spawn(self._read)
         gevent.spawn(self._write)
 
-    def key(self, material: bytes) -> bytes:
+    def _key(self, material: bytes) -> bytes:
         """Other instances must come to the same key, so this hash has no secret, and is a strong one."""
         return PREFIX + blake2b(b"%x %b" % (self.trust.namespace, material), digest_size=20).hexdigest().encode()
 
     def ask(
-        self, key: bytes, text: bytes, database: int, tables: tuple[int, ...] | None, generation: int, answer: Answer
+        self,
+        request: bytes,
+        text: bytes,
+        database: int,
+        tables: tuple[int, ...] | None,
+        generation: int,
+        answer: Answer,
     ) -> bool:
-        """False if memcached is not to be asked now. `text` is the key that `forget` writes."""
+        """False if memcached is not to be asked now. `text` is what `forget` would be given."""
         now = self._clock.now()
         if now < self._paused_until or not self.trust.may_read(database, generation, now):
             return False
-        self._asked.append(
-            (key, text, self._tokens.get((database, tables)) or self._tokens_of(database, tables), answer)
-        )
+        tokens = self._tokens.get((database, tables)) or self._tokens_of(database, tables)
+        self._asked.append((self._key(request), self._key(text), tokens, answer))
         self._loop.schedule(self._reader)
         return True
 
@@ -90,10 +96,10 @@ class Memcached:
             self._clock.note_write(self._worker, now)  # so that the standbys are sampled again
         return self._first_seen[tokens]
 
-    def put(self, key: bytes, seal: bytes, result: bytes) -> bool:
+    def put(self, request: bytes, seal: bytes, result: bytes) -> bool:
         if len(seal) + len(result) + _ITEM_OVERHEAD > self.trust.item_bytes or self._reader.backlog > _MAX_BACKLOG:
             return False
-        self._fills[key] = seal + result
+        self._fills[self._key(request)] = seal + result
         if not self._fill_timer.active:
             self._fill_timer.start(self._loop.schedule, self._reader)
         return True
@@ -177,9 +183,9 @@ class Memcached:
         self.trust.fall_behind()
         return False
 
-    def forget(self, key: bytes, text: bytes) -> bool:
-        """Void every result of a text, and say whether the one under this key was there. This one does block."""
-        client = connect(self._settings)
+    def forget(self, request: bytes, text: bytes) -> bool:
+        """Void every result of a text, and say whether this request had one. This one does block."""
+        client, key, text = connect(self._settings), self._key(request), self._key(text)
         try:
             client.set(text, os.urandom(_TOKEN_BYTES), self._lifetime and min(self._lifetime + 2, _MAX_LIFETIME))
             return bool(client.delete(key)) | (self._fills.pop(key, None) is not None)

@@ -58,7 +58,7 @@ class Line(Actor):
         self._sleeper: Any = None
         self._replies = self._replies_checked = 0
         self._awaits_reply = self._overdue = False
-        self._watch = self._hub.loop.timer(TIMEOUT, TIMEOUT, ref=False)  # a timer for each request would cost more
+        self._watch: Any = self._hub.loop.timer(TIMEOUT, TIMEOUT, ref=False)  # cheaper than one for each request
         # pymemcache gets its socket from a module that it is given. With a path for a server, it looks up no name.
         self.client = _Client(
             "/", socket_module=SimpleNamespace(socket=lambda *_: self, AF_UNIX=0, SOCK_STREAM=0), default_noreply=False

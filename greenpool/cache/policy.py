@@ -15,7 +15,7 @@ KEEPS_USE = 1
 BEGINS_AS_DEFAULT = 2  # the session's default isolation decides
 BEGINS_READ_COMMITTED = 3
 
-_ABOUT_ROLES = re.compile(rb"revoke|(?:alter|drop)\W+(?:role|user|group|database)|reassign|pg_reload_conf", re.I)
+_ABOUT_ROLES = re.compile(rb"revoke|(?:alter|drop)\W+(?:role|user|group|database)|reassign", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +34,9 @@ def rule_for(text: bytes, facts: Facts, reach: Reach, database: int, settings: S
     if not why_not and settings.memqcache_auto_cache_invalidation:
         tables = None if reach.reads_unknown else tuple(sorted({table_slot(database, oid) for oid in reach.reads}))
     unseen = facts.opaque or bool(facts.unsure)
+    two_phase = not unseen and facts.statements[-1].kind is Kind.OTHER  # what was prepared is not known here
     everywhere = facts.changes_logins or reach.may_change_catalog or (unseen and bool(_ABOUT_ROLES.search(text)))
-    return Rule(why_not, tables, _course(facts, reach), everywhere)
+    return Rule(why_not, tables, _course(facts, reach), everywhere or two_phase)
 
 
 def _course(facts: Facts, reach: Reach) -> int:

@@ -28,7 +28,6 @@ class Results:
     def forget(self, owner: bytes, identity: bytes, text: bytes) -> bool:
         """Drop the results of a text, for a user and database. With memcached, only this identity's is seen to go."""
         if self.memcached is not None:
-            key = self.memcached.key
-            return bool(self.memcached.forget(key(identity + b"Q" + text), key(owner + text)))
+            return bool(self.memcached.forget(identity + b"Q" + text, owner + text))
         digest = Shaper(self._shared.key).exact(owner + text)
         return self.ring is not None and self.ring.forget(digest, judge(self._shared, self._settings)) > 0

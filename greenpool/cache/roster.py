@@ -44,7 +44,7 @@ class Roster:
     def __init__(self, shared: Shared, settings: Settings, namespace: Callable[[], int | None]) -> None:
         self._shared, self._clock, self._trust = shared, shared.clock, Trust(shared)
         self._client, self._namespace = connect(settings), namespace
-        address = address_of(settings)
+        address = self._address = address_of(settings)
         self._where = address if isinstance(address, str) else f"{address[0]}:{address[1]}"
         self._name = (
             f"{socket.gethostname()} {','.join(settings.listen_addresses)}:{settings.port} {settings.pid_file_name}"
@@ -90,7 +90,9 @@ class Roster:
             log.debug("cannot leave memcached's roster: %s", reason(error))
 
     def _catch_up(self) -> None:
-        if self._trust.behind:
+        if not self._trust.all_report(self._address):
+            self._trust.fall_behind()
+        elif self._trust.behind:
             self._trust.begin_catching_up()
             self._client.delete(database_token(EVERY_DATABASE))
             self._trust.caught_up()
@@ -112,7 +114,7 @@ class Roster:
 
     def _beat(self) -> None:
         if not self._item_bytes:
-            self._item_bytes = int(self._client.stats("settings").get(b"item_size_max", 1 << 20))
+            self._item_bytes = int(self._client.stats(b"settings").get(b"item_size_max", 1 << 20))
         asked = self._clock.now()
         seats, version = self._read()
         self._slow_beats = self._slow_beats + 1 if self._clock.now() - asked > _SLOW else 0

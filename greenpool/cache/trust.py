@@ -4,7 +4,11 @@ memcached holds a random *token* for each table, for each database and for every
 that were read before its query are still there, so a write deletes tokens, and so in effect does a restart.
 """
 
+import os
+import zlib
+
 from greenpool.ipc.clock import EVERY_DATABASE
+from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
 
 SECOND = 1_000_000_000
@@ -19,7 +23,8 @@ _TRUSTED_UNTIL = 1
 _HAS_COMPANY = 2
 _NAMESPACE = 3
 _ITEM_BYTES = 4
-_MIRRORED = 8  # for each database: the catalog's generation when its token was last deleted
+_REPORTERS = 8  # for each worker: a checksum of its pid and of the memcached that it tells of its writes
+_MIRRORED = _REPORTERS + MAX_WORKERS  # for each database: the catalog's generation when its token was last deleted
 
 
 def database_token(database: int) -> bytes:
@@ -36,7 +41,7 @@ def table_token(table: int) -> bytes:
 
 class Trust:
     def __init__(self, shared: Shared) -> None:
-        self._words, self._clock = shared.memcached, shared.clock
+        self._words, self._clock, self._workers = shared.memcached, shared.clock, shared.workers
 
     def may_read(self, database: int, generation: int, now: int) -> bool:
         get = self._words.get
@@ -75,6 +80,14 @@ class Trust:
         since = abs(self.behind)
         return bool(since and self._words.get(_HAS_COMPANY)) and self._clock.now() < since + LEASE
 
+    def note_reporter(self, worker: int, address: object) -> None:
+        self._words.put(_REPORTERS + worker, _badge(os.getpid(), address))
+
+    def all_report(self, address: object) -> bool:
+        """False while a worker from before an online restart, which uses another store or none, may still commit."""
+        old = [load for load in self._workers.loads() if load.retiring]
+        return all(self._words.get(_REPORTERS + load.index) == _badge(load.pid, address) for load in old)
+
     def note_company(self, company: bool) -> None:
         self._words.put(_HAS_COMPANY, company)
 
@@ -90,3 +103,7 @@ class Trust:
     def describe(self, namespace: int, item_bytes: int) -> None:
         self._words.put(_NAMESPACE, namespace)
         self._words.put(_ITEM_BYTES, item_bytes)
+
+
+def _badge(pid: int, address: object) -> int:
+    return zlib.crc32(ascii((pid, address)).encode())

@@ -14,7 +14,7 @@ from greenpool.cluster.observation import NodeError, Refused
 from greenpool.cluster.servers import Links
 from greenpool.cluster.state import Cluster, guarded
 from greenpool.config.table.fleet import has_peers
-from greenpool.ipc.clock import EVERY_DATABASE, News
+from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE, News
 
 if TYPE_CHECKING:
     from greenpool.cache.roster import Roster
@@ -39,7 +39,7 @@ class Invalidation:
 
     def start(self, offer: Callable[[str, Callable[..., Any]], None]) -> None:
         cluster, settings = self._cluster, self._cluster.settings
-        offer("stamps", lambda *news: self._clock.take_in(News(*news)))
+        offer("stamps", self._hear)
         if settings.memory_cache_enabled:
             self._clock.stamp_everything()  # which also has the standbys sampled, before which they fill nothing
             cluster.spawn(self._repeat, self._settle_doubts, _DOUBT_PAUSE)
@@ -48,7 +48,7 @@ class Invalidation:
 
             self._roster = Roster(cluster.shared, settings, lambda: self._namespace)
             cluster.spawn(self._repeat, self._identify, 0.5)
-            cluster.spawn(self._roster.run)
+            cluster.spawn(self._repeat, self._roster.run, 5.0)
         if self._roster or has_peers(settings):
             cluster.spawn(self._repeat, self._spread, NEWS_PAUSE)
 
@@ -77,6 +77,13 @@ class Invalidation:
             news = news._replace(databases=sorted({*news.databases, *news.homes}), homes=[], tables=[])
         if any(news) and has_peers(settings):
             self._cluster.arbiter.tell_others("stamps", *news)
+
+    def _hear(self, *parts: Any) -> None:
+        self._clock.take_in(news := News(*parts))
+        for (
+            database
+        ) in news.catalogs:  # what we wrote before we heard of this DDL may have reached further than we said
+            self._clock.stamp_database(database % DATABASE_SLOTS, self._clock.now())
 
     def _settle_doubts(self) -> None:
         latest = self._marks.latest_doubt()

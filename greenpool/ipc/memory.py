@@ -12,7 +12,7 @@ from greenpool.native.words import Words
 RELCACHE_BYTES = 16 * 1024 * 1024
 _HEADER_BYTES = mmap.PAGESIZE
 _NOTICE_BYTES = 64 * 1024
-_MEMCACHED_BYTES = 8 * (clock.DATABASE_SLOTS + 16)
+_MEMCACHED_BYTES = 8 * (clock.DATABASE_SLOTS + 128)
 _REGIONS = (
     *(workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
     *(marks.BYTES, _MEMCACHED_BYTES),

@@ -5,6 +5,7 @@ from greenpool.cache.results cimport Results
 from greenpool.ipc.clock cimport Clock
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
+from greenpool.relay cimport cacheable
 from greenpool.relay.owed cimport Owed, Statement
 from greenpool.relay.writing cimport Writing
 from greenpool.routing.decision cimport Decision
@@ -33,10 +34,8 @@ cdef class Caching(Writing):
     @cython.locals(outcome=int)
     cdef int _look_up_query(self, Decision found, bytes text, Py_ssize_t total) except -1
     cdef int _look_up_parse(self, Decision found, Statement statement, bint unnamed, Py_ssize_t total) except -1
-    @cython.locals(inbox=Buffer, size=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t, outcome=int)
+    @cython.locals(inbox=Buffer, size=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t, end=Py_ssize_t, outcome=int)
     cdef int _look_up_pipeline(self, Decision found, Statement statement, Py_ssize_t at) except -1
-    @cython.locals(inbox=Buffer, before=int, kind=int, end=Py_ssize_t)
-    cdef Py_ssize_t _pipeline_size(self, Py_ssize_t at) except -1
     cdef bint _may_look_up(self, Decision found) except -1
     cpdef bint transaction_may_use_cache(self) except -1
     cdef bint _identified(self) except -1
@@ -59,9 +58,3 @@ cdef class Caching(Writing):
     cdef int _store(self, Fill fill, Server server) except -1
     cpdef int conclude(self) except -1
     cpdef int end_transaction(self) except -1
-
-
-@cython.locals(at=Py_ssize_t, kind=int)
-cdef bint _is_whole_result(Buffer reply) except -1
-@cython.locals(count=Py_ssize_t, size=Py_ssize_t, _index=Py_ssize_t)
-cdef bint _binds_a_time(Buffer inbox, Py_ssize_t at, Py_ssize_t end) except -1

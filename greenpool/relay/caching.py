@@ -11,10 +11,10 @@ from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.ipc.marks import HITS, MISSES, STORES
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import Server
+from greenpool.relay import cacheable
 from greenpool.relay.owed import Statement
 from greenpool.relay.writing import Writing
 from greenpool.routing.decision import Decision
-from greenpool.sql.scanner import names_a_time
 
 # What a look-up comes to
 MISS, HIT, WAIT = _MISS, _HIT, _WAIT = range(3)
@@ -39,8 +39,8 @@ class Fill:
 
 
 class Caching(Writing):
-    # Set by on_cache_identity. The first is None while the session cannot share results.
-    cache_identity: bytes | None
+    # Set by on_cache_identity. The first is empty while the session cannot share results.
+    cache_identity: bytes
     cache_owner: bytes
     cache_profile: Any  # the profile that they were worked out for
     reads_committed: bool
@@ -48,13 +48,16 @@ class Caching(Writing):
     fill: Fill | None
     answer: tuple[bytes, int, bytes | None, bytes | None] | None  # memcached's: the key, when asked, result and seal
     vintage: tuple[bytes, int] | None
+    course: int
+    asking: bool  # memcached
+    unsettled: bool  # the transaction may have changed a setting
 
     # Looking up
 
     def _look_up_query(self, found: Decision, text: bytes, total: int) -> int:
         if not self._may_look_up(found):
             return _MISS
-        outcome = self._look_up(found, text, self.cache_identity + b"Q" + text, total)  # type: ignore[operator]
+        outcome = self._look_up(found, text, self.cache_identity + b"Q" + text, total)
         if outcome == _HIT:
             self.unnamed = self.parsed_unnamed = None
         return outcome
@@ -68,51 +71,23 @@ class Caching(Writing):
         inbox = self.client.inbox
         if statement.vintage is None or not self._may_look_up(found):
             return _MISS
-        size = self._pipeline_size(at)
-        start = inbox.find_nul(at + 5, at + 1 + inbox.int32(at + 1)) + 1 if size else 0
-        stop = inbox.find_nul(start, at + 1 + inbox.int32(at + 1)) if start else -1
+        size = cacheable.pipeline_size(inbox, at, self.status != ord("I"))
+        end = at + 1 + inbox.int32(at + 1) if size else 0  # of the Bind
+        start = inbox.find_nul(at + 5, end) + 1  # of its statement's name
+        stop = inbox.find_nul(start, end) if start else -1
         # In a transaction the portal would outlast the Sync, and a client that names one means to come back to it.
         if stop < 0 or (at and stop != start) or (self.status != ord("I") and start != at + 6):
             return _MISS
         parts = [self.cache_identity, b"P" if at else b"B", statement.text, b"\0", statement.types]
-        parts += [inbox.peek(at + 5, start), inbox.peek(stop + 1, size)]
+        parts += [inbox.peek(at + 5, start), inbox.peek(stop + 1, size), b" %d %d" % (len(statement.types), end - stop)]
         if statement.vintage != self._vintage():  # its constants, types and columns were fixed under other rules
             parts[1] = b"V%d %b%b" % (statement.vintage[1], statement.vintage[0], parts[1])
-        parts.append(b" %d %d" % (len(statement.types), at + inbox.int32(at + 1) - stop))
-        outcome = self._look_up(found, statement.text, b"".join(parts), size)  # type: ignore[arg-type]
+        outcome = self._look_up(found, statement.text, b"".join(parts), size)
         if outcome == _HIT and at:
             self.unnamed = self.parsed_unnamed = statement
-        elif self.fill is not None and _binds_a_time(inbox, stop + 1, at + 1 + inbox.int32(at + 1)):
+        elif self.fill is not None and cacheable.binds_a_time(inbox, stop + 1, end):
             self.fill = None
         return outcome
-
-    def _pipeline_size(self, at: int) -> int:
-        """Up to the end of its Sync. 0 unless all of it is here, and it is of the kind that is cached."""
-        inbox = self.client.inbox
-        before = ord("P")
-        while at + 5 <= inbox.size:
-            kind, end = inbox.byte(at), at + 1 + inbox.int32(at + 1)
-            if end < at + 5 or end > inbox.size:
-                break
-            if kind == ord("S") or kind == ord("H"):
-                if before != ord("E") or end != at + 5:
-                    break
-                if kind == ord("S"):
-                    return end
-            elif kind == ord("B") and before == ord("P"):
-                before = kind
-            elif kind == ord("D") and before == ord("B") and end > at + 6 and inbox.byte(at + 5) == ord("P"):
-                if self.status != ord("I") and inbox.byte(at + 6):
-                    break
-                before = kind
-            elif kind == ord("E") and (before == ord("B") or before == ord("D")) and end > at + 5:
-                if self.status != ord("I") and inbox.byte(at + 5):
-                    break
-                before = kind
-            else:
-                break
-            at = end
-        return 0
 
     def _may_look_up(self, found: Decision) -> bool:
         if self.open or self.owes() or found.noted or found.writes or found.cache is None or found.cache.why_not:
@@ -130,14 +105,14 @@ class Caching(Writing):
         if self.cache_profile is not self.profile:
             self.on_cache_identity()
             self.vintage = None
-        return self.cache_identity is not None
+        return bool(self.cache_identity)
 
     def _vintage(self) -> tuple[bytes, int] | None:
         """What decides the meaning of a statement that is parsed now."""
         if not self._identified():
             return None
         if self.vintage is None or self.vintage[1] != self.table.generation:
-            self.vintage = self.cache_identity, self.table.generation  # type: ignore[assignment]
+            self.vintage = self.cache_identity, self.table.generation
         return self.vintage
 
     def _look_up(self, found: Decision, text: bytes, request: bytes, size: int) -> int:
@@ -261,13 +236,15 @@ class Caching(Writing):
                     self._store(self.fill, server)
                 if self.marks is not None and self.owed_head + 1 == len(self.owed) and not self.open:
                     self._unmark()
+                elif self.marks is None and self.wrote and status == ord("I"):
+                    self._ended_unannounced()
         return Writing._ready(self, server, status)
 
     def _store(self, fill: Fill, server: Server) -> int:
         results, clock, reply = self.results, self.context.clock, fill.reply
         assert results is not None
         self.fill = None
-        if self.refused_by_standby or self.read_back or server.reported_changed or not _is_whole_result(reply):
+        if self.refused_by_standby or self.read_back or server.reported_changed or not cacheable.is_whole_result(reply):
             return 0
         if results.marks.busy(self.database_slot, fill.tables):
             return 0
@@ -302,30 +279,3 @@ class Caching(Writing):
 
     def on_cache_hit(self, text: bytes) -> None:
         raise NotImplementedError
-
-
-def _is_whole_result(reply: Buffer) -> bool:
-    """With no notice in it, and not cut short by a limit on rows."""
-    at = kind = 0
-    while at + 5 <= reply.size:
-        kind = reply.byte(at)
-        if kind not in (ord("1"), ord("2"), ord("T"), ord("D"), ord("C")):
-            return False
-        at += 1 + reply.int32(at + 1)
-    return at == reply.size and kind == ord("C")
-
-
-def _binds_a_time(inbox: Buffer, at: int, end: int) -> bool:
-    """Whether a parameter may be read as 'now' or its kin. `at` is just past the names in a Bind."""
-    if at + 2 > end:
-        return True
-    at += 2 + 2 * (inbox.byte(at) << 8 | inbox.byte(at + 1))
-    if at + 2 > end:
-        return True
-    count, at = inbox.byte(at) << 8 | inbox.byte(at + 1), at + 2
-    for _index in range(count):
-        size = max(0, inbox.int32(at)) if at + 4 <= end else end
-        at += 4 + size
-        if at > end or (size >= 3 and names_a_time(inbox.peek(at - size, at))):
-            return True
-    return False

@@ -24,4 +24,5 @@ cdef class Writing(Router):
     cdef int _relay_replies(self) except -1
     cdef bint _memcached_has_heard(self, Server server) except -1
     cdef int _unmark(self) except -1
+    cdef int _ended_unannounced(self) except -1
     cpdef int abandon_writes(self) except -1

@@ -10,6 +10,10 @@ from greenpool.routing.decision import Decision
 class Writing(Router):
     results: Results | None  # None with the cache off
     marks: set[int] | None  # None unless a commit may be under way
+    everywhere: bool  # the transaction may change what is answered in other databases
+    written_under: int  # the catalog's generation at its first write, plus 1
+    telling: bool  # memcached
+    told_of: int  # the bytes of reply that were at hand when it was told
 
     def _writing(self, found: Decision) -> int:
         """A statement is about to be sent in a transaction that has written, or that it will."""
@@ -69,6 +73,14 @@ class Writing(Router):
         self.results.marker.unmark(self.marks)
         self.marks, self.told_of = None, 0
         return self.results.marker.leave(self.writer_slot, self.writer_pid)
+
+    def _ended_unannounced(self) -> int:
+        """No statement in flight could commit, as when a portal for COMMIT was bound in an earlier pipeline."""
+        assert self.results is not None
+        self.stamp()
+        if self.results.memcached is not None:
+            self.results.memcached.trust.fall_behind()
+        return 0
 
     def abandon_writes(self) -> int:
         """No more replies will be read. A backend that has not answered may commit at any time."""

@@ -25,7 +25,7 @@ def identify(session: State) -> None:
     reported = [session.told.get(name) for name in _REPORTED]
     whole = *owner, session.checked, identity.fixed, session.defaults, settings, reported
     session.cache_profile, session.cache_owner = profile, _digest(owner)
-    session.cache_identity = _digest(whole) if session.defaults else None
+    session.cache_identity = _digest(whole) if session.defaults else b""
     isolation = profile.values.get("default_transaction_isolation") or b"".join(session.defaults[:1])
     session.reads_committed = isolation.lower() in (b"read committed", b"read uncommitted")
 
@@ -40,7 +40,7 @@ def forget(session: State, text: str) -> bool:
         return False
     identify(session)
     try:
-        return session.results.forget(session.cache_owner, session.cache_identity or b"", encode(text))
+        return session.results.forget(session.cache_owner, session.cache_identity, encode(text))
     except UserError as error:
         raise PgError("58000", str(error)) from None
 
