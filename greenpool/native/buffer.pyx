@@ -51,7 +51,7 @@ cdef class Buffer:
         return self._data + self.size
 
     cdef int _put(self, const char* data, Py_ssize_t count) except -1:
-        if count:
+        if count > 0:
             memcpy(self._room(count), data, count)
             self.size += count
         return 0

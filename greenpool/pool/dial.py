@@ -3,6 +3,7 @@
 import os
 import socket
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import gevent
@@ -12,7 +13,7 @@ from greenpool.auth.server import connect, send_cancel
 from greenpool.config import Config
 from greenpool.errors import PgError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.hidden import Script, ServerLost, reading, simple
+from greenpool.pool.hidden import ServerLost, ask_kept, reading, simple
 from greenpool.pool.server import Login, Server
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
@@ -42,7 +43,7 @@ SELECT pg_catalog.sha256(pg_catalog.record_send(ROW(
           WHERE s.setdatabase OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, d.oid])
             AND s.setrole OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, r.oid]) ORDER BY 1))))
 FROM pg_catalog.pg_roles r, pg_catalog.pg_database d
-WHERE r.rolname OPERATOR(pg_catalog.=) pg_catalog.convert_from(pg_catalog.decode($1, 'hex'), 'SQL_ASCII')::pg_catalog.name
+WHERE r.rolname OPERATOR(pg_catalog.=) pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), 'SQL_ASCII')::pg_catalog.name
   AND d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
 """
 
@@ -103,9 +104,15 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
 
 def standing(server: Server) -> bytes:
     """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
-    outcome = Script(server).execute_kept(_STANDING, [encode(server.pool.key.user).hex()]).sync()
+    outcome = ask_kept(server, _standing_of(server.pool.key.user))
     with reading(server):
         return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
+
+
+@lru_cache(maxsize=256)
+def _standing_of(user: str) -> str:
+    """With the name written in, the server plans it once."""
+    return _STANDING.format(encode(user).hex())
 
 
 def endpoints(sock: socket.socket) -> tuple[str, int, str, int]:

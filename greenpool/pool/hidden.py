@@ -135,6 +135,21 @@ def simple(server: Server, sql: Text) -> Outcome:
     return _converse(server, frontend.query(sql), -1)
 
 
+def ask_kept(server: Server, sql: str) -> Outcome:
+    """Like `execute_kept`, in the fewest messages. Only between transactions, where no portal can be lost."""
+    name, data = _asking(sql)
+    if server.prepared.get(name) == name and (outcome := _converse(server, data, -1)).error is None:
+        return outcome
+    server.prepared.pop(name, None)
+    return Script(server).execute_kept(sql).sync()
+
+
+@lru_cache(maxsize=256)
+def _asking(sql: str) -> tuple[bytes, bytes]:
+    name = _kept_name(sql)
+    return name, frontend.bind(b"", name, (), (), (1,)) + frontend.execute() + frontend.SYNC
+
+
 @lru_cache(maxsize=64)
 def _kept_name(sql: str) -> bytes:
     return OURS + hashlib.blake2b(sql.encode(), digest_size=8).hexdigest().encode()

@@ -43,7 +43,7 @@ cdef class Link(Waiter):
     cpdef bint settle(self) except -1
     cpdef int granted(self, Server server) except -1
     cpdef int attach(self, Server server) except -1
-    @cython.locals(server=Server)
+    @cython.locals(server=Server, pool=PoolQueue)
     cpdef int detach(self) except -1
     @cython.locals(server=Server)
     cpdef bint attach_from(self, PoolQueue pool) except -1

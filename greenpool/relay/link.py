@@ -136,7 +136,8 @@ class Link(Waiter):
         if self.keeps and not server.close_needed:
             self.spares.append(server)
             return 0
-        return server.pool.release(server)  # type: ignore[no-any-return]
+        pool: PoolQueue = server.pool
+        return pool.release(server)
 
     def attach_from(self, pool: PoolQueue) -> bool:
         """Change to a connection of this pool, if one is at hand."""

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.native.buffer cimport Buffer
+from greenpool.pool.queue cimport PoolQueue
 from greenpool.pool.server cimport Server
 from greenpool.relay.caching cimport Caching
 from greenpool.relay.owed cimport Owed, Statement
@@ -32,6 +33,7 @@ cdef class Relay(Caching):
     cdef bint _copy(self, int kind, Py_ssize_t total) except -1
     cdef bint _admit(self, Decision found, Statement statement) except -1
     cdef bint _is_notable(self, Decision found) except -1
+    @cython.locals(pool=PoolQueue)
     cdef int _running(self, Decision found, bytes text, bint simple) except -1
     @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed, outcome=int)
     cdef bint _query(self, int kind, Py_ssize_t total) except -1

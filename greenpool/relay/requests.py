@@ -4,6 +4,7 @@ Each step returns whether the relay may go on. One that cannot leaves its messag
 """
 
 from greenpool.ipc.counters import DATABASE_COUNTERS, NODE_COUNTERS
+from greenpool.pool.queue import PoolQueue
 from greenpool.relay.caching import HIT, Caching
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import decision, policy
@@ -214,7 +215,8 @@ class Relay(Caching):
     def _running(self, found: Decision, text: bytes, simple: bool) -> int:
         """A statement is about to be sent: take in what it may do."""
         assert self.server is not None
-        self.server.pool.counters.tally(found.counter, 1)
+        pool: PoolQueue = self.server.pool
+        pool.counters.tally(found.counter, 1)
         if self.tracing:
             self.on_trace("statement", 0, text)
         if found.control:

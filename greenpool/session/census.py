@@ -5,6 +5,8 @@ import socket
 import time
 from contextlib import suppress
 
+import gevent
+
 from greenpool.ipc.reports import ClientReport, ServerReport
 from greenpool.pool.dial import endpoints
 from greenpool.pool.pool import SECOND, Pool
@@ -13,11 +15,19 @@ from greenpool.session.host import Host
 from greenpool.session.state import IDLE, Identity, State
 from greenpool.transport.channel import Channel
 
+_AT_A_TIME = 100  # clients reported on before the relay has its turn
+
 
 def clients(host: Host) -> list[ClientReport]:
     now = host.clock.now()
     offset = time.time() - now / SECOND
-    reports = [_session(session, now, offset) for session in host.sessions.values()]
+    reports = []
+    for count, session in enumerate(list(host.sessions.values()), start=1):
+        if not session.closed:
+            reports.append(_session(session, now, offset))
+        if count % _AT_A_TIME == 0:
+            gevent.sleep(0.001)
+            now = host.clock.now()
     for place in host.seats.queue:
         waited, application = (now - place.since) / SECOND, place.identity.startup.text("application_name")
         reports.append(

@@ -64,7 +64,7 @@ def refuse(session: State, error: PgError) -> None:
     if not session.refused_by_standby:
         session.say(error_response(error))
     session.prepared = False
-    if inbox.size >= 5 and inbox.byte(0) in b"QF":
+    if inbox.size >= 5 and not session.request_left and inbox.byte(0) in b"QF":
         session.unnamed = session.parsed_unnamed = None
         finish_query(session)
     else:

@@ -1,5 +1,6 @@
 """What the sessions of one worker share."""
 
+import logging
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from greenpool.config import Config
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
+from greenpool.native.batch import Batch
 from greenpool.native.words import Words
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.pools import Pools
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from greenpool.session.replication import Replication
     from greenpool.session.state import State
     from greenpool.session.vetting import Greeting
+
+log = logging.getLogger(__name__)
 
 _SHUNNED_FOR = 2 * SECOND
 _COUNTED_DATABASES = 1024
@@ -75,6 +79,11 @@ class Host(RelayContext):
         self.read_your_writes = READ_YOUR_WRITES["off" if slony else settings.read_your_writes]
         self.stamps_tables = settings.read_your_writes == "all" or settings.memory_cache_enabled
         self.draws_each_time = settings.statement_level_load_balance
+        try:
+            self.loop.batch = (self.loop.batch or Batch()) if settings.io_uring else None
+        except OSError as error:
+            if not self.index:
+                log.info("io_uring has no effect, since it cannot be used here: %s", error)
         self.primary_patterns = settings.primary_routing_query_pattern_list or None
 
     def view_changed(self) -> None:

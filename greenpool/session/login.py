@@ -31,6 +31,7 @@ from greenpool.session.state import CONSOLE_DATABASE, Identity
 from greenpool.session.vetting import Fixed, Servers, Unavailable
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.transport.channel import Channel
+from greenpool.transport.waiting import has_hung_up
 from greenpool.wire import backend
 from greenpool.wire.codec import encode
 from greenpool.wire.startup import CancelRequest, Startup
@@ -179,11 +180,7 @@ def _check(host: Host, stream: Stream) -> None:
     """Raise if there is no more point in waiting."""
     if host.stopping:
         raise _SHUTTING_DOWN
-    try:
-        gone = socket.SocketType.recv(stream.sock._sock, 1, socket.MSG_PEEK) == b""  # type: ignore[attr-defined]
-    except BlockingIOError:
-        return
-    if gone:
+    if has_hung_up(stream.sock.fileno()):
         raise Disconnected
 
 

@@ -221,7 +221,6 @@ def _fail_in_flight(session: State, owed: list[Owed], lost: str) -> None:
             session.say(error_response(error))
             session.conclude()
             told = False
-    if unfinished:
-        if not told:
-            session.say(error_response(error))
-        session.skipping = True
+    if unfinished and not told:
+        errors.refuse(session, error)
+    session.skipping |= unfinished and told

@@ -338,8 +338,8 @@ class ServerRefused(PgError):
 
 
 def _flush(session: State, script: Script) -> Outcome:
-    session.open = True
     outcome = script.flush()
+    session.open = True  # only now: if the server is lost, the client's message can still go to another
     if outcome.notifications:
         session.client.write(own_notifications(session, outcome.notifications))
     if (error := outcome.error) is not None:

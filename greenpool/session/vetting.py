@@ -40,6 +40,7 @@ class Greeting:
     isolation: str
     when: int
     defaults: tuple[bytes, ...]
+    under: tuple[Profile, dict[bytes, bytes]] | None = None  # start-up settings, and what it reported with them
 
 
 class Unavailable(Exception):
@@ -110,6 +111,8 @@ class Servers:
     def greet(self, credentials: Credentials, profile: Profile | None) -> tuple[Greeting, dict[bytes, bytes]]:
         """Also gives what a server reports under these start-up settings. Raises Unavailable, or the refusal."""
         host = self._host
+        if profile is not None and (recent := self._recent(credentials, profile)):
+            return recent
 
         def work(borrower: Borrower, server: Server) -> tuple[Greeting, dict[bytes, bytes]]:
             if server.guarded and not credentials.checked and not credentials.must_verify and profile is not None:
@@ -127,11 +130,21 @@ class Servers:
             if error.sqlstate[:2] in ("28", "3D", "55") and not credentials.must_verify:
                 host.greetings.pop(self._name, None)
             raise
+        if host.settings.login_check_interval and profile is not None:
+            greeting.under = profile, dict(reported)
         host.greetings[self._name] = greeting
         host.greetings.move_to_end(self._name)
         if len(host.greetings) > _MAX_GREETINGS:
             host.greetings.popitem(last=False)
         return greeting, reported
+
+    def _recent(self, credentials: Credentials, profile: Profile) -> tuple[Greeting, dict[bytes, bytes]] | None:
+        host = self._host
+        known = host.greetings.get(self._name) if host.settings.login_check_interval else None
+        if known is None or known.under is None or known.under[0] is not profile or credentials.must_verify:
+            return None
+        stands = host.logins_changed < known.when > self._since - host.settings.login_check_interval * SECOND
+        return (known, known.under[1]) if stands and (credentials.checked or known.asked == "trust") else None
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
         def work(borrower: Borrower, server: Server) -> Rows:

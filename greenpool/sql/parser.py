@@ -13,6 +13,9 @@ MAX_DEPTH = 10_000
 # A tree takes some 500 bytes a token, and the garbage collector holds the interpreter while it looks through it.
 MAX_TOKENS = 100_000
 _SMALL_TREE_BYTES = 200_000
+# At each /* the scanner reads on to the end of the run of operator characters, so its work on a run is quadratic.
+MAX_SYMBOL_RUN = 130
+_SYMBOLS = bytes.maketrans(b"~!@#^&|`?+-*/%<>=", b"*" * 17)
 _COLUMN: Node = {"ColumnRef": {}}
 
 
@@ -31,6 +34,8 @@ def parse(text: bytes, survey: Survey) -> list[Parsed]:
         raise RecursionError
     if survey.tokens > MAX_TOKENS:
         raise NotUnderstood("it is too large to parse")
+    if b"/*" in text and b"*" * (MAX_SYMBOL_RUN + 1) in text.translate(_SYMBOLS):
+        raise NotUnderstood("it has too long a run of symbols to parse")
     # pglast takes only Unicode. To the grammar all bytes over 127 are alike, so Latin-1 carries any other encoding.
     encoding = "utf-8" if _is_utf8(text) else "latin-1"
     source = text.decode(encoding)

@@ -1,5 +1,6 @@
 cimport cython
 
+from greenpool.native.batch cimport Batch
 from greenpool.native.buffer cimport Buffer
 from greenpool.native.poller cimport Poller
 
@@ -42,6 +43,7 @@ cdef class Channel:
 @cython.final
 cdef class Loop:
     cdef Poller _poller
+    cdef public Batch batch
     cdef list _channels, _actors, _touched
     cdef bint _awake
     cdef object _hub_loop, _watcher

@@ -11,6 +11,7 @@ from typing import Any
 
 from gevent import get_hub
 
+from greenpool.native.batch import Batch
 from greenpool.native.buffer import Buffer
 from greenpool.native.poller import Poller
 
@@ -174,6 +175,7 @@ class Channel:
 class Loop:
     def __init__(self) -> None:
         self._poller = Poller()
+        self.batch: Batch | None = None
         self._channels: list[Channel | None] = []
         self._actors: list[Actor] = []
         self._touched: list[Channel] = []
@@ -225,6 +227,11 @@ class Loop:
                 except Exception as error:
                     actor.crashed(error)
             del self._actors[:]
+            if self.batch is not None and len(self._touched) > 2:
+                for channel in self._touched:
+                    if channel.outbox.size and channel.tls is None and not channel.broken:
+                        self.batch.add(channel.fd, channel.outbox)
+                self.batch.send()
             for channel in self._touched:
                 channel._touched = False
                 channel.flush()

@@ -1,10 +1,12 @@
 """How a greenlet waits on a channel."""
 
+import select
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import gevent
 from gevent.hub import Waiter
+from gevent.monkey import get_original
 
 from greenpool.transport.channel import Actor, Channel
 
@@ -47,6 +49,13 @@ def wait_for_end(channel: Channel, seconds: float) -> None:
             channel.inbox.drop(channel.inbox.size)
             channel.touch()
             sleeper.sleep()
+
+
+def has_hung_up(fd: int) -> bool:
+    """Whether the peer has closed, even behind bytes that have not been read."""
+    poll = get_original("select", "poll")()
+    poll.register(fd, select.POLLRDHUP)
+    return bool(poll.poll(0))
 
 
 def close_gently(channel: Channel, seconds: float = 2.0) -> None:

@@ -1,0 +1,20 @@
+cimport cython
+
+from greenpool.native.buffer cimport Buffer
+
+
+@cython.final
+cdef class Batch:
+    cdef int _fd
+    cdef void* _rings
+    cdef void* _entries
+    cdef size_t _rings_size
+    cdef unsigned int* _submitted
+    cdef unsigned int* _completed
+    cdef unsigned int* _seen
+    cdef void* _completions
+    cdef unsigned int _completion_mask
+    cdef list _buffers
+
+    cpdef int add(self, int fd, Buffer buffer) except -1
+    cpdef int send(self) except -1

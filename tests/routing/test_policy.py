@@ -1,0 +1,89 @@
+"""Decisions and draws, without a server."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from greenpool.cache.reach import Reach, Scope
+from greenpool.config import Settings
+from greenpool.ipc.view import ClusterView, NodeView
+from greenpool.routing import decision, policy, tables
+from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
+from greenpool.routing.draw import draw, standby_for
+from greenpool.sql.analyze import analyze
+
+
+def decide(sql, reach=Reach()):  # noqa: B008
+    return policy.decide(analyze(sql.encode()), reach, Settings(), 0)
+
+
+@pytest.mark.parametrize(
+    ("sql", "control"),
+    [
+        ("SELECT 1", 0),
+        ("BEGIN; SELECT 1", OPENS),
+        ("BEGIN; COMMIT", CLOSES | COMMITS),
+        ("COMMIT; BEGIN", OPENS | COMMITS | ENDS_FIRST),
+        ("COMMIT AND CHAIN", OPENS | COMMITS | ENDS_FIRST),
+        ("ROLLBACK", CLOSES | ENDS_FIRST),
+        ("PREPARE TRANSACTION 'x'", CLOSES | COMMITS),
+        ("not SQL at all", COMMITS),
+    ],
+)
+def test_how_a_text_leaves_the_transaction(sql, control):
+    assert decide(sql).control == control
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["DELETE FROM t", "NOTIFY c", "DO 'BEGIN END'", "CALL p()", "SELECT 1; DELETE FROM t", "CREATE TABLE t ()", "?"],
+)
+def test_what_changes_something_is_never_sent_twice(sql):
+    found = decide(sql)
+    assert (found.place, found.plain, found.changes) == (decision.PRIMARY, False, True)
+
+
+def test_names_that_were_not_looked_up_may_do_anything():
+    found = decide("SELECT * FROM t", None)
+    assert (found.place, found.plain, found.writes, found.written, found.noted) == (
+        decision.PRIMARY,
+        False,
+        True,
+        None,
+        True,
+    )
+
+
+def test_the_tables_stay_bounded_and_keep_what_is_used(monkeypatch):
+    monkeypatch.setattr(tables, "GENERATION_BYTES", 40_000)
+    registry = tables.Tables()
+    table = registry.get(tables.Outset(Scope("db", "ann", "", ""), False, True), 0)
+    registry.put(table, b"used", used := Decision(""), 10)
+    for n in range(5000):
+        registry.put(table, b"%d" % n, Decision(""), 10)
+        assert table.get(b"used") is used
+    assert len(table) < 250
+
+
+def cluster(*nodes):
+    view = ClusterView(primary=0, nodes=tuple(NodeView(n, "", 1, **node) for n, node in enumerate(nodes)))
+    values = {
+        (name, n): value for n in range(len(nodes)) for name, value in (("backend_port", 1), ("backend_weight", n))
+    }
+    return view, Settings(values)
+
+
+def test_draws_follow_the_weights_of_usable_nodes():
+    random.seed(1)
+    view, settings = cluster({}, {}, {"status": "down"}, {})
+    counts = Counter(draw(view, settings, "ann", "db", "") for _ in range(2000))
+    assert counts.keys() == {1, 3}
+    assert 2.5 < counts[3] / counts[1] < 3.5
+
+
+def test_a_lagging_standby_gives_way():
+    view, settings = cluster({}, {"lagging": True, "delay": 900}, {"delay": 20}, {"delay": 10})
+    assert standby_for(view, settings, 1) is None
+    assert standby_for(view, settings.replace(prefer_lower_delay_standby=True), 1) == 3
+    assert standby_for(view, settings, 2) == 2
