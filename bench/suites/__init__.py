@@ -1,23 +1,20 @@
-"""The suites. Each is a function of the rig; the first line of its docstring is its help."""
+"""The suites, in the order in which they run. Each is a function of the rig, and its docstring is its help."""
 
-from bench.suites import bulk, catalog, clients, queries, scaling
+from collections.abc import Callable
+from importlib import import_module
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (
-        queries.relay,
-        queries.protocols,
-        queries.balanced,
-        queries.writes,
-        queries.logins,
-        queries.workers,
-        queries.crowd,
-        queries.tls,
-        bulk.bulk,
-        clients.idle,
-        clients.shapes,
-        catalog.relcache,
-        catalog.far,
-        scaling.scaling,
-    )
+from bench.rig import Rig
+
+# By module, which also names a group of suites. They are imported late, since some need libraries that others do not.
+MODULES = {
+    "queries": ("protocols", "balanced", "writes", "logins", "workers", "crowd", "session", "tls"),
+    "limits": ("growth", "endless"),
 }
+SUITES = {name: module for module, names in MODULES.items() for name in names}
+GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
+GROUPS["all"] = tuple(SUITES)
+
+
+def load(name: str) -> Callable[[Rig], None]:
+    suite: Callable[[Rig], None] = getattr(import_module(f"bench.suites.{SUITES[name]}"), name)
+    return suite
