@@ -44,6 +44,11 @@ class Contender:
     def __exit__(self, *_: object) -> None:
         pass
 
+    @property
+    def place(self) -> list[str]:
+        """The options that point one of PostgreSQL's client programs here."""
+        return ["-h", self.host, "-p", str(self.port), "-U", "postgres"]
+
     def processes(self) -> list[int]:
         return []
 
@@ -62,8 +67,8 @@ class Contender:
     def peaks_kb(self) -> list[int]:
         return self._figures("status", "VmHWM")
 
-    def wakeups(self) -> int:
-        return sum(self._figures("status", "voluntary_ctxt_switches"))
+    def descriptors(self) -> int:
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self.processes())
 
     def _figures(self, file: str, names: str) -> list[int]:
         texts = (Path(f"/proc/{pid}/{file}").read_text() for pid in self.processes())
@@ -91,7 +96,10 @@ class Greenpool(Contender):
         return self
 
     def __exit__(self, *_: object) -> None:
+        log = self.instance.log()
         self.instance.destroy()
+        if crash := re.search("Traceback|internal error", log):
+            raise UserError(f"greenpool logged a crash:\n{log[crash.start() :][:3000]}")
 
     def processes(self) -> list[int]:
         return self.instance.processes()
@@ -194,6 +202,7 @@ class Pgpool(Peer):
             "pool_passwd": "",
             "sr_check_user": "postgres",
             "load_balance_mode": True,
+            "child_life_time": 0,  # a child that ends takes its CPU time with it
             **dict.fromkeys(places, self.directory),
             **backend_parameters(self.servers),
             **self.parameters,

@@ -2,80 +2,132 @@
 
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from bench.contenders import Contender, Greenpool
-from bench.results import Results, Sample, Target
+from bench.contenders import Contender, Direct, Greenpool, PgBouncer, Pgpool
+from bench.results import Results, Sample, Target, print_table
+from greenpool.errors import UserError
 from greenpool.lab.postgres import Server, program, run
 
-SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 200, "max_wal_size": "4GB"}
+# Each of Pgpool-II's 900 children keeps a connection of its own.
+SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 1200, "max_wal_size": "4GB"}
+SCALE = 8  # pgbench's; one branch for each client of the read-write run
 TPS, MEAN, P99, CPU = "per second", "mean ms", "p99 ms", "CPU µs per query"
 FAIRNESS = "least served ÷ median client"
 METRIC_NAMES = {TPS: "throughput", MEAN: "mean latency", P99: "p99 latency", CPU: "CPU per query"}
+FAILURES = (UserError, OSError, subprocess.TimeoutExpired)
 
 Measure = Callable[[Contender], Sample]
 
 
 @dataclass
 class Rig:
-    primary: Server
+    """What the suites share. Nothing starts until it is needed; close() ends all of it."""
+
     rounds: int
     seconds: int
     quick: bool  # tiny sizes: shows that a suite runs, and measures nothing worth quoting
-    workers: int | None
     threads: int
+    output: Path  # for what a suite writes besides its results
+    minutes: float = 30  # of the soak
+    parameters: Mapping[str, object] = field(default_factory=dict)  # for every greenpool
+    only: str = ""  # a pattern for the contenders to measure
+    rows: str = ""  # and one for the loads
     results: list[Results] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
+    stack: ExitStack = field(default_factory=ExitStack)  # closed when a suite ends
+    _lasting: ExitStack = field(default_factory=ExitStack)
+    _running: set[Contender] = field(default_factory=set)
 
-    def greenpool(self, servers: Sequence[Server] = (), **parameters: object) -> Greenpool:
-        return Greenpool(servers or [self.primary], **{"worker_processes": self.workers, **parameters})
+    def close(self) -> None:
+        self._lasting.close()
 
     @contextmanager
-    def standby(self, of: Server | None = None) -> Iterator[Server]:
-        """Only while a suite needs one: its replay would take CPU from the others."""
-        primary = of or self.primary
-        with Server(primary.settings, name="standby") as standby:
-            yield standby.standby_of(primary).start()
+    def suite(self) -> Iterator[None]:
+        self.results, self.targets = [], []
+        with self.stack:
+            yield
+
+    @cached_property
+    def primary(self) -> Server:
+        server = self._lasting.enter_context(Server(SERVER_SETTINGS, name="primary")).initdb().start()
+        run([program("pgbench"), *Direct(server).place, "-iq", "-s", 1 if self.quick else SCALE, "postgres"])
+        server.psql("CHECKPOINT")
+        return server
+
+    def standby(self) -> Server:
+        """Only until the suite ends: its replay would take CPU from the others."""
+        standby = self.stack.enter_context(Server(SERVER_SETTINGS, name="standby")).standby_of(self.primary).start()
+        standby.psql("SELECT count(*) FROM pgbench_accounts WHERE filler <> ''")
+        return standby
+
+    def greenpool(self, servers: Sequence[Server] = (), **parameters: object) -> Greenpool:
+        return Greenpool(servers or [self.primary], **{**self.parameters, **parameters})
+
+    @cached_property
+    def _usual(self) -> dict[str, Contender]:
+        return {
+            "direct": Direct(self.primary),
+            "greenpool": self.greenpool(),
+            "PgBouncer": PgBouncer(self.primary),
+            "Pgpool-II": Pgpool([self.primary]),
+        }
+
+    def usual(self, *names: str) -> dict[str, Contender]:
+        """The contenders, or those named, with their usual settings. These start once for all suites."""
+        return {name: self._usual[name] for name in names or self._usual}
+
+    def start(self, contender: Contender, warm: bool = True) -> None:
+        """Unless it runs. It then does until the suite ends, or the last one if it is a usual contender."""
+        if contender not in self._running:
+            (self._lasting if contender in self._usual.values() else self.stack).enter_context(contender)
+            self._running.add(contender)
+            if warm:
+                load = ["-n", "-S", "-c20", "-t", 5 if self.quick else 100]
+                run([program("pgbench"), *contender.place, *load, "postgres"])
+
+    def wants(self, load: str) -> bool:
+        return bool(re.search(self.rows, load))
+
+    def chosen(self, contenders: Mapping[str, Contender]) -> dict[str, Contender]:
+        return {name: each for name, each in contenders.items() if re.search(self.only, name, re.IGNORECASE)}
 
     def pgbench(self, clients: int, *options: str, queries: int = 1, database: str = "postgres") -> Measure:
         """`queries` is the number of statements in one transaction of the script."""
 
         def measure(contender: Contender) -> Sample:
             with tempfile.TemporaryDirectory() as logs:
-                place = ["-h", contender.host, "-p", contender.port, "-U", "postgres", "-l", f"--log-prefix={logs}/log"]
                 load = ["-n", "-c", clients, "-j", min(clients, self.threads), "-T", self.seconds, *options]
+                command = [program("pgbench"), *contender.place, "-l", f"--log-prefix={logs}/log", *load, database]
                 before = contender.cpu_seconds()
-                output = run([program("pgbench"), *place, *load, database], timeout=self.seconds + 300)
+                output = run(command, timeout=self.seconds + 60)
                 cpu = contender.cpu_seconds() - before
-                lines = [line.split() for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
-            latencies = sorted(int(line[2]) / 1000 for line in lines)
-            sample = {
-                TPS: float(re.findall(r"tps = ([\d.]+)", output)[0]),
-                MEAN: statistics.fmean(latencies),
-                P99: latencies[len(latencies) * 99 // 100],
-            }
-            if cpu:
-                sample[CPU] = cpu * 1e6 / len(lines) / queries
-            if clients > 100:
-                counts = Counter(int(line[0]) for line in lines)
-                served = [counts[client] for client in range(clients)]
-                sample[FAIRNESS] = min(served) / max(statistics.median(served), 1)
-            return sample
+                lines = (line for log in Path(logs).iterdir() for line in log.read_text().splitlines())
+                return summarise(output, lines, clients, cpu / queries)
 
         return measure
 
     def interleave(self, load: str, contenders: Mapping[str, Contender], measure: Measure, baseline: str) -> Results:
-        """Measure each running contender once a round. The order turns, so that a drift favours none."""
-        results = Results(load, {name: [] for name in contenders})
-        names = list(contenders)
-        for turn in range(self.rounds):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                results.samples[name].append(measure(contenders[name]))
+        """Measure each running contender once a round. One that fails drops out, and the rest go on."""
+        if not self.wants(load):
+            return Results(load)
+        results = Results(load, {name: [] for name in self.chosen(contenders)})
+        for name in turns(list(results.samples), self.rounds):
+            try:
+                if name in results.samples:
+                    results.samples[name].append(measure(contenders[name]))
+            except FAILURES as error:
+                print(f"{load}: {name} failed: {str(error)[-1500:]}", file=sys.stderr)
+                results.failures[name] = str(error)[-1500:]
+                del results.samples[name]
         self.record(results, baseline)
         return results
 
@@ -83,25 +135,48 @@ class Rig:
         self, load: str, contenders: Mapping[str, Contender], measure: Measure, baseline: str = "PgBouncer"
     ) -> Results:
         """Start the contenders, warm their pools and caches, and interleave them."""
-        with ExitStack() as stack:
-            for contender in contenders.values():
-                warm_up(stack.enter_context(contender))
-            return self.interleave(load, contenders, measure, baseline)
+        for contender in self.chosen(contenders).values() if self.wants(load) else ():
+            self.start(contender)
+        return self.interleave(load, contenders, measure, baseline)
 
     def record(self, results: Results, baseline: str = "") -> None:
+        results.baseline = baseline
         self.results.append(results)
-        results.show(baseline)
+        print_table(results.load, results.table())
 
     def target(self, results: Results, metric: str, to: str, name: str = "greenpool", **bounds: float) -> None:
-        """Note a target for the ratio of two contenders' medians."""
-        what = f"{METRIC_NAMES.get(metric, metric)}: {name} ÷ {to}"
-        self.targets.append(Target(results.load, what, results.ratio(metric, name, to), **bounds))
+        """Note a target for the ratio of two contenders, if both were chosen."""
+        if {name, to} <= {*results.samples, *results.failures}:
+            what = f"{METRIC_NAMES.get(metric, metric)}: {name} ÷ {to}"
+            self.targets.append(Target.of(results.load, what, results.ratios(metric, name, to), **bounds))
 
     def limit(self, results: Results, metric: str, name: str = "greenpool", **bounds: float) -> None:
-        """Note a target for one contender's median."""
-        self.targets.append(Target(results.load, f"{metric}: {name}", results.median(name, metric), **bounds))
+        """Note a target for one contender's own figure."""
+        if name in {*results.samples, *results.failures}:
+            self.targets.append(Target.of(results.load, f"{metric}: {name}", results.values(name, metric), **bounds))
 
 
-def warm_up(contender: Contender) -> None:
-    place = ["-h", contender.host, "-p", contender.port, "-U", "postgres"]
-    run([program("pgbench"), *place, "-n", "-S", "-c16", "-t100", "postgres"])
+def turns(names: Sequence[str], rounds: int) -> Iterator[str]:
+    """Every name once a round. The order turns, so that a drift favours none."""
+    for turn in range(rounds):
+        yield from (names[(turn + place) % len(names)] for place in range(len(names)))
+
+
+def summarise(output: str, log: Iterable[str], clients: int, cpu_seconds: float) -> Sample:
+    """From pgbench's output and its log, which has "client, number, microseconds" for each transaction."""
+    lines = [line.split(maxsplit=3) for line in log]
+    if not lines or not all(line[2].isdigit() for line in lines):
+        raise UserError(f"pgbench's transactions failed, or none ended:\n{output}")
+    latencies = sorted(int(line[2]) / 1000 for line in lines)
+    sample = {
+        TPS: float(re.findall(r"tps = ([\d.]+)", output)[0]),
+        MEAN: statistics.fmean(latencies),
+        P99: latencies[len(latencies) * 99 // 100],
+    }
+    if cpu_seconds:
+        sample[CPU] = cpu_seconds * 1e6 / len(lines)
+    if clients > 100:
+        counts = Counter(int(line[0]) for line in lines)
+        served = [counts[client] for client in range(clients)]
+        sample[FAIRNESS] = min(served) / max(statistics.median(served), 1)
+    return sample

@@ -9,6 +9,7 @@ from bench.rig import Rig
 MODULES = {
     "queries": ("protocols", "balanced", "writes", "logins", "workers", "crowd", "session", "tls"),
     "limits": ("growth", "endless"),
+    "cache": ("cache_cold", "cache_warm"),
 }
 SUITES = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
