@@ -1,6 +1,5 @@
 """The query cache: from which hit ratio on it pays, and what a hit costs."""
 
-import os
 import re
 import statistics
 import tempfile
@@ -10,8 +9,8 @@ from itertools import combinations
 from pathlib import Path
 
 from bench.contenders import Contender, Direct, Pgpool
-from bench.results import Results, Target
-from bench.rig import TPS, Rig
+from bench.results import Results
+from bench.rig import TPS, Rig, turns
 from greenpool.lab.memcached import Memcached
 from greenpool.lab.postgres import program, psql_command, run
 
@@ -44,7 +43,7 @@ def _contenders(rig: Rig, stack: ExitStack, children: int) -> dict[str, Contende
                 if proxy == "greenpool"
                 else Pgpool([rig.primary], num_init_children=children, memqcache_oiddir=folder / store, **cache)
             )
-    return contenders
+    return rig.chosen(contenders)
 
 
 def _hits(contender: Contender) -> int:
@@ -52,8 +51,8 @@ def _hits(contender: Contender) -> int:
 
 
 def _round(contender: Contender, script: str, seed: int) -> float:
-    place = ["-h", contender.host, "-p", contender.port, "-U", "postgres"]
-    output = run([program("pgbench"), *place, "-n", "-f", script, "-t", ROUND, f"--random-seed={seed}", "postgres"])
+    load = ["-n", "-f", script, "-t", ROUND, f"--random-seed={seed}"]
+    output = run([program("pgbench"), *contender.place, *load, "postgres"])
     return float(re.findall(r"tps = ([\d.]+)", output)[0])
 
 
@@ -73,21 +72,20 @@ def cache_cold(rig: Rig) -> None:
         script = stack.enter_context(_script(keys))
         contenders = {name: stack.enter_context(each) for name, each in _contenders(rig, stack, 2).items()}
         curves: dict[str, list[Point]] = {name: [] for name in contenders}
-        hits, names = dict.fromkeys(contenders, 0), list(contenders)
-        for turn in range(rounds):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                speed, before = _round(contenders[name], script, turn + 1), hits[name]
-                hits[name] = _hits(contenders[name]) if name.endswith(STORES) else 0
-                curves[name].append((min(1, (hits[name] - before) / ROUND), speed))
+        hits = dict.fromkeys(contenders, 0)
+        for name in turns(list(contenders), rounds):
+            speed, before = _round(contenders[name], script, len(curves[name]) + 1), hits[name]
+            hits[name] = _hits(contenders[name]) if name.endswith(STORES) else 0
+            curves[name].append((min(1, (hits[name] - before) / ROUND), speed))
     results = Results("cold to warm, -S -c1")
-    for proxy in PROXIES:
-        for store in STORES:
-            results.samples[f"{proxy}, {store}"] = [fit(curves[f"{proxy}, {store}"], curves[f"{proxy}, no cache"])]
+    for name, curve in curves.items():
+        if name.endswith(STORES) and (plain := curves.get(f"{name.partition(',')[0]}, no cache")):
+            results.samples[name] = [fit(curve, plain)]
     rig.record(results)
     rig.limit(results, BREAK_EVEN, "greenpool, shmem", most=15)
-    ours, theirs = (results.median(f"{proxy}, memcached", BREAK_EVEN) for proxy in PROXIES)
-    rig.targets.append(Target(results.load, f"{BREAK_EVEN}: memcached, against Pgpool-II's", ours, most=theirs))
-    _plot(curves, Path(os.environ.get("GREENPOOL_BENCH_PLOT", "cache.png")))
+    for theirs in results.values("Pgpool-II, memcached", BREAK_EVEN):
+        rig.limit(results, BREAK_EVEN, "greenpool, memcached", most=theirs)
+    _plot(curves, rig.output / "cache.png")
 
 
 def _plot(curves: dict[str, list[Point]], path: Path) -> None:

@@ -2,7 +2,7 @@
 
 from greenpool.lab.host import wait_until
 from tests.cache.helpers import CACHE, READ, TABLE, Watch
-from tests.watchdog.test_consensus import trio  # noqa: F401
+from tests.watchdog.conftest import trio  # noqa: F401
 
 
 def test_writes_reach_the_other_members_and_a_new_leader_starts_empty(trio, cluster, make_database, connect, stack):  # noqa: F811
