@@ -12,6 +12,7 @@ from greenpool.lab import host as machine
 from greenpool.lab.fleet_services import missing
 
 KEY = "a secret of the tests"
+SLEEP = "DO $$ BEGIN RAISE NOTICE 'asleep'; PERFORM pg_sleep(25); END $$"
 
 
 def require_etcd():

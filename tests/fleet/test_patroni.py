@@ -11,8 +11,8 @@ from greenpool.cluster.patroni_api import fetch
 from greenpool.errors import UserError
 from greenpool.lab.host import free_port, wait_until
 from greenpool.lab.postgres import CommandFailed
-from tests.fleet.helpers import Canned, etcd_parameters, start_all, status
-from tests.support.client import Client, ServerError
+from tests.fleet.helpers import KEY, SLEEP, Canned, etcd_parameters, start_all, status
+from tests.support.client import Client, ServerError, sqlstates
 
 FOLLOW = {"failover_method": "follow", "pool_mode": "transaction", "worker_processes": 1}
 
@@ -151,6 +151,25 @@ def test_in_a_pause_patroni_can_be_stopped_and_no_node_goes(pair, proxy):
         wait_until(lambda: listed(standby).get(leader.name, {}).get("role") == "leader", "the leader's return", 60)
         with suppress(CommandFailed, UserError):
             leader.ctl("resume", "--wait")
+
+
+def test_members_of_the_built_in_watchdog_follow_patroni_and_pass_cancels_on(cluster, proxy, connect):
+    listed = [
+        {"name": server.name, "role": role, "host": server.host, "port": server.port}
+        for server, role in zip(cluster.servers, ("leader", "replica"), strict=True)
+    ]
+    watchdog = {"use_watchdog": True, "wd_heartbeat_deadtime": 3, "wd_authkey": KEY}
+    for number in (0, 1):
+        watchdog |= {f"hostname{number}": "127.0.0.1", f"wd_port{number}": free_port()}
+    with Canned({"members": listed}) as patroni:
+        own = [{"files": {"pgpool_node_id": f"{number}\n"}} for number in (0, 1)]
+        first, second = start_all(proxy, [], own, **FOLLOW, **watchdog, patroni_urls=patroni.url)
+        wait_until(lambda: len(ports(first)) == len(ports(second)) == 2, "both nodes on both members", 60)
+    client = connect(first)
+    client.begin(SLEEP)
+    client.until("N")
+    connect(second, login=False).cancel(client.key)
+    assert sqlstates(client.until()) == ["57014"]
 
 
 def test_a_server_that_patroni_does_not_name_gets_no_write(make_cluster, proxy):

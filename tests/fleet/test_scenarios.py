@@ -1,0 +1,68 @@
+"""The watchdog's scenarios, with etcd as the arbiter. All but the hardest wait for GREENPOOL_LONG=1."""
+
+import os
+from functools import cached_property
+
+import pytest
+
+from greenpool.lab.fleet_services import EtcdMember
+from greenpool.lab.ha import Pair
+from greenpool.lab.ha_network import Lab, unavailable
+from tests.conftest import WATCHED
+from tests.fleet.helpers import KEY, require_etcd
+from tests.watchdog.test_scenarios import *  # noqa: F403
+
+ALWAYS = "frozen_with_the_leader_and_the_primary"
+
+
+class PairOnEtcd(Pair):
+    """Each of the three hosts has a proxy and a member of etcd."""
+
+    @cached_property
+    def etcd(self):
+        peers = {site.name: f"http://{site.address}:2380" for site in self.members}
+        return {
+            site: EtcdMember(
+                site.directory / "etcd",
+                site.name,
+                f"http://{site.address}:2379",
+                peers,
+                prefix=site.prefix,
+                outlive=True,
+            )
+            for site in self.members
+        }
+
+    def arbiter_parameters(self, site):
+        endpoints = sorted(self.etcd.values(), key=lambda member: member is not self.etcd[site])
+        return {
+            "wd_arbiter": "etcd",
+            "wd_etcd_endpoints": ",".join(member.url for member in endpoints),
+            "wd_authkey": KEY,
+            "wd_priority": -self.members.index(site) + len(self.members),
+        }
+
+    def start_arbiter(self, site):
+        self.etcd[site].start()
+
+    def build(self):
+        """The scenarios begin with the first host in the lead, and etcd elects whoever is ready first."""
+        super().build()
+        for _ in self.members:
+            if (holder := self.holder()) is not self.members[0]:
+                self.proxies[holder].stop()
+                self.repair()
+
+
+@pytest.fixture
+def ha(request):
+    if ALWAYS not in request.node.name and not os.environ.get("GREENPOOL_LONG"):
+        pytest.skip("set GREENPOOL_LONG=1")
+    require_etcd()
+    if reason := unavailable():
+        pytest.skip(reason)
+    with Lab.temporary() as lab:
+        pair = PairOnEtcd(lab, "c")
+        request.node.stash.setdefault(WATCHED, []).extend(pair.proxies.values())
+        pair.build()
+        yield pair
