@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from greenpool.lab.postgres import Cluster
@@ -37,3 +39,9 @@ def guarded():
             server.hba = HBA
             server.configure(ssl=True, ssl_ca_file="ca.crt")
         yield cluster
+
+
+@pytest.fixture
+def proxy(proxy):
+    """One worker unless a test asks for more: it starts sooner, and a pool that one login has warmed is the next's."""
+    return partial(proxy, worker_processes=1)

@@ -30,7 +30,7 @@ def start(guarded, proxy, tmp_path):
         (tmp_path / "ca.crt").write_text(authority.cert)
         files = {"pool_hba.conf": rules(options), "pool_passwd": "sam:sam-pw\nmel:mel-pw\n"}
         environment = {"LDAPTLS_CACERT": str(tmp_path / "ca.crt"), "LDAPTLS_REQCERT": "demand"}
-        return proxy(guarded, files, environment=environment, enable_pool_hba=True, worker_processes=1, **parameters)
+        return proxy(guarded, files, environment=environment, enable_pool_hba=True, **parameters)
 
     return start
 

@@ -37,7 +37,7 @@ def role(guarded):
 @MODES
 def test_a_warm_pool_still_asks_for_the_password(guarded, proxy, pool_mode):
     stored = f"sam:sam-pw\nmel:md5{md5_hash(b'mel-pw', 'mel').decode()}\n"
-    instance = proxy(guarded, {"pool_passwd": stored}, pool_mode=pool_mode, worker_processes=1)
+    instance = proxy(guarded, {"pool_passwd": stored}, pool_mode=pool_mode)
     for user in ("sam", "mel", "pat"):
         for _ in range(2):
             assert psql(instance, user, f"{user}-pw") == user
@@ -46,7 +46,7 @@ def test_a_warm_pool_still_asks_for_the_password(guarded, proxy, pool_mode):
 
 
 def test_a_client_that_skips_the_password_gets_nothing(guarded, proxy):
-    instance = proxy(guarded, {"pool_passwd": "sam:sam-pw\n"}, worker_processes=1)
+    instance = proxy(guarded, {"pool_passwd": "sam:sam-pw\n"})
     assert refusal(instance, "sam", "sam-pw") is None
     with Client(instance, login=False) as client:
         replies = client.exchange(messages.startup({"user": "sam", "database": "postgres"}), messages.query("SELECT 1"))
@@ -56,7 +56,7 @@ def test_a_client_that_skips_the_password_gets_nothing(guarded, proxy):
 
 def test_trust_in_pool_hba_does_not_lend_out_a_stored_password(guarded, proxy):
     files = {"pool_hba.conf": "host all all all trust\n", "pool_passwd": "sam:sam-pw\n"}
-    instance = proxy(guarded, files, enable_pool_hba=True, worker_processes=1)
+    instance = proxy(guarded, files, enable_pool_hba=True)
     assert refusal(instance, "sam", "sam-pw") is None
     assert WRONG in refusal(instance, "sam", "guess")
 
@@ -64,7 +64,7 @@ def test_trust_in_pool_hba_does_not_lend_out_a_stored_password(guarded, proxy):
 def test_a_server_that_stops_trusting_is_heeded_by_a_warm_pool(make_cluster, proxy):
     cluster = make_cluster(0)
     cluster.primary.psql("CREATE ROLE ann LOGIN PASSWORD 'ann-pw'")
-    instance = proxy(cluster, {"pool_passwd": "ann:ann-pw\n"}, worker_processes=1)
+    instance = proxy(cluster, {"pool_passwd": "ann:ann-pw\n"})
     assert refusal(instance, "ann") is None
     cluster.primary.psql("GRANT scram_users TO ann")
     instance.reload()
@@ -106,7 +106,7 @@ def test_with_no_password_store_the_client_hears_the_remedy(guarded, proxy):
 
 @MODES
 def test_a_clear_password_is_judged_by_the_server_each_time(guarded, proxy, role, pool_mode):
-    instance = proxy(guarded, allow_clear_text_frontend_auth=True, pool_mode=pool_mode, worker_processes=1)
+    instance = proxy(guarded, allow_clear_text_frontend_auth=True, pool_mode=pool_mode)
     assert refusal(instance, role, "first") is None
     assert WRONG in refusal(instance, role, "guess")
     guarded.primary.psql(f"ALTER ROLE {role} PASSWORD 'second'")
@@ -135,7 +135,7 @@ def test_auth_query_needs_no_second_store(guarded, proxy, request, pool_mode):
 
 @MODES
 def test_changes_to_a_role_hold_from_the_next_login(guarded, proxy, role, pool_mode):
-    instance = proxy(guarded, **LOOK_UP, pool_mode=pool_mode, worker_processes=1)
+    instance = proxy(guarded, **LOOK_UP, pool_mode=pool_mode)
     assert psql(instance, role, "first") == role
     for change, works in [
         ("PASSWORD 'second'", True),
@@ -151,6 +151,15 @@ def test_changes_to_a_role_hold_from_the_next_login(guarded, proxy, role, pool_m
         assert answer == role if works else WRONG in answer, change
     disconnect(guarded, role)
     assert psql(instance, role, "second") == role
+
+
+def test_a_warm_pool_heeds_a_barred_role_without_auth_user(guarded, proxy, role):
+    instance = proxy(guarded, {"pool_passwd": f"{role}:first\n"}, pool_mode="transaction")
+    for change, undo in [("NOLOGIN", "LOGIN"), ("VALID UNTIL '2001-01-01'", "VALID UNTIL 'infinity'")]:
+        assert refusal(instance, role, "first") is None
+        guarded.primary.psql(f"ALTER ROLE {role} {change}")
+        assert "FATAL" in refusal(instance, role, "first"), change
+        guarded.primary.psql(f"ALTER ROLE {role} {undo}")
 
 
 def test_an_auth_query_of_ones_own(guarded, proxy):
@@ -189,7 +198,7 @@ def attempt(instance, user):
 
 @pytest.mark.parametrize("store", [LOOK_UP, {"files": {"pool_passwd": "sam:sam-pw\n"}}], ids=["auth_query", "file"])
 def test_an_unknown_user_looks_like_a_wrong_password(guarded, proxy, store):
-    instance = proxy(guarded, **store)
+    instance = proxy(guarded, **store, worker_processes=2)
     known, unknown = ({attempt(instance, user) for _ in range(8)} for user in ("sam", "ghost"))
     instance.reload()
     assert unknown == {attempt(instance, "ghost")}
@@ -204,7 +213,7 @@ def test_costly_password_checks_stall_nobody(guarded, proxy):
         "pool_hba.conf": "host all slow all password\nhost all all all scram-sha-256\n",
         "pool_passwd": f"slow:SCRAM-SHA-256${MAX_ITERATIONS}:c2FsdA==${key}:{key}\nsam:sam-pw\n",
     }
-    instance = proxy(guarded, files, enable_pool_hba=True, worker_processes=1, pool_mode="transaction")
+    instance = proxy(guarded, files, enable_pool_hba=True, pool_mode="transaction")
     with connect(instance, "sam", "sam-pw") as neighbour:
         neighbour.execute("SELECT 1")
         storm = [Client(instance, login=False) for _ in range(40)]

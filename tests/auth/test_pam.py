@@ -33,7 +33,7 @@ def instance(guarded, proxy, tmp_path):
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("cannot make a mount namespace")
     files = {"pool_hba.conf": "host all all all pam\n"}
-    return proxy(guarded, files, prefix=prefix, enable_pool_hba=True, worker_processes=1)
+    return proxy(guarded, files, prefix=prefix, enable_pool_hba=True)
 
 
 def test_password_and_account_are_both_checked(instance, tmp_path):

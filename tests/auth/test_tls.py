@@ -57,8 +57,21 @@ def workers(instance):
     return [pid for pid in instance.processes() if name(pid) == "greenpool-work"]
 
 
+@pytest.fixture(scope="module")
+def pair_on_disk(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pair")
+    for name, text in TLS_FILES.items():
+        (folder / name).write_text(text)
+    return {"ssl_cert": str(folder / "server.crt"), "ssl_key": str(folder / "server.key")}
+
+
+@pytest.fixture
+def instance(shared_proxy, pair_on_disk):
+    return shared_proxy(ssl=True, worker_processes=1, **pair_on_disk)
+
+
 def test_certificates_change_without_dropping_anyone(guarded, proxy):
-    instance = proxy(guarded, FILES, **TLS)
+    instance = proxy(guarded, FILES, **TLS, worker_processes=2)
     with connect(instance, "sam", "sam-pw", **BOUND) as old:
         assert psql(instance, "sam", "sam-pw", **BOUND) == "sam"
         assert shown(instance) == HOST.der
@@ -84,8 +97,7 @@ def test_certificates_change_without_dropping_anyone(guarded, proxy):
     assert shown(instance) == new.der
 
 
-def test_direct_tls_needs_alpn(proxy):
-    instance = proxy(files=TLS_FILES, **TLS)
+def test_direct_tls_needs_alpn(instance):
     with secure(instance, client_context("postgresql"), direct=True) as client:
         client.login()
         assert client.value("SELECT repeat('x', 100000)") == "x" * 100_000
@@ -94,8 +106,7 @@ def test_direct_tls_needs_alpn(proxy):
             assert "ALPN" in client.receive().fields["M"]
 
 
-def test_bytes_ahead_of_the_handshake_are_refused(proxy):
-    instance = proxy(files=TLS_FILES, **TLS)
+def test_bytes_ahead_of_the_handshake_are_refused(instance):
     with Client(instance, login=False) as client:
         client.send(frontend.SSL_REQUEST, frontend.startup({"user": "postgres"}))
         assert "unencrypted data" in client.receive().fields["M"]
@@ -104,8 +115,8 @@ def test_bytes_ahead_of_the_handshake_are_refused(proxy):
         assert client.receive().fields["C"] == "0A000"
 
 
-def test_a_query_sent_with_the_startup_packet_is_not_lost(proxy):
-    with secure(proxy(files=TLS_FILES, **TLS)) as client:
+def test_a_query_sent_with_the_startup_packet_is_not_lost(instance):
+    with secure(instance) as client:
         text = "x" * 12_000  # most of one TLS record
         client.send(frontend.startup(client.startup), frontend.query(f"SELECT '{text}'"))
         client.finish_login()
@@ -142,7 +153,12 @@ def test_ciphers_and_versions(proxy, tmp_path):
 
 def test_the_passphrase_is_asked_for_once(proxy, tmp_path):
     files = {"server.crt": HOST.cert, "server.key": HOST.locked_key(b"sesame")}
-    instance = proxy(files=files, **TLS, ssl_passphrase_command=f'echo "%p 100%%" >> {tmp_path}/asked; echo sesame')
+    instance = proxy(
+        files=files,
+        **TLS,
+        ssl_passphrase_command=f'echo "%p 100%%" >> {tmp_path}/asked; echo sesame',
+        worker_processes=2,
+    )
     assert refusal(instance, sslmode="require") is None
     assert (tmp_path / "asked").read_text() == "Enter PEM pass phrase: 100%\n"
     assert "sesame" not in instance.log() + instance.psql("SHOW pool_status")

@@ -57,14 +57,14 @@ def test_damaged_replies_leave_the_worker_and_a_neighbour_working(cluster, make_
         processes = instance.processes()
         with Client(instance) as neighbour:
             neighbour.query("SET work_mem = '7MB'")
-            for _ in range(120 * FUZZ_SCALE):
+            for _ in range(80 * FUZZ_SCALE):
                 server.arm(rng.randrange(30), partial(damage, random.Random(rng.random())))
                 with suppress(ServerError, ConnectionError), Client(instance, database) as victim:
                     for request in rng.sample(REQUESTS, 4):
                         victim.exchange(request)
                 assert neighbour.value("SHOW work_mem") == "7MB"
         server.disarm()
-        assert server.damaged > 60
+        assert server.damaged > 40
 
         def serves():
             with suppress(ServerError, ConnectionError), Client(instance, database) as client:

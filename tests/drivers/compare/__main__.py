@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
+from greenpool.errors import UserError
 from greenpool.lab.instance import Instance
 from greenpool.lab.postgres import Cluster, program, run
 from tests.drivers.compare import known
@@ -111,4 +112,7 @@ def main():
     return int(sum(compare(options, name, results) for name in options.clients) > 0)
 
 
-sys.exit(main())
+try:
+    sys.exit(main())
+except (UserError, subprocess.CalledProcessError) as error:
+    sys.exit(f"error: {error}")

@@ -145,6 +145,7 @@ CLIENTS = {
         (("PSYCOPG2_TESTDB", DATABASE), ("PSYCOPG2_TEST_REPL_DSN", "")),
     ),
     "sqlalchemy-psycopg": sqlalchemy_suite("psycopg"),
+    "psycopg": Program("corners.py"),
     "sqlalchemy-orm": Program("orm.py"),
     "django": Program("migrations.py"),
     "node-postgres": Program("orders.js"),
