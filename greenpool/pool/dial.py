@@ -43,7 +43,8 @@ SELECT pg_catalog.sha256(pg_catalog.record_send(ROW(
           WHERE s.setdatabase OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, d.oid])
             AND s.setrole OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, r.oid]) ORDER BY 1))))
 FROM pg_catalog.pg_roles r, pg_catalog.pg_database d
-WHERE r.rolname OPERATOR(pg_catalog.=) pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), 'SQL_ASCII')::pg_catalog.name
+WHERE r.rolname OPERATOR(pg_catalog.=)
+      pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), 'SQL_ASCII')::pg_catalog.name
   AND d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
 """
 

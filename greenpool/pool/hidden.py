@@ -35,9 +35,10 @@ class ServerLost(Exception):
 @contextmanager
 def reading(server: Server, *also: type[Exception]) -> Iterator[None]:
     """Around code that takes a reply apart. After one of the wrong form, nothing on that connection can be trusted."""
+    signs = (ValueError, LookupError, *also)
     try:
         yield
-    except (ValueError, LookupError, *also):
+    except signs:
         log.warning("closing a connection to node %d: a reply was malformed", server.pool.node)
         server.close()
         raise ServerLost from None

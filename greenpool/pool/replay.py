@@ -10,6 +10,7 @@ from greenpool.pool.server import UNKNOWN, Server
 from greenpool.wire.codec import encode
 
 NOBODY = -1  # in place of a session's token: state that every session must be spared
+MAX_SETTINGS = 1000  # that follow a session; one with more is pinned. PostgreSQL 15 takes quadratic time to make them
 MAX_SETTINGS_BYTES = 16 * 1024 * 1024  # that follow a session. Of a longer value, we fetch only enough to know it
 
 Change = tuple[str, bytes | None]  # None resets
@@ -86,9 +87,9 @@ def _conform(server: Server, profile: Profile, owner: int, token: int) -> None:
             changes = identity + [change for change in changes if change[0] not in IDENTITY]
             outcome = add_sets(Script(server), changes).sync()
         with reading(server):
-            for (name, value), (result,) in zip(changes, outcome.rows(), strict=True):
-                if value is None and result == b"" and "." in name:
-                    server.placeholders.add(name)
+            for (setting, value), (result,) in zip(changes, outcome.rows(), strict=True):
+                if value is None and result == b"" and "." in setting:
+                    server.placeholders.add(setting)
     for name in foreign:
         del server.prepared[name]
     if server.private_to != token:

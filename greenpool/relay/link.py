@@ -210,6 +210,9 @@ class Link(Waiter):
     def on_parse(self, name: bytes, statement: Statement, decision: Decision) -> None:
         raise NotImplementedError
 
+    def on_parse_waits(self, name: bytes, statement: Statement, decision: Decision) -> bool:
+        raise NotImplementedError
+
     def on_close(self, name: bytes) -> None:
         raise NotImplementedError
 

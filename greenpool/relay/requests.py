@@ -299,7 +299,10 @@ class Relay(Caching):
             if outcome:
                 return outcome == _HIT
         if not self._admit(found, None):
-            return False
+            alone = (
+                self.queued_at is not None and start > 6 and inbox.size == total + 5 and inbox.byte(total) == ord("S")
+            )
+            return alone and self.on_parse_waits(self.name_at(5, start - 1), statement, found) and self.discard(total)
         self.stats.tally(_CLIENT_PARSES, 1)
         self.stats.tally(_SERVER_PARSES, 1)
         if start > 6:
@@ -343,16 +346,13 @@ class Relay(Caching):
         if kind == ord("B"):
             self.stats.tally(_BINDS, 1)
             self._running(found, statement.text, False)
-            owed = (
-                self.on_note(found, statement.text, statement, inbox.peek(stop + 1, held))
-                if self._is_notable(found)
-                else None
-            )  # type: ignore[assignment]
-            if owed is not None:
-                self.portals[self.name_at(5, start - 1)] = owed
+            watcher = None
+            if self._is_notable(found):
+                watcher = self.on_note(found, statement.text, statement, inbox.peek(stop + 1, held))
+            if watcher is not None:
+                self.portals[self.name_at(5, start - 1)] = watcher
             elif self.portals:
                 self.portals.pop(self.name_at(5, start - 1), None)
-            owed = _BIND
         elif not name:
             owed = self.on_describe_unnamed(statement)
         if not name:
@@ -398,10 +398,10 @@ class Relay(Caching):
             if self.settle():
                 self.need_answer(None)
             return False
-        if kind == ord("C") and self.server is None and self.status == ord("I") and total > 6:
-            if self.client.inbox.byte(5) == ord("P"):
-                self.say(_CLOSE_COMPLETE)
-                return self.discard(total)
+        idle = self.server is None and self.status == ord("I")
+        if kind == ord("C") and idle and total > 6 and self.client.inbox.byte(5) == ord("P"):
+            self.say(_CLOSE_COMPLETE)
+            return self.discard(total)
         if not self._route(None):
             return False
         if kind == ord("D"):

@@ -79,9 +79,9 @@ class Router(ReplyRelay):
         self.context.catch_up()
         if self.owes():
             # It may follow those in flight only if nothing about them could change how it is to be treated.
-            if self.careful or self.server is None or self.server.pool is not self.primary or self.primary.waiters:  # type: ignore[union-attr]
+            if self.careful or self.server is None or self.server.pool is not self.primary or self.primary.waiters:
                 return False
-            if self.version != self.context.version or self.primary.budget.anyone_waits():  # type: ignore[union-attr]
+            if self.version != self.context.version or self.primary.budget.anyone_waits():
                 return False
             self.commit_to_reply()
             return self.context.clock.serving(self.context.clock.now())
@@ -144,7 +144,7 @@ class Router(ReplyRelay):
             if self.has_snapshot or self.status == ord("E"):
                 if _outlook.standby or not _outlook.ends:
                     return True
-            elif _outlook.standby and server.pool is self.replica and self._fresh(self.replica.node):  # type: ignore[union-attr]
+            elif _outlook.standby and server.pool is self.replica and self._fresh(self.replica.node):
                 self._keep_for_retry()
                 return True
         self.need_move(first)
@@ -223,10 +223,10 @@ class Router(ReplyRelay):
             _outlook.open_portals += kind == ord("B")
         elif kind == ord("E"):  # a portal with rows left in it could not follow its transaction to the primary
             _outlook.open_portals -= end >= at + 10 and inbox.int32(end - 4) == 0
+        elif kind == ord("H") and end < inbox.size and inbox.byte(end) == ord("S"):
+            pass  # after any other Flush the client may be waiting, so its replies cannot be withheld
         elif kind != ord("S") and kind != ord("D") and kind != ord("C"):
-            # The client may be waiting for what a Flush brings, so its replies cannot be withheld.
-            if kind != ord("H") or end >= inbox.size or inbox.byte(end) != ord("S"):
-                _outlook.standby = _outlook.plain = False
+            _outlook.standby = _outlook.plain = False
         return True
 
     def _weigh(self, found: Decision, text: bytes, runs: bool) -> int:
@@ -234,12 +234,12 @@ class Router(ReplyRelay):
         _outlook.plain &= found.plain or not (runs or found.local or found.needs_preparing)
         if place == _PRIMARY or _outlook.sealed:
             allowed = False
-        elif not runs or place == _READ or place == _ANYWHERE:
+        elif not runs or place in (_READ, _ANYWHERE):
             allowed = True
-        elif place == _READ_ALONE or place == _SET:
+        elif place in (_READ_ALONE, _SET):
             allowed = not _outlook.in_transaction
             _outlook.sealed = place == _SET
-        elif place == _SET_LOCAL or place == _END:
+        elif place in (_SET_LOCAL, _END):
             allowed = _outlook.in_transaction
             _outlook.sealed = place == _END or found.rescopes
         else:

@@ -67,10 +67,8 @@ def _client(
     if channel is not None and identity.peer.host:
         with suppress(OSError), socket.socket(fileno=os.dup(channel.fd)) as twin:
             local = endpoints(twin)[2:]
-    values = {
-        **{"replication": "none", "last_request": identity.connected, "waited": 0.0, "wait_reason": "", "pin": ""},
-        **{"server": None, "read_node": None, "prepared_statements": 0, **known},
-    }
+    values = {"replication": "none", "last_request": identity.connected, "waited": 0.0, "wait_reason": "", "pin": ""}
+    values |= {"server": None, "read_node": None, "prepared_statements": 0, **known}
     return ClientReport(
         *(identity.pid, host.index, identity.user, identity.database, application),
         *(identity.peer.host or "unix", identity.peer.port, *local, identity.tls),
@@ -96,7 +94,10 @@ def _server(host: Host, pool: Pool, server: Server, offset: float) -> ServerRepo
     application = server.reported.get(b"application_name", b"").decode("utf-8", "replace")
     return ServerReport(
         *(_server_id(server), host.index, pool.node, pool.key.user, pool.key.database, application),
-        *(*server.login.ends, server.login.tls, pool.mode, state),
+        *server.login.ends,
+        tls=server.login.tls,
+        pool_mode=pool.mode,
+        state=state,
         connected=offset + server.connected / SECOND,
         last_request=offset + (holder.active if holder else server.used) / SECOND,
         close_needed=server.close_needed,

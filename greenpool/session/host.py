@@ -56,6 +56,8 @@ class Host(RelayContext):
         self.shunned: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
         self.greetings: OrderedDict[tuple[Any, ...], Greeting] = OrderedDict()
         self.credentials: dict[str, Credentials] = {}  # each user's newest, so that old sessions outlive a new password
+        # Of shared statements, by user, database and name: the catalog's generation, the time, parameters and columns.
+        self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
         self.stopping = self.retiring = False
         self._stats: dict[str, Words] = {}

@@ -10,7 +10,7 @@ from greenpool.pool.hidden import ServerLost, simple
 from greenpool.pool.replay import NOBODY, discard_all
 from greenpool.pool.server import Server
 from greenpool.session.state import IDLE, State
-from greenpool.transport.waiting import close_gently
+from greenpool.transport.waiting import at_most, close_gently
 from greenpool.wire.backend import error_response
 
 _CLEANING_SECONDS = 30
@@ -88,7 +88,7 @@ def _clean(session: State, server: Server, in_transaction: bool, has_state: bool
     settings, clean = session.host.settings, False
     server.actor = None
     try:
-        with gevent.Timeout(_CLEANING_SECONDS, False):
+        with at_most(_CLEANING_SECONDS):
             while server.cancels:
                 gevent.sleep(0.002)
             if in_transaction:

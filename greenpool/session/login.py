@@ -31,7 +31,7 @@ from greenpool.session.state import CONSOLE_DATABASE, Identity
 from greenpool.session.vetting import Fixed, Servers, Unavailable
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.transport.channel import Channel
-from greenpool.transport.waiting import has_hung_up
+from greenpool.transport.waiting import at_most, has_hung_up
 from greenpool.wire import backend
 from greenpool.wire.codec import encode
 from greenpool.wire.startup import CancelRequest, Startup
@@ -188,7 +188,7 @@ def _refuse(stream: Stream, peer: Peer, error: PgError) -> None:
     if error.sqlstate != "28P01" or isinstance(error, NeedsPassword):  # the gate has logged a wrong password
         extra = {"detail": error.detail, "hint": error.hint, "sqlstate": error.sqlstate}
         log.info("refused a client from %s: %s", peer, error, extra=extra)
-    with suppress(OSError, ValueError), gevent.Timeout(1, False):
+    with suppress(OSError, ValueError), at_most(1):
         stream.send(backend.error_response(error.fatal()))
     stream.close()
 
@@ -196,7 +196,7 @@ def _refuse(stream: Stream, peer: Peer, error: PgError) -> None:
 def _log_arrival(host: Host, peer: Peer, startup: Startup) -> None:
     name = str(peer)
     if host.settings.log_hostname and peer.host:
-        with suppress(OSError), gevent.Timeout(2, False):
+        with suppress(OSError), at_most(2):
             name = socket.getnameinfo((peer.host, peer.port), 0)[0]
     who = {"user": startup.user, "database": startup.database}
     log.info("new connection received", extra={"detail": f"connecting host={name} port={peer.port}", **who})
@@ -235,6 +235,8 @@ def _open_session(host: Host, stream: Stream, identity: Identity, credentials: C
         host.learn_credentials(identity.user, credentials)
     identity.superuser = greeting.reported.get(b"is_superuser") == b"on"
     identity.isolation, identity.defaults = greeting.isolation, greeting.defaults
+    if host.view.held and "default_transaction_read_only" not in identity.startup.values:
+        reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has sealed the old primary
     told, words = _welcome(tuple(reported.items()))
     session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
     session.unverified = unverified

@@ -16,7 +16,6 @@ from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.sql.facts import Facts, Kind
 from greenpool.wire.codec import Reader, decode
 
-MAX_SETTINGS = 1000  # that follow a session; one with more is pinned. PostgreSQL 15 takes quadratic time to make them
 _MAX_UNLEARNT = 2000  # names
 _SCANNED_BYTES = 64 * 1024
 _DOTTED = re.compile(rb"(?<![\w$.])[A-Za-z_][\w$]{0,62}+(?:\.[A-Za-z_][\w$]{0,62}+){1,4}+")

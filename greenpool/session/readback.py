@@ -9,7 +9,7 @@ from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
 from greenpool.pool.hidden import OURS, Outcome, Rows, Script, reading
 from greenpool.pool.profile import IDENTITY, profile_of
-from greenpool.pool.replay import MAX_SETTINGS_BYTES, Change, add_gets, add_sets
+from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.session import notes, routes, statements
 from greenpool.session.state import Pending, State
@@ -78,9 +78,12 @@ def _read(session: State, server: Server, pending: Pending) -> None:
     pins = pending.pins or session.pin == "its state could not be read"
     values, extra = _ask(session, server, pending, _names_to_ask(session, pending), pins)
     values.update(_restore(session, server, pending, values))
-    too_many = len(values) > notes.MAX_SETTINGS or sum(map(len, values.values())) > MAX_SETTINGS_BYTES
+    too_many = len(values) > MAX_SETTINGS or sum(map(len, values.values())) > MAX_SETTINGS_BYTES
     if too_many:
         notes.suspect_anything(session, pending)
+        if session.on_standby():  # it cannot be pinned here, and must not go on without them
+            limit = f"{MAX_SETTINGS} settings or {MAX_SETTINGS_BYTES >> 20} MB of them"
+            raise PgError("54000", f"the session has made more than {limit} on a standby")
         session.pin_for_good = "more settings than can follow it"
     elif (profile := profile_of(values)) is not session.profile:
         session.profile = profile

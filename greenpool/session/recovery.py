@@ -3,8 +3,6 @@
 import logging
 from contextlib import suppress
 
-import gevent
-
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.dial import is_going_down
@@ -15,6 +13,7 @@ from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.session import errors, routes
 from greenpool.session.state import FAILED, IDLE, IN_TRANSACTION, State
+from greenpool.transport.waiting import at_most
 from greenpool.wire.backend import command_complete, error_response
 
 _RETRIED = NODE_COUNTERS.index("retried")
@@ -77,7 +76,7 @@ def _roll_back(session: State) -> None:
     """Let go of a standby's connection that may be inside a transaction."""
     server = session.server
     assert server is not None
-    with suppress(ServerLost), gevent.Timeout(_ROLLBACK_SECONDS, False):
+    with suppress(ServerLost), at_most(_ROLLBACK_SECONDS):
         if Script(server).execute("ROLLBACK").sync().error is None:
             if session.pending is not None:
                 server.placeholders -= session.pending.names

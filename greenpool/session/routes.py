@@ -9,7 +9,7 @@ from greenpool.pool.dial import NodeDown, PoolKey
 from greenpool.pool.hidden import ServerLost
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.profile import profile_of
-from greenpool.pool.replay import conform
+from greenpool.pool.replay import MAX_SETTINGS, conform
 from greenpool.pool.server import Server
 from greenpool.routing.decision import Decision
 from greenpool.routing.draw import draw, standby_for
@@ -71,7 +71,8 @@ def _choose_replica(session: State) -> None:
     isolation = session.profile.text("default_transaction_isolation", session.identity.isolation).lower()
     session.starts_on_standby = isolation in ("read committed", "read uncommitted")
     long_journal = session.pending is not None and len(session.pending.journal) >= MAX_JOURNAL
-    pool = None if node is None or isolation == "serializable" or long_journal else pool_on(session, node)
+    laden = long_journal or len(session.profile.values) >= MAX_SETTINGS  # one more would pin it
+    pool = None if node is None or isolation == "serializable" or laden else pool_on(session, node)
     session.replica = None if pool in host.shunned else pool
 
 
@@ -109,7 +110,7 @@ def get_server(session: State, decision: Decision | None, pool: Pool | None) -> 
 
 
 def _give_up_settings(session: State, decision: Decision | None, error: PgError) -> bool:
-    """A setting that can no longer be made, such as a role that was dropped, must not keep its own RESET from running."""
+    """A setting that can no longer be made, such as a dropped role, must not keep its own RESET from running."""
     facts = decision and decision.facts
     if not facts or isinstance(error, Interrupted) or error.severity != "ERROR" or session.server is None:
         return False

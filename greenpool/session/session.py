@@ -125,12 +125,15 @@ class Session(State):
     def on_parse(self, name: bytes, statement: Statement, decision: Decision) -> None:
         statements.parse(self, name, statement, decision)
 
+    def on_parse_waits(self, name: bytes, statement: Statement, decision: Decision) -> bool:
+        return statements.parse_from_memory(self, name, statement, decision)
+
     def on_close(self, name: bytes) -> None:
         statements.close(self, name)
 
     def on_describe_unnamed(self, statement: Statement) -> Owed:
         assert self.server is not None
-        return statements.Describing(self.server, statement, hidden=False)
+        return statements.Describing(self, self.server, statement, hidden=False)
 
     def on_unknown_name(self, name: bytes) -> None:
         statements.make_absent(self, name)

@@ -11,17 +11,20 @@ from dataclasses import dataclass
 
 from greenpool.errors import PgError
 from greenpool.pool.hidden import ABORTING, OURS, SCRATCH, Outcome, Script
+from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.replay import add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing.decision import Decision
 from greenpool.session.state import FAILED, State
 from greenpool.wire import frontend
-from greenpool.wire.backend import CLOSE_COMPLETE
+from greenpool.wire.backend import CLOSE_COMPLETE, PARSE_COMPLETE
 from greenpool.wire.codec import UINT32, Reader, cstring, message, split_messages
 
 MAX_STATEMENTS = 100_000
 MAX_STATEMENT_BYTES = 256 * 1024 * 1024
+_MAX_REMEMBERED = 1024  # descriptions
+_REMEMBERED_FOR = 10 * SECOND
 
 # Settings that parsing reads: those that servers report, by their spelling, and the others.
 _REPORTED = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"standard_conforming_strings", b"TimeZone")
@@ -159,7 +162,28 @@ def parse(session: State, name: bytes, statement: Statement, found: Decision) ->
     parsing = _Parsing(session, server, name, statement)
     session.undo_on_retry(parsing)
     send(session, _parse_message(statement.alias, statement.text, statement.types), parsing)
-    send(session, frontend.describe("S", statement.alias), Describing(server, statement, hidden=True))
+    send(session, frontend.describe("S", statement.alias), Describing(session, server, statement, hidden=True))
+
+
+def parse_from_memory(session: State, name: bytes, statement: Statement, found: Decision) -> bool:
+    """Answer a lone Parse that would have to wait for a connection, if a server has just parsed the same.
+
+    Clients block on a Parse, and their other sessions may be what holds the connections.
+    """
+    pool = session.queued_at
+    if not isinstance(pool, Pool) or pool.opening or name in session.statements or over_limit(session, statement.text):
+        return False
+    origin = statement.origin = new_origin(session, statement.text)
+    alias = _alias(session, name, statement, found)
+    known = session.host.descriptions.get((session.identity.user, session.identity.database, alias))
+    if known is None or known[0] != session.table.generation or session.active - known[1] > _REMEMBERED_FOR:
+        return False
+    origin.parameters, origin.columns = known[2:]
+    statement.alias, statement.identity = alias, _identity(*known[2:])
+    session.leave_queue()
+    remember(session, name, statement)
+    session.say(PARSE_COMPLETE)
+    return True
 
 
 def _parse_message(name: bytes, text: bytes, types: bytes) -> bytes:
@@ -201,9 +225,9 @@ class _Parsing(Owed):
 
 
 class Describing(Owed):
-    def __init__(self, server: Server, statement: Statement, hidden: bool) -> None:
+    def __init__(self, session: State, server: Server, statement: Statement, hidden: bool) -> None:
         Owed.__init__(self, "D", hidden, True)
-        self._server, self._statement = server, statement
+        self._session, self._server, self._statement = session, server, statement
 
     def hear(self, kind: int, body: bytes) -> None:
         statement = self._statement
@@ -216,6 +240,12 @@ class Describing(Owed):
             statement.identity = _identity(origin.parameters, origin.columns)
             if self._server.prepared.get(statement.alias) == origin.own:
                 self._server.prepared[statement.alias] = statement.identity
+            session, known = self._session, self._session.host.descriptions
+            if not session.noted:  # or its transaction may have changed what it means
+                if len(known) >= _MAX_REMEMBERED:
+                    known.clear()
+                key = session.identity.user, session.identity.database, statement.alias
+                known[key] = session.table.generation, session.active, origin.parameters, origin.columns
 
 
 def _columns(kind: int, body: bytes) -> bytes:
@@ -264,6 +294,7 @@ class _ClientClosing(Owed):
     def __init__(self, session: State, server: Server, name: bytes, statement: Statement | None) -> None:
         Owed.__init__(self, "C", watched=True)
         self._session, self._server, self._name, self._statement = session, server, name, statement
+        self._had_copy = name in server.prepared
 
     def hear(self, kind: int, body: bytes) -> None:
         if not self._name:
@@ -275,8 +306,8 @@ class _ClientClosing(Owed):
             session.unnamed, self._server.unnamed = session.parsed_unnamed, UNKNOWN
         elif self._statement is not None and self._name not in session.statements:
             remember(session, self._name, self._statement)
-            if self._statement.origin.has_own_copies:
-                self._server.prepared[self._name], self._server.private_to = UNKNOWN, session.token
+        if self._had_copy:
+            self._server.prepared[self._name], self._server.private_to = UNKNOWN, session.token
 
 
 def make_absent(session: State, name: bytes) -> None:

@@ -26,10 +26,13 @@ def check_waiters(host: Host, pool: Pool, last_check: int, now: int) -> None:
             session.stats.tally(_WAIT_TIMEOUTS, 1)
             session.log(logging.WARNING, error.message, detail=error.detail, hint=error.hint)
             cancel.interrupt(session, Interrupted(error.sqlstate, error.message, error.detail, error.hint))
-        elif notify and last_check <= session.since + notify < now:
-            if logs.is_sent_to_client("NOTICE", session.settings.client_min_messages):
-                text = f"no server connection has come free in {notify / SECOND:g} s; the statement is still waiting"
-                session.client.write(notice_response(PgError("00000", text, waited_too_long(pool, 0).detail)))
+        elif notify and last_check <= session.since + notify < now and _hears_notices(session):
+            text = f"no server connection has come free in {notify / SECOND:g} s; the statement is still waiting"
+            session.client.write(notice_response(PgError("00000", text, waited_too_long(pool, 0).detail)))
+
+
+def _hears_notices(session: State) -> bool:
+    return logs.is_sent_to_client("NOTICE", session.settings.client_min_messages)
 
 
 def check_sessions(host: Host, now: int) -> None:

@@ -9,17 +9,20 @@ from greenpool.session.state import State
 from greenpool.wire.backend import notice_response
 from greenpool.wire.codec import decode
 
-_FROM_CLIENT = {
-    **{"Q": "Query", "P": "Parse", "B": "Bind", "E": "Execute", "D": "Describe", "C": "Close", "S": "Sync"},
-    **{"H": "Flush", "F": "FunctionCall", "d": "CopyData", "c": "CopyDone", "f": "CopyFail"},
-}
-_FROM_SERVER = {
-    **{"1": "ParseComplete", "2": "BindComplete", "3": "CloseComplete", "A": "NotificationResponse", "D": "DataRow"},
-    **{"C": "CommandComplete", "E": "ErrorResponse", "G": "CopyInResponse", "H": "CopyOutResponse", "n": "NoData"},
-    **{"I": "EmptyQueryResponse", "N": "NoticeResponse", "S": "ParameterStatus", "T": "RowDescription"},
-    **{"V": "FunctionCallResponse", "Z": "ReadyForQuery", "c": "CopyDone", "d": "CopyData", "s": "PortalSuspended"},
-    "t": "ParameterDescription",
-}
+
+def _by_letter(names: str) -> dict[str, str]:
+    return {item[0]: item[2:] for item in names.split()}
+
+
+_FROM_CLIENT = _by_letter(
+    "Q:Query P:Parse B:Bind E:Execute D:Describe C:Close S:Sync H:Flush F:FunctionCall d:CopyData c:CopyDone f:CopyFail"
+)
+_FROM_SERVER = _by_letter(
+    """1:ParseComplete 2:BindComplete 3:CloseComplete A:NotificationResponse C:CommandComplete D:DataRow
+    E:ErrorResponse G:CopyInResponse H:CopyOutResponse I:EmptyQueryResponse N:NoticeResponse S:ParameterStatus
+    T:RowDescription V:FunctionCallResponse Z:ReadyForQuery c:CopyDone d:CopyData n:NoData s:PortalSuspended
+    t:ParameterDescription"""
+)
 # All that follows goes, since where a password ends hangs on how it was quoted.
 _PASSWORD = re.compile(r"(\bpassword\b\s*(?:/\*.*?\*/\s*)*(?:=|(?=(?:[eu]&?)?['$]))).*", re.IGNORECASE | re.DOTALL)
 

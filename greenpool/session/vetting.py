@@ -215,7 +215,7 @@ class Servers:
                 if not borrower.result.ready() and not patient and not pool.opening:
                     self._make_do()
                 if borrower.result.ready():
-                    return borrower.result.get()
+                    return borrower.result.get()  # type: ignore[return-value]
                 if limit and self._host.clock.now() - began > limit * SECOND:
                     raise waited_too_long(pool, limit)
                 if pool.paused:

@@ -42,9 +42,14 @@ def listening(channel: Channel) -> Iterator[Sleeper]:
             channel.loop.schedule(before)
 
 
+def at_most(seconds: float) -> gevent.Timeout:
+    """Leaves its block, without an exception, when the time is up."""
+    return gevent.Timeout(seconds, False)  # type: ignore[arg-type]
+
+
 def wait_for_end(channel: Channel, seconds: float) -> None:
     """Discard what arrives until the peer closes, or the time is up."""
-    with listening(channel) as sleeper, gevent.Timeout(seconds, False):
+    with listening(channel) as sleeper, at_most(seconds):
         while not channel.ended:
             channel.inbox.drop(channel.inbox.size)
             channel.touch()

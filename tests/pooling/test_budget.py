@@ -163,7 +163,7 @@ def test_a_client_past_max_client_conn_is_told_so(pooler, database, connect):
 
 def test_pools_conf_overrides_mode_and_size(pooler, cluster, make_database, connect):
     database = make_database(ROLES)
-    text = f"[{database}]\npool_size = 1\n[[ann]]\npool_mode = session\n[[ben]]\npool_size = 2\n"
+    text = f"[{database}]\npool_size = 1\n[[ann]]\npool_mode = session\npool_size = 2\n[[ben]]\npool_size = 2\n"
     instance = pooler(None, {"pools.conf": text})
 
     def connections_used(user):

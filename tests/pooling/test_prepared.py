@@ -160,3 +160,13 @@ def test_a_new_column_shows_in_new_statements_only(small_pool, cluster, make_dat
         replies = old.exchange(bind("s0"), execute(), SYNC)
         assert sqlstates(replies) == ["0A000"] or rows_of(replies) == [("1",)]
     assert rows_of(new.exchange(run("s0"), SYNC)) == [("1", "2")]
+
+
+def test_a_known_statement_is_prepared_while_every_connection_is_held(proxy, database, connect):
+    instance = proxy(pool_mode="transaction", load_balance_mode=False, default_pool_size=1, worker_processes=1)
+    holder, other = connect(instance, database), connect(instance, database)
+    checked(holder.exchange(parse("SELECT $1::int + 1", "mine"), SYNC))
+    holder.query("BEGIN")
+    assert [reply.kind for reply in other.exchange(parse("SELECT $1::int + 1", "theirs"), SYNC)] == ["1", "Z"]
+    holder.query("DEALLOCATE ALL; COMMIT")
+    assert rows_of(other.exchange(run("theirs", 1), SYNC)) == [("2",)]

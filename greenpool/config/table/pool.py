@@ -87,5 +87,7 @@ class Timeouts(Area):
     server_idle_timeout = Param(
         Seconds(), 600, RELOAD, "The same as connection_life_time, under PgBouncer's name.", own=True
     )
-    server_lifetime = Param(Seconds(), 3600, RELOAD, "Closes a server connection this old once it is free.", own=True)
+    server_lifetime = Param(
+        Seconds(), 3600, RELOAD, "Closes a server connection this old once it is free; 0 is one use.", own=True
+    )
     server_login_retry = Param(Seconds(), 15, RELOAD, "How long a pool stops growing when a server is full.", own=True)
