@@ -22,6 +22,17 @@ log = logging.getLogger(__name__)
 CONTROL_MODULE = "greenpool.runtime.control"
 WORKER_MODULE = "greenpool.runtime.worker"
 _CHECK_SECONDS = 30
+# None of these may import ssl, start a hub, or keep a name that gevent's patching replaces.
+_PRELOADED = (
+    *("gevent", "gevent.monkey", "gevent.events", "gevent.pool", "gevent.socket", "gevent.threadpool"),
+    *("greenpool.sql.analyze", "greenpool.cache.catalog", "greenpool.wire.startup", "greenpool.admin.tables.pools"),
+)
+
+
+def preload() -> None:
+    """Import once what every child would import for itself: they start sooner, and share the memory."""
+    for name in _PRELOADED:
+        importlib.import_module(name)
 
 
 def fork(body: Callable[[], int], death_signal: signal.Signals = signal.SIGKILL) -> int:
@@ -62,8 +73,11 @@ def run_child(estate: Estate, config: Config, address: int, *, debug: bool, disc
     kind = "control" if address == CONTROL else "child"  # Pgpool's word, for those who match on %P in logs
     host.set_process_name("greenpool-ctl" if address == CONTROL else "greenpool-work")
 
+    import gevent.events
     import gevent.monkey
 
+    # Or it would read every installed package's metadata two dozen times, looking for plugins that we do not want.
+    gevent.events.notify_and_call_entry_points = lambda event: None
     gevent.monkey.patch_all()
     logs.setup(config.settings, kind, debug)
     clients, pcp, http = (

@@ -6,9 +6,9 @@ import os
 from greenpool import log as logs
 from greenpool.config import Config, Paths, Settings
 from greenpool.errors import UserError
-from greenpool.runtime import handover, host
+from greenpool.runtime import fork, handover, host
 from greenpool.runtime.checked import load_checked
-from greenpool.runtime.estate import Estate
+from greenpool.runtime.estate import Estate, is_witness
 from greenpool.runtime.launcher import Launcher
 from greenpool.runtime.signals import SignalQueue
 from greenpool.runtime.supervisor import Supervisor
@@ -68,6 +68,8 @@ def _prepare(config: Config, estate: Estate, debug: bool) -> None:
         hint = "Turn on logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
         log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
     _report_descriptor_limit(config.settings)
+    if not is_witness(config.settings):
+        fork.preload()
 
 
 def _logs_elsewhere(settings: Settings) -> bool:

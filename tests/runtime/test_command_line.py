@@ -51,5 +51,7 @@ def test_the_supervisor_imports_nothing_that_its_children_must_patch_first():
     code = """
 import sys, greenpool.cli.main, greenpool.runtime.start
 greenpool.cli.main.build_parser()
-print(sorted({"gevent", "ssl", "pglast", "scapy"} & sys.modules.keys()))"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+print(sorted({"gevent", "ssl", "pglast", "scapy"} & sys.modules.keys()))
+greenpool.runtime.fork.preload()
+print("ssl" in sys.modules, sys.modules["gevent._hub_local"].get_hub_if_exists())"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\nFalse None\n"
