@@ -30,6 +30,8 @@ from greenpool.lab.postgres import Cluster, CommandFailed, Server, clean_environ
 PROMOTE = f"{Path(__file__).parents[1] / 'etc/scripts/failover.sh'} %d %P %H %r"
 CHECKS = {"health_check_period": 1, "sr_check_period": 1, "worker_processes": 2}
 STOCK = {"wal_retrieve_retry_interval": "5s", "wal_keep_size": "64MB"}  # the lab's own interval would flatter us
+_LAG = "SELECT coalesce(max(extract(epoch FROM replay_lag)), 0) FROM pg_stat_replication"
+_STORED = "SELECT count(*) FROM pgbench_history WHERE NOT pg_is_in_recovery()"
 
 
 def connect(target: Instance | Server) -> psycopg.Connection[Any]:
@@ -223,12 +225,14 @@ class Switch:
     errors: int
     acknowledged: int
     stored: int
-    behind: float  # seconds, just before
     longest: float  # the slowest transaction, in seconds
 
 
-def switchover(method: str, pool_mode: str, seconds: int = 10) -> Switch:
-    """pgbench's read-write run, through a switchover to an asynchronous standby that replays one second late."""
+def switchover(method: str, pool_mode: str, transactions: int = 1000) -> Switch:
+    """pgbench's read-write run, through a switchover to an asynchronous standby that replays one second late.
+
+    It goes on until the new primary has taken that many more `transactions`.
+    """
     with Cluster(1, STOCK) as cluster:
         primary, standby = cluster.servers
         run([program("pgbench"), "-iq", "-h", primary.host, "-p", primary.port, "-U", "postgres", "postgres"])
@@ -237,16 +241,7 @@ def switchover(method: str, pool_mode: str, seconds: int = 10) -> Switch:
         how = {"failover_method": method, "failover_command": PROMOTE if method == "command" else None}
         with running(cluster, pool_mode=pool_mode, **how) as proxy:
             place = ["-h", proxy.host, "-p", str(proxy.port), "-U", "postgres", "postgres"]
-            load = [
-                "-n",
-                "-c4",
-                "-j4",
-                "-Mprepared",
-                "-R200",
-                f"-T{seconds}",
-                "-l",
-                f"--log-prefix={proxy.directory}/times",
-            ]
+            load = ["-n", "-c4", "-j4", "-Mprepared", "-R200", "-T600", "-l", f"--log-prefix={proxy.directory}/times"]
             with subprocess.Popen(
                 [program("pgbench"), *load, *place],
                 stdout=subprocess.PIPE,
@@ -254,15 +249,19 @@ def switchover(method: str, pool_mode: str, seconds: int = 10) -> Switch:
                 text=True,
                 env=clean_environment(),
             ) as pgbench:
-                lag = "SELECT coalesce(max(extract(epoch FROM replay_lag)), 0) FROM pg_stat_replication"
-                behind = wait_until(lambda: (now := float(primary.psql(lag))) > 0.9 and now, "the standby to lag")
-                command(proxy, "switchover", 1)
-                output = pgbench.communicate(timeout=seconds + 60)[0]
+                try:
+                    wait_until(lambda: float(primary.psql(_LAG)) > 0.9, "the standby to lag by a second")
+                    with PcpClient(Endpoint(str(proxy.directory), proxy.pcp_port)) as client:
+                        client.call("switchover", 1, False)
+                    goal = int(standby.psql(_STORED)) + transactions
+                    wait_until(lambda: pgbench.poll() or int(standby.psql(_STORED)) >= goal, "writes to go on", 120)
+                finally:
+                    pgbench.send_signal(signal.SIGALRM)  # as when its time is up
+                output = pgbench.communicate(timeout=60)[0]
             lines = [line.split() for log in proxy.directory.glob("times*") for line in log.read_text().splitlines()]
         errors = len(re.findall("error:", output, re.IGNORECASE)) + sum(not line[2].isdigit() for line in lines)
         took = [int(line[2]) - int(line[6]) for line in lines if line[2].isdigit()]
-        stored = int(standby.psql("SELECT count(*) FROM pgbench_history WHERE NOT pg_is_in_recovery()"))
-        return Switch(errors or pgbench.returncode, len(took), stored, behind, max(took) / 1e6)
+        return Switch(errors or pgbench.returncode, len(took), int(standby.psql(_STORED)), max(took) / 1e6)
 
 
 def _resume_targets(args: argparse.Namespace) -> Iterator[Target]:

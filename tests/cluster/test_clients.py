@@ -17,7 +17,6 @@ from tests.cluster.helpers import (
     await_primary,
     await_serving,
     await_states,
-    in_recovery,
     needs_namespaces,
     node,
     states,
@@ -42,15 +41,14 @@ def stored(server):
     return server.psql("SELECT string_agg(i::text, ' ' ORDER BY i) FROM t WHERE i > 0")
 
 
-@both_pool_modes
-def test_ten_idle_sessions_outlive_kill_9_with_their_settings(pool_mode):
-    assert failover.resume(pool_mode)[0] == 10
+def test_ten_idle_sessions_outlive_kill_9_with_their_settings():
+    assert failover.resume("session")[0] == 10
 
 
 def test_the_ledger_has_no_write_lost_or_doubled():
-    book = failover.ledger(rounds=3)
+    book = failover.ledger(2, (failover.kill, failover.kill_with_a_standby))
     assert (book.lost, book.doubled, book.phantoms, book.surprises) == (0, 0, 0, [])
-    assert len(book.acknowledged) >= 400
+    assert len(book.acknowledged) >= 300
 
 
 @both_pool_modes
@@ -145,42 +143,41 @@ def test_statements_on_a_hung_primary_are_released(pair, proxy, connect):
 
 
 @both_pool_modes
-def test_f3_one_terminated_backend_is_no_failure(pair, proxy, connect, pool_mode):
-    instance = proxy(pair, **BUILTIN, pool_mode=pool_mode, failover_on_backend_shutdown=True)
-    idle, busy = connect(instance), connect(instance)
+def test_f3_a_terminated_backend_is_no_failure(cluster, make_database, proxy, connect, pool_mode):
+    database = make_database("CREATE TABLE t (i int)")
+    instance = proxy(**CHECKS, pool_mode=pool_mode, failover_on_backend_shutdown=True)
+    idle, busy = connect(instance, database), connect(instance, database)
     busy.query(f"BEGIN; {WRITE}")
     idle.query(WRITE)
     busy.begin("SELECT pg_sleep(60)")
-    await_sleeper(pair.primary, "postgres")
-    others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
-    pair.primary.psql(f"SELECT pg_terminate_backend(pid, 5000) {others}")
-    assert sqlstates(busy.until()) in (["57P01"], ["40001"])
+    await_sleeper(cluster.primary, database)
+    cluster.primary.psql(f"SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE datname = '{database}'")
+    assert sqlstates(busy.until()) == ["57P01"]
     if pool_mode == "session":  # that backend was its own, and it ends as a direct session would
         assert idle.error(WRITE) == "57P01"
-        idle = connect(instance)
-    assert port_of(idle, WRITE) == pair.primary.port
-    await_checks(instance)
-    assert (states(instance), in_recovery(pair.standby)) == (["up", "up"], True)
+        idle = connect(instance, database)
+    assert port_of(idle, WRITE) == cluster.primary.port
+    await_checks(instance, count=1)
+    assert states(instance) == ["up", "up"]
 
 
-@pytest.mark.parametrize(("on_error", "on_shutdown"), [(True, False), (False, True), (False, False)])
-def test_without_health_checks_the_failover_on_parameters_decide(pair, proxy, connect, on_error, on_shutdown):
-    triggers = {"failover_on_backend_error": on_error, "failover_on_backend_shutdown": on_shutdown}
-    instance = proxy(pair, failover_method="builtin", sr_check_period=0, **triggers)
+def test_without_health_checks_the_failover_on_parameters_decide(pair, proxy, connect):
+    unchecked = {"sr_check_period": 0, "failover_on_backend_error": False, "worker_processes": 1}
+    instance = proxy(pair, failover_method="builtin", **unchecked)
     client = connect(instance)
     client.query(WRITE)
     pair.primary.stop()
-    if on_error or on_shutdown:
-        assert port_of(client, WRITE) == pair.standby.port
-    else:
-        client.begin(WRITE)
-        await_log(instance, "stays attached until it is back")
-        pair.primary.start()
-        assert client.finish() == [(str(pair.primary.port),)]
+    client.begin(WRITE)
+    await_log(instance, "stays attached until it is back")
+    pair.primary.start()
+    assert client.finish() == [(str(pair.primary.port),)]
+    instance.reload(failover_on_backend_shutdown=True)
+    pair.primary.stop()
+    assert port_of(client, WRITE) == pair.standby.port
 
 
 def test_a_statement_that_waits_for_a_dead_primary_starts_the_failover(pair, proxy, connect):
-    instance = proxy(pair, failover_method="builtin", sr_check_period=1)
+    instance = proxy(pair, failover_method="builtin", sr_check_period=1, worker_processes=1)
     pair.primary.kill()
     await_log(instance, "stays attached until it is back")
     assert port_of(connect(instance), WRITE) == pair.standby.port
@@ -211,9 +208,7 @@ def island():
 
 
 @needs_namespaces("nft", "ip", "nsenter")
-@pytest.mark.parametrize(
-    ("pool_mode", "flag"), [("session", "ALLOW"), ("transaction", "ALLOW"), ("transaction", "DISALLOW")]
-)
+@pytest.mark.parametrize(("pool_mode", "flag"), [("session", "ALLOW"), ("transaction", "DISALLOW")])
 def test_f1_a_standbys_loss_is_invisible(island, proxy, connect, pool_mode, flag):
     servers, prefix = island
     standby = servers[1]

@@ -126,12 +126,11 @@ def test_disallow_to_failover_keeps_a_dead_primary_until_it_is_back(make_cluster
     assert in_recovery(cluster.standby)
 
 
-def test_lag_keeps_reads_away_and_the_node_attached(make_cluster, proxy):
-    cluster = make_cluster()
-    instance = proxy(cluster, **CHECKS, delay_threshold=1000)
+def test_lag_keeps_reads_away_and_the_node_attached(cluster, database, proxy):
+    instance = proxy(**CHECKS, delay_threshold=1000)
     for words in ("past delay_threshold", "past delay_threshold_by_time"):
         with replay_paused(cluster.standby):
-            cluster.primary.psql("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT generate_series(1, 1000)")
+            cluster.primary.psql("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT generate_series(1, 1000)", database)
             wait_until(lambda words=words: node(instance, 1)["note"].endswith(words))
             assert node(instance, 1)["lag_bytes"] > 1000
             assert states(instance) == ["up", "up"]

@@ -81,6 +81,7 @@ def test_what_cannot_be_rewound_is_copied_with_its_linked_folders(make_cluster, 
     assert (old.data / "pg_tblspc" / oid).resolve() == old.directory / "space"
     (kept,) = old.directory.glob("data.rejoin-old-*")
     assert (kept / "global/pg_control").exists()
+    assert not (kept / "rejoin_needs_copy").exists(), "pg_rewind had changed nothing"
     assert str(kept) in done.stderr
 
 

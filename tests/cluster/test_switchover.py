@@ -28,7 +28,7 @@ def pair(make_cluster):
 
 @pytest.mark.parametrize(("method", "pool_mode"), [("builtin", "transaction"), ("command", "session")])
 def test_under_pgbench_no_client_gets_an_error_and_no_write_is_lost(method, pool_mode):
-    switch = failover.switchover(method, pool_mode, seconds=6)
+    switch = failover.switchover(method, pool_mode, transactions=100)
     assert switch.errors == 0
     assert switch.stored == switch.acknowledged > 0
 

@@ -175,8 +175,13 @@ class _Procedure:
         except UserError as error:
             raise Astray(str(error)) from None
         options = ("-D", self._path, "--progress", "--no-ensure-shutdown", *self._sync)
-        with self._overwriting():
-            self._source.run("pg_rewind", "--source-server", *options)
+        try:
+            with self._overwriting():
+                self._source.run("pg_rewind", "--source-server", *options)
+        except ProgramFailed as error:
+            if "need to copy" not in error.output and "error:" in error.output:  # it gave up before its first change
+                (self._path / _UNSOUND).unlink()
+            raise
 
     def _replace(self) -> None:
         self._tell(f"Copying {self._source.place} to {self._copy.data.new}")

@@ -19,6 +19,10 @@ _USUAL_PLACES = ("/usr/lib/postgresql/{}/bin", "/usr/pgsql-{}/bin", "/usr/local/
 class ProgramFailed(UserError):
     """A program exited with an error. The text is the end of what it said."""
 
+    def __init__(self, text: str, output: str) -> None:
+        super().__init__(text)
+        self.output = output
+
 
 def account(uid: int) -> pwd.struct_passwd:
     try:
@@ -101,7 +105,8 @@ class Programs:
                 child.terminate()
                 raise
         if child.returncode:
-            raise ProgramFailed("".join(said[-4:]).strip() or f"{name} exited with status {child.returncode}")
+            ending = "".join(said[-4:]).strip()
+            raise ProgramFailed(ending or f"{name} exited with status {child.returncode}", "".join(said))
         return "".join(said)
 
 
