@@ -36,7 +36,7 @@ cdef class Budget:
     cpdef int inbound(self, int worker, int64_t pool) except -1
     @cython.locals(worker=int, entry=Py_ssize_t, at=Py_ssize_t, best=Claim, since=int64_t, mask=uint64_t,
                    same=bint, patience=int64_t, blocked=int64_t)
-    cpdef Claim oldest_claim(self, int me, Account account, bint movable, int64_t now, int64_t before, int most)
+    cpdef Claim oldest_claim(self, int me, Account account, bint movable, bint needy, int64_t now, int64_t before, int most)
     @cython.locals(at=Py_ssize_t)
     cpdef int advance(self, int worker, int entry, int64_t since, int count) except -1
     cpdef int set_idle(self, Py_ssize_t slot, bint idle) except -1

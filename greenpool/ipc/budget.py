@@ -206,14 +206,19 @@ class Budget:
         self._words.put(at + _COUNT, count)
         return self._words.put(at + _SINCE, since)
 
-    def oldest_claim(self, me: int, account: Account, movable: bool, now: int, before: int, most: int) -> Claim | None:
+    def oldest_claim(
+        self, me: int, account: Account, movable: bool, needy: bool, now: int, before: int, most: int
+    ) -> Claim | None:
         """Who has waited longest, and since before `before`, for what a free connection of this account could give.
 
         The account's own waiters in this worker are left out, and so is a pool with `most` slots on their way to it.
+        With `needy`, so is one that has a connection.
         """
         best = None
         mask = self._words.get(_WAITING)
         for worker in range(_MAX_WORKERS):
+            if not mask >> worker:
+                break
             if not mask >> worker & 1:
                 continue
             for entry in range(self._words.get(_WANTS_USED + worker)):
@@ -229,7 +234,7 @@ class Budget:
                     if blocked != _BY_DATABASE or self._words.get(at + _DATABASE) != account.database:
                         continue
                 patience = _PATIENCE if same and movable else _LONG_PATIENCE
-                if self._words.get(at + _HOLDS) and now - since < patience:
+                if self._words.get(at + _HOLDS) and (needy or now - since < patience):
                     continue
                 if self.inbound(worker, self._words.get(at + _POOL)) < min(most, self._words.get(at + _COUNT)):
                     best = Claim(worker, self._words.get(at + _POOL), since, same)

@@ -7,7 +7,7 @@ from greenpool.native.words cimport Words
 from greenpool.pool.server cimport Server
 from greenpool.transport.channel cimport Actor
 
-cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST
+cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED
 
 
 cdef class Waiter(Actor):
@@ -37,7 +37,7 @@ cdef class PoolQueue(Actor):
     cpdef int enqueue(self, Waiter waiter) except -1
     @cython.locals(now=int64_t, claim=Claim, waiter=Waiter)
     cpdef int release(self, Server server, bint arrived=*) except -1
-    @cython.locals(first=Waiter, before=int64_t, cost=int64_t, claim=Claim)
+    @cython.locals(first=Waiter, before=int64_t, cost=int64_t, claim=Claim, most=int, movable=bint, needy=bint)
     cpdef Claim claim_on(self, Server server, int64_t now)
     @cython.locals(first=Waiter)
     cpdef int publish(self) except -1

@@ -10,11 +10,12 @@ from greenpool.pool.server import Server
 from greenpool.transport.channel import Actor
 
 # Serving all workers' waiters in strict order would move a connection at every other transaction. So each move is
-# charged this many nanoseconds, and while the charges run more than _BURST ahead of the clock, another worker's
-# waiter goes first only if it has waited clearly longer than ours.
-_MOVE_COST = 5_000_000
-_RECONNECT_COST = 100_000_000
-_BURST = 250_000_000
+# charged this many nanoseconds. While the charges run half of _BURST ahead of the clock, another worker's waiter goes
+# first only if it has waited clearly longer than ours; past _BURST, only if that worker has no connection at all.
+_MOVE_COST = 25_000_000
+_RECONNECT_COST = 400_000_000
+_BURST = 2_000_000_000
+_UNUSED = 10_000_000  # a connection that has been idle this long goes to whoever wants it
 
 
 class Waiter(Actor):
@@ -115,14 +116,15 @@ class PoolQueue(Actor):
 
     def claim_on(self, server: Server, now: int) -> Claim | None:
         """A waiter of another worker or pool that comes before our own."""
-        if not self.waiters:
-            return self.budget.oldest_claim(self.worker, self.account, server.tls is None, now, now + 1, 1 << 30)
-        first = self.waiters[0]
-        before = first.since
-        cost = _MOVE_COST if server.tls is None else _RECONNECT_COST
-        if self._in_order_until > now + _BURST:
-            before -= (now - first.since) // 4 + cost
-        claim = self.budget.oldest_claim(self.worker, self.account, server.tls is None, now, before, 2)
+        movable, before, most = server.tls is None, now + 1, 1 << 30
+        cost = _MOVE_COST if movable else _RECONNECT_COST
+        needy = self._in_order_until > now + _BURST and now - server.used < _UNUSED
+        if self.waiters:
+            first = self.waiters[0]
+            before, most = first.since, 2
+            if self._in_order_until > now + _BURST // 2:
+                before -= (now - first.since) // 4 + cost // 8
+        claim = self.budget.oldest_claim(self.worker, self.account, movable, needy, now, before, most)
         if claim is not None:
             self._in_order_until = min(max(self._in_order_until, now), now + _BURST)
             self._in_order_until += cost if claim.same_pool else _RECONNECT_COST

@@ -114,7 +114,8 @@ def test_a_read_cancelled_by_a_recovery_conflict_is_answered_by_the_primary(prox
     cluster = make_cluster(max_standby_streaming_delay=0)
     cluster.primary.psql(
         "CREATE TABLE t AS SELECT 1 AS i; CREATE FUNCTION slow_on_standby() RETURNS int STABLE LANGUAGE plpgsql AS "
-        "'BEGIN PERFORM pg_sleep(60) WHERE pg_is_in_recovery(); RETURN inet_server_port(); END'"
+        f"'BEGIN PERFORM pg_sleep(60) WHERE inet_server_port() = {cluster.standby.port}; "
+        "RETURN inet_server_port(); END'"
     )
     cluster.catch_up()
     instance = proxy(cluster, pool_mode=pool_mode, backend_weight0=0)
