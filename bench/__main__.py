@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         "The exit status is 1 if a target is missed, and 2 if something could not be measured.",
     )
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help="suites or groups of them (default: all)")
+    add("suites", nargs="*", metavar="SUITE", help="suites or groups of them (default: all, which leaves out the soak)")
     add("--list", action="store_true", help="list the suites and the groups")
     add("--rounds", type=_count, help="turns of each contender at each load (default: 3)")
     add("--seconds", type=_count, help="of a turn (default: 2)")
@@ -103,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.list:
         _list()
         return 0
-    names = list(dict.fromkeys(name for word in args.suites or ["all"] for name in suites.GROUPS.get(word, [word])))
+    names = suites.expand(args.suites or ["all"])
     if unknown := [name for name in names if name not in suites.SUITES]:
         parser.error(f"there is no suite {unknown[0]!r}; --list shows them")
     output = args.output or (saving.TRIALS if args.quick or args.only or args.rows or args.set else saving.SAVED)

@@ -67,8 +67,9 @@ class Contender:
     def peaks_kb(self) -> list[int]:
         return self._figures("status", "VmHWM")
 
-    def descriptors(self) -> int:
-        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self.processes())
+    def reset_peaks(self) -> None:
+        for pid in self.processes():
+            Path(f"/proc/{pid}/clear_refs").write_text("5")
 
     def _figures(self, file: str, names: str) -> list[int]:
         texts = (Path(f"/proc/{pid}/{file}").read_text() for pid in self.processes())
@@ -81,12 +82,14 @@ class Direct(Contender):
 
 
 class Greenpool(Contender):
+    instance_class = Instance
+
     def __init__(self, servers: Sequence[Server], **parameters: object) -> None:
         defaults = {"pool_mode": "transaction", "default_pool_size": POOL_SIZE, "max_client_conn": MAX_CLIENTS}
         self.servers, self.parameters = servers, defaults | parameters
 
     def __enter__(self) -> Self:
-        self.instance = Instance(self.servers, self.parameters)
+        self.instance = self.instance_class(self.servers, self.parameters)
         self.port = self.instance.port
         try:
             self.instance.start()

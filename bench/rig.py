@@ -100,12 +100,15 @@ class Rig:
     def chosen(self, contenders: Mapping[str, Contender]) -> dict[str, Contender]:
         return {name: each for name, each in contenders.items() if re.search(self.only, name, re.IGNORECASE)}
 
-    def pgbench(self, clients: int, *options: str, queries: int = 1, database: str = "postgres") -> Measure:
-        """`queries` is the number of statements in one transaction of the script."""
+    def pgbench(
+        self, clients: int, *options: str, queries: int = 1, database: str = "postgres", transactions: int = 0
+    ) -> Measure:
+        """`queries` are in one transaction of the script. With `transactions` for each client, a turn is not timed."""
+        length = ["-t", transactions] if transactions else ["-T", self.seconds]
 
         def measure(contender: Contender) -> Sample:
             with tempfile.TemporaryDirectory() as logs:
-                load = ["-n", "-c", clients, "-j", min(clients, self.threads), "-T", self.seconds, *options]
+                load = ["-n", "-c", clients, "-j", min(clients, self.threads), *length, *options]
                 command = [program("pgbench"), *contender.place, "-l", f"--log-prefix={logs}/log", *load, database]
                 before = contender.cpu_seconds()
                 output = run(command, timeout=self.seconds + 60)
@@ -148,12 +151,15 @@ class Rig:
         """Note a target for the ratio of two contenders, if both were chosen."""
         if {name, to} <= {*results.samples, *results.failures}:
             what = f"{METRIC_NAMES.get(metric, metric)}: {name} ÷ {to}"
-            self.targets.append(Target.of(results.load, what, results.ratios(metric, name, to), **bounds))
+            self.state(results.load, what, results.ratios(metric, name, to), **bounds)
 
     def limit(self, results: Results, metric: str, name: str = "greenpool", **bounds: float) -> None:
         """Note a target for one contender's own figure."""
         if name in {*results.samples, *results.failures}:
-            self.targets.append(Target.of(results.load, f"{metric}: {name}", results.values(name, metric), **bounds))
+            self.state(results.load, f"{metric}: {name}", results.values(name, metric), **bounds)
+
+    def state(self, load: str, what: str, rounds: Sequence[float], **bounds: float) -> None:
+        self.targets.append(Target.of(load, what, rounds, **bounds))
 
 
 def turns(names: Sequence[str], rounds: int) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The suites, in the order in which they run. Each is a function of the rig, and its docstring is its help."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from bench.rig import Rig
@@ -8,12 +8,25 @@ from bench.rig import Rig
 # By module, which also names a group of suites. They are imported late, since some need libraries that others do not.
 MODULES = {
     "queries": ("protocols", "balanced", "writes", "logins", "workers", "crowd", "session", "tls"),
+    "bulk": ("bulk",),
+    "clients": ("idle", "shapes"),
+    "catalog": ("relcache", "far"),
+    "scaling": ("scaling",),
+    "cache": ("cache_warm", "cache_cold"),
     "limits": ("growth", "endless"),
-    "cache": ("cache_cold", "cache_warm"),
+    "outages": ("resume", "ledger", "faults", "switchover"),
+    "soak": ("soak",),
 }
 SUITES = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
-GROUPS["all"] = tuple(SUITES)
+GROUPS["headline"] = ("protocols", "balanced", "writes", "logins", "workers", "crowd", "bulk", "idle", "shapes")
+# Those that need a machine with nothing else to do.
+GROUPS["speed"] = tuple(name for name, module in SUITES.items() if module not in ("limits", "outages", "soak"))
+GROUPS["all"] = tuple(name for name in SUITES if name != "soak")
+
+
+def expand(words: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name for word in words for name in GROUPS.get(word, [word])))
 
 
 def load(name: str) -> Callable[[Rig], None]:

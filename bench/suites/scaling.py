@@ -1,0 +1,82 @@
+"""What would limit greenpool on many cores: messages between workers, and cache lines that they share."""
+
+import statistics
+from collections import Counter
+from contextlib import ExitStack
+
+from bench.contenders import Contender
+from bench.probe import Probed, changed_lines
+from bench.results import Results, Sample
+from bench.rig import TPS, Measure, Rig
+from greenpool.lab.host import wait_until
+from tests.support.client import Client
+
+MESSAGES, REACHED = "messages between workers per query", "workers sampled"
+QUERIES = {"a read": "SELECT v FROM watched", "a write": "UPDATE watched SET v = v + 1"}
+_SAMPLES = 3  # of each query in each worker
+
+
+def _with_messages(rig: Rig, clients: int) -> Measure:
+    def measure(contender: Contender) -> Sample:
+        assert isinstance(contender, Probed)
+        before = contender.messages()
+        sample = rig.pgbench(clients, "-S")(contender)
+        return {**sample, MESSAGES: (contender.messages() - before) / (sample[TPS] * rig.seconds)}
+
+    return measure
+
+
+def _one_client_a_worker(proxy: Probed, workers: int, stack: ExitStack) -> list[Client]:
+    found: dict[int, Client] = {}
+    for _ in range(50 * workers):
+        client = stack.enter_context(Client(proxy))
+        found.setdefault(int.from_bytes(client.key[:4]) >> 23, client)  # a cancel key begins with its worker
+        if len(found) == workers:
+            break
+    return list(found.values())
+
+
+def _lines_of(proxy: Probed, client: Client, direct: Client, sql: str) -> set[int]:
+    """The query is held up at the server half-way, to catch a word that it sets and then puts back."""
+    direct.query("BEGIN; LOCK watched")
+    before = proxy.snapshot()
+    client.begin(sql)
+    wait_until(lambda: direct.query("SELECT FROM pg_locks WHERE NOT granted"), "the query to reach the server")
+    during = proxy.snapshot()
+    direct.query("COMMIT")
+    client.finish()
+    return changed_lines(before, during) | changed_lines(during, proxy.snapshot())
+
+
+def _lines(rig: Rig, proxy: Probed, workers: int) -> Sample:
+    """One query at a time. A line counts if most of a worker's queries change it, which leaves out the timers'."""
+    with ExitStack() as stack:
+        direct, clients = stack.enter_context(Client(rig.primary)), _one_client_a_worker(proxy, workers, stack)
+        sample: Sample = {REACHED: len(clients)}
+        for name, sql in QUERIES.items():
+            written = []
+            for client in clients:
+                client.query(sql)
+                seen = Counter(line for _ in range(_SAMPLES) for line in _lines_of(proxy, client, direct, sql))
+                written.append([line for line, count in seen.items() if count > _SAMPLES / 2])
+            writers = Counter(line for lines in written for line in lines)
+            sample[f"lines written by {name}"] = statistics.median(map(len, written))
+            sample[f"of {name}'s, by other workers too"] = statistics.median(
+                sum(writers[line] > 1 for line in lines) for lines in written
+            )
+        return sample
+
+
+def scaling(rig: Rig) -> None:
+    """At 1, 2, 4 and 16 workers: throughput, messages between workers, and shared cache lines written."""
+    counts = {f"{count} worker{'s' * (count > 1)}": count for count in ((1, 2) if rig.quick else (1, 2, 4, 16))}
+    proxies = {name: Probed([rig.primary], **{**rig.parameters, "worker_processes": n}) for name, n in counts.items()}
+    for clients in (8, 40) if rig.quick else (16, 256):
+        rig.compare(f"-S -c{clients} on 20 connections", proxies, _with_messages(rig, clients), "1 worker")
+    results = Results("Cache lines of shared memory that one query changes")
+    if rig.wants(results.load):
+        rig.primary.psql("CREATE TABLE watched AS SELECT 0 AS v")
+        for name in rig.chosen(proxies):
+            rig.start(proxies[name])
+            results.samples[name] = [_lines(rig, proxies[name], counts[name])]
+        rig.record(results)

@@ -1,0 +1,106 @@
+"""The arithmetic of the benchmarks, and the way from saved results to the docs. Nothing here is timed."""
+
+import pytest
+
+from bench import publish, saving, suites
+from bench.__main__ import run_suite
+from bench.contenders import Contender
+from bench.probe import changed_lines
+from bench.results import Results, Target
+from bench.rig import CPU, FAIRNESS, MEAN, P99, TPS, Rig, summarise, turns
+from bench.suites.catalog import catalog_queries
+from greenpool.errors import UserError
+
+
+@pytest.fixture
+def rig(tmp_path):
+    return Rig(rounds=3, seconds=1, quick=True, threads=1, output=tmp_path)
+
+
+def test_each_contender_goes_first_in_turn():
+    assert "".join(turns("abc", 4)) == "abc" + "bca" + "cab" + "abc"
+
+
+def test_a_ratio_is_taken_within_each_round():
+    results = Results("load", {"a": [{TPS: 1}, {TPS: 30}, {TPS: 20}], "b": [{TPS: 2}, {TPS: 10}, {TPS: 40}]})
+    assert results.ratios(TPS, "a", "b") == [0.5, 3, 0.5]
+    assert results.ratio(TPS, "a", "b") == 0.5  # the ratio of the medians would be 2
+
+
+@pytest.mark.parametrize(
+    ("rounds", "bounds", "verdict"),
+    [
+        ([1, 1.2, 1.1], {"least": 1}, "met"),
+        ([0.9, 1.2, 1.1], {"least": 1}, "met in 2 of 3 rounds"),
+        ([0.9, 1.2, 1.1], {"most": 1}, "MISSED in 2 of 3 rounds"),
+        ([1], {"most": 0}, "MISSED"),
+        ([], {"most": 1}, "NOT MEASURED"),
+        ([5], {}, ""),
+    ],
+)
+def test_verdicts(rounds, bounds, verdict):
+    assert Target.of("load", "what", rounds, **bounds).verdict == verdict
+
+
+def test_pgbench_log_is_summarised_and_a_starved_client_shows():
+    log = [f"{client} 0 {1000 * (client + 1)} 0 1 2" for client in range(200)]
+    sample = summarise("tps = 123.5 (without initial connection time)", log, clients=201, cpu_seconds=0.01)
+    assert sample == {TPS: 123.5, MEAN: 100.5, P99: 199, CPU: 50, FAIRNESS: 0}
+    with pytest.raises(UserError, match="failed"):
+        summarise("tps = 1", [*log, "0 1 failed 0 1 2"], clients=200, cpu_seconds=1)
+
+
+def test_catalog_queries_are_counted_once_each():
+    log = (
+        "1 LOG:  statement: /* greenpool catalog */\n\tSELECT FROM pg_class, pg_proc\n"
+        "2 LOG:  statement: SELECT v FROM t1;\n"
+        "3 LOG:  execute s1: SELECT count(*)\n\tFROM pg_catalog.pg_class\n"
+        "3 STATEMENT:  SELECT FROM pg_class\n"
+    )
+    assert catalog_queries(log) == 2
+
+
+def test_changed_cache_lines():
+    page = bytearray(4096)
+    page[63] = page[64] = page[65] = 1
+    assert changed_lines({0: bytes(page)}, {0: bytes(page), 8192: bytes(page)}) == {8192, 8256}
+
+
+def test_a_failure_is_saved_and_published_as_one(rig, tmp_path, monkeypatch):
+    ours, slow, broken = Contender(), Contender(), Contender()
+
+    def measure(contender):
+        if contender is broken:
+            raise UserError("it fell over")
+        return {TPS: 300 if contender is ours else 100}
+
+    def suite(rig):
+        results = rig.interleave("a|b", {"greenpool": ours, "slow": slow, "broken": broken}, measure, "slow")
+        rig.target(results, TPS, "slow", least=2)
+        rig.target(results, TPS, "broken", least=2)
+        raise UserError("and so did the suite")
+
+    monkeypatch.setattr(suites, "load", lambda _: suite)
+    outcome = run_suite(rig, "writes")
+    assert outcome.failed
+    outcome.save(tmp_path)
+    page = tmp_path / "page.md"
+    page.write_text("Before\n<!-- bench: targets writes tls -->\nstale\n<!-- /bench -->\nAfter\n")
+    text = publish.fill(page, saving.read(tmp_path), tmp_path, tmp_path)
+    assert [" ".join(line.split()) for line in text.splitlines() if line and "-----" not in line] == [
+        "Before",
+        "<!-- bench: targets writes tls -->",
+        "| Load | Figure | Target | Measured | Spread | Verdict |",
+        r"| a\|b | throughput: greenpool ÷ slow | at least 2 | 3 | 3 to 3 | met |",
+        "| | throughput: greenpool ÷ broken | at least 2 | | | NOT MEASURED |",
+        "Not measured: `python -m bench tls`.",
+        "`writes` ended in an error, so figures may be lacking.",
+        "<!-- /bench -->",
+        "After",
+    ]
+
+
+def test_every_suite_exists_and_the_docs_name_no_other(tmp_path):
+    assert all(suites.load(name).__doc__ for name in suites.SUITES)
+    for page in saving.ROOT.glob("docs/*.md"):
+        assert publish.fill(page, {}, tmp_path, tmp_path).count("<!-- /bench") == page.read_text().count("<!-- bench")
