@@ -8,8 +8,8 @@ from tests.support import free_port
 def serve(proxy):
     """serve(cluster=the shared one, **parameters): the HTTP side of a new instance, which is its `.instance`."""
 
-    def make(cluster=None, **parameters):
+    def make(cluster=None, files=None, **parameters):
         port = {"http_listen_addresses": "127.0.0.1", "http_port": free_port()}
-        return Web(proxy(cluster, {"pcp.conf": PCP_CONF}, **port, **parameters))
+        return Web(proxy(cluster, {"pcp.conf": PCP_CONF, **(files or {})}, **port, **parameters))
 
     return make

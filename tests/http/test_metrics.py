@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from tests.runtime.helpers import settled
-from tests.support import wait_until
+from tests.support import free_port, wait_until
 from tests.support.observe import client_on, workers
 
 ROOT = Path(__file__).parents[2]
@@ -53,9 +53,15 @@ def test_odd_names_stay_labels(serve, connect, cluster):
 
 
 def test_the_alerts_and_the_manual_name_the_metrics_that_there_are(serve):
-    families = serve().families()
+    member = {"hostname0": "127.0.0.1", "wd_port0": free_port(), "pgpool_port0": 9999, "wd_authkey": "key"}
+    web = serve(
+        files={"pgpool_node_id": "0"}, use_watchdog=True, wd_ipc_socket_dir=".", wd_heartbeat_deadtime=5, **member
+    )
+    wait_until(lambda: web.metric("watchdog_leader") == web.metric("watchdog_quorum") == 1, "the only member to lead")
+    assert (web.metric("watchdog_members_alive"), web.metric("watchdog_holds_address")) == (1, 0)
+    families = web.families()
     served = {family.name.removeprefix("greenpool_") + "_total" * (family.type == "counter") for family in families}
     manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/monitoring.md").read_text()))
     alerts = set(re.findall(r"greenpool_(\w+)", (ROOT / "etc/alerts.yml").read_text()))
     assert served <= manual
-    assert alerts <= served | {name for name in manual if name.startswith("watchdog_")}
+    assert alerts <= served

@@ -44,7 +44,7 @@ def render(cluster: Cluster, monitor: Monitor, health: Health) -> Response:
         *_nodes(cluster, state["nodes"], summary),
         *_cache(cluster),
         *_failover(cluster, state),
-        *_watchdog(cluster, state["watchdog"]),
+        *_watchdog(cluster, state),
     ]
     return Response(200, generate_latest(_Scrape(families)), _CONTENT_TYPE)
 
@@ -165,14 +165,16 @@ def _failover(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
     yield _counter("node_detachments", "Times that a node was taken out of service.", "node", detached)
 
 
-def _watchdog(cluster: Cluster, info: dict[str, Any] | None) -> Iterator[Metric]:
-    if not cluster.settings.use_watchdog:
+def _watchdog(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
+    info = state["watchdog"]
+    if info is None and not state["watchdog_problem"]:
         return
     yield _single("watchdog_up", "1 while this member's watchdog answers.", info is not None)
     if info is None:
         return
     yield _single("watchdog_leader", "1 on the leader.", cluster.arbiter.leads)
     yield _single("watchdog_quorum", "1 while there is a quorum and a leader.", info["QuorumStatus"] >= 0)
-    yield _single("watchdog_holds_address", "1 on the member that has the virtual IP.", info["Escalated"])
+    holds = bool(cluster.settings.delegate_ip and info["Escalated"])
+    yield _single("watchdog_holds_address", "1 on the member that has the virtual IP.", holds)
     yield _single("watchdog_members", "Members configured, witnesses included.", info["NodeCount"])
     yield _single("watchdog_members_alive", "Members in touch, this one included.", info["AliveNodeCount"] + 1)
