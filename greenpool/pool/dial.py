@@ -13,11 +13,12 @@ from greenpool.auth.server import connect, send_cancel
 from greenpool.config import Config
 from greenpool.errors import PgError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.hidden import ServerLost, ask_kept, reading, simple
+from greenpool.pool.hidden import ServerLost, ask_kept, begin_asking, reading, simple
 from greenpool.pool.server import Login, Server
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend
+from greenpool.wire.backend import BIND_COMPLETE, command_complete, data_row, ready_for_query
 from greenpool.wire.codec import decode, encode
 
 CANCEL_SECONDS = 10
@@ -108,6 +109,17 @@ def standing(server: Server) -> bytes:
     outcome = ask_kept(server, _standing_of(server.pool.key.user))
     with reading(server):
         return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
+
+
+def begin_standing(server: Server) -> bytes | None:
+    """Ask without waiting, if that takes no preparation. Returns the reply that would mean that nothing has changed."""
+    known = server.login.standing
+    return _unchanged(known) if known and begin_asking(server, _standing_of(server.pool.key.user)) else None
+
+
+@lru_cache(maxsize=256)
+def _unchanged(standing: bytes) -> bytes:
+    return BIND_COMPLETE + data_row([standing]) + command_complete("SELECT 1") + ready_for_query()
 
 
 @lru_cache(maxsize=256)

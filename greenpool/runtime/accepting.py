@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ _LOG_EVERY = 30
 
 
 class Acceptor:
-    def __init__(self, listeners: Sequence[socket.socket], arrive: Callable[[socket.socket, Any], None]) -> None:
+    def __init__(self, listeners: Sequence[socket.socket], arrive: Callable[[int, Any], None]) -> None:
         self._listeners = list(listeners)
         self._arrive = arrive
         self._watchers = [gevent.get_hub().loop.io(listener.fileno(), 1) for listener in listeners]
@@ -44,10 +45,13 @@ class Acceptor:
     def _accept(self, listener: socket.socket) -> None:
         """One at a time, so that the workers share the clients."""
         try:
-            self._arrive(*listener.accept())
+            fd, address = listener._accept()  # type: ignore[attr-defined]  # accept() would make a socket object
         except OSError as error:
             if error.errno in _OUT_OF_ROOM:
                 self._rest(error)
+            return
+        os.set_blocking(fd, False)
+        self._arrive(fd, address)
 
     def _rest(self, error: OSError) -> None:
         if time.monotonic() - self._logged > _LOG_EVERY:

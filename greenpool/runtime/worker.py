@@ -16,7 +16,7 @@ from greenpool.runtime.accepting import Acceptor
 from greenpool.runtime.child import Child
 from greenpool.session import cancel, census, leaving, migration, routes, timeouts
 from greenpool.session.host import Host
-from greenpool.session.login import Logins, install
+from greenpool.session.login import Logins
 from greenpool.session.session import Session, shared_parameters
 from greenpool.session.state import State
 from greenpool.transport.channel import Channel
@@ -184,7 +184,7 @@ class Worker:
         host.seats.force(luggage.identity.seated)
         session = Session(host, Channel(host.loop, fds[0], luggage.unread), luggage.identity, luggage.credentials)
         migration.unpack(session, luggage)
-        install(session, shared_parameters(tuple(luggage.told.items())))
+        session.begin(shared_parameters(tuple(luggage.told.items())))
 
     # Steering the pools
 

@@ -36,7 +36,8 @@ def end(session: State, error: PgError | None = None, *, quietly: bool = False) 
     host.timed.discard(session)
     host.seats.leave(session.identity.seated)
     client.actor = None
-    client.flush()
+    if client.outbox.size:
+        client.flush()
     if client.outbox.size:
         gevent.spawn_raw(close_gently, client, 2.0 if error else 60.0)
     else:

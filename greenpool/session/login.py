@@ -16,14 +16,14 @@ from greenpool.auth.credentials import Credentials
 from greenpool.auth.greeting import read_greeting
 from greenpool.auth.server import NeedsPassword
 from greenpool.errors import PgError
-from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.net.peer import Peer
 from greenpool.net.proxy_protocol import client_of
 from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.dial import describe_tls
 from greenpool.pool.pool import SECOND
 from greenpool.pool.profile import Profile, profile_of
-from greenpool.session import cancel, routes
+from greenpool.session import cancel
+from greenpool.session.express import Express
 from greenpool.session.host import Host
 from greenpool.session.replication import Replication
 from greenpool.session.session import Session, shared_parameters
@@ -32,20 +32,18 @@ from greenpool.session.vetting import Fixed, Servers, Unavailable
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.transport.channel import Channel
 from greenpool.transport.waiting import at_most, has_hung_up
-from greenpool.wire import backend
+from greenpool.wire import backend, frontend
 from greenpool.wire.codec import encode
 from greenpool.wire.startup import CancelRequest, Startup
 
 log = logging.getLogger(__name__)
 
 MAX_PENDING = 1024  # in each worker: clients that have yet to prove who they are. The oldest makes way for a new one
-_LOGINS = DATABASE_COUNTERS.index("logins")
 # These cannot be set once a backend has started, or would do nothing then. Clients that give them get a pool apart.
 _ONLY_AT_START = TRANSACTION_SETTINGS | {
     *("log_connections", "log_disconnections", "ignore_system_indexes", "post_auth_delay", "jit_debugging_support"),
     *("jit_profiling_support", "local_preload_libraries", "session_preload_libraries"),
 }
-_READY = backend.ready_for_query()
 _SHUTTING_DOWN = PgError("57P03", "the database system is shutting down", severity="FATAL")
 _TIMED_OUT = PgError("57014", "canceling authentication due to timeout", hint="The limit is authentication_timeout.")
 _CROWDED_OUT = PgError("53300", f"the login made way for newer ones: a worker has room for {MAX_PENDING} at a time")
@@ -59,21 +57,38 @@ class Logins:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._strangers: dict[greenlet, int] = {}  # oldest first, with the time of arrival
-        self.under_way = 0
+        self._serving = 0
+        self.express = Express(host, self._take_in)
 
-    def arrive(self, sock: socket.socket, address: Any) -> None:
+    @property
+    def under_way(self) -> int:
+        return self._serving + len(self.express.arrivals) + self.express.checking
+
+    def arrive(self, fd: int, address: Any) -> None:
+        if self.express.tickets and self.express.is_open():
+            self.express.arrive(fd, address)
+        else:
+            self._take_in(fd, address, b"")
+
+    def _take_in(self, fd: int, address: Any, ahead: bytes) -> None:
+        family = (
+            (socket.AF_INET6 if len(address) > 2 else socket.AF_INET) if isinstance(address, tuple) else socket.AF_UNIX
+        )
+        stream = Stream(socket.socket(family, socket.SOCK_STREAM, 0, fd), ahead)
         if len(self._strangers) >= MAX_PENDING:
             self._expel(next(iter(self._strangers)), _CROWDED_OUT)
-        self.under_way += 1
-        self._strangers[gevent.spawn_raw(self._serve, sock, address)] = self._host.clock.now()
+        self._serving += 1
+        self._strangers[gevent.spawn_raw(self._serve, stream, address)] = self._host.clock.now()
 
     def expire(self, now: int) -> None:
+        self.express.clear()
         limit = self._host.settings.authentication_timeout * SECOND
         for stranger, since in list(self._strangers.items()) if limit else ():
             if now - since > limit:
                 self._expel(stranger, _TIMED_OUT)
 
     def expel_all(self) -> None:
+        self.express.clear()
         for stranger in list(self._strangers):
             self._expel(stranger, _SHUTTING_DOWN)
 
@@ -81,8 +96,8 @@ class Logins:
         del self._strangers[stranger]
         gevent.get_hub().loop.run_callback(_throw, stranger, error)
 
-    def _serve(self, sock: socket.socket, address: Any) -> None:
-        stream, peer, me = Stream(sock), Peer.accepted(sock, address), gevent.getcurrent()
+    def _serve(self, stream: Stream, address: Any) -> None:
+        peer, me = Peer.accepted(stream.sock, address), gevent.getcurrent()
         try:
             try:
                 me.expellable = True  # type: ignore[attr-defined]
@@ -101,7 +116,7 @@ class Logins:
             log.exception("internal error in a login")
             _refuse(stream, peer, PgError("XX000", "greenpool met an internal error", hint="Its log says more."))
         finally:
-            self.under_way -= 1
+            self._serving -= 1
 
     def _trust(self) -> None:
         """The running login is no longer a stranger's."""
@@ -150,10 +165,12 @@ class Logins:
         else:
             host.seats.take(identity, lambda: _check(host, stream))
         try:
-            _open_session(host, stream, identity, credentials, servers)
+            session, words = _open_session(host, stream, identity, credentials, servers)
         except BaseException:
             host.seats.leave(identity.seated)
             raise
+        if identity.trusted and not (console or session.unverified or startup.extensions):
+            self.express.issue(frontend.startup(startup.parameters), session, words, servers.since)
 
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
         host, replication = self._host, Replication(self._host, startup, identity)
@@ -218,7 +235,9 @@ def _split(settings: tuple[tuple[str, str], ...]) -> tuple[Fixed, Profile]:
     return fixed, profile_of({setting_name(n): encode(value) for n, value in settings if n not in _ONLY_AT_START})
 
 
-def _open_session(host: Host, stream: Stream, identity: Identity, credentials: Credentials, servers: Servers) -> None:
+def _open_session(
+    host: Host, stream: Stream, identity: Identity, credentials: Credentials, servers: Servers
+) -> tuple[Session, bytes]:
     unverified = False
     try:
         greeting, reported = servers.greet(credentials, identity.startup)
@@ -240,18 +259,8 @@ def _open_session(host: Host, stream: Stream, identity: Identity, credentials: C
     told, words = _welcome(tuple(reported.items()))
     session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
     session.unverified = unverified
-    session.client.write(b"%bK\0\0\0\x0c%b%b" % (words, identity.key, _READY))
-    session.stats.tally(_LOGINS, 1)
-    install(session, told)
-
-
-def install(session: Session, told: Mapping[bytes, bytes]) -> None:
-    session.tell(told)
-    routes.refresh(session)
-    session.host.sessions[session.identity.key] = session
-    session.client.actor = session
-    if session.client.inbox.size:
-        session.host.loop.schedule(session)
+    session.welcome(told, words)
+    return session, words
 
 
 @lru_cache(maxsize=1024)

@@ -39,16 +39,21 @@ class Seats:
     def take(self, identity: "Identity", check: Callable[[], None]) -> None:
         """Count a client in, waiting if Pgpool would. `check` raises when it is no longer worth waiting."""
         host, settings = self._host, self._host.settings
+        if self.try_to_take(identity.seated):
+            return
         if not identity.seated:
-            if not self._workers.admit(host.index, False, settings.max_client_conn):
-                raise _too_many("max_client_conn", settings.max_client_conn)
-            return
+            raise _too_many("max_client_conn", settings.max_client_conn)
         limit = settings.num_init_children - settings.reserved_connections
-        if self._workers.first_in_queue() is None and self._workers.admit(host.index, True, limit):
-            return
         if settings.reserved_connections:
             raise _too_many("num_init_children less reserved_connections", limit)
         self._wait(Queued(identity, host.clock.now()), limit, check)
+
+    def try_to_take(self, seated: bool) -> bool:
+        index, settings = self._host.index, self._host.settings
+        if not seated:
+            return self._workers.admit(index, False, settings.max_client_conn)
+        limit = settings.num_init_children - settings.reserved_connections
+        return self._workers.first_in_queue() is None and self._workers.admit(index, True, limit)
 
     def force(self, seated: bool) -> None:
         """Count in a client that no limit applies to, or that another worker had counted."""

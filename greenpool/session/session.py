@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from greenpool.errors import PgError
+from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.dial import NodeDown
 from greenpool.pool.hidden import ServerLost
 from greenpool.pool.pool import Pool
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 # In these, a byte of a character can pass for a quote or a backslash.
 _CLIENT_ONLY_ENCODINGS = frozenset({b"BIG5", b"GB18030", b"GBK", b"JOHAB", b"SJIS", b"SHIFT_JIS_2004", b"UHC"})
 _OF_THE_NODE = frozenset({b"in_hot_standby", b"server_version", b"default_transaction_read_only"})
+_LOGINS = DATABASE_COUNTERS.index("logins")
 _UNFOLLOWED = policy.unseen("it was prepared inside a function")
 
 
@@ -49,6 +51,20 @@ def shared_parameters(items: tuple[tuple[bytes, bytes], ...]) -> Mapping[bytes, 
 
 class Session(State):
     __slots__ = ()
+
+    def welcome(self, told: Mapping[bytes, bytes], words: bytes) -> None:
+        """End the login. `words` are its messages up to the cancel key."""
+        self.client.write(b"%bK\0\0\0\x0c%bZ\0\0\0\x05I" % (words, self.identity.key))
+        self.stats.tally(_LOGINS, 1)
+        self.begin(told)
+
+    def begin(self, told: Mapping[bytes, bytes]) -> None:
+        self.tell(told)
+        routes.refresh(self)
+        self.host.sessions[self.identity.key] = self
+        self.client.actor = self
+        if self.client.inbox.size or self.client.ended:
+            self.host.loop.schedule(self)
 
     def tell(self, parameters: Mapping[bytes, bytes]) -> None:
         """Record what the client has been told."""

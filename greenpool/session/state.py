@@ -55,6 +55,12 @@ class Identity:
     isolation: str = "read committed"  # the server's default
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
 
+    def again(self, peer: Peer, key: bytes, connected: float) -> "Identity":
+        """For another client that has logged in the same way."""
+        who = self.user, self.database, self.fixed, self.startup
+        rest = self.tls, self.seated, self.trusted, self.superuser, self.isolation, self.defaults
+        return Identity(*who, peer, key, connected, *rest)
+
     @property
     def pid(self) -> int:
         return int.from_bytes(self.key[:4], "big")

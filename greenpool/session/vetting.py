@@ -95,11 +95,11 @@ class Servers:
         self._host = host
         self._name = user, database, fixed
         self._application = application
-        self._since = host.clock.now()
+        self.since = host.clock.now()
 
     def asks(self) -> str:
         known = self._host.greetings.get(self._name)
-        if known is not None and (known.asked == "trust" or self._since - known.when < _BELIEVED_FOR):
+        if known is not None and (known.asked == "trust" or self.since - known.when < _BELIEVED_FOR):
             return known.asked
         try:
             return self.greet(Credentials(), None)[0].asked
@@ -117,7 +117,7 @@ class Servers:
         def work(borrower: Borrower, server: Server) -> tuple[Greeting, dict[bytes, bytes]]:
             if server.guarded and not credentials.checked and not credentials.must_verify and profile is not None:
                 raise NeedsPassword(self._name[0], server.login.asked)
-            server = vet(host, server, credentials, self._since)
+            server = vet(host, server, credentials, self.since)
             if profile is not None:
                 server = conform(server, profile, credentials, borrower.id, borrower.id)
             login = server.login
@@ -143,7 +143,7 @@ class Servers:
         known = host.greetings.get(self._name) if host.settings.login_check_interval else None
         if known is None or known.under is None or known.under[0] is not profile or credentials.must_verify:
             return None
-        stands = host.logins_changed < known.when > self._since - host.settings.login_check_interval * SECOND
+        stands = host.logins_changed < known.when > self.since - host.settings.login_check_interval * SECOND
         return (known, known.under[1]) if stands and (credentials.checked or known.asked == "trust") else None
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
@@ -185,7 +185,7 @@ class Servers:
             host.pools.doubt(host.view)
             if not patient:
                 self._make_do()
-            if host.clock.now() - self._since > host.settings.failover_wait_timeout * SECOND:
+            if host.clock.now() - self.since > host.settings.failover_wait_timeout * SECOND:
                 raise no_primary(host, trouble)
             gevent.sleep(_GRACE)
 

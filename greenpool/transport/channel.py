@@ -4,7 +4,7 @@ A turn of the loop reads every socket that is ready, runs the actors that this c
 so each socket costs at most one read and one write in a turn.
 """
 
-import os
+import posix
 import select
 import ssl
 from typing import Any
@@ -158,18 +158,26 @@ class Channel:
         """Close at once. The actor hears of it as it would of the peer's closing."""
         if self.fd < 0:
             return
-        self._watch(0)  # closing alone would not do it while another process has a copy of the descriptor
-        self.loop._channels[self.fd] = None
-        if self.sock is None:
-            os.close(self.fd)
+        sock, actor = self.sock, self.actor
+        fd = self.detach()
+        if sock is None:
+            posix.close(fd)  # gevent's os.close takes a turn of the hub, for watchers that we do not have
         else:
-            self.sock.close()
+            sock.close()
+        if actor is not None:
+            self.actor = actor
+            self.loop.schedule(actor)
+
+    def detach(self) -> int:
+        """Give up the descriptor, still open."""
+        fd = self.fd
+        self._watch(0)  # closing alone would not do it while another process has a copy
+        self.loop._channels[fd] = None
         self.fd = -1
-        self.sock = self.tls = None
+        self.sock = self.tls = self.actor = None
         self.ended = self.broken = True
         self.outbox.drop(self.outbox.size)
-        if self.actor is not None:
-            self.loop.schedule(self.actor)
+        return fd
 
 
 class Loop:

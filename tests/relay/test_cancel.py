@@ -10,17 +10,15 @@ from tests.support.client import sqlstates
 from tests.support.modes import both_pool_modes
 from tests.support.observe import accepted, await_sleeper, client_on, waiting_clients, workers
 
-# Being STABLE, it may run on a standby.
-NAP = "CREATE FUNCTION nap() RETURNS void STABLE LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(60); END $$"
+NAP = "SELECT pg_sleep(60)"
 
 
 @both_pool_modes
-def test_cancel_through_any_worker_to_any_node(proxy, cluster, make_database, pool_mode):
-    database = make_database(NAP)
-    instance = proxy(pool_mode=pool_mode, backend_weight0=0, read_your_writes="off")
+def test_cancel_through_any_worker_to_any_node(proxy, cluster, database, pool_mode):
+    instance = proxy(pool_mode=pool_mode, backend_weight0=0, write_function_list="nextval")
     pids = workers(instance)
     with client_on(instance, pids[0], pids, database) as client:
-        for sql, server in (("SELECT nap()", cluster.standby), ("SELECT pg_sleep(60)", cluster.primary)):
+        for sql, server in ((NAP, cluster.standby), (f"/*NO LOAD BALANCE*/ {NAP}", cluster.primary)):
             for avoided in pids:
                 client.begin(sql)
                 await_sleeper(server, database)

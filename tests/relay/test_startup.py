@@ -132,3 +132,30 @@ def test_a_server_that_restarts_is_used_again(proxy, make_cluster):
     instance.psql("SELECT 1")
     cluster.primary.restart()
     assert instance.psql("SELECT 1") == "1"
+
+
+@both_pool_modes
+def test_a_repeated_login_is_like_the_first_until_the_server_would_refuse_it(proxy, cluster, database, pool_mode):
+    user = f"regular_{pool_mode}"
+    cluster.primary.psql(f"CREATE ROLE {user} LOGIN")
+    instance = proxy(pool_mode=pool_mode, worker_processes=1, load_balance_mode=False)
+
+    def visit():
+        with Client(instance, database, user, application_name="again") as client:
+            return [reply for reply in client.greeting if reply.kind != "K"], client.value("SHOW work_mem")
+
+    first = visit()
+    with Client(cluster.primary) as admin:
+        assert [visit() for _ in range(10)] == [first] * 10
+        admin.query(f"ALTER ROLE {user} SET work_mem = '6MB'")
+        assert [visit()[1] for _ in range(10)] == ["6MB"] * 10
+        admin.query(f"ALTER ROLE {user} NOLOGIN")
+        assert refusal(instance, database, user, application_name="again")["C"] == "28000"
+
+        admin.query(f"ALTER ROLE {user} LOGIN")
+        instance.reload(login_check_interval=3600)
+        visit()
+        admin.query(f"ALTER ROLE {user} NOLOGIN")
+        assert visit()[0] == first[0]
+        instance.psql(f"ALTER ROLE {user} NOLOGIN")  # what goes through greenpool holds at once even so
+        assert refusal(instance, database, user, application_name="again")["C"] == "28000"

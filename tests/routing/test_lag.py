@@ -118,7 +118,7 @@ def test_a_read_cancelled_by_a_recovery_conflict_is_answered_by_the_primary(prox
         "RETURN inet_server_port(); END'"
     )
     cluster.catch_up()
-    instance = proxy(cluster, pool_mode=pool_mode, backend_weight0=0)
+    instance = proxy(cluster, pool_mode=pool_mode, backend_weight0=0, write_function_list="nextval")
     sql = "SELECT slow_on_standby() FROM t"
     for opening, request in (("", query(sql)), ("", extended(sql) + SYNC), ("BEGIN", query(sql))):
         with Client(instance) as client:
