@@ -19,6 +19,7 @@ from greenpool.lab.postgres import Server
 
 POOL_SIZE = 20
 MAX_CLIENTS = 12_000
+CPU = "CPU µs per query"
 
 
 def peer_program(name: str) -> str:
@@ -59,6 +60,10 @@ class Contender:
             with suppress(OSError):
                 total += time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid(3) returns
         return total
+
+    def spent(self) -> dict[str, float]:
+        """Running totals, under the names that they have once divided by the queries."""
+        return {CPU: self.cpu_seconds() * 1e6} if self.processes() else {}
 
     def memory_kb(self) -> int:
         """Anonymous and shared memory, each page counted once. The kernel's socket buffers are not in it."""

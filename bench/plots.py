@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import median
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from bench.results import Results, number
+from bench.probe import MESSAGES
+from bench.results import Results
 from bench.rig import CPU, TPS
 from bench.saving import Outcome
 
@@ -21,11 +23,9 @@ def _first_number(text: str) -> int:
 
 def _curve(axes: Axes, label: str, points: Sequence[tuple[int, Results, str]], metric: str) -> None:
     """Medians, with a bar from the lowest round to the highest."""
-    if known := [
-        (x, each.median(name, metric), values) for x, each, name in points if (values := each.values(name, metric))
-    ]:
-        xs, medians, _ = zip(*known, strict=True)
-        bars = [[median - min(all_) for _, median, all_ in known], [max(all_) - median for _, median, all_ in known]]
+    if known := {x: values for x, results, name in points if (values := results.values(name, metric))}:
+        xs, medians = list(known), [median(values) for values in known.values()]
+        bars = [[abs(end(values) - median(values)) for values in known.values()] for end in (min, max)]
         axes.errorbar(xs, medians, bars, marker="o", capsize=3, label=label)
         axes.set_xscale("log", base=2)
         axes.set_xticks(xs, [str(x) for x in xs])
@@ -55,7 +55,7 @@ def targets(figure: Figure, outcomes: Sequence[Outcome]) -> None:
 def scaling(figure: Figure, outcomes: Sequence[Outcome]) -> None:
     """Throughput, CPU and messages by the number of workers"""
     loads = [results for outcome in outcomes for results in outcome.results if results.baseline]
-    for axes, metric in zip(figure.subplots(1, 3), (TPS, CPU, "messages between workers per query"), strict=True):
+    for axes, metric in zip(figure.subplots(1, 3), (TPS, CPU, MESSAGES), strict=True):
         for results in loads:
             _curve(axes, results.load, [(_first_number(name), results, name) for name in results.samples], metric)
         axes.set(xlabel="workers", ylabel=metric, ylim=(0, None))
@@ -70,17 +70,16 @@ def relcache(figure: Figure, outcomes: Sequence[Outcome]) -> None:
         for name in dict.fromkeys(name for results in loads for name in results.samples):
             _curve(axes, name, [(_first_number(results.load), results, name) for results in loads], metric)
         axes.set(xlabel="tables", ylabel=metric)
-    counts.set_yscale("symlog", linthresh=1)
-    counts.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+    counts.set_yscale("log")
+    counts.yaxis.set(major_formatter=_PLAIN, minor_formatter=NullFormatter())
     speeds.set_ylim(0, None)
     counts.legend(fontsize=8)
 
 
 def soak(figure: Figure, outcomes: Sequence[Outcome]) -> None:
     """Memory and descriptors of the processes that live through the soak"""
-    samples = [
-        each for outcome in outcomes for run in outcome.results for all_ in run.samples.values() for each in all_
-    ]
+    timelines = [samples for outcome in outcomes for results in outcome.results for samples in results.samples.values()]
+    samples = timelines[0] if timelines else []
     for axes, metric in zip(figure.subplots(1, 2), ("memory MB", "descriptors"), strict=True):
         values = [sample[metric] for sample in samples]
         axes.plot([sample["minute"] for sample in samples], values)

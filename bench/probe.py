@@ -13,6 +13,7 @@ from greenpool.errors import UserError
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.lab.instance import Instance
 
+MESSAGES = "messages between workers per query"
 LINE = 64  # bytes in a cache line
 _TALLIES = "messages"  # a file beside pgpool.conf, with a line for each worker
 
@@ -28,9 +29,9 @@ class _CountingInstance(Instance):
 class Probed(Greenpool):
     instance_class = _CountingInstance
 
-    def messages(self) -> int:
-        """That workers have sent to workers."""
-        return sum(memoryview((self.instance.directory / _TALLIES).read_bytes()).cast("q"))
+    def spent(self) -> dict[str, float]:
+        tallies = memoryview((self.instance.directory / _TALLIES).read_bytes()).cast("q")
+        return {**super().spent(), MESSAGES: sum(tallies)}
 
     def snapshot(self) -> Snapshot:
         for link in Path(f"/proc/{self.instance.pid}/fd").iterdir():

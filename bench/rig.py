@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from bench.contenders import Contender, Direct, Greenpool, PgBouncer, Pgpool
+from bench.contenders import CPU, Contender, Direct, Greenpool, PgBouncer, Pgpool
 from bench.results import Results, Sample, Target, print_table
 from greenpool.errors import UserError
 from greenpool.lab.postgres import Server, program, run
@@ -20,7 +20,7 @@ from greenpool.lab.postgres import Server, program, run
 # Each of Pgpool-II's 900 children keeps a connection of its own.
 SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 1200, "max_wal_size": "4GB"}
 SCALE = 8  # pgbench's; one branch for each client of the read-write run
-TPS, MEAN, P99, CPU = "per second", "mean ms", "p99 ms", "CPU µs per query"
+TPS, MEAN, P99 = "per second", "mean ms", "p99 ms"
 FAIRNESS = "least served ÷ median client"
 METRIC_NAMES = {TPS: "throughput", MEAN: "mean latency", P99: "p99 latency", CPU: "CPU per query"}
 FAILURES = (UserError, OSError, subprocess.TimeoutExpired)
@@ -104,17 +104,17 @@ class Rig:
         self, clients: int, *options: str, queries: int = 1, database: str = "postgres", transactions: int = 0
     ) -> Measure:
         """`queries` are in one transaction of the script. With `transactions` for each client, a turn is not timed."""
-        length = ["-t", transactions] if transactions else ["-T", self.seconds]
+        length = ["-t", transactions] if transactions else ["-T", self.seconds + clients // 500]  # -T includes logins
 
         def measure(contender: Contender) -> Sample:
             with tempfile.TemporaryDirectory() as logs:
                 load = ["-n", "-c", clients, "-j", min(clients, self.threads), *length, *options]
                 command = [program("pgbench"), *contender.place, "-l", f"--log-prefix={logs}/log", *load, database]
-                before = contender.cpu_seconds()
+                before = contender.spent()
                 output = run(command, timeout=self.seconds + 60)
-                cpu = contender.cpu_seconds() - before
+                spent = {name: (total - before[name]) / queries for name, total in contender.spent().items()}
                 lines = (line for log in Path(logs).iterdir() for line in log.read_text().splitlines())
-                return summarise(output, lines, clients, cpu / queries)
+                return summarise(output, lines, clients, spent)
 
         return measure
 
@@ -168,7 +168,7 @@ def turns(names: Sequence[str], rounds: int) -> Iterator[str]:
         yield from (names[(turn + place) % len(names)] for place in range(len(names)))
 
 
-def summarise(output: str, log: Iterable[str], clients: int, cpu_seconds: float) -> Sample:
+def summarise(output: str, log: Iterable[str], clients: int, spent: Mapping[str, float]) -> Sample:
     """From pgbench's output and its log, which has "client, number, microseconds" for each transaction."""
     lines = [line.split(maxsplit=3) for line in log]
     if not lines or not all(line[2].isdigit() for line in lines):
@@ -178,9 +178,8 @@ def summarise(output: str, log: Iterable[str], clients: int, cpu_seconds: float)
         TPS: float(re.findall(r"tps = ([\d.]+)", output)[0]),
         MEAN: statistics.fmean(latencies),
         P99: latencies[len(latencies) * 99 // 100],
+        **{name: total / len(lines) for name, total in spent.items()},
     }
-    if cpu_seconds:
-        sample[CPU] = cpu_seconds * 1e6 / len(lines)
     if clients > 100:
         counts = Counter(int(line[0]) for line in lines)
         served = [counts[client] for client in range(clients)]

@@ -44,10 +44,10 @@ def test_verdicts(rounds, bounds, verdict):
 
 def test_pgbench_log_is_summarised_and_a_starved_client_shows():
     log = [f"{client} 0 {1000 * (client + 1)} 0 1 2" for client in range(200)]
-    sample = summarise("tps = 123.5 (without initial connection time)", log, clients=201, cpu_seconds=0.01)
+    sample = summarise("tps = 123.5 (without initial connection time)", log, clients=201, spent={CPU: 10_000})
     assert sample == {TPS: 123.5, MEAN: 100.5, P99: 199, CPU: 50, FAIRNESS: 0}
     with pytest.raises(UserError, match="failed"):
-        summarise("tps = 1", [*log, "0 1 failed 0 1 2"], clients=200, cpu_seconds=1)
+        summarise("tps = 1", [*log, "0 1 failed 0 1 2"], clients=200, spent={})
 
 
 def test_catalog_queries_are_counted_once_each():

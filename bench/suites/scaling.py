@@ -4,26 +4,15 @@ import statistics
 from collections import Counter
 from contextlib import ExitStack
 
-from bench.contenders import Contender
 from bench.probe import Probed, changed_lines
 from bench.results import Results, Sample
-from bench.rig import TPS, Measure, Rig
+from bench.rig import Rig
 from greenpool.lab.host import wait_until
 from tests.support.client import Client
 
-MESSAGES, REACHED = "messages between workers per query", "workers sampled"
+REACHED = "workers sampled"
 QUERIES = {"a read": "SELECT v FROM watched", "a write": "UPDATE watched SET v = v + 1"}
 _SAMPLES = 3  # of each query in each worker
-
-
-def _with_messages(rig: Rig, clients: int) -> Measure:
-    def measure(contender: Contender) -> Sample:
-        assert isinstance(contender, Probed)
-        before = contender.messages()
-        sample = rig.pgbench(clients, "-S")(contender)
-        return {**sample, MESSAGES: (contender.messages() - before) / (sample[TPS] * rig.seconds)}
-
-    return measure
 
 
 def _one_client_a_worker(proxy: Probed, workers: int, stack: ExitStack) -> list[Client]:
@@ -72,7 +61,7 @@ def scaling(rig: Rig) -> None:
     counts = {f"{count} worker{'s' * (count > 1)}": count for count in ((1, 2) if rig.quick else (1, 2, 4, 16))}
     proxies = {name: Probed([rig.primary], **{**rig.parameters, "worker_processes": n}) for name, n in counts.items()}
     for clients in (8, 40) if rig.quick else (16, 256):
-        rig.compare(f"-S -c{clients} on 20 connections", proxies, _with_messages(rig, clients), "1 worker")
+        rig.compare(f"-S -c{clients} on 20 connections", proxies, rig.pgbench(clients, "-S"), "1 worker")
     results = Results("Cache lines of shared memory that one query changes")
     if rig.wants(results.load):
         rig.primary.psql("CREATE TABLE watched AS SELECT 0 AS v")
