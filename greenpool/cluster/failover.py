@@ -72,7 +72,7 @@ class Failover:
             if pending is None:
                 return
             if self._method == "builtin" and self._cluster.asks_roles:
-                Succession(self._cluster, self._links, self._steering, self).run()
+                Succession(self._cluster, self._links, self._steering, self).run(inherited)
             elif not (inherited and self.search(pending, time.monotonic() + _PREDECESSOR_GRACE)):
                 self._run_command(pending)
 

@@ -55,11 +55,11 @@ class Succession:
         self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
         self._standbys = cluster.record.attached
         self._fenced = False
-        self._delayed = False
+        self._delayed = False  # time has passed since the primary was found to have failed
         self._held: dict[int, int] = {}  # how much WAL each standby had when we last saw it since the primary's loss
 
-    def run(self) -> None:
-        began = time.monotonic()
+    def run(self, inherited: bool) -> None:
+        began, self._delayed = time.monotonic(), inherited
         while self._failover.pending():
             try:
                 self._step()

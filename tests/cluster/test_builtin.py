@@ -127,13 +127,13 @@ def test_no_standby_past_failover_max_lag_is_promoted_but_on_request(make_cluste
 def test_no_other_standby_is_promoted_while_the_synchronous_one_is_away(make_cluster, proxy):
     cluster = make_cluster(2)
     old, other, synchronous = cluster.servers
-    old.configure(synchronous_standby_names="node2")
+    old.configure(synchronous_standby_names="ANY 1 (node1, node2)")
     instance = proxy(cluster, **BUILTIN)
-    await_synchronous(instance, 2)
+    await_synchronous(instance, 1, 2)
     with unfed(old, other):
         old.psql("CREATE TABLE acknowledged ()")
-        old.freeze()
         synchronous.kill()
+        wait_until(lambda: not node(instance, 2)["replication_state"])
         old.kill()
     await_states(instance, "down", "up", "down")
     instance.stop()
@@ -150,7 +150,13 @@ def test_nothing_is_promoted_until_fence_command_succeeds(make_cluster, proxy, t
     cluster.primary.kill()
     await_problem(instance, "fence_command has not confirmed")
     assert in_recovery(cluster.standby)
+
+    instance.stop()
+    cluster.primary.start()
     (tmp_path / "stopped0").touch()
+    instance.start()
+    await_primary(instance, 0)  # it came back while greenpool was away, and nothing had been promoted
+    cluster.primary.kill()
     await_primary(instance, 1)
 
 
