@@ -20,8 +20,9 @@ import gevent
 from greenpool.cache.memcached_client import FAILURES, address_of, connect, reason
 from greenpool.cache.trust import LEASE, ROSTER, SECOND, Trust, database_token
 from greenpool.config import Settings
-from greenpool.ipc.clock import EVERY_DATABASE, News
+from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.news import News
 
 log = logging.getLogger(__name__)
 

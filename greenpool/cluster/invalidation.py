@@ -14,7 +14,8 @@ from greenpool.cluster.observation import NodeError, Refused
 from greenpool.cluster.servers import Links
 from greenpool.cluster.state import Cluster, guarded
 from greenpool.config.table.fleet import has_peers
-from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE, News
+from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE
+from greenpool.ipc.news import News
 
 if TYPE_CHECKING:
     from greenpool.cache.roster import Roster

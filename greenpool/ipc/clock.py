@@ -5,9 +5,9 @@ something look more recently written than it is, never less.
 """
 
 import zlib
-from typing import NamedTuple
 
 from greenpool.ipc.limits import MAX_NODES, MAX_WORKERS
+from greenpool.ipc.news import News
 from greenpool.native.words import Words
 
 FOR_EVER = 2**63 - 1
@@ -26,16 +26,6 @@ _TABLE = _ANY_TABLE + DATABASE_SLOTS
 _NEWS = _TABLE + TABLE_SLOTS  # a bit for each word above: it was stamped here, and other instances have not heard
 _END = _NEWS + _NEWS // 64 + 1
 BYTES = 8 * _END
-
-
-class News(NamedTuple):
-    """What was written through one instance, by slot. Slots mean the same on every host; times do not."""
-
-    everything: bool
-    catalogs: list[int]
-    databases: list[int]  # written with an unknown reach
-    homes: list[int]  # the databases of `tables`
-    tables: list[int]
 
 
 def database_slot(name: str) -> int:

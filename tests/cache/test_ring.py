@@ -9,9 +9,10 @@ from hashlib import blake2b
 import pytest
 
 from greenpool.cache.ring import Ring, index_bytes
-from greenpool.ipc.clock import EVERY_DATABASE, News
+from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.marks import MAX_DOUBTS, Marker
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.news import News
 
 
 def make(slots=64, size=4096):
