@@ -107,6 +107,8 @@ class Member:
         return Write((TERM,), delete=(LEADER,)) if board.leader else None
 
     def _may_stand(self, board: Board, now: float) -> bool:
+        if not board.changed_at(TERM) and now < self.leads_until:  # the keys were erased, and we lead still
+            return True
         candidates = board.candidates()
         return self.name in candidates and now >= self.observer.vacant_at + _TURN * candidates.index(self.name)
 

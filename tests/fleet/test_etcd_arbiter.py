@@ -8,7 +8,7 @@ import pytest
 from greenpool.errors import UserError
 from greenpool.lab import host as machine
 from greenpool.lab.host import wait_until
-from tests.fleet.helpers import call, control_of, etcd_parameters, in_touch, start_all, status
+from tests.fleet.helpers import call, control_of, etcd_parameters, in_touch, long, start_all, status
 from tests.support.client import ServerError
 
 READ = "SELECT inet_server_port()"
@@ -31,7 +31,7 @@ def leader_of(instances):
 def test_members_find_each_other_and_share_one_view_one_leader_and_its_commands(etcd, proxy, cluster, tmp_path):
     log = tmp_path / "escalations"
     hooks = {"wd_escalation_command": f"echo up >> {log}", "wd_de_escalation_command": f"echo down >> {log}"}
-    parameters = etcd_parameters([etcd])
+    parameters = {**etcd_parameters([etcd]), "wd_heartbeat_deadtime": 30}  # nothing here waits for a lease
     shared = {"max_db_connections": 8, "fleet_share_connections": True}
     instances = start_all(proxy, cluster, [{}, {}], **parameters, **hooks, **shared)
     leader = leader_of(instances)
@@ -64,6 +64,7 @@ def test_members_find_each_other_and_share_one_view_one_leader_and_its_commands(
     wait_until(lambda: log.read_text().split().count("up") == log.read_text().split().count("down") + 1)
 
 
+@long
 def test_a_key_that_cannot_be_read_stops_writes_and_frees_the_lead_until_it_has_gone(etcd, proxy, cluster):
     parameters = etcd_parameters([etcd])
     (instance,) = start_all(proxy, cluster, [{}], **parameters)

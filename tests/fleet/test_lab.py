@@ -1,7 +1,6 @@
 """The fleet's drill, from the command line. It takes minutes, so it waits for GREENPOOL_LONG=1."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -9,10 +8,10 @@ import pytest
 
 from greenpool.lab.fleet_services import missing
 from greenpool.lab.ha_network import unavailable
-from tests.fleet.helpers import require_etcd
+from tests.fleet.helpers import long, require_etcd
 
 
-@pytest.mark.skipif(not os.environ.get("GREENPOOL_LONG"), reason="set GREENPOOL_LONG=1")
+@long
 @pytest.mark.timeout(900)
 def test_a_primary_cut_off_loses_no_write_and_cancels_and_caches_work():
     require_etcd()

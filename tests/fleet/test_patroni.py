@@ -11,7 +11,7 @@ from greenpool.cluster.patroni_api import fetch
 from greenpool.errors import UserError
 from greenpool.lab.host import free_port, wait_until
 from greenpool.lab.postgres import CommandFailed
-from tests.fleet.helpers import KEY, SLEEP, Canned, etcd_parameters, start_all, status
+from tests.fleet.helpers import KEY, SLEEP, Canned, etcd_parameters, long, start_all, status
 from tests.support.client import Client, ServerError, sqlstates
 
 FOLLOW = {"failover_method": "follow", "pool_mode": "transaction", "worker_processes": 1}
@@ -63,9 +63,16 @@ def writer(instance):
         return int(client.value("SELECT inet_server_port() WHERE txid_current() > 0"))
 
 
-def test_members_come_and_go_without_an_edit_and_every_instance_numbers_them_alike(pair, make_patroni, etcd, proxy):
+def test_a_member_is_added_without_an_edit_and_every_instance_numbers_them_alike(pair, make_patroni, etcd, proxy):
     leader, standby = settle(pair)
-    instances = start_all(proxy, [], [{}, {}], **FOLLOW, **etcd_parameters([etcd]), patroni_urls=standby.url)
+    instances = start_all(
+        proxy,
+        [],
+        [{}, {}],
+        **FOLLOW,
+        **etcd_parameters([etcd]) | {"wd_heartbeat_deadtime": 30},
+        patroni_urls=standby.url,
+    )
     for instance in instances:
         wait_until(lambda instance=instance: len(ports(instance)) == 2, "both nodes")
         assert writer(instance) == leader.port
@@ -83,12 +90,6 @@ def test_members_come_and_go_without_an_edit_and_every_instance_numbers_them_ali
     assert third.port in readers(instances[1])
 
     third.stop()
-    for instance in instances:
-        wait_until(lambda instance=instance: len(status(instance)["nodes"]) == 2, "the replica to go", 60)
-        with Client(instance) as client:
-            wait_until(
-                lambda client=client: str(third.port) not in {row["port"] for row in client.table("SHOW pool_nodes")}
-            )
 
 
 def test_a_switchover_under_load_costs_idle_sessions_nothing_and_loses_no_write(pair, proxy, connect):
@@ -130,6 +131,7 @@ def test_a_switchover_under_load_costs_idle_sessions_nothing_and_loses_no_write(
     wait_until(lambda: old.port in ports(instance), "the old primary to serve as a standby", 60)
 
 
+@long
 def test_in_a_pause_patroni_can_be_stopped_and_no_node_goes(pair, proxy):
     leader, standby = settle(pair)
     instance = proxy([], **FOLLOW, patroni_urls=leader.url)
@@ -198,3 +200,9 @@ def test_a_server_that_patroni_does_not_name_gets_no_write(make_cluster, proxy):
 
         patroni.body = word(standby)
         wait_until(lambda: writer(instance) == standby.port, "both words together to move the writes")
+        patroni.body = {"members": word(standby)["members"][1:], "pause": True}
+        assert wait_until(lambda: (now := status(instance))["patroni"]["paused"] and len(now["nodes"])) == 2
+        patroni.body = {**patroni.body, "pause": False}
+        wait_until(lambda: [node["port"] for node in status(instance)["nodes"]] == [standby.port], "the old one to go")
+        with Client(instance) as client:
+            assert str(primary.port) not in {row["port"] for row in client.table("SHOW pool_nodes")}

@@ -81,8 +81,11 @@ def test_a_leader_that_steps_down_is_replaced_at_once_by_the_highest_priority():
     assert seconds_until(world, lambda: world.holders() == [world.instances[-1]]) < TIMING.lease
 
 
-def test_to_lose_an_etcd_lease_costs_a_member_that_is_in_touch_nothing():
+@pytest.mark.parametrize("erased", [False, True])
+def test_to_lose_an_etcd_lease_costs_a_member_that_is_in_touch_nothing(erased):
     world, leader = settled()
+    if erased:
+        world.store.entries = {"shares": world.store.entries["shares"]}
     for lease in list(world.store.leases):
         world.store.revoke(lease)
     for _ in range(100):
