@@ -60,7 +60,9 @@ def _count(text: str) -> int:
 @contextmanager
 def _lab(args: argparse.Namespace) -> Iterator["Lab"]:
     from greenpool.lab.ha_network import Lab, unavailable
+    from greenpool.runtime.host import remember_checkout
 
+    remember_checkout()
     lab = Lab(args.name)
     if problem := unavailable():
         raise UserError(problem)

@@ -43,6 +43,7 @@ class ConsensusArbiter:
         self._tasks: list[gevent.Greenlet[..., None]] = []
         self._state: Message | None = None  # the watchdog's latest
         self._news = Event()
+        self._version: list[int] | None = None  # of the view that was last taken from this watchdog
         self._text = ""  # of the record that was last adopted
         self._record: Json = None
         self._spell: int | None = None  # as leader, once the host has been told
@@ -138,7 +139,8 @@ class ConsensusArbiter:
             gevent.spawn(self._answer, self._link.session, message["number"], message["body"])
             return
         before, self._state = self._state, message
-        if before is None or before["version"] != message["version"]:
+        if message["informed"] and message["version"] != self._version:
+            self._version = message["version"]
             self._take(message["version"], message["record"])
         self._follow_company(message, before)
         self._follow_lease(message)
@@ -196,7 +198,7 @@ class ConsensusArbiter:
                 self._host.agreed(node)
 
     def _lost(self) -> None:
-        self._state = self._spell = None
+        self._state = self._spell = self._version = None
         self._announce()
 
     def _announce(self) -> None:

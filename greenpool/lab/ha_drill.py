@@ -108,7 +108,7 @@ def drill(pair: Pair, name: str, with_primary: bool, seconds: float, clients: in
         pair.repair()
     served = sorted(writer.served() + insider.served(), key=lambda attempt: attempt.ended)
     kept = set(pair.databases[pair.primary()].psql("SELECT id FROM writes").split())
-    what = fault.text.format(leader) + (", which also has the primary" if with_primary else "")
+    what = fault.text.format(f"{leader} (the primary's host)" if with_primary else leader)
     events = [(struck, what), (mended, "the drill ends: cuts are mended, and what was frozen runs again")]
     events += [(moment, _holding(pair.address, found)) for moment, found in watch.changes]
     events += _client_events(writer.attempts)

@@ -30,7 +30,12 @@ DEVICE = "eth0"
 
 _NAMESPACES = Path("/run/netns")
 _CLONE_NEWNET = 0x40000000
-_JANITOR = "import sys; from greenpool.lab.ha_network import Lab; sys.stdin.read(); Lab(sys.argv[1]).destroy()"
+# It waits for the end of its input, and then a moment for any command that its starter had just begun.
+_JANITOR = """import sys, time
+sys.stdin.read()
+time.sleep(0.5)
+from greenpool.lab.ha_network import Lab
+Lab(sys.argv[1]).destroy()"""
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -180,7 +185,7 @@ class Lab:
         """Makes the lab, over any remains of an earlier one. It stays only if the block runs to its end."""
         with self._sole_builder():
             self.destroy()
-            command = [sys.executable, "-c", _JANITOR, self.name]
+            command = [sys.executable, "-P", "-c", _JANITOR, self.name]
             with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as janitor:
                 try:
                     self._create()

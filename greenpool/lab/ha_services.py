@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,8 @@ from greenpool.errors import UserError
 from greenpool.lab import host as machine
 from greenpool.lab.ha_network import Site, free_segment
 from greenpool.lab.instance import STOP_SIGNALS, render
-from greenpool.lab.postgres import CommandFailed, Server, clean_environment
+from greenpool.lab.postgres import CommandFailed, Server, clean_environment, program
+from greenpool.runtime.host import python_command
 
 DATABASE_PORT, PROXY_PORT, PCP_PORT = 5432, 9999, 9898
 
@@ -30,6 +30,11 @@ class Database(Server):
             directory=site.directory / "postgres",
             outlive=True,
         )
+
+    def initdb(self) -> Self:
+        """Not from the shared template, which lies outside the lab and would be left behind by a crash."""
+        self.run(program("initdb"), "--no-sync", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", self.data)
+        return self
 
     def start(self) -> Self:
         if self.pid is None:  # it may have been killed with its host
@@ -62,7 +67,7 @@ class Proxy:
             (self.directory / name).chmod(0o600)
 
     def _command_line(self, *words: str) -> list[str]:
-        return [sys.executable, "-m", "greenpool", "-f", str(self.conf), *words]
+        return [*python_command("greenpool"), "-f", str(self.conf), *words]
 
     def command(self, *words: str, typed: str = "") -> subprocess.CompletedProcess[str]:
         """Run `greenpool WORDS` on its host."""

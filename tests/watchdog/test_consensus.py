@@ -94,6 +94,7 @@ def test_a_leader_that_dies_during_a_failover_is_succeeded_by_one_that_finishes_
 
     cluster.primary.start()  # it was away for all of it, and its own files still name the old primary
     assert writes_to(leader.start()) == "node1"
+    assert "ERROR" not in leader.log()
 
 
 def test_the_query_life_check_finds_a_proxy_that_takes_no_clients(trio, cluster):
@@ -183,3 +184,19 @@ def test_the_loss_of_any_one_process_of_the_leader_is_mended(ha):
         wait_until(lambda: set(ha.holders()) - {stuck}, "a member with a working proxy to take over")
         ha.primary()
     assert looks.most_holders == 1
+
+
+def test_a_write_through_one_member_empties_the_others_caches(trio, cluster, make_database, connect):
+    database = make_database("CREATE TABLE t AS SELECT 1 AS n")
+    writer, reader, _ = trio(cluster, memory_cache_enabled=True, load_balance_mode=False)
+    session = connect(reader, database)
+
+    def is_cached():
+        """A change that no member hears of goes unseen."""
+        before = session.value("SELECT n FROM t")
+        cluster.primary.psql("UPDATE t SET n = n + 1", database)
+        return session.value("SELECT n FROM t") == before
+
+    wait_until(is_cached)
+    writer.psql("UPDATE t SET n = 0", database)
+    wait_until(lambda: session.value("SELECT n FROM t") == "0")

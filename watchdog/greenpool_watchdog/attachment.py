@@ -75,6 +75,7 @@ class Attachment:
             "version": machine.view.version,
             "record": machine.view.record,
             "serve_until": max(0.0, machine.ledger.serve_until) if may_serve else None,  # None: no news
+            "informed": machine.in_touch >= machine.roll.blocking,  # if not, the view may be an old one from disk
             "leaving": machine.leaving,
             "spell": machine.spell,
             "leads_until": max(0.0, machine.election.lease_end),

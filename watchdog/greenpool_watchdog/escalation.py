@@ -1,5 +1,6 @@
 """Follows the leadership: runs the escalation commands, and holds the virtual IP for as long as the lease lasts."""
 
+import importlib
 import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -35,10 +36,17 @@ class Mandate(Protocol):
     def in_touch(self) -> int: ...
 
 
+def load_libraries(settings: Settings) -> bool:
+    """Only if there is an address to hold, since scapy and pyroute2 take a second and tens of megabytes to load."""
+    wanted = bool(settings.delegate_ip) and not plan.is_witness(settings)
+    if wanted:
+        importlib.import_module("greenpool_watchdog.address.virtual_ip")
+    return wanted
+
+
 def virtual_ip(settings: Settings) -> "VirtualIp | None":
-    if not settings.delegate_ip or plan.is_witness(settings):
+    if not load_libraries(settings):
         return None
-    # Late, since scapy and pyroute2 take a second and tens of megabytes to load.
     from greenpool_watchdog.address.commands import read_commands
     from greenpool_watchdog.address.virtual_ip import VirtualIp
 

@@ -13,7 +13,7 @@ import gevent
 import greenpool.log
 from greenpool.config import Config, Paths, load
 from greenpool.errors import UserError
-from greenpool_watchdog import plan, privileges
+from greenpool_watchdog import escalation, plan, privileges
 from greenpool_watchdog.daemon import Daemon
 from greenpool_watchdog.keeper import Keeper
 
@@ -69,6 +69,7 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
         daemon.reload(config.settings)
 
     privileges.keep_from_children()
+    escalation.load_libraries(config.settings)  # before the ports open, or messages would go stale waiting there
     daemon = Daemon(config.settings) if plan.has_members(config.settings) else Keeper(config.settings)
     gevent.signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):

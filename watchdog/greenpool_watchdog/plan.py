@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 
 from greenpool.config import Member, Settings
+from greenpool.config.roster import declared
 from greenpool.errors import UserError
 from greenpool_watchdog.codec import Terms
 from greenpool_watchdog.core.rules import Rules, Timing
@@ -66,7 +67,7 @@ def rules(settings: Settings) -> Rules:
 
 def terms(settings: Settings) -> Terms:
     members = " ".join(f"{m.id}(witness)" if m.witness else str(m.id) for m in settings.members.values())
-    backends = " ".join(f"{node.id}={node.host}:{node.port}" for node in settings.backends.values())
+    backends = " ".join(f"{node.id}={node.host}:{node.port}" for node in declared(settings).values())
     system = os.uname()
     return Terms(
         system=f"{system.sysname} {system.nodename}",

@@ -30,6 +30,7 @@ class Probes:
         self.settings = settings
         self.down: set[int] = set()
         self._record = ""
+        self._logged: set[int] = set()
         self._changed = changed
         self._watchers: dict[int, gevent.Greenlet[..., None]] = {}
 
@@ -40,6 +41,7 @@ class Probes:
             self._watchers.pop(node).kill(block=False)
             self.down.discard(node)
         self._record = record
+        self._logged &= nodes
         for node in nodes - self._watchers.keys():
             self._watchers[node] = gevent.spawn(self._watch, self.settings.backends[node])
 
@@ -49,7 +51,8 @@ class Probes:
             problem = probe(node, self.settings)
             failures = failures + 1 if problem else 0
             if failures > self.settings.for_node("health_check_max_retries", node.id):
-                if node.id not in self.down:
+                if node.id not in self._logged:
+                    self._logged.add(node.id)
                     log.warning("node %d does not answer this member's watchdog: %s", node.id, problem)
                 self.down.add(node.id)
             else:
@@ -79,7 +82,7 @@ def probe(node: Backend, settings: Settings) -> str:
     except system.gaierror:
         return ""  # says nothing about the server
     except (OSError, UnicodeError) as error:
-        return str(error)
+        return getattr(error, "strerror", None) or str(error)
 
 
 def _connect(node: Backend, settings: Settings) -> socket.socket:

@@ -1,6 +1,7 @@
 """The virtual IP, by whichever mix of native steps and the operator's programs the settings ask for."""
 
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -56,6 +57,8 @@ class VirtualIp:
                         "Pgpool-II, remove it with `ip addr del`; otherwise choose an unused address."
                     )
                 self._interface.remove()
+                if (left := self._interface.lifetime()) is not None:  # added with another prefix than today's
+                    time.sleep(left + 1 + self._timing.address_slack)
         except OSError as error:
             raise UserError(f"cannot manage delegate_ip as if_up_cmd says: {error.strerror}") from None
 
