@@ -228,8 +228,10 @@ class Lab:
     def _create(self) -> None:
         if problem := unavailable():
             raise UserError(problem)
-        self.directory.mkdir()
-        self.directory.chmod(0o755)
+        self.directory.mkdir(0o700)
+        if servers := machine.unprivileged_user():  # and nobody else, since their sockets trust every client
+            os.chown(self.directory, 0, servers.pw_gid)
+            self.directory.chmod(0o750)
         run([_tool("ip"), "netns", "add", self._switch.namespace])
         # Without snooping, or the first neighbour advertisements would be lost while the switch learns the groups.
         self._switch.ip("link add name bridge0 up type bridge mcast_snooping 0")

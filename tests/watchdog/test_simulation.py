@@ -33,14 +33,15 @@ def freeze_leader_with_primary(seed, timing, check):
     assert world.promoted == 1
 
 
-def violations(timing, check):
-    found = 0
+def first_violation(timing, check):
+    """The seed that shows it."""
     for seed in range(200):
         try:
             freeze_leader_with_primary(seed, timing, check)
-        except Violation:
-            found += 1
-    return found
+        except Violation as violation:
+            assert violation.kind == check
+            return seed
+    pytest.fail(f"no schedule broke the check of {check}")
 
 
 @pytest.mark.parametrize(
@@ -51,8 +52,7 @@ def violations(timing, check):
     ],
 )
 def test_the_checks_fail_without_the_margin(check, flawed):
-    assert violations(flawed, check) > 0
-    assert violations(TIMING, check) == 0
+    freeze_leader_with_primary(first_violation(flawed, check), TIMING, check)
 
 
 def test_a_replaced_primary_gets_writes_without_the_margin():

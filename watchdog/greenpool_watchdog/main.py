@@ -1,6 +1,7 @@
 """The command line of greenpool-watchdog."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -70,6 +71,7 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
 
     privileges.keep_from_children()
     escalation.load_libraries(config.settings)  # before the ports open, or messages would go stale waiting there
+    gc.freeze()  # their many objects would lengthen every collection, and the exit
     daemon = Daemon(config.settings) if plan.has_members(config.settings) else Keeper(config.settings)
     gevent.signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
