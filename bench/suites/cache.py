@@ -39,7 +39,7 @@ def _contenders(rig: Rig, stack: ExitStack, children: int) -> dict[str, Contende
             cache = stack.enter_context(Memcached()).parameters if store == "memcached" else {}
             cache["memory_cache_enabled"] = store != "no cache"
             contenders[f"{proxy}, {store}"] = (
-                rig.greenpool(**cache)
+                rig.greenpool([rig.primary], **cache)
                 if proxy == "greenpool"
                 else Pgpool([rig.primary], num_init_children=children, memqcache_oiddir=folder / store, **cache)
             )

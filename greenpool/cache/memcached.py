@@ -1,43 +1,32 @@
-"""A worker's results in memcached. Nothing here blocks its caller: answers come by callback."""
+"""A worker's results in memcached. Only `forget` blocks its caller: other answers come by callback."""
 
 import logging
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
 import gevent
+from gevent.event import Event
 
-from greenpool.cache import trust
-from greenpool.cache.memcached_client import FAILURES, Line, address_of, connect, reason
-from greenpool.cache.trust import PREFIX, SECOND, Trust
+from greenpool.cache.lookups import TOKEN_BYTES, Answer, Lookups, Question, Tokens
+from greenpool.cache.memcached_client import FAILURES, TIMEOUT, address_of, connect, open_socket, reason
+from greenpool.cache.trust import PREFIX, SECOND, Trust, any_table_token, database_token, table_token
 from greenpool.config import Settings
 from greenpool.errors import UserError
 from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.memory import Shared
-from greenpool.transport.channel import Loop
+from greenpool.transport.channel import Channel, Loop
 
 log = logging.getLogger(__name__)
 
-_TOKEN_BYTES = 12
-_NO_TOKEN = bytes(_TOKEN_BYTES)
-_FILL_DELAY = 0.001  # in which a look-up may take the fills along
-_MAX_BACKLOG = 4 << 20
+_FILL_PAUSE = 0.02  # after each write of results, so that a busy worker stores many in one
+_MAX_UNSENT = 8 << 20
 _MAX_LIFETIME = 30 * 24 * 3600  # memcached takes a greater number for a date
 _ITEM_OVERHEAD = 512
 _REMEMBERED = 4096
+_RECENT = SECOND // 10
 _SHORT_PAUSE, _LONG_PAUSE = SECOND // 4, 16 * SECOND
-
-Answer = Callable[[bytes | None, bytes | None], object]  # the result, or else the seal to store one under, or neither
-
-
-@dataclass(slots=True)
-class _Write:
-    tokens: list[bytes]
-    database: int
-    generation: int
-    done: Callable[[], object]
 
 
 class Memcached:
@@ -46,49 +35,95 @@ class Memcached:
         self.trust.note_reporter(worker, address_of(settings))
         self._loop, self._clock, self._settings, self._worker = loop, shared.clock, settings, worker
         self._lifetime = min(settings.memqcache_expire, _MAX_LIFETIME)
-        self._reader, self._writer = Line(loop, settings), Line(loop, settings)  # no commit waits behind a large result
-        self._asked: list[tuple[bytes, bytes, list[bytes], Answer]] = []
-        self._fills: dict[bytes, bytes] = {}
-        self._fill_timer: Any = gevent.get_hub().loop.timer(_FILL_DELAY, ref=False)
-        self._writes: list[_Write] = []
-        self._tokens: dict[tuple[int, tuple[int, ...] | None], list[bytes]] = {}
+        self._lookups = Lookups(self)
+        self._tokens: dict[tuple[int, tuple[int, ...] | None], Tokens] = {}
         self._first_seen: dict[bytes, int] = {}
-        self._paused_until, self._pause = 0, _SHORT_PAUSE
-        gevent.spawn(self._read)
-        gevent.spawn(self._write)
+        self._writes: list[tuple[list[bytes], int, int, Callable[[], object]]] = []  # as `tell` makes them
+        self._tokenless: list[Question] = []
+        self._paused_until, self._pause, self._unsent_bytes = 0, _SHORT_PAUSE, 0
+        self._connecting = self._watching = False
+        self._watch: Any = gevent.get_hub().loop.timer(TIMEOUT / 4, TIMEOUT / 4, ref=False)
+        self._fills_due, self._writes_due = Event(), Event()
+        gevent.spawn(self._fill)
+        gevent.spawn(self._write)  # on a connection of its own, so that no commit waits behind a large result
 
     def _key(self, material: bytes) -> bytes:
         """Other instances must come to the same key, so this hash has no secret, and is a strong one."""
-        return PREFIX + blake2b(b"%x %b" % (self.trust.namespace, material), digest_size=20).hexdigest().encode()
+        return PREFIX + blake2b(material, digest_size=16, salt=self.trust.namespace).hexdigest().encode()
 
-    def ask(
-        self,
-        request: bytes,
-        text: bytes,
-        database: int,
-        tables: tuple[int, ...] | None,
-        generation: int,
-        answer: Answer,
-    ) -> bool:
-        """False if memcached is not to be asked now. `text` is what `forget` would be given."""
-        now = self._clock.now()
-        if now < self._paused_until or not self.trust.may_read(database, generation, now):
-            return False
-        tokens = self._tokens.get((database, tables)) or self._tokens_of(database, tables)
-        self._asked.append((self._key(request), self._key(text), tokens, answer))
-        self._loop.schedule(self._reader)
-        return True
+    # Looking up
 
-    def _tokens_of(self, database: int, tables: tuple[int, ...] | None) -> list[bytes]:
-        if len(self._tokens) >= _REMEMBERED:
-            self._tokens.clear()
-        tokens = [trust.database_token(EVERY_DATABASE), trust.database_token(database)]
-        tokens += [trust.any_table_token(database)] if tables is None else map(trust.table_token, tables)
-        return self._tokens.setdefault((database, tables), tokens)
+    def usable(self, database: int, generation: int, now: int) -> bool:
+        return now >= self._paused_until and self.trust.may_read(database, generation, now)
+
+    def tokens(self, database: int, tables: tuple[int, ...] | None) -> Tokens:
+        if (database, tables) not in self._tokens:
+            if len(self._tokens) >= _REMEMBERED:
+                self._tokens.clear()
+            names = [database_token(EVERY_DATABASE), database_token(database)]
+            names += [any_table_token(database)] if tables is None else [table_token(table) for table in tables]
+            self._tokens[database, tables] = Tokens(names)
+        return self._tokens[database, tables]
+
+    def recent_seal(self, tokens: Tokens, written: int, now: int) -> bytes | None:
+        """Any seal from before a query is safe to store its result under. This one is likely to be current, too."""
+        return tokens.seal if tokens.read > max(written, now - _RECENT) else None
+
+    def ask(self, request: bytes, text: bytes, tokens: Tokens, now: int, answer: Answer) -> int:
+        """`text` is what `forget` would be given."""
+        if self._lookups.channel is None and not self._connecting:
+            self._connecting = True
+            gevent.spawn(self._connect)
+        if not self._watching:  # cheaper than a timer for each question
+            self._watching = True
+            self._watch.start(self._check, update=True)
+        return self._lookups.ask(Question(self._key(request), self._key(text), tokens, now, answer))
+
+    def _connect(self) -> None:
+        try:
+            with open_socket(self._settings) as sock:
+                self._lookups.use(Channel(self._loop, sock))
+        except FAILURES as error:
+            self.failed(reason(error))
+        finally:
+            self._connecting = False
+
+    def _check(self) -> None:
+        if not self._lookups.waiting:
+            self._watch.stop()
+            self._watching, self._pause = False, _SHORT_PAUSE if self._lookups.channel else self._pause
+        elif self._clock.now() - self._lookups.waiting[0].asked > TIMEOUT * SECOND:
+            self.failed("timed out")
+
+    def failed(self, why: str) -> None:
+        log.debug("memcached did not answer a look-up: %s", why)
+        self._paused_until, self._pause = self._clock.now() + self._pause, min(2 * self._pause, _LONG_PAUSE)
+        self._lookups.give_up()
+
+    def make_tokens(self, question: Question) -> None:
+        self._tokenless.append(question)
+        self._writes_due.set()
+
+    def _make_tokens(self, client: Any, questions: list[Question]) -> None:
+        """They must be in place before the query is sent, or a write's deletion could come first and be lost."""
+        names = {name for question in questions for name in question.tokens.names if name not in question.found}
+        try:
+            for name in names:
+                client.add(name, os.urandom(TOKEN_BYTES), noreply=True)  # another worker may be doing the same
+            made = client.get_many(list(names))
+        except FAILURES as error:
+            self.failed(reason(error))
+            made = {}
+        for question in questions:
+            question.found.update(made)
+            if not question.settle({}):
+                question.answer(None, None)
+
+    # Storing
 
     def sealed_since(self, seal: bytes) -> int:
         """A time after every write that these tokens have outlived. A standby must be fresher, to fill under them."""
-        tokens = seal[_TOKEN_BYTES:]
+        tokens = seal[TOKEN_BYTES:]
         if tokens not in self._first_seen:
             if len(self._first_seen) >= _REMEMBERED:
                 self._first_seen.clear()
@@ -97,84 +132,65 @@ class Memcached:
         return self._first_seen[tokens]
 
     def put(self, request: bytes, seal: bytes, result: bytes) -> bool:
-        if len(seal) + len(result) + _ITEM_OVERHEAD > self.trust.item_bytes or self._reader.backlog > _MAX_BACKLOG:
+        size = len(seal) + len(result) + _ITEM_OVERHEAD
+        if size > self.trust.item_bytes or self._unsent_bytes > _MAX_UNSENT:
             return False
-        self._fills[self._key(request)] = seal + result
-        if not self._fill_timer.active:
-            self._fill_timer.start(self._loop.schedule, self._reader)
+        if not self._unsent_bytes:
+            self._fills_due.set()
+        self._lookups.unsent[self._key(request)] = seal + result
+        self._unsent_bytes += size
         return True
 
-    def _read(self) -> None:
+    def _fill(self) -> None:
+        client = connect(self._settings)
         while True:
-            while not (self._asked or self._fills):
-                self._reader.rest()
-            asked, self._asked, fills, self._fills = self._asked, [], self._fills, {}
+            self._fills_due.wait()
+            self._fills_due.clear()
+            fills, self._lookups.unsent, self._unsent_bytes = self._lookups.unsent, {}, 0
             try:
-                if fills:
-                    self._reader.client.set_many(fills, self._lifetime, noreply=True)
-                found = self._fetch(asked) if asked else {}
+                client.set_many(fills, self._lifetime, noreply=True)
             except FAILURES as error:
-                log.debug("memcached did not answer a look-up: %s", reason(error))
-                self._paused_until, self._pause = self._clock.now() + self._pause, min(2 * self._pause, _LONG_PAUSE)
-                asked, self._asked, self._fills = asked + self._asked, [], {}
-                for *_, answer in asked:
-                    answer(None, None)
-                continue
-            for key, text, tokens, answer in asked:
-                # The count keeps the seal of fewer tables from matching the start of a longer one.
-                seal = b"".join([found.get(text, _NO_TOKEN), b"%d" % len(tokens), *[found[name] for name in tokens]])
-                entry = found.get(key)
-                if entry is not None and entry.startswith(seal):
-                    answer(entry[len(seal) :], None)
-                else:
-                    answer(None, seal)
+                log.debug("memcached did not take some results: %s", reason(error))
+            gevent.sleep(_FILL_PAUSE)
 
-    def _fetch(self, asked: list[tuple[bytes, bytes, list[bytes], Answer]]) -> dict[bytes, bytes]:
-        keys, tokens = set(), set()
-        for key, text, names, _ in asked:
-            keys.add(key)
-            keys.add(text)
-            tokens.update(names)
-        found: dict[bytes, bytes] = self._reader.client.get_many([*tokens, *keys])
-        if missing := tokens - found.keys():
-            # They must be in place before the query is sent, or a write's deletion could come first and be lost.
-            made = {name: os.urandom(_TOKEN_BYTES) for name in missing}
-            self._reader.client.set_many(made)
-            found |= made
-        self._pause = _SHORT_PAUSE
-        return found
+    # Voiding
 
     def tell(self, database: int, tables: Iterable[int] | None, done: Callable[[], object]) -> None:
         """Of a write that has been stamped. When `done` is called, no instance will serve what it has changed."""
-        if tables is None:
-            tokens = [trust.database_token(database)]
+        if tables is not None:
+            self._writes.append(([any_table_token(database), *map(table_token, tables)], database, 0, done))
         else:
-            tokens = [trust.any_table_token(database), *map(trust.table_token, tables)]
-        generation = 0
-        if tables is None:
             every = database == EVERY_DATABASE
             generation = self._clock.emptied() if every else self._clock.catalog_generation(database)
-        self._writes.append(_Write(tokens, database, generation, done))
-        self._loop.schedule(self._writer)
+            self._writes.append(([database_token(database)], database, generation, done))
+        self._writes_due.set()
 
     def _write(self) -> None:
+        client = connect(self._settings)
         while True:
-            while not self._writes:
-                self._writer.rest()
+            self._writes_due.wait()
+            self._writes_due.clear()
             writes, self._writes = self._writes, []
-            if self.trust.behind <= 0 and self._delete({token for write in writes for token in write.tokens}):
-                for write in writes:
-                    self.trust.note_mirrored(write.database, write.generation)
-            else:
+            if (
+                writes
+                and self.trust.behind <= 0
+                and self._delete(client, {name for each in writes for name in each[0]})
+            ):
+                for _, database, generation, _ in writes:
+                    self.trust.note_mirrored(database, generation)
+            elif writes:
                 while self.trust.others_may_be_misled():
                     gevent.sleep(0.02)
             for write in writes:
-                write.done()
+                write[3]()
+            questions, self._tokenless = self._tokenless, []
+            if questions:
+                self._make_tokens(client, questions)
 
-    def _delete(self, tokens: set[bytes]) -> bool:
+    def _delete(self, client: Any, tokens: set[bytes]) -> bool:
         for _ in range(2):  # a restart may have closed the connection long ago
             try:
-                self._writer.client.delete_many(list(tokens))
+                client.delete_many(list(tokens))
             except TimeoutError:
                 break
             except FAILURES:
@@ -184,11 +200,13 @@ class Memcached:
         return False
 
     def forget(self, request: bytes, text: bytes) -> bool:
-        """Void every result of a text, and say whether this request had one. This one does block."""
-        client, key, text = connect(self._settings), self._key(request), self._key(text)
+        """Void every result of a text, and say whether this request had one."""
+        client, key = connect(self._settings), self._key(request)
+        lifetime = self._lifetime and min(self._lifetime + 2, _MAX_LIFETIME)
         try:
-            client.set(text, os.urandom(_TOKEN_BYTES), self._lifetime and min(self._lifetime + 2, _MAX_LIFETIME))
-            return bool(client.delete(key)) | (self._fills.pop(key, None) is not None)
+            unsent = self._lookups.unsent.pop(key, None)
+            client.set(self._key(text), os.urandom(TOKEN_BYTES), lifetime)
+            return bool(client.delete(key)) or unsent is not None
         except FAILURES as error:
             raise UserError(f"memcached does not answer: {reason(error)}") from None
         finally:

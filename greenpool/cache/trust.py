@@ -25,6 +25,7 @@ _NAMESPACE = 3
 _ITEM_BYTES = 4
 _REPORTERS = 8  # for each worker: a checksum of its pid and of the memcached that it tells of its writes
 _MIRRORED = _REPORTERS + MAX_WORKERS  # for each database: the catalog's generation when its token was last deleted
+_EVERY = EVERY_DATABASE
 
 
 def database_token(database: int) -> bytes:
@@ -44,16 +45,15 @@ class Trust:
         self._words, self._clock, self._workers = shared.memcached, shared.clock, shared.workers
 
     def may_read(self, database: int, generation: int, now: int) -> bool:
-        get = self._words.get
-        if get(_BEHIND) or now >= get(_TRUSTED_UNTIL):
+        if self._words.get(_BEHIND) or now >= self._words.get(_TRUSTED_UNTIL):
             return False
-        return get(_MIRRORED + EVERY_DATABASE) >= generation or get(_MIRRORED + database) >= generation
+        return self.mirrored(database) >= generation
 
     def trust_until(self, time: int) -> None:
         self._words.put(_TRUSTED_UNTIL, time)
 
     def mirrored(self, database: int) -> int:
-        return max(self._words.get(_MIRRORED + database), self._words.get(_MIRRORED + EVERY_DATABASE))
+        return max(self._words.get(_MIRRORED + database), self._words.get(_MIRRORED + _EVERY))
 
     def note_mirrored(self, database: int, generation: int) -> None:
         self._words.raise_to(_MIRRORED + database, generation)
@@ -64,21 +64,24 @@ class Trust:
 
     def fall_behind(self) -> None:
         """memcached has missed a write."""
-        while not self._words.swap(_BEHIND, since := self.behind, abs(since) or self._clock.now()):
-            pass
+        since = self.behind
+        while not self._words.swap(_BEHIND, since, abs(since) or self._clock.now()):
+            since = self.behind
 
     def begin_catching_up(self) -> None:
         """After this, delete the token of everything; then call `caught_up`."""
-        if (since := self.behind) > 0:
+        since = self.behind
+        if since > 0:
             self._words.swap(_BEHIND, since, -since)
 
     def caught_up(self) -> bool:
-        return (since := self.behind) <= 0 and self._words.swap(_BEHIND, since, 0)
+        since = self.behind
+        return since <= 0 and self._words.swap(_BEHIND, since, 0)
 
     def others_may_be_misled(self) -> bool:
         """Whether another instance could still serve what a write that memcached missed has changed."""
         since = abs(self.behind)
-        return bool(since and self._words.get(_HAS_COMPANY)) and self._clock.now() < since + LEASE
+        return since != 0 and self.has_company() and self._clock.now() < since + LEASE
 
     def note_reporter(self, worker: int, address: object) -> None:
         self._words.put(_REPORTERS + worker, _badge(os.getpid(), address))
@@ -86,15 +89,18 @@ class Trust:
     def all_report(self, address: object) -> bool:
         """False while a worker from before an online restart, which uses another store or none, may still commit."""
         old = [load for load in self._workers.loads() if load.retiring]
-        return all(self._words.get(_REPORTERS + load.index) == _badge(load.pid, address) for load in old)
+        return not [load for load in old if self._words.get(_REPORTERS + load.index) != _badge(load.pid, address)]
+
+    def has_company(self) -> bool:
+        return self._words.get(_HAS_COMPANY) != 0
 
     def note_company(self, company: bool) -> None:
         self._words.put(_HAS_COMPANY, company)
 
     @property
-    def namespace(self) -> int:
+    def namespace(self) -> bytes:
         """Tells this PostgreSQL cluster's entries from those of others that use the same memcached."""
-        return self._words.get(_NAMESPACE)
+        return self._words.get(_NAMESPACE).to_bytes(8, "big")
 
     @property
     def item_bytes(self) -> int:

@@ -28,9 +28,9 @@ class Usage:
 
 
 def open_ring(shared: Shared, settings: Settings) -> Ring | None:
-    """None if results are not kept in shared memory, or it has room for none."""
+    """None with the cache off, or no room. With memcached it holds no results, only a note of each that was stored."""
     slots = min(settings.memqcache_max_num_cache, settings.memqcache_total_size // _SMALL_RECORD)
-    if not settings.memory_cache_enabled or settings.memqcache_method != "shmem" or not slots:
+    if not settings.memory_cache_enabled or not slots:
         return None
     return Ring(*shared.results(index_bytes(slots), settings.memqcache_total_size))
 
@@ -49,7 +49,7 @@ def judge(shared: Shared, settings: Settings) -> Callable[[int, tuple[int, ...] 
 
 def usage(shared: Shared, settings: Settings) -> Usage:
     hits, misses, stores = (shared.marks.total(counter) for counter in (HITS, MISSES, STORES))
-    ring = open_ring(shared, settings)
+    ring = open_ring(shared, settings) if settings.memqcache_method == "shmem" else None
     if ring is None:
         return Usage(hits, misses, stores)
     used_slots, entries, used, free = ring.survey(judge(shared, settings))

@@ -42,7 +42,9 @@ cdef class Caching(Writing):
     cdef tuple _vintage(self)
     @cython.locals(results=Results, clock=Clock, tables=tuple, written=int64_t, key=bytes, result=bytes)
     cdef int _look_up(self, Decision found, bytes text, bytes request, Py_ssize_t size) except -1
+    @cython.locals(results=Results, seal=bytes)
     cdef int _ask_memcached(self, tuple tables, bytes text, bytes request, Py_ssize_t size, int64_t written) except -1
+    cdef bint _may_be_stored(self, Results results, bytes request, int64_t written) except -1
     cdef int _serve(self, bytes result, bytes text, Py_ssize_t size) except -1
     @cython.locals(course=int)
     cdef int _sending(self, Decision found) except -1

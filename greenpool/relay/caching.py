@@ -7,6 +7,7 @@ Sync. Its key holds who asks, under which settings, and every byte of it but a p
 from typing import Any
 
 from greenpool.cache import policy
+from greenpool.cache.results import Results
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.ipc.marks import HITS, MISSES, STORES
 from greenpool.native.buffer import Buffer
@@ -136,21 +137,32 @@ class Caching(Writing):
         return _MISS
 
     def _ask_memcached(self, tables: Any, text: bytes, request: bytes, size: int, written: int) -> int:
-        memcached = self.results.memcached  # type: ignore[union-attr]
+        results = self.results
+        assert results is not None
         if self.asking:
             return _WAIT
-        if self.answer is None or self.answer[0] != request:
-            self.answer = request, self.active, None, None
-            self.asking = memcached.ask(
-                request, self.cache_owner + text, self.database_slot, tables, self.table.generation, self._answered
-            )
-            return _WAIT if self.asking else _MISS
-        _, asked, result, seal = self.answer
-        if result is not None and asked > written:
-            return self._serve(result, text, size)
+        if self.answer is not None and self.answer[0] == request:
+            _, asked, result, seal = self.answer
+            if result is not None and asked > written:
+                return self._serve(result, text, size)
+        elif results.memcached.usable(self.database_slot, self.table.generation, self.active):
+            tokens = results.memcached.tokens(self.database_slot, tables)
+            seal = results.memcached.recent_seal(tokens, written, self.active)
+            if seal is None or self._may_be_stored(results, request, written):
+                self.answer, self.asking = (request, self.active, None, None), True
+                results.memcached.ask(request, self.cache_owner + text, tokens, self.active, self._answered)
+                return _WAIT
+        else:
+            return _MISS
         if seal is not None:
             self.fill = Fill(request, b"", tables, seal)
         return _MISS
+
+    def _may_be_stored(self, results: Results, request: bytes, written: int) -> bool:
+        """An instance that has memcached to itself knows what is there, and saves a miss the round trip."""
+        if results.ring is None or results.memcached.trust.has_company():
+            return True
+        return results.ring.get(self.context.shaper.exact(b"stored " + request), written, 0) is not None
 
     def _answered(self, result: bytes | None, seal: bytes | None) -> None:
         self.asking = False
@@ -252,9 +264,13 @@ class Caching(Writing):
             return 0
         result = reply.peek(0, reply.size)
         if fill.seal is not None:
-            return results.counters.tally(_STORES, results.memcached.put(fill.key, fill.seal, result))
-        assert results.ring is not None
-        stored = results.ring.put(fill.key, fill.text, result, fill.as_of, self.began, self.database_slot, fill.tables)
+            if not results.memcached.put(fill.key, fill.seal, result):
+                return 0
+            fill.key = fill.text = self.context.shaper.exact(b"stored " + fill.key)
+            result = b""
+        stored = results.ring is None or results.ring.put(
+            fill.key, fill.text, result, fill.as_of, self.began, self.database_slot, fill.tables
+        )
         return results.counters.tally(_STORES, stored)
 
     def conclude(self) -> int:

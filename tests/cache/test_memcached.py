@@ -181,3 +181,10 @@ def test_memcached_waits_for_the_workers_from_before_it_was_turned_on(join, make
         assert reader.value(READ) == "0"
     writer.query("COMMIT")
     assert reader.query(READ) == watch.rows(reader, READ) == [("1",)]
+
+
+def test_another_kind_of_server_on_that_port_is_no_cache(join, cluster, make_database):
+    client, watch = join(make_database(TABLE), memqcache_memcached_port=cluster.primary.port)
+    wait_until(lambda: "is not used" in watch.instance.log())
+    client.query("UPDATE t SET v = 1")
+    assert client.value(READ) == "1"
