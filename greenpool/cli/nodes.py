@@ -99,6 +99,13 @@ def _operate(args: argparse.Namespace, name: str, options: Sequence[str]) -> int
 
 
 def _status(args: argparse.Namespace) -> int:
+    from greenpool.cli.watchdog import members, print_members
+    from greenpool.config.loader import survey
+    from greenpool.runtime.estate import is_witness
+
+    if not args.host and is_witness(survey(paths(args)).config.settings):  # it has neither nodes nor an admin port
+        members(args)
+        return 0
     with connect(args) as client:
         status = client.call("status")
     if args.json:
@@ -106,8 +113,6 @@ def _status(args: argparse.Namespace) -> int:
         return 0
     print(f"{_headline(status)}\n\n{format_nodes(status['nodes'])}")
     if status["watchdog"]:
-        from greenpool.cli.watchdog import print_members
-
         print()
         print_members(status["watchdog"])
     if status["watchdog_problem"]:

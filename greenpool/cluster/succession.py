@@ -42,7 +42,7 @@ def drop_candidate(cluster: Cluster, node: int) -> None:
     """It may come back as a primary, on the very timeline that its replacement is about to take."""
 
     def edit(record: Record) -> Record:
-        record = record.detach([node], Cause.FAILED, "it was lost during its promotion").fence(node)
+        record = record.detach([node], Cause.FAILED, "its promotion was begun, and not seen to end").fence(node)
         return replace(record, pending=record.pending and replace(record.pending, candidate=None))
 
     cluster.change(edit)

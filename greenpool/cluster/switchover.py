@@ -142,8 +142,11 @@ class Switchover:
         script = failover.script = Script(self._cluster, "failover_command", failover.values(plan))
         if failover.search(plan, self._deadline(), give_up=lambda: bool(script.status)):
             return
+        failed = (script.status or 0) > 0
         script.kill()
         if not failover.search(plan, time.monotonic() + _SCRIPT_GRACE):
+            if not failed:  # the promotion may yet happen, and must not win over the writes that are to come
+                drop_candidate(self._cluster, new)
             raise UserError(f"failover_command did not promote node {new}")
 
     def resume(self) -> None:

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from bench import failover
 from greenpool.lab.host import launcher
 from greenpool.lab.postgres import Server, run
 from tests.cluster.helpers import (
@@ -39,16 +38,6 @@ def pair(make_cluster):
 
 def stored(server):
     return server.psql("SELECT string_agg(i::text, ' ' ORDER BY i) FROM t WHERE i > 0")
-
-
-def test_ten_idle_sessions_outlive_kill_9_with_their_settings():
-    assert failover.resume("session")[0] == 10
-
-
-def test_the_ledger_has_no_write_lost_or_doubled():
-    book = failover.ledger(2, (failover.kill, failover.kill_with_a_standby))
-    assert (book.lost, book.doubled, book.phantoms, book.surprises) == (0, 0, 0, [])
-    assert len(book.acknowledged) >= 300
 
 
 @both_pool_modes

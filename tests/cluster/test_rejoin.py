@@ -178,6 +178,7 @@ def test_a_run_that_was_killed_is_finished_by_the_next(make_cluster, proxy):
     assert (old.data / "postgresql.conf").read_text() == own
 
     call(instance, "detach", 0)
+    old.stop()  # while it can still remove its socket's lock file
     os.chown(old.directory, 0, 0)
     old.directory.chmod(0o755)
     try:

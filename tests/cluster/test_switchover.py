@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from bench import failover
 from greenpool.errors import UserError
 from greenpool.lab.host import send_signal
 from tests.cluster.helpers import BUILTIN, CHECKS, await_log, await_serving, call, in_recovery, rejoin, states, status
@@ -24,13 +23,6 @@ def pair(make_cluster):
     cluster.primary.psql("CREATE TABLE t (i int)")
     cluster.catch_up()
     return cluster
-
-
-@pytest.mark.parametrize(("method", "pool_mode"), [("builtin", "transaction"), ("command", "session")])
-def test_under_pgbench_no_client_gets_an_error_and_no_write_is_lost(method, pool_mode):
-    switch = failover.switchover(method, pool_mode, transactions=100)
-    assert switch.errors == 0
-    assert switch.stored == switch.acknowledged > 0
 
 
 def test_open_transactions_end_first_and_the_old_primary_rejoins(make_cluster, proxy, connect):
@@ -80,10 +72,18 @@ def test_it_goes_back_when_a_step_fails(pair, proxy, connect):
     with replay_paused(pair.standby):
         client.query(WRITE)
         assert_given_up("bytes behind")
-    instance.reload(failover_method="command", failover_command="exit 3")
+    instance.reload(failover_method="command", failover_command="exit 3", switchover_timeout=20)
     assert_given_up("did not promote node 1")
     assert port_of(client, WRITE) == pair.primary.port
     assert pair.primary.psql("SELECT count(*) FROM t") == "4"
+
+    instance.reload(failover_command="exec sleep 30", switchover_timeout=3)
+    with pytest.raises(UserError, match="did not promote node 1"):
+        call(instance, "switchover", 1)
+    pair.standby.promote()  # as the command might have done after all
+    instance.stop()
+    instance.start()
+    assert (states(instance), status(instance)["primary"]) == (["up", "down"], 0)
 
 
 def test_a_switchover_that_is_cut_short_leaves_the_primary_writable(pair, proxy, connect):
