@@ -14,7 +14,8 @@ from greenpool.config import Config
 from greenpool.errors import PgError
 from greenpool.ipc.view import NodeView
 from greenpool.pool.hidden import ServerLost, ask_kept, begin_asking, reading, simple
-from greenpool.pool.server import Login, Server
+from greenpool.pool.login import Login
+from greenpool.pool.server import Server
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend

@@ -1,9 +1,9 @@
 """A connection to PostgreSQL, and what we know of the session state that it carries."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from greenpool.errors import PgError
+from greenpool.pool.login import Login
 from greenpool.pool.profile import DEFAULTS, Profile
 from greenpool.transport.channel import Channel, Loop
 
@@ -14,24 +14,6 @@ _PORTABLE = (
     *("login", "slot", "profile", "prepared", "reported", "placeholders", "private_to", "dirtied_by", "sequences"),
     *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed"),
 )
-
-
-@dataclass(slots=True)
-class Login:
-    """What the server said when the connection was made."""
-
-    host: str
-    port: int
-    pid: int
-    secret: bytes = field(repr=False)
-    asked: str  # how it wanted us to authenticate
-    reported: dict[bytes, bytes]
-    ends: tuple[str, int, str, int] = ("", 0, "", 0)  # its address and port, then ours
-    tls: str = ""
-    isolation: str = "read committed"  # default_transaction_isolation
-    defaults: tuple[bytes, ...] = ()  # of dial.DEFAULTS_THAT_MATTER; read only for the query cache
-    role: bytes = b"none"
-    standing: bytes = b""  # changes with anything that could make the server judge this login differently
 
 
 class Server(Channel):

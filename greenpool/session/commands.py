@@ -9,11 +9,12 @@ from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.session import resets, statements
-from greenpool.session.state import IDLE, State
+from greenpool.session.state import FAILED, IDLE, State
 from greenpool.sql import facts as sql
 from greenpool.sql.facts import Facts, Kind
 from greenpool.wire import frontend
-from greenpool.wire.codec import encode
+from greenpool.wire.backend import NO_DATA
+from greenpool.wire.codec import encode, message
 
 _WITH_EFFECTS = (Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD)
 _BY_TAG = {  # for a text that was not understood
@@ -49,6 +50,8 @@ def prepare_for(session: State, found: Decision, statement: Statement | None) ->
     assert server is not None
     copies = _arrange(session, server, facts, found) if facts else []
     if statement is not None and not facts:
+        if _describe_from_memory(session, statement):
+            return
         copies.append((statement, statement.alias))
     if copies and session.owes():
         session.settle()  # the relay comes back here once the replies are in
@@ -58,6 +61,17 @@ def prepare_for(session: State, found: Decision, statement: Statement | None) ->
     else:
         session.prepared = True
         session.host.loop.schedule(session)
+
+
+def _describe_from_memory(session: State, statement: Statement) -> bool:
+    """In a failed transaction a statement without a result can still be described, though it cannot be parsed."""
+    inbox, origin = session.client.inbox, statement.origin
+    if session.status != FAILED or inbox.byte(0) != ord("D") or not origin or origin.columns != b"" or session.owes():
+        return False
+    session.say(message(b"t", origin.parameters) + NO_DATA)
+    session.discard(inbox.int32(1) + 1)
+    session.host.loop.schedule(session)
+    return True
 
 
 def _arrange(session: State, server: Server, facts: Facts, found: Decision) -> list[tuple[Statement, bytes]]:

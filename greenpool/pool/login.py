@@ -1,0 +1,21 @@
+"""Apart from Server, since Cython 0.29 cannot compile a dataclass."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Login:
+    """What the server said when the connection was made."""
+
+    host: str
+    port: int
+    pid: int
+    secret: bytes = field(repr=False)
+    asked: str  # how it wanted us to authenticate
+    reported: dict[bytes, bytes]
+    ends: tuple[str, int, str, int] = ("", 0, "", 0)  # its address and port, then ours
+    tls: str = ""
+    isolation: str = "read committed"  # default_transaction_isolation
+    defaults: tuple[bytes, ...] = ()  # of dial.DEFAULTS_THAT_MATTER; read only for the query cache
+    role: bytes = b"none"
+    standing: bytes = b""  # changes with anything that could make the server judge this login differently
