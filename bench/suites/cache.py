@@ -61,7 +61,7 @@ def fit(cached: Sequence[Point], plain: Sequence[Point]) -> dict[str, float]:
     points = [(ratio, without / speed) for (ratio, speed), (_, without) in zip(cached, plain, strict=True)]
     slope = statistics.median((b[1] - a[1]) / (b[0] - a[0]) for a, b in combinations(points, 2) if a[0] != b[0])
     miss = statistics.median(time - slope * ratio for ratio, time in points)
-    even = 0.0 if miss <= 1 else min(1.0, (1 - miss) / slope) if slope < 0 else 1.0
+    even = 1.0 if miss + slope >= 1 else 0.0 if miss <= 1 else (1 - miss) / slope
     return {BREAK_EVEN: 100 * even, MISS: miss, HIT: miss + slope}
 
 
