@@ -26,6 +26,15 @@ CONVERSATIONS = {
         ],
         expect="42P05.*anew.*26000",
     ),
+    "described in a failed transaction": Conversation(
+        [
+            synced(parse("SELECT 1", "s0"), parse("DELETE FROM t WHERE i = $1", "s1")),
+            *(q("DEALLOCATE ALL", "b"), "BEGIN", "SELECT 1 / 0"),
+            *(synced(describe_statement("s1")), synced(describe_statement("s0")), "ROLLBACK"),
+        ],
+        SETUP,
+        expect="NoData.*25P02",
+    ),
     "the unnamed statement": Conversation(
         [
             synced(parse("SELECT $1::int + 1")),
