@@ -254,5 +254,6 @@ class Router(ReplyRelay):
             allowed = not self.context.primary_patterns.matches(text.decode("utf-8", "replace"))
         _outlook.standby &= allowed
         if _outlook.standby and self.context.read_your_writes == 2:
-            _outlook.written = max(_outlook.written, self.context.clock.written(self.database_slot, found.reads))
+            reads = None if self.fixed or place == _BEGIN_SNAPSHOT else found.reads  # one snapshot serves all its reads
+            _outlook.written = max(_outlook.written, self.context.clock.written(self.database_slot, reads))
         return 0
