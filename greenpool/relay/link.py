@@ -195,6 +195,9 @@ class Link(Waiter):
     def on_transaction_end(self) -> None:
         raise NotImplementedError
 
+    def on_commit_unread(self) -> None:
+        raise NotImplementedError
+
     def on_stale_routes(self) -> None:
         raise NotImplementedError
 

@@ -28,7 +28,7 @@ class ReplyRelay(Link):
         server = self.server
         if server is None or not (server.inbox.size or server.ended):
             return 0
-        if self.changed and not server.ended and not self._may_acknowledge(server):
+        if self.changed and server.inbox.size and not self._may_acknowledge(server):
             return 0
         inbox = server.inbox
         server.touch()
@@ -73,7 +73,7 @@ class ReplyRelay(Link):
             self.need_lease()
             return False
         self.context.catch_up()
-        if server.ended:  # the new view has another primary
+        if server.fd < 0:  # the new view has another primary, and any session may have been the one to notice
             server.inbox.drop(server.inbox.size)
         return True
 
@@ -161,6 +161,8 @@ class ReplyRelay(Link):
         if self.owed_head == len(self.owed) or (self.owed_head > 1024 and self.owed_head > len(self.owed) // 2):
             del self.owed[: self.owed_head]
             self.owed_head = 0
+            if self.open:  # a client that fetches from a portal sends no Sync for long
+                self.active = self.context.clock.now()
         return 0
 
     def _error(self, server: Server, total: int) -> int:
@@ -221,6 +223,8 @@ class ReplyRelay(Link):
         if before != ord("I") and status == ord("I"):
             self.has_written_in_transaction |= self.wrote
             self.moves = self.moves if self.changed else 0
+        if self.read_back and self.control & _COMMITS:
+            self.on_commit_unread()
         if self.owes() or self.open:  # more is under way, so this is no place to stop
             self._count()
             return self.say_ready()

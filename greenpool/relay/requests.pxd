@@ -9,7 +9,7 @@ from greenpool.relay.owed cimport Owed, Statement
 from greenpool.routing.decision cimport Decision
 
 cdef Py_ssize_t _WHOLE, _MAX_PARSE, _MAX_MESSAGE, _MAX_SMALL, _RECEIVED, _CLIENT_PARSES, _SERVER_PARSES, _BINDS
-cdef int _HIT, _COMMITS, _READ, _SET_LOCAL, _END, _SELECT
+cdef int _HIT, _COMMITS, _OPENS, _CLOSES, _READ, _SET_LOCAL, _END, _SELECT
 cdef Owed _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE, _PARSE
 cdef Decision _MALFORMED, _UNSEEN
 cdef bytes _TERMINATE, _CLOSE_COMPLETE
@@ -32,8 +32,9 @@ cdef class Relay(Caching):
     cdef int _took(self, Py_ssize_t total) except -1
     cdef bint _copy(self, int kind, Py_ssize_t total) except -1
     cdef bint _admit(self, Decision found, Statement statement) except -1
+    cdef int _follow_control(self, Decision found) except -1
     cdef bint _is_notable(self, Decision found) except -1
-    @cython.locals(pool=PoolQueue)
+    @cython.locals(pool=PoolQueue, sequences=bint)
     cdef int _running(self, Decision found, bytes text, bint simple) except -1
     @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed, outcome=int)
     cdef bint _query(self, int kind, Py_ssize_t total) except -1

@@ -16,6 +16,7 @@ MAX_PARSE = _MAX_PARSE = 64 * 1024 * 1024  # a prepared statement's text is kept
 _WHOLE = 1024 * 1024  # a longer Query or Bind is passed on as it arrives
 _MAX_MESSAGE, _MAX_SMALL = 0x3FFFFFFF, 10_000  # PostgreSQL's own limits
 _COMMITS, _READ, _SET_LOCAL, _END = decision.COMMITS, decision.READ, decision.SET_LOCAL, decision.END
+_OPENS, _CLOSES = decision.OPENS, decision.CLOSES
 _HIT = HIT
 _SELECT = NODE_COUNTERS.index("select")
 _TERMINATE, _CLOSE_COMPLETE = TERMINATE, CLOSE_COMPLETE
@@ -219,8 +220,10 @@ class Relay(Caching):
         pool.counters.tally(found.counter, 1)
         if self.tracing:
             self.on_trace("statement", 0, text)
-        if found.control:
-            self.control = self.control & _COMMITS | found.control
+        if self.retry is not None and not found.plain and not self.standby_transaction:
+            self.commit_to_reply()  # the look ahead took it for an older statement of the same name
+        if found.control or self.control:
+            self._follow_control(found)
         if self.standby_transaction and found.place == _READ:
             self.has_snapshot = self.fixed
             self.has_read |= found.counter == _SELECT
@@ -232,9 +235,21 @@ class Relay(Caching):
                 self.wrote_anywhere = True
             elif self.context.stamps_tables:
                 self.tables_written.update(found.written)
-        if found.uses_sequences and (not self.sequences or self.server.sequences != self.sequences):
+        sequences = found.uses_sequences and not self.standby_transaction  # a standby has no values to give away
+        if sequences and (not self.sequences or self.server.sequences != self.sequences):
             self.on_foreign_sequences(simple and not self.open)
         return 0 if self.results is None else self._sending(found)
+
+    def _follow_control(self, found: Decision) -> int:
+        """A change commits by itself behind the end of one transaction, and ahead of the beginning of another."""
+        if found.changes and self.control & _CLOSES:
+            self.control |= _COMMITS
+        if found.control:
+            if self.changed and self.status == ord("I") and not self.control & _OPENS:
+                self.control |= _COMMITS
+            self.control = self.control & _COMMITS | found.control
+            self.careful |= self.read_back
+        return 0
 
     def _is_notable(self, found: Decision) -> bool:
         """BEGIN and SET LOCAL on a standby are, since they must run again if the transaction moves."""

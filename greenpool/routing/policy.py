@@ -37,10 +37,10 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     found = Decision(why)
     found.place, found.executes = place, executes
     found.counter = NODE_COUNTERS.index(facts.statements[0].counter)
-    found.control = _control(facts)
     found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, reach)
     _add_writes(found, kinds, reach, database, bool(writer and settings.write_function_list))
     found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or reach.uses_sequences
+    found.control = _control(facts, found.changes)
     found.plain = _repeatable(facts, reach, kinds) and not found.changes
     found.uses_sequences = reach.uses_sequences or facts.opaque or facts.reads_sequence_state
     found.reads = None if reach.reads_unknown else tuple({table_slot(database, oid) for oid in reach.reads})
@@ -110,7 +110,7 @@ def _executes(statement: Statement) -> bool:
     return statement.name is not None and statement.kind not in (Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD)
 
 
-def _control(facts: Facts) -> int:
+def _control(facts: Facts, changes: bool) -> int:
     if facts.unsure:
         return COMMITS
     control = 0
@@ -120,6 +120,8 @@ def _control(facts: Facts) -> int:
             control = control & COMMITS | OPENS
         elif statement.kind in _ENDS or two_phase:
             control = control & COMMITS | CLOSES
+        elif changes and control & CLOSES:  # behind a ROLLBACK, it commits by itself
+            control |= COMMITS
         if statement.kind is Kind.COMMIT or two_phase:
             control |= COMMITS
     return control | (ENDS_FIRST if facts.statements[0].kind in _ENDS else 0)

@@ -18,6 +18,7 @@ from greenpool.wire.backend import command_complete, error_response
 
 _RETRIED = NODE_COUNTERS.index("retried")
 _TERMINATED = "57P01"  # by a shutdown, or by pg_terminate_backend
+_IDLE_TOO_LONG = "57P05"
 _GOING_DOWN = ("57P02", "57P03")
 _ROLLBACK_SECONDS = 1.0
 
@@ -46,7 +47,11 @@ def move(session: State, found: Decision | None) -> None:
         return
     since = session.host.clock.now()
     while True:
-        server = routes.reach_primary(session, since)
+        try:
+            server = routes.reach_primary(session, since)
+        except PgError:
+            session.detach()  # the transaction has not begun there, so it cannot be failed there
+            raise
         try:
             _begin_again(session, server)
             break
@@ -152,6 +157,8 @@ def _is_deliberate(session: State, server: Server, farewell: PgError, was_standb
     """Whether the server meant to end this one session, as it would have ended a direct one."""
     if farewell.severity == "PANIC" or farewell.sqlstate in _GOING_DOWN:
         return False
+    if farewell.sqlstate == _IDLE_TOO_LONG:  # a pooled connection was idle before it was lent
+        return session.keeps or session.pinned
     if farewell.sqlstate != _TERMINATED:
         return not (was_standby and farewell.sqlstate[:2] == "40")  # a conflict with recovery
     node = session.host.view.node(server.pool.node)
@@ -177,7 +184,7 @@ def _cannot_outlive(session: State) -> str:
         return ""
     if pending.locks:
         return "the locks or other state that it may have had there"
-    if session.concluding and (pending.names or pending.everything or pending.pins):
+    if (session.concluding or pending.committed) and (pending.names or pending.everything or pending.pins):
         return "settings or other state that could not be read back"
     return ""
 

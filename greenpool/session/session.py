@@ -126,6 +126,10 @@ class Session(State):
     def on_transaction_end(self) -> None:
         notes.end_transaction(self)
 
+    def on_commit_unread(self) -> None:
+        if self.pending is not None:
+            self.pending.committed = True
+
     def on_stale_routes(self) -> None:
         routes.refresh(self)
 

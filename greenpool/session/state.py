@@ -78,6 +78,7 @@ class Pending:
     locks: bool = False  # it may hold something that a rollback would not have undone
     opaque: bool = False
     logins: bool = False
+    committed: bool = False  # some of it may be for good already, as after COMMIT AND CHAIN
     in_flux: bool = False  # the settings that parsing reads may differ from the profile
     unlearnt: dict[Outset, Facts] = field(default_factory=dict)  # names that could not be looked up
     journal: list[tuple[bytes, bytes, bytes | None]] = field(default_factory=list)  # text, types and arguments
@@ -86,8 +87,8 @@ class Pending:
 class State(Relay):
     __slots__ = (
         *("alarm", "concluding", "doomed", "drawn", "draws", "host", "identity", "interruption", "leftovers", "outset"),
-        *("overrides", "pending", "pin", "pin_for_good", "rewind", "settings", "statement_bytes", "substitute"),
-        *("told", "traced", "tries", "waiting_for"),
+        *("overrides", "pending", "pin", "pin_for_good", "preparing", "rewind", "settings", "statement_bytes"),
+        *("substitute", "told", "traced", "tries", "waiting_for"),
     )
 
     def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
@@ -113,6 +114,7 @@ class State(Relay):
         self.rewind: tuple[bytes, list[Owed]] | None = None  # what to undo if these messages are sent again
         self.tries = 0
         self.concluding = False  # the server has said ReadyForQuery, and the client has yet to hear it
+        self.preparing = False  # the server is parsing one of its statements again, which may wait for a lock
         self.doomed: PgError | None = None  # the transaction was lost, and the client does not know yet
         self.substitute: PgError | None = None  # what to say in place of the error that we have provoked
         self.alarm: Event | None = None

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import wait_until
 from tests.support.client import END, checked, rows_of
-from tests.support.messages import SYNC, parse, run
+from tests.support.messages import FLUSH, SYNC, bind, execute, parse, run
 from tests.support.modes import ROLES
 from tests.support.observe import backends, client_on, waiting_clients, workers
 
@@ -77,6 +77,16 @@ def test_show_commands_add_up_all_workers(proxy, cluster, database, connect):
     assert {row["pool_backendpid"] for row in rows("POOL_POOLS")} >= held
     assert {int(row["pool_pid"]) for row in rows("POOL_PROCESSES")} == set(pids)
     wait_until(lambda: [row["total_query_count"] for row in rows("STATS")] in (["22"], ["23"]), "22 queries to count")
+
+
+def test_a_client_that_fetches_from_a_portal_is_not_idle(proxy, database, connect):
+    client = connect(proxy(**POOLED, client_idle_timeout=2), database)
+    client.send(parse("SELECT pg_sleep(0.4) FROM generate_series(1, 100)"), bind())
+    for _ in range(4):
+        client.send(execute(rows=1), FLUSH)
+        checked(client.until("sE"))
+        assert not client.has_input(0.3)
+    checked(client.exchange(SYNC))
 
 
 def test_pause_restart_and_resume_give_clients_no_error(proxy, make_cluster, connect):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support import messages, wait_until
-from tests.support.client import END, Client
+from tests.support.client import END, Client, sqlstates
 from tests.support.modes import both_pool_modes
 from tests.support.observe import await_sleeper, backends, client_on, connection_counter, workers
 
@@ -82,3 +82,31 @@ def test_a_killed_worker_is_replaced_and_harms_only_its_own_clients(proxy, datab
     with client_on(instance, None, pids[1:], database) as newcomer:
         assert newcomer.value("SELECT txid_current() > 0") == "t"
     assert spared.query("SELECT 1; COMMIT") == [("1",)]
+
+
+def test_what_may_have_been_committed_is_neither_sent_again_nor_forgotten(proxy, make_cluster, connect):
+    cluster = make_cluster(standbys=0)
+    cluster.primary.psql(f"{TABLE}; CREATE ROLE ann")
+    instance = proxy(cluster, pool_mode="transaction", worker_processes=1)
+    slow = "INSERT INTO t SELECT 1 FROM pg_sleep($1)"
+    insert = messages.parse(slow) + messages.run("", 60) + messages.SYNC
+    requests = {  # what comes first, and what is in flight at the crash
+        "before a BEGIN": (messages.SYNC, insert + messages.query("BEGIN")),
+        "behind a ROLLBACK": (messages.query("BEGIN"), messages.extended("ROLLBACK") + insert),
+        "in place of a read": (
+            messages.parse("SELECT 1") + messages.SYNC,
+            messages.parse(slow) + messages.parse("SELECT 1", "s0") + messages.run("", 60) + messages.SYNC,
+        ),
+    }
+    clients = {name: connect(instance) for name in requests}
+    chained = connect(instance)
+    for sql in ("BEGIN", "SET ROLE ann", "COMMIT AND CHAIN"):
+        chained.query(sql)
+    for name, (first, request) in requests.items():
+        clients[name].exchange(first)
+        clients[name].send(request)
+    wait_until(lambda: len(backends(cluster.primary, "postgres", "wait_event = 'PgSleep'")) == 3, "all three to run")
+    os.kill(await_sleeper(cluster.primary, "postgres"), signal.SIGKILL)
+    outcomes = {name: sqlstates(client.until()) for name, client in clients.items()}
+    assert outcomes == {name: ["08007"] for name in requests}
+    assert sqlstates(chained.until()) == ["08006"]  # rather than go on as another role

@@ -23,6 +23,7 @@ WRITES = [
     ["INSERT INTO v VALUES (1)"],
     ["INSERT INTO source VALUES (1)"],
     ["DO 'BEGIN INSERT INTO t VALUES (1); END'"],
+    ["BEGIN READ WRITE", "ROLLBACK; INSERT INTO t VALUES (1)"],
     ["SET synchronous_commit = off", "INSERT INTO t VALUES (1)"],
 ]
 MUCH_WAL = "SELECT pg_logical_emit_message(true, 'filler', repeat('x', 300000))"
@@ -56,6 +57,8 @@ def test_a_policy_costs_no_more_than_it_promises(proxy, cluster, make_database, 
         writer.query("INSERT INTO t VALUES (1)")
         assert [client.value("SELECT count(*) FROM t") for client in (writer, other)] == [own, others]
         assert where(other, "SELECT inet_server_port() FROM untouched") == "standby"
+        other.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        assert [other.value(f"SELECT count(*) FROM {table}") for table in ("untouched", "t")] == ["1", others]
 
 
 def test_no_stale_read_behind_an_apply_delay(proxy, make_cluster, connect):

@@ -183,3 +183,25 @@ CONVERSATIONS = {
 @pytest.mark.parametrize("name", CONVERSATIONS)
 def test_replies_match_postgres(same_as_postgres, name, pool_mode):
     same_as_postgres(CONVERSATIONS[name], f"{pool_mode}-standby")
+
+
+@both_pool_modes
+def test_a_transaction_that_cannot_move_stays_failed(client, cluster, where):
+    cluster.primary.psql("CREATE ROLE fleeting")
+    cluster.catch_up()
+    client.query("SET ROLE fleeting")
+    client.query("BEGIN")
+    assert where(client) == "standby"
+    cluster.primary.psql("DROP ROLE fleeting")
+    assert client.error("SAVEPOINT s") == "22023"
+    assert client.status == "E"
+
+
+@both_pool_modes
+def test_a_read_on_the_standby_leaves_currval_alone(client, where):
+    where(client)  # a statement whose names are unknown would move the transaction
+    own = client.value("SELECT nextval('s')")
+    client.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    assert [where(client), where(client, f"{PORT} FROM plain")] == ["standby", "standby"]
+    client.query("COMMIT")
+    assert client.value("SELECT currval('s')") == own
