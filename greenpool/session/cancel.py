@@ -45,7 +45,7 @@ def cancel(host: Host, pid: int, secret: bytes) -> bool:
     session = host.sessions.get(key)
     if session is None:
         return False
-    if session.server is not None and session.owes():
+    if session.server is not None and (session.owes() or session.preparing):
         session.server.pool.cancel(session.server)
     elif session.queued_at is not None or (session.parked and not session.concluding and not session.changed):
         interrupt(session, Interrupted("57014", "canceling statement due to user request"))

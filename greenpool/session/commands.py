@@ -57,7 +57,9 @@ def prepare_for(session: State, found: Decision, statement: Statement | None) ->
         session.settle()  # the relay comes back here once the replies are in
         session.prepared = False
     elif copies or (facts and facts.frees_database):
-        session.start(_prepare_slowly, server, copies, facts and facts.frees_database)
+        # Parsing takes a snapshot, which would be too early for a BEGIN ISOLATION LEVEL in the same Query.
+        apart = facts and len(facts.statements) > 1 and session.status == IDLE and not session.open
+        session.start(_prepare_slowly, server, copies, facts and facts.frees_database, bool(apart))
     else:
         session.prepared = True
         session.host.loop.schedule(session)
@@ -103,10 +105,12 @@ def _arrange(session: State, server: Server, facts: Facts, found: Decision) -> l
 
 
 def _prepare_slowly(
-    session: State, server: Server, copies: list[tuple[Statement, bytes]], database: str | None
+    session: State, server: Server, copies: list[tuple[Statement, bytes]], database: str | None, apart: bool
 ) -> None:
     for statement, name in copies:
         statements.prepare_again(session, server, statement, name)
+    if copies and apart:
+        statements.end_pipeline(session, server)
     if database is not None and not copies:
         with suppress(BusError):
             session.host.bus.gather("free_database", database)
@@ -196,6 +200,7 @@ def claim_sequences(session: State, simple: bool) -> None:
     """What currval and lastval would say on this connection is another session's, or out of date."""
     server = session.server
     assert server is not None
+    session.careful |= bool(server.sequences)  # the DISCARD may be skipped, or fail
     if server.sequences and simple:
         server.write(frontend.query("DISCARD SEQUENCES"))
         session.expect(_Discarding(session, server, "Q"))
@@ -204,6 +209,15 @@ def claim_sequences(session: State, simple: bool) -> None:
             statements.send(session, data, _Discarding(session, server, request))
     server.sequences = session.sequences = session.host.token()
     session.wants_last_server = True
+
+
+def spoil_sequences(session: State) -> None:
+    """DDL may draw values, as for a new serial column. A DISCARD ahead of it would break CONCURRENTLY."""
+    server = session.server
+    if server is not None and not (session.sequences and server.sequences == session.sequences):
+        unused, server.sequences = not server.sequences, session.host.token()
+        if unused and not session.sequences:
+            session.sequences = server.sequences
 
 
 class _Discarding(Owed):

@@ -44,6 +44,8 @@ def end(session: State, error: PgError | None = None, *, quietly: bool = False) 
         client.close()
     if host.settings.log_disconnections and not quietly:
         _log_departure(session)
+    if session.preparing and session.server is not None:
+        gevent.spawn_raw(session.server.pool.cancel, session.server)
     if session.parked:
         session.wake()
     else:

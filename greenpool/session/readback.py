@@ -75,6 +75,8 @@ def _settle(session: State, server: Server, pending: Pending) -> None:
 
 
 def _read(session: State, server: Server, pending: Pending) -> None:
+    if pending.pins and _REASONS[0] in session.pin:  # no look-up sees what a temporary view or trigger has run
+        notes.suspect_anything(session, pending)
     pins = pending.pins or session.pin == "its state could not be read"
     values, extra = _ask(session, server, pending, _names_to_ask(session, pending), pins)
     values.update(_restore(session, server, pending, values))

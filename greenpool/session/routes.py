@@ -107,6 +107,7 @@ def get_server(session: State, decision: Decision | None, pool: Pool | None) -> 
                 raise
             reach_primary(session)
     session.just_granted = True
+    session.check()
 
 
 def _give_up_settings(session: State, decision: Decision | None, error: PgError) -> bool:

@@ -369,13 +369,24 @@ class ServerRefused(PgError):
 
 
 def _flush(session: State, script: Script) -> Outcome:
-    outcome = script.flush()
+    session.preparing = True
+    try:
+        outcome = script.flush()
+    finally:
+        session.preparing = False
     session.open = True  # only now: if the server is lost, the client's message can still go to another
     if outcome.notifications:
         session.client.write(own_notifications(session, outcome.notifications))
     if (error := outcome.error) is not None:
         raise ServerRefused(error.sqlstate, error.message, error.detail, error.hint, error.severity, error.fields)
     return outcome
+
+
+def end_pipeline(session: State, server: Server) -> None:
+    """End a transaction that holds only our own work."""
+    session.open = False
+    if notifications := Script(server).sync().notifications:
+        session.client.write(own_notifications(session, notifications))
 
 
 def own_notifications(session: State, data: bytes) -> bytes:

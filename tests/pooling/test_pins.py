@@ -5,7 +5,7 @@ import pytest
 from tests.support import wait_until
 from tests.support.client import END, kinds, rows_of, sqlstates
 from tests.support.differential import Conversation, q, synced
-from tests.support.messages import extended, parse, query, run
+from tests.support.messages import SYNC, extended, parse, query, run
 from tests.support.modes import every_mode
 from tests.support.observe import waiting_clients
 
@@ -146,3 +146,23 @@ def test_sequence_values_are_ones_own_or_an_error(pair, function, advance):
         other.query(advance)
         replies = client.exchange(query(f"SELECT {function}"))
         assert sqlstates(replies) == ["55000"] or rows_of(replies) == [(own,)]
+
+
+def test_sequence_values_stay_hidden_behind_ddl_and_a_failed_pipeline(pair):
+    client, other = pair
+    other.query("CREATE TABLE numbered AS SELECT 1 AS i")
+    other.query("DISCARD ALL")
+    other.query("ALTER TABLE numbered ADD n serial")
+    assert client.error("SELECT lastval()") == "55000"
+    last = extended("SELECT lastval()")
+    for _ in range(2):  # again, now that the statements are known ones
+        other.query("SELECT nextval('counter')")
+        client.send(extended("SELECT 1 / 0"), last, SYNC, last, SYNC)
+        assert sqlstates(client.until(count=2)) == ["22012", "55000"]
+
+
+def test_a_setting_made_through_a_temporary_object_stays_with_its_client(pair):
+    client, other = pair
+    for sql in ("CREATE TEMP VIEW v AS SELECT set_config('work_mem', '9MB', false)", "TABLE v", "DROP VIEW v"):
+        client.query(sql)
+    assert [each.value("SHOW work_mem") for each in (other, client)] == ["4MB", "9MB"]

@@ -66,6 +66,9 @@ CONVERSATIONS = {
         ],
         expect="26000.*second.*third.*26000.*first.*fourth.*26000",
     ),
+    "preparing it again takes no snapshot": Conversation(
+        ["PREPARE one AS SELECT 1", "BEGIN ISOLATION LEVEL SERIALIZABLE; EXECUTE one; COMMIT"], expect="COMMIT"
+    ),
     "prepared by sql": Conversation(
         [
             "PREPARE s0 (int) AS SELECT $1 + i FROM t",

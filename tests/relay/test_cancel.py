@@ -69,6 +69,25 @@ def test_a_wrong_or_idle_key_cancels_nothing(one_connection, cluster, database, 
     assert idle.value("SELECT 1") == "1"
 
 
+@pytest.mark.parametrize("ending", ["cancels", "vanishes"])
+def test_a_statement_that_is_being_prepared_again_is_stopped(one_connection, cluster, make_database, connect, ending):
+    database = make_database("CREATE TABLE t (); CREATE TABLE mine ()")
+    client, gate = connect(one_connection, database), connect(cluster.primary, database)
+    client.exchange(messages.parse("TABLE t", "s0"), messages.SYNC)
+    connect(one_connection, database).query("DEALLOCATE ALL")
+    client.query("BEGIN; INSERT INTO mine DEFAULT VALUES")
+    gate.query("BEGIN; LOCK t")
+    client.send(messages.run("s0"), messages.SYNC)
+    wait_until(lambda: gate.query("SELECT FROM pg_locks WHERE NOT granted"), "the Parse to block")
+    if ending == "cancels":
+        client.cancel()
+        assert sqlstates(client.until()) == ["57014"]
+        assert client.status == "E"
+    else:
+        client.vanish()
+    wait_until(lambda: not gate.query("SELECT FROM pg_locks WHERE relation = 'mine'::regclass"), "its locks to go")
+
+
 def test_cancel_ends_a_wait_for_a_connection(one_connection, database, connect):
     admin, holder, waiter = (
         connect(one_connection),
