@@ -42,7 +42,7 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or reach.uses_sequences
     found.control = _control(facts, found.changes)
     found.plain = _repeatable(facts, reach, kinds) and not found.changes
-    found.uses_sequences = reach.uses_sequences or facts.opaque or facts.reads_sequence_state
+    found.uses_sequences = _uses_sequences(facts, reach) and not claims_sequences_later(facts, reach)
     found.reads = None if reach.reads_unknown else tuple({table_slot(database, oid) for oid in reach.reads})
     found.needs_preparing = bool(
         any(statement.name and statement.kind is not Kind.DISCARD for statement in facts.statements)
@@ -53,6 +53,16 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     found.expires = reach.expires
     _add_notes(found, facts, reach, kinds, blind)
     return found
+
+
+def _uses_sequences(facts: Facts, reach: Reach) -> bool:
+    return reach.uses_sequences or facts.opaque or facts.reads_sequence_state
+
+
+def claims_sequences_later(facts: Facts, reach: Reach | None) -> bool:
+    """A DISCARD ahead of this Query could take the snapshot too early, or be refused by a failed transaction."""
+    leads_in = len(facts.statements) > 1 and facts.statements[0].kind in (Kind.LOCAL, Kind.SET, *_ENDS)
+    return leads_in and _uses_sequences(facts, reach or _BLIND)
 
 
 def local() -> Decision:
@@ -154,6 +164,7 @@ def _add_notes(found: Decision, facts: Facts, reach: Reach, kinds: set[Kind], bl
         (blind or found.ddl or found.rescopes or names or reach.settings or facts.copies_in or facts.changes_logins)
         or (facts.may_pin or reach.may_pin or facts.pins_for_good or reach.pins_for_good)
         or not kinds.isdisjoint({Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD})
+        or claims_sequences_later(facts, reach)
     )
     if found.noted or found.executes:
         found.facts, found.reach = facts, None if blind else reach

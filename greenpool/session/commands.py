@@ -118,16 +118,28 @@ def _prepare_slowly(
     session.check()
 
 
-def watcher(session: State, facts: Facts, query: bytes | None) -> Owed | None:
+def watcher(session: State, facts: Facts, query: bytes | None, claims: bool) -> Owed | None:
     """What is to follow the replies to these statements, if the next message depends on how they go.
 
-    `query` is their text if they come in a Query.
+    `query` is their text if they come in a Query. With `claims`, they use sequences and have yet to claim them.
     """
     effects = Effects(session, facts, "E" if query is None else "Q")
     if query is None:
         effects.follow_up = resets.restoring(session, facts.statements[0])
-    elif facts.resets and (len(facts.statements) > 1 or session.status != IDLE):  # else the read-back is soon enough
-        effects.spliced = resets.spliced(session, query, facts)
+    else:
+        restores = len(facts.statements) > 1 or session.status != IDLE  # else the read-back is soon enough
+        additions = [
+            resets.restoring(session, it) if restores and it.kind is Kind.SET else [] for it in facts.statements
+        ]
+        claims = claims and not _has_sequences(session)
+        if claims and session.server is not None and session.server.sequences and (lead := resets.lead_in(query)):
+            additions[min(lead, len(additions)) - 1].append(b"DISCARD SEQUENCES")
+            effects.discards = True
+        effects.spliced = resets.spliced(query, additions)
+        if claims and effects.discards and effects.spliced:
+            _own_sequences(session)
+        elif claims:
+            claim_sequences(session, not session.open)
     watched = facts.unsure or facts.copies_in or effects.follow_up or effects.spliced
     return effects if watched or any(part.kind in _WITH_EFFECTS for part in facts.statements) else None
 
@@ -140,10 +152,15 @@ class Effects(Owed):
         self._session, self._unsure, self._left = session, facts.unsure, iter(facts.statements)
         self._ours = 0  # how many of the next completions are of statements that we put in
         self.follow_up: list[bytes] = []
+        self.discards = False  # DISCARD SEQUENCES is among those that we put in
         self.spliced: tuple[bytes, list[int], list[tuple[int, int]]] | None = None
 
     def instead(self) -> bytes | None:
         return frontend.query(self.spliced[0]) if self.spliced else None
+
+    def undo(self, failed: bool) -> None:
+        if self.discards:
+            self._session.sequences = 0
 
     def position_for_client(self, position: int) -> int:
         return position - sum(size for start, size in (self.spliced[2] if self.spliced else ()) if start < position)
@@ -207,14 +224,23 @@ def claim_sequences(session: State, simple: bool) -> None:
     elif server.sequences:
         for request, data in _DISCARD_SEQUENCES:
             statements.send(session, data, _Discarding(session, server, request))
-    server.sequences = session.sequences = session.host.token()
+    _own_sequences(session)
+
+
+def _has_sequences(session: State) -> bool:
+    return session.server is not None and session.server.sequences == session.sequences != 0
+
+
+def _own_sequences(session: State) -> None:
+    assert session.server is not None
+    session.server.sequences = session.sequences = session.host.token()
     session.wants_last_server = True
 
 
 def spoil_sequences(session: State) -> None:
     """DDL may draw values, as for a new serial column. A DISCARD ahead of it would break CONCURRENTLY."""
     server = session.server
-    if server is not None and not (session.sequences and server.sequences == session.sequences):
+    if server is not None and not _has_sequences(session):
         unused, server.sequences = not server.sequences, session.host.token()
         if unused and not session.sequences:
             session.sequences = server.sequences

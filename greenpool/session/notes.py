@@ -7,7 +7,7 @@ from greenpool.errors import PgError
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import decision as places
 from greenpool.routing.decision import Decision
-from greenpool.routing.policy import SCOPING
+from greenpool.routing.policy import SCOPING, claims_sequences_later
 from greenpool.session import commands, routes
 from greenpool.session.knowledge import union
 from greenpool.session.state import IDLE, Pending, State
@@ -38,14 +38,16 @@ def take_note(
     else:
         note_reach(session, pending, found.reach)
     _note_pins(session, pending, facts)
-    if found.ddl and not session.standby_transaction:
-        commands.spoil_sequences(session)
     if found.rescopes and (bound is None or bound & SCOPING or (facts.sets | facts.sets_locally) & SCOPING):
         _rescope(session, blind=found.ddl)
     elif found.ddl:
         _rescope(session, blind=True)
     session.careful |= session.read_back
-    return commands.watcher(session, facts, None if statement else text)
+    claims = not statement and not session.standby_transaction and claims_sequences_later(facts, found.reach)
+    watcher = commands.watcher(session, facts, None if statement else text, claims)
+    if found.ddl and not session.standby_transaction:
+        commands.spoil_sequences(session)
+    return watcher
 
 
 def _journal(session: State, found: Decision, entry: tuple[bytes, bytes, bytes | None]) -> None:

@@ -4,11 +4,12 @@ import re
 
 from greenpool.pool.profile import IDENTITY
 from greenpool.session.state import State
-from greenpool.sql.facts import Facts, Kind, Statement
+from greenpool.sql.facts import Kind, Statement
 from greenpool.sql.scanner import tokens
 from greenpool.wire.codec import encode
 
 _LISTS = ("search_path", "temp_tablespaces")  # SET would quote their whole value as one name
+_NO_SNAPSHOT = b"abort begin commit end lock release reset rollback savepoint set show start".split()
 _ITEM = re.compile(rb'"((?:[^"]|"")*)"|([^\s,"]+)')
 
 
@@ -34,9 +35,8 @@ def _literal(value: bytes) -> bytes:
     return b"E'%b'" % b"".join(b"\\x%02x" % byte for byte in value)
 
 
-def spliced(session: State, text: bytes, facts: Facts) -> tuple[bytes, list[int], list[tuple[int, int]]] | None:
-    """A Query's text with the SETs put in; how many follow each statement; and where they stand, in characters."""
-    additions = [restoring(session, statement) if statement.kind is Kind.SET else [] for statement in facts.statements]
+def spliced(text: bytes, additions: list[list[bytes]]) -> tuple[bytes, list[int], list[tuple[int, int]]] | None:
+    """A Query's text with commands put in; how many follow each statement; and where they stand, in characters."""
     ends = _ends_of_statements(text) if any(additions) else []
     if len(ends) != len(additions):  # a rule or a function's body has semicolons of its own
         return None
@@ -48,6 +48,18 @@ def spliced(session: State, text: bytes, facts: Facts) -> tuple[bytes, list[int]
             spans.append((len(result.decode("utf-8", "replace")), len(added)))
             result, done = result + added, end
     return result + text[done:], [len(commands) for commands in additions], spans
+
+
+def lead_in(text: bytes) -> int:
+    """How many statements come before the first that may take a snapshot."""
+    count, first = 0, True
+    for kind, start, stop in tokens(text) or ():
+        if first and kind != ";":
+            if text[start:stop].lower() not in _NO_SNAPSHOT:
+                break
+            count += 1
+        first = kind == ";"
+    return count
 
 
 def _ends_of_statements(text: bytes) -> list[int]:

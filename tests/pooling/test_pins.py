@@ -161,6 +161,19 @@ def test_sequence_values_stay_hidden_behind_ddl_and_a_failed_pipeline(pair):
         assert sqlstates(client.until(count=2)) == ["22012", "55000"]
 
 
+@pytest.mark.parametrize(
+    ("before", "lead"),
+    [("BEGIN", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"), ("BEGIN; SELECT 1 / 0", "ROLLBACK")],
+)
+def test_sequence_values_are_hidden_from_the_right_place_in_a_query(pair, before, lead):
+    client, other = pair
+    for sql, replies in (("SELECT lastval()", "CTEZ"), ("SELECT nextval('counter'); SELECT lastval()", "CTDCTDCZ")):
+        other.query("SELECT nextval('counter')")
+        client.exchange(query(before))
+        assert kinds(client.exchange(query(f"{lead}; {sql}"))) == replies
+        client.query("ROLLBACK")
+
+
 def test_a_setting_made_through_a_temporary_object_stays_with_its_client(pair):
     client, other = pair
     for sql in ("CREATE TEMP VIEW v AS SELECT set_config('work_mem', '9MB', false)", "TABLE v", "DROP VIEW v"):
