@@ -35,7 +35,7 @@ class ServerLost(Exception):
 @contextmanager
 def reading(server: Server, *also: type[Exception]) -> Iterator[None]:
     """Around code that takes a reply apart. After one of the wrong form, nothing on that connection can be trusted."""
-    signs = (ValueError, LookupError, *also)
+    signs: tuple[type[Exception], ...] = (ValueError, LookupError, *also)
     try:
         yield
     except signs:

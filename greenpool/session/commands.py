@@ -57,8 +57,9 @@ def prepare_for(session: State, found: Decision, statement: Statement | None) ->
         session.settle()  # the relay comes back here once the replies are in
         session.prepared = False
     elif copies or (facts and facts.frees_database):
-        # Parsing takes a snapshot, which would be too early for a BEGIN ISOLATION LEVEL in the same Query.
-        apart = facts and len(facts.statements) > 1 and session.status == IDLE and not session.open
+        # Parsing takes a snapshot, which would be too early for a BEGIN ISOLATION LEVEL in the same Query or pipeline.
+        leads = (facts and len(facts.statements) > 1) or session.client.inbox.byte(0) == ord("D")
+        apart = leads and session.status == IDLE and not session.open
         session.start(_prepare_slowly, server, copies, facts and facts.frees_database, bool(apart))
     else:
         session.prepared = True

@@ -178,8 +178,9 @@ class Session(State):
             return
         news = {name: value for name, value in server.reported.items() if self.told.get(name) != value}
         for name in _OF_THE_NODE & news.keys():
-            chosen = name == b"default_transaction_read_only" and not self.on_standby() and not self.host.view.held
-            if not chosen:
+            # Read-only may be the session's own choice, or a standby's default, or the seal of a switchover.
+            chosen = news[name] == b"off" or self.noted or not (self.on_standby() or self.host.view.held)
+            if name != b"default_transaction_read_only" or not chosen:
                 del news[name]
         if news:
             self.client.write(b"".join(parameter_status(name, value) for name, value in news.items()))

@@ -57,9 +57,8 @@ class Identity:
 
     def again(self, peer: Peer, key: bytes, connected: float) -> "Identity":
         """For another client that has logged in the same way."""
-        who = self.user, self.database, self.fixed, self.startup
         rest = self.tls, self.seated, self.trusted, self.superuser, self.isolation, self.defaults
-        return Identity(*who, peer, key, connected, *rest)
+        return Identity(self.user, self.database, self.fixed, self.startup, peer, key, connected, *rest)
 
     @property
     def pid(self) -> int:
