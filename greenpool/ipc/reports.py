@@ -1,4 +1,4 @@
-"""What processes tell one another about themselves, for SHOW commands, PCP and the status page. Times are Unix times."""
+"""What processes tell of themselves, for SHOW commands, PCP and the status page. Times are Unix times."""
 
 from dataclasses import dataclass
 

@@ -119,6 +119,8 @@ class Pool(PoolQueue):
             server = self._open(slot, waiter.credentials)
         except NodeDown as error:
             self.refuse_all(error)
+        except gevent.GreenletExit:
+            pass  # the node was abandoned; whoever has joined the queue since is refused by the next try
         except PgError as error:
             self._login_failed(waiter, error)
         except Exception as error:

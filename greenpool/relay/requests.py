@@ -307,8 +307,7 @@ class Relay(Caching):
         if found is None:
             return False
         statement = Statement(text, inbox.peek(stop + 1, total))
-        if not found.expires and not found.needs_preparing:
-            statement.decision, statement.stamp = found, self.table.stamp
+        self._attach_decision(statement, found)
         if self.results is not None:
             outcome = self._look_up_parse(found, statement, start == 6, total)
             if outcome:

@@ -33,6 +33,7 @@ cdef class Router(ReplyRelay):
     cpdef Decision known(self, bytes text)
     @cython.locals(found=Decision)
     cpdef Decision decide_statement(self, Statement statement)
+    cdef int _attach_decision(self, Statement statement, Decision found) except -1
     cpdef bytes name_at(self, Py_ssize_t start, Py_ssize_t stop)
     cdef Statement _statement(self, bytes name)
     @cython.locals(now=int64_t, generation=int64_t)

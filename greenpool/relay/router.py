@@ -64,9 +64,15 @@ class Router(ReplyRelay):
         if statement.stamp == self.table.stamp:
             return statement.decision
         found = self.decide(statement.text)
-        if found is not None and not found.expires and not found.needs_preparing:
-            statement.decision, statement.stamp = found, self.table.stamp
+        if found is not None:
+            self._attach_decision(statement, found)
         return found
+
+    def _attach_decision(self, statement: Statement, found: Decision) -> int:
+        """Not a one-off, which may be older than the table."""
+        if not found.expires and not found.needs_preparing and not self.one_offs:
+            statement.decision, statement.stamp = found, self.table.stamp
+        return 0
 
     def name_at(self, start: int, stop: int) -> bytes:
         return self.client.inbox.peek(start, min(stop, start + _NAME_BYTES))

@@ -9,6 +9,7 @@ from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.session import resets, statements
+from greenpool.session.copies import end_pipeline, prepare_again
 from greenpool.session.state import FAILED, IDLE, State
 from greenpool.sql import facts as sql
 from greenpool.sql.facts import Facts, Kind
@@ -109,9 +110,9 @@ def _prepare_slowly(
     session: State, server: Server, copies: list[tuple[Statement, bytes]], database: str | None, apart: bool
 ) -> None:
     for statement, name in copies:
-        statements.prepare_again(session, server, statement, name)
+        prepare_again(session, server, statement, name)
     if copies and apart:
-        statements.end_pipeline(session, server)
+        end_pipeline(session, server)
     if database is not None and not copies:
         with suppress(BusError):
             session.host.bus.gather("free_database", database)

@@ -7,6 +7,7 @@ from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.hidden import ABORTING, OURS, Script, ServerLost
 from greenpool.relay.owed import Owed
 from greenpool.session import commands, statements
+from greenpool.session.copies import ServerRefused
 from greenpool.session.state import FAILED, IDLE, IN_TRANSACTION, State
 from greenpool.wire import frontend
 from greenpool.wire.backend import error_response, read_error
@@ -52,7 +53,7 @@ def refuse(session: State, error: PgError) -> None:
     """Fail the message that the relay has stopped at, and with it the transaction, as a server would."""
     inbox, server = session.client.inbox, session.server
     if server is not None and (session.open or session.status == IN_TRANSACTION):
-        if not isinstance(error, statements.ServerRefused):
+        if not isinstance(error, ServerRefused):
             with suppress(ServerLost):  # the relay will find that out
                 Script(server).abort().flush()
         session.open = True

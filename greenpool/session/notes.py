@@ -38,6 +38,8 @@ def take_note(
     else:
         note_reach(session, pending, found.reach)
     _note_pins(session, pending, facts)
+    if found.ddl:  # it may run a default, an index's expression or an event trigger, which no look-up has followed
+        suspect_anything(session, pending)
     if found.rescopes and (bound is None or bound & SCOPING or (facts.sets | facts.sets_locally) & SCOPING):
         _rescope(session, blind=found.ddl)
     elif found.ddl:

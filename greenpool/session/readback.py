@@ -146,7 +146,7 @@ def _unlisted(name: str) -> bool:
 def _run(session: State, script: Script) -> Outcome:
     outcome = script.sync()
     if outcome.notifications:
-        session.client.write(statements.own_notifications(session, outcome.notifications))
+        session.notify(outcome.notifications)
     return outcome
 
 

@@ -168,7 +168,7 @@ class Session(State):
         return errors.from_server(self, body)
 
     def on_notification(self, body: bytes) -> bytes:
-        return statements.own_notifications(self, message(b"A", body))
+        return self.as_notified(message(b"A", body))
 
     def on_parameters_changed(self) -> None:
         server = self.server

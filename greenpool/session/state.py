@@ -22,6 +22,7 @@ from greenpool.routing.tables import Outset
 from greenpool.session.host import Host
 from greenpool.sql.facts import Facts
 from greenpool.transport.channel import Channel
+from greenpool.wire.codec import UINT32, message, split_messages
 
 log = logging.getLogger("greenpool.session")
 
@@ -148,6 +149,16 @@ class State(Relay):
             if self.rewind is None or self.rewind[0] is not self.retry:
                 self.rewind = self.retry, []
             self.rewind[1].append(owed)
+
+    def as_notified(self, messages: bytes) -> bytes:
+        """Drivers know a notification of their own by the process id that they were given at login."""
+        assert self.server is not None
+        theirs, ours = UINT32.pack(self.server.login.pid), self.identity.key[:4]
+        bodies = (ours + body[4:] if body[:4] == theirs else body for _, body in split_messages(messages))
+        return b"".join(message(b"A", body) for body in bodies)
+
+    def notify(self, messages: bytes) -> None:
+        self.client.write(self.as_notified(messages))
 
     def log(self, level: int, message: str, **extra: object) -> None:
         who = {"user": self.identity.user, "database": self.identity.database, "application": self.application}

@@ -10,16 +10,15 @@ import re
 from dataclasses import dataclass
 
 from greenpool.errors import PgError
-from greenpool.pool.hidden import ABORTING, OURS, SCRATCH, Outcome, Script
+from greenpool.pool.hidden import ABORTING, OURS, SCRATCH
 from greenpool.pool.pool import SECOND, Pool
-from greenpool.pool.replay import add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing.decision import Decision
-from greenpool.session.state import FAILED, State
+from greenpool.session.state import State
 from greenpool.wire import frontend
 from greenpool.wire.backend import CLOSE_COMPLETE, PARSE_COMPLETE
-from greenpool.wire.codec import UINT32, Reader, cstring, message, split_messages
+from greenpool.wire.codec import Reader, cstring, message
 
 MAX_STATEMENTS = 100_000
 MAX_STATEMENT_BYTES = 256 * 1024 * 1024
@@ -31,7 +30,7 @@ _REPORTED = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"standard_conf
 _UNREPORTED = (
     *("array_nulls", "backslash_quote", "lc_monetary", "timezone_abbreviations", "transform_null_equals", "xmloption"),
 )
-_SETTING_NAMES = (*(name.decode().lower() for name in _REPORTED), *_UNREPORTED)
+SETTING_NAMES = (*(name.decode().lower() for name in _REPORTED), *_UNREPORTED)
 _READS_SETTINGS = re.compile(rb"['\x80-\xff]|\$\D|=\s*null|null\s*=", re.I)
 _FROZEN_TIME = re.compile(rb"'\s*(?:now|today|tomorrow|yesterday)", re.I)  # read when it is parsed
 _SCOPE = ("search_path", "role", "session_authorization")
@@ -90,9 +89,6 @@ def disown_copies(session: State) -> None:
     session.token = session.host.token()
     if server is not None and server.private_to == before:
         server.private_to = session.token
-
-
-# Messages that are sent without waiting
 
 
 def send(session: State, data: bytes, owed: Owed) -> None:
@@ -155,7 +151,7 @@ def parse(session: State, name: bytes, statement: Statement, found: Decision) ->
         origin.has_own_copies, server.private_to = True, session.token
     if statement.alias in server.prepared:
         close_copy(session, server, statement.alias)
-    for old in _least_used(session, server):
+    for old in least_used(session, server):
         close_copy(session, server, old)
     server.prepared[statement.alias] = statement.identity
     remember(session, name, statement)
@@ -204,7 +200,7 @@ def _alias(session: State, name: bytes, statement: Statement, found: Decision) -
     return OURS + digest.hexdigest().encode()
 
 
-def _least_used(session: State, server: Server) -> list[bytes]:
+def least_used(session: State, server: Server) -> list[bytes]:
     """The shared statements that must go to make room for one more."""
     excess = len(server.prepared) + 1 - session.settings.max_prepared_statements
     if excess <= 0 or session.keeps:
@@ -235,7 +231,7 @@ class Describing(Owed):
         if kind == ord("t"):
             origin.parameters = body
             return
-        origin.columns = _columns(kind, body)
+        origin.columns = digest_columns(kind, body)
         if statement.alias.startswith(OURS):
             statement.identity = _identity(origin.parameters, origin.columns)
             if self._server.prepared.get(statement.alias) == origin.own:
@@ -248,7 +244,7 @@ class Describing(Owed):
                 known[key] = session.table.generation, session.active, origin.parameters, origin.columns
 
 
-def _columns(kind: int, body: bytes) -> bytes:
+def digest_columns(kind: int, body: bytes) -> bytes:
     """What PostgreSQL compares when it says that a result type has changed: names, types and modifiers."""
     if kind != ord("T"):
         return b""
@@ -319,81 +315,6 @@ def make_absent(session: State, name: bytes) -> None:
         send(session, frontend.close("S", name), _HIDDEN_CLOSE)
     elif name in server.prepared:
         close_copy(session, server, name)
-
-
-# Work that waits for the server
-
-
-def prepare_again(session: State, server: Server, statement: Statement, name: bytes) -> None:
-    """Make a copy under this name, inside the client's pipeline. After a failure the server awaits a Sync."""
-    origin: Origin = statement.origin or Origin()
-    shared = name.startswith(OURS)
-    script = Script(server)
-    evicted = [old for old in _least_used(session, server) if old != name] if shared else []
-    for old in evicted:
-        server.prepared[old] = UNKNOWN
-        script.close(old)
-    in_flux = session.pending is not None and session.pending.in_flux
-    dance = bool(origin.settings) and (in_flux or origin.settings != parse_settings(session, statement.text))
-    dance &= session.status != FAILED
-    if dance:
-        add_sets(add_gets(script, _SETTING_NAMES), zip(_SETTING_NAMES, origin.settings, strict=True), local=True)
-    if name:
-        server.prepared.pop(name, None)
-        server.prepared[name] = UNKNOWN
-    else:
-        server.unnamed = UNKNOWN
-    if name and not shared:
-        origin.has_own_copies, server.private_to = True, session.token
-    if origin.sql is None:
-        script.parse(name, statement.text, origin.parameters or statement.types)
-    else:
-        script.close(name).execute(origin.sql)
-    outcome = _flush(session, script.describe(name) if origin.columns is not None else script)
-    for old in evicted:
-        server.prepared.pop(old, None)
-    if dance:
-        before = [value for (value,) in outcome.results[0]]
-        _flush(session, add_sets(Script(server), zip(_SETTING_NAMES, before, strict=True), local=True))
-    if origin.columns is not None and _columns(*outcome.described[-1]) != origin.columns:
-        fields = {"F": "plancache.c", "R": "RevalidateCachedQuery"}  # by which drivers know to prepare afresh
-        raise PgError("0A000", "cached plan must not change result type", fields=fields)
-    if name:
-        server.prepared[name] = statement.identity if name == statement.alias else origin.own
-    else:
-        server.unnamed = statement
-
-
-class ServerRefused(PgError):
-    """The server's own error, met inside the client's pipeline."""
-
-
-def _flush(session: State, script: Script) -> Outcome:
-    session.preparing = True
-    try:
-        outcome = script.flush()
-    finally:
-        session.preparing = False
-    session.open = True  # only now: if the server is lost, the client's message can still go to another
-    if outcome.notifications:
-        session.client.write(own_notifications(session, outcome.notifications))
-    if (error := outcome.error) is not None:
-        raise ServerRefused(error.sqlstate, error.message, error.detail, error.hint, error.severity, error.fields)
-    return outcome
-
-
-def end_pipeline(session: State, server: Server) -> None:
-    """End a transaction that holds only our own work."""
-    session.open = False
-    if notifications := Script(server).sync().notifications:
-        session.client.write(own_notifications(session, notifications))
-
-
-def own_notifications(session: State, data: bytes) -> bytes:
-    """Drivers know a notification of their own by the process id that they were given at login."""
-    assert session.server is not None
-    theirs, ours = UINT32.pack(session.server.login.pid), session.identity.key[:4]
-    return b"".join(message(b"A", ours + body[4:] if body[:4] == theirs else body) for _, body in split_messages(data))
 
 
 def named_by_client(session: State, text: str) -> str:
