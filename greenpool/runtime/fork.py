@@ -77,7 +77,7 @@ def run_child(estate: Estate, config: Config, address: int, *, debug: bool, disc
     import gevent.monkey
 
     # Or it would read every installed package's metadata two dozen times, looking for plugins that we do not want.
-    gevent.events.notify_and_call_entry_points = lambda event: None
+    gevent.events.notify_and_call_entry_points = lambda event: None  # type: ignore[attr-defined]
     gevent.monkey.patch_all()
     logs.setup(config.settings, kind, debug)
     clients, pcp, http = (
