@@ -4,10 +4,12 @@ import re
 
 OWN_PID = "the process id that a client is given at login is greenpool's, not a backend's"
 NOT_ITS_BACKEND = "between transactions a client has no backend, so ending one does not end the client"
+CANCELLED_CONNECT = "a race in asyncpg, which complains if its pool closes just as it opens a connection"
 BOTH = ("session", "transaction")
 
 # The client, the pool modes, a pattern for the test's name, and why.
 KNOWN = [
+    ("asyncpg", BOTH, r"::test_pool_config_persistence$", CANCELLED_CONNECT),
     (
         "asyncpg",
         BOTH,

@@ -85,8 +85,8 @@ def pipelines(db):
         cursor.executemany("INSERT INTO t VALUES (%s) RETURNING i", [[n] for n in range(2, 2000)], returning=True)
         yield cursor.fetchone()
         pipeline.sync()
-        db.execute("INSERT INTO t VALUES (1)")  # fails only at the commit
-        pipeline.sync()
+        for sql in ("BEGIN", "INSERT INTO t VALUES (1)", "COMMIT"):  # only the last fails
+            db.execute(sql)
 
 
 @step
