@@ -237,7 +237,7 @@ class Relay(Caching):
                 self.tables_written.update(found.written)
         sequences = found.uses_sequences and not self.standby_transaction  # a standby has no values to give away
         if sequences and (not self.sequences or self.server.sequences != self.sequences):
-            self.on_foreign_sequences(simple and not self.open)
+            self.on_foreign_sequences(simple)
         return 0 if self.results is None else self._sending(found)
 
     def _follow_control(self, found: Decision) -> int:

@@ -59,7 +59,8 @@ def prepare_for(session: State, found: Decision, statement: Statement | None) ->
         session.prepared = False
     elif copies or (facts and facts.frees_database):
         # Parsing takes a snapshot, which would be too early for a BEGIN ISOLATION LEVEL in the same Query or pipeline.
-        leads = (facts and len(facts.statements) > 1) or session.client.inbox.byte(0) == ord("D")
+        # And PostgreSQL 18 does not commit a Query that follows an Execute of ours with no Sync between them.
+        leads = session.client.inbox.byte(0) in b"DQ"
         apart = leads and session.status == IDLE and not session.open
         session.start(_prepare_slowly, server, copies, facts and facts.frees_database, bool(apart))
     else:
