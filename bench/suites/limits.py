@@ -56,7 +56,7 @@ LOADS = {
         _asking(lambda n: [m.extended("SELECT length($1::text)", b"x" * n) + m.SYNC]),
     ),
     "Terms in a new statement": (
-        2000,
+        200,
         _asking(lambda n: [m.query("SELECT " + " OR ".join(f"pi() = {k}" for k in range(n)))]),
     ),
     "Depth of brackets": (500, _asking(lambda n: [m.query(f"SELECT {'(' * n}1{')' * n}")] * 20)),
