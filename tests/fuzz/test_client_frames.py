@@ -42,8 +42,10 @@ def damaged(rng):
 
 
 def is_forgiven(part):
-    """Where no server need hear of a Sync, Flush or Close, the proxy answers, and overlooks what PostgreSQL minds."""
+    """PostgreSQL minds these, but it may never see a Sync, a Flush, a Close or a statement's name."""
     kind, body = chr(part[0]), part[5:]
+    if kind == "P":
+        return not body.partition(b"\0")[0].isascii()
     return (kind in "SH" and body) or (kind == "C" and not (body.isascii() and body.find(0) == len(body) - 1))
 
 
