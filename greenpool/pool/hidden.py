@@ -213,7 +213,7 @@ def _take_note(server: Server, outcome: Outcome, kind: int, body: bytes) -> None
         outcome.error = outcome.error or error
     elif kind == ord("S"):
         name, _, value = body[:-1].partition(b"\0")
-        server.reported[name] = value
+        server.reported[name] = value.partition(b"\0")[0]
         server.reported_changed = True
     elif kind == ord("A"):
         outcome.notifications += message(b"A", body)

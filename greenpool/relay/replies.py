@@ -134,7 +134,7 @@ class ReplyRelay(Link):
             if kind == ord("C") or kind == ord("I") or kind == ord("s"):
                 self._pop()
         elif head.request != ord("Q") and head.request != ord("S") and kind != ord("t"):
-            if kind == ord("1") and not head.watched and not head.hidden:
+            if kind == ord("1") and head.request == ord("P") and not head.watched and not head.hidden:
                 self.parsed_unnamed = head  # type: ignore[assignment]
             self._pop()
         return 0
@@ -144,7 +144,7 @@ class ReplyRelay(Link):
         body = server.inbox.peek(5, total)
         if kind == ord("S"):  # told to the client before ReadyForQuery, if it is news then
             name, _, value = body[:-1].partition(b"\0")
-            server.reported[name] = value
+            server.reported[name] = value.partition(b"\0")[0]
             server.reported_changed = self.read_back = True
         elif kind == ord("A"):
             self.client.write(self.on_notification(body))
