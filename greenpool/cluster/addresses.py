@@ -67,9 +67,11 @@ class Resolver:
 
     def move_to(self, address: str) -> None:
         old, self._condition.address = self._condition.address, address
-        if old and self._node in self._cluster.nodes:
-            self._cluster.events.tell(f"{self._cluster.name(self._node)} has moved from {old} to {address}")
+        moved = old and self._node in self._cluster.nodes
+        if moved:
             self._cluster.renew(self._node)
             self._cluster.survey_due.set()
         if self._cluster.shared.view.version:
             self._cluster.publish()
+        if moved:
+            self._cluster.events.tell(f"{self._cluster.name(self._node)} has moved from {old} to {address}")

@@ -144,7 +144,7 @@ class Link(Waiter):
         self.detach()
         if self.keeps:
             for server in self.spares:
-                if server.pool is pool and not server.ended and not server.inbox.size:
+                if server.pool is pool and not (server.ended or server.inbox.size or server.close_needed):
                     self.spares.remove(server)
                     self.server = server
                     return True

@@ -116,6 +116,8 @@ class Router(ReplyRelay):
             self.on_draw()
         if not self._look_ahead(first):
             return False
+        if self.server is not None and self.server.close_needed and not (self.pinned or self.just_granted):
+            self.detach()
         server, pool = self.server, self.primary
         if _outlook.standby and not (self.just_granted and server is not None and server.pool is pool):  # noqa: SIM102
             if self._fresh(self.replica.node):  # type: ignore[union-attr]
