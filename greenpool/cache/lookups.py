@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from greenpool.native.buffer import Buffer
 from greenpool.transport.channel import Actor, Channel
@@ -11,7 +11,8 @@ TOKEN_BYTES = 12
 _NO_TOKEN = bytes(TOKEN_BYTES)
 _MAX_LINE, _MAX_VALUE = 400, 1 << 30
 
-Answer = Callable[[bytes | None, bytes | None], object]  # the result, or else the seal to store one under, or neither
+# Takes the result, or else the seal to store one under, or neither. Quoted, since Cython 0.29 cannot subscript a class.
+Answer: TypeAlias = "Callable[[bytes | None, bytes | None], object]"
 
 
 class Tokens:
