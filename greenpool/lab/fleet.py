@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -46,6 +46,22 @@ PARAMETERS: Mapping[str, object] = {
 }
 
 
+def etcd_on(sites: Collection[Site]) -> dict[Site, EtcdMember]:
+    """One cluster, with a member on each host."""
+    peers = {site.name: f"http://{site.address}:2380" for site in sites}
+    return {
+        site: EtcdMember(
+            site.directory / "etcd",
+            site.name,
+            f"http://{site.address}:2379",
+            peers,
+            prefix=site.prefix,
+            outlive=True,
+        )
+        for site in sites
+    }
+
+
 class Fleet:
     address = VIRTUAL_IP
 
@@ -65,18 +81,7 @@ class Fleet:
 
     @cached_property
     def etcd(self) -> dict[Site, EtcdMember]:
-        peers = {site.name: f"http://{site.address}:2380" for site in self.databases}
-        return {
-            site: EtcdMember(
-                site.directory / "etcd",
-                site.name,
-                f"http://{site.address}:2379",
-                peers,
-                prefix=site.prefix,
-                outlive=True,
-            )
-            for site in self.databases
-        }
+        return etcd_on(self.databases)
 
     @cached_property
     def front(self) -> Site:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 OURS = b"greenpool_"  # begins the name of every statement that belongs to no one client
 SCRATCH = OURS + b"scratch"
+CANCELLED = "57014"  # by a request, or by statement_timeout
 ABORTING = b"greenpool fails this transaction on purpose"
 _CLOSE_PORTAL = frontend.close("P", SCRATCH)
 _EXECUTE = frontend.execute(SCRATCH)

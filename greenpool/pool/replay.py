@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from greenpool.auth.credentials import Credentials
 from greenpool.errors import PgError
-from greenpool.pool.hidden import OURS, Script, reading, simple
+from greenpool.pool.hidden import CANCELLED, OURS, Script, reading, simple
 from greenpool.pool.profile import IDENTITY, Profile
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.wire.codec import encode
@@ -27,7 +27,7 @@ SELECT pg_catalog.substr(
     1, {MAX_SETTINGS_BYTES + 1})
 FROM pg_catalog.unnest($1::pg_catalog.text[]) AS t(name)
 """
-_CANCELLED, _NOT_ALLOWED = "57014", "42501"
+_NOT_ALLOWED = "42501"
 
 
 def add_sets(script: Script, changes: Iterable[Change], *, local: bool = False) -> Script:
@@ -62,7 +62,7 @@ def conform(server: Server, profile: Profile, credentials: Credentials, owner: i
         _conform(server, profile, owner, token)
     except PgError as error:
         # The last holder's statement_timeout may stop us, and temp_buffers is fixed once it has been used.
-        worn = server.close_needed or error.sqlstate == _CANCELLED or "temp_buffers" in error.message
+        worn = server.close_needed or error.sqlstate == CANCELLED or "temp_buffers" in error.message
         if not worn or server.uses <= 1:
             raise
         server = server.pool.replace(server, credentials)

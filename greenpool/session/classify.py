@@ -81,7 +81,11 @@ def _can_look_up(session: State) -> bool:
     if session.status == IDLE:
         return True
     movable = session.standby_transaction and not session.fixed and session.status == IN_TRANSACTION
-    return movable and session.server is not None and routes.is_fresh(session, session.server.pool.node)
+    return (
+        movable
+        and session.server is not None
+        and session.host.has_catalog(session.server.pool.node, session.database_slot)
+    )
 
 
 def _look_up(session: State, facts: Facts) -> Reach | None:
@@ -113,7 +117,8 @@ def _server_to_ask(session: State, facts: Facts) -> Server:
     replica = session.replica
     serving = session.primary is not None and session.host.clock.serving(session.host.clock.now())
     wanted = session.settings.relcache_query_target == "load_balance_node" or not serving
-    if wanted and isinstance(replica, Pool) and not session.pinned and routes.is_fresh(session, replica.node):
+    wanted &= not session.pinned
+    if wanted and isinstance(replica, Pool) and session.host.has_catalog(replica.node, session.database_slot):
         reads_only = policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
         if reads_only and routes.reach_standby(session, replica) and session.server is not None:
             return session.server

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
-from greenpool.pool.hidden import ABORTING, OURS, Script, ServerLost
+from greenpool.pool.hidden import ABORTING, CANCELLED, OURS, Script, ServerLost
 from greenpool.relay.owed import Owed
 from greenpool.session import commands, statements
 from greenpool.session.copies import ServerRefused
@@ -13,7 +13,6 @@ from greenpool.wire import frontend
 from greenpool.wire.backend import error_response, read_error
 from greenpool.wire.codec import message
 
-_CANCELLED = "57014"
 _SYNC = Owed("S")
 _COUNTER = {severity: NODE_COUNTERS.index(severity.lower()) for severity in ("ERROR", "FATAL", "PANIC")}
 _OUR_SYNTAX_ERROR = ABORTING.split()[0].decode()
@@ -45,7 +44,7 @@ def from_server(session: State, body: bytes) -> bytes:
 
 def _consider_retry(session: State, error: PgError) -> None:
     """Whatever a standby objects to, the primary has the last word. A cancel or a timeout is no objection."""
-    if session.retry is not None and session.standby_transaction and error.sqlstate != _CANCELLED:
+    if session.retry is not None and session.standby_transaction and error.sqlstate != CANCELLED:
         session.refused_by_standby = True
 
 

@@ -107,6 +107,11 @@ class Host(RelayContext):
         for session in list(self.sleepers):
             session.wake()
 
+    def has_catalog(self, node: int, database: int) -> bool:
+        """Whether a standby has a database's catalog as this instance last changed it."""
+        generation = self.clock.catalog_generation(database)
+        return not generation or self.clock.fresh(node) > generation
+
     def shun(self, pool: Pool) -> None:
         self.shunned[pool] = self.clock.now() + _SHUNNED_FOR
         self.version += 1

@@ -7,7 +7,7 @@ import gevent
 
 from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
-from greenpool.pool.hidden import OURS, Outcome, Rows, Script, reading
+from greenpool.pool.hidden import CANCELLED, OURS, Outcome, Rows, Script, reading
 from greenpool.pool.profile import IDENTITY, profile_of
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
@@ -35,7 +35,6 @@ SELECT EXISTS (SELECT FROM @pg_depend
 _REASONS = ("temporary objects", "advisory locks", "LISTEN", "held cursors")
 _PREPARED = _qualified("SELECT @convert_to(name, 'SQL_ASCII') FROM @pg_prepared_statement()")
 _UNHURRIED = _qualified("SELECT @current_setting('statement_timeout'), @set_config('statement_timeout', '0', true)")
-_CANCELLED = "57014"
 
 
 def read_back(session: State) -> None:
@@ -119,7 +118,7 @@ def _ask(
         return script.execute_kept(_PINS).execute_kept(_PREPARED) if pins else script
 
     outcome, timeout = _run(session, build(Script(server))), None
-    if outcome.error and outcome.error.sqlstate == _CANCELLED:
+    if outcome.error and outcome.error.sqlstate == CANCELLED:
         outcome = _run(session, build(Script(server).execute(_UNHURRIED)))
         timeout = outcome.results.pop(0)[0][0] if outcome.results else None
     outcome.rows()
@@ -188,7 +187,7 @@ def _learn(session: State, server: Server, pending: Pending) -> None:
     host, unlearnt, after = session.host, pending.unlearnt, Pending()
     pending.unlearnt = {}
     session.read_back = False
-    if session.on_standby() and not routes.is_fresh(session, server.pool.node):
+    if session.on_standby() and not session.host.has_catalog(server.pool.node, session.database_slot):
         notes.suspect_anything(session, after)
         unlearnt = {}
     routes.catch_up(session)

@@ -87,12 +87,6 @@ def catch_up(session: State) -> None:
         refresh(session)
 
 
-def is_fresh(session: State, node: int) -> bool:
-    """Whether a standby has the catalog as this instance last changed it."""
-    generation = session.host.clock.catalog_generation(session.database_slot)
-    return not generation or session.host.clock.fresh(node) > generation
-
-
 def get_server(session: State, decision: Decision | None, pool: Pool | None) -> None:
     """Get a connection of this pool, or of the primary's, into the session's state."""
     if pool is not None and pool is not session.primary and not session.pinned:

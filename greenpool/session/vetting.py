@@ -198,8 +198,8 @@ class Servers:
             first = None
             if settings.relcache_query_target == "load_balance_node":
                 first = standby_for(view, settings, draw(view, settings, user, database, self._application))
-                changed = host.clock.catalog_generation(database_slot(database))
-                first = first if first is not None and (not changed or host.clock.fresh(first) > changed) else None
+                if first is not None and not host.has_catalog(first, database_slot(database)):
+                    first = None
             nodes.sort(key=lambda node: (node != first, node != view.primary))
         return nodes
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pytest
 
-from greenpool.lab.fleet_services import EtcdMember
+from greenpool.lab.fleet import etcd_on
 from greenpool.lab.ha import Pair
 from greenpool.lab.ha_network import Lab, unavailable
 from tests.conftest import WATCHED
@@ -20,18 +20,7 @@ class PairOnEtcd(Pair):
 
     @cached_property
     def etcd(self):
-        peers = {site.name: f"http://{site.address}:2380" for site in self.members}
-        return {
-            site: EtcdMember(
-                site.directory / "etcd",
-                site.name,
-                f"http://{site.address}:2379",
-                peers,
-                prefix=site.prefix,
-                outlive=True,
-            )
-            for site in self.members
-        }
+        return etcd_on(self.members)
 
     def arbiter_parameters(self, site):
         endpoints = sorted(self.etcd.values(), key=lambda member: member is not self.etcd[site])
