@@ -21,7 +21,7 @@ class WorkerLoad:
     clients: int  # logged in, or about to be
     queued: int  # waiting for one of num_init_children
     served: int  # clients since this process started
-    busy: float  # the share of the last second that it spent on a CPU
+    busy: float  # the share of its time that it has lately spent on a CPU
     last_active: float  # Unix time at which it last had a client
 
 
@@ -82,6 +82,13 @@ class Workers:
 
     def dismiss(self, index: int, seated: bool) -> None:
         self._count(index, seated, -1)
+
+    def pass_on(self, index: int) -> None:
+        """A client is about to go to another worker, which counts it as served."""
+        self._words.tally(index * _ROW + _SERVED, -1)
+
+    def served(self) -> int:
+        return self._total(_SERVED)
 
     def queue(self, index: int, clients: int, since: int) -> None:
         """Say how many clients wait here for a seat, and since when the first does (0 for none)."""

@@ -13,7 +13,7 @@ cdef class Batch:
     cdef unsigned int* _completed
     cdef unsigned int* _seen
     cdef void* _completions
-    cdef unsigned int _completion_mask
+    cdef unsigned int _completion_mask, _count
     cdef list _buffers
 
     cpdef int add(self, int fd, Buffer buffer) except -1

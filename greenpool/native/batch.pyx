@@ -56,7 +56,7 @@ cdef class Batch:
         cdef io_uring_params params
         memset(&params, 0, sizeof(params))
         self._rings = self._entries = MAP_FAILED
-        self._buffers = []
+        self._buffers = [None] * ENTRIES
         self._fd = syscall(SYS_io_uring_setup, <long>ENTRIES, &params)
         if self._fd < 0:
             PyErr_SetFromErrno(OSError)
@@ -94,7 +94,7 @@ cdef class Batch:
         """The buffer must not change before `send`."""
         if buffer.size > LARGEST:
             return 0
-        cdef unsigned int count = len(self._buffers)
+        cdef unsigned int count = self._count
         cdef io_uring_sqe* entry = <io_uring_sqe*>self._entries + (self._submitted[0] + count) % ENTRIES
         memset(entry, 0, sizeof(io_uring_sqe))
         entry.opcode = IORING_OP_SEND
@@ -103,12 +103,13 @@ cdef class Batch:
         entry.len = buffer.size
         entry.msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL
         entry.user_data = count
-        self._buffers.append(buffer)
+        self._buffers[count] = buffer
+        self._count += 1
         return self.send() if count + 1 == ENTRIES else 0
 
     cpdef int send(self) except -1:
         """Drops from each buffer what has been sent. A send that is alone is left for the ordinary way."""
-        cdef long count = len(self._buffers), taken = 0
+        cdef long count = self._count, taken = 0, index
         cdef io_uring_cqe* done
         if count > 1:
             # The kernel touches the rings only inside our calls, so these need no barriers.
@@ -124,5 +125,7 @@ cdef class Batch:
                 (<Buffer>self._buffers[done.user_data]).drop(done.res)
             self._seen[0] += 1
             taken -= 1
-        del self._buffers[:]
+        for index in range(count):
+            self._buffers[index] = None
+        self._count = 0
         return 0

@@ -13,16 +13,39 @@ cdef extern from "Python.h":
 cdef extern from "<sys/socket.h>":
     ssize_t c_recv "recv"(int, void*, size_t, int)
     ssize_t c_send "send"(int, const void*, size_t, int)
-    int MSG_NOSIGNAL
+    int MSG_DONTWAIT, MSG_NOSIGNAL
 
 cdef enum:
     SCRATCH_BYTES = 96 * 1024  # under malloc's threshold for mapping, so that streaming reuses the heap
     TLS_RECORD_BYTES = 16 * 1024
+    SMALL = 256
+    SPARES = 128
 
 # Reads land here first, so that a short message takes a short allocation.
 cdef char scratch[SCRATCH_BYTES]
 cdef object scratch_view = PyMemoryView_FromMemory(scratch, SCRATCH_BYTES, PyBUF_WRITE)
 cdef object scratch_bytes = SCRATCH_BYTES
+
+# Most messages are short, and a turn of the loop holds more of them at once than malloc keeps at hand.
+cdef char* spares[SPARES]
+cdef int spare_count = 0
+
+
+cdef inline char* allocate(Py_ssize_t size) noexcept:
+    global spare_count
+    if size != SMALL or not spare_count:
+        return <char*>malloc(size)
+    spare_count -= 1
+    return spares[spare_count]
+
+
+cdef inline void give_back(char* data, Py_ssize_t size) noexcept:
+    global spare_count
+    if size == SMALL and spare_count < SPARES:
+        spares[spare_count] = data
+        spare_count += 1
+    elif data != NULL:
+        free(data)
 
 
 @cython.final
@@ -39,13 +62,13 @@ cdef class Buffer:
         if self._data != NULL and needed <= self._capacity and self.size <= self._start:
             memmove(self._data, self._data + self._start, self.size)
         else:
-            needed = max(256, needed + self.size)  # grows by what it holds, so copying stays linear
-            larger = <char*>malloc(needed)
+            needed = max(SMALL, needed + self.size)  # grows by what it holds, so copying stays linear
+            larger = allocate(needed)
             if larger == NULL:
                 raise MemoryError()
             if self.size:
                 memcpy(larger, self._data + self._start, self.size)
-            free(self._data)
+            give_back(self._data, self._capacity)
             self._data, self._capacity = larger, needed
         self._start = 0
         return self._data + self.size
@@ -102,7 +125,7 @@ cdef class Buffer:
         self._start += count
         self.size -= count
         if self.size == 0:
-            free(self._data)
+            give_back(self._data, self._capacity)
             self._data, self._start, self._capacity = NULL, 0, 0
         return 0
 
@@ -119,7 +142,7 @@ cdef class Buffer:
 
     cpdef Py_ssize_t receive(self, int fd) except -3:
         """Read once. Returns the count; 0 at the end of the stream or on an error; -1 if nothing is there yet."""
-        cdef ssize_t count = c_recv(fd, scratch, SCRATCH_BYTES, 0)
+        cdef ssize_t count = c_recv(fd, scratch, SCRATCH_BYTES, MSG_DONTWAIT)
         if count < 0:
             return -1 if errno == EAGAIN or errno == EINTR else 0
         self._put(scratch, count)
@@ -135,7 +158,7 @@ cdef class Buffer:
 
     cpdef bint send(self, int fd) except -1:
         """Write what the socket will take. False if the connection is broken."""
-        cdef ssize_t count = c_send(fd, self._at(0, self.size), self.size, MSG_NOSIGNAL)
+        cdef ssize_t count = c_send(fd, self._at(0, self.size), self.size, MSG_DONTWAIT | MSG_NOSIGNAL)
         if count < 0:
             return errno == EAGAIN or errno == EINTR
         self.drop(count)

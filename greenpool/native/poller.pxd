@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 
 @cython.final
@@ -7,6 +8,7 @@ cdef class Poller:
     cdef void* _events
 
     cpdef int watch(self, int fd, int before, int events) except -1
+    cpdef int64_t now(self) noexcept
     cpdef int wait(self, int milliseconds) except -1
     cpdef int fd_at(self, int index) noexcept
     cpdef int events_at(self, int index) noexcept

@@ -3,7 +3,9 @@
 cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport EINTR, errno
+from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport close
 
 cdef extern from "<sys/epoll.h>" nogil:
@@ -15,7 +17,7 @@ cdef extern from "<sys/epoll.h>" nogil:
     int epoll_create1(int)
     int epoll_ctl(int, int, int, epoll_event*)
     int epoll_wait(int, epoll_event*, int, int)
-    int EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLL_CTL_DEL
+    int EPOLLIN, EPOLL_CLOEXEC, EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLL_CTL_DEL
 
 cdef enum:
     BATCH = 256
@@ -44,6 +46,20 @@ cdef class Poller:
         if epoll_ctl(self.fd, EPOLL_CTL_DEL if not events else EPOLL_CTL_MOD if before else EPOLL_CTL_ADD, fd, &event):
             PyErr_SetFromErrno(OSError)
         return 0
+
+    def enclose(self, int other):
+        """Watch another epoll set, which may have been watching this one until now."""
+        epoll_ctl(other, EPOLL_CTL_DEL, self.fd, NULL)
+        self.watch(other, 0, EPOLLIN)
+
+    def release(self, int other):
+        """Its owner may have made it anew meanwhile, which has taken it out of this set already."""
+        epoll_ctl(self.fd, EPOLL_CTL_DEL, other, NULL)
+
+    cpdef int64_t now(self) noexcept:
+        cdef timespec time
+        clock_gettime(CLOCK_MONOTONIC, &time)
+        return time.tv_sec * <int64_t>1000000000 + time.tv_nsec
 
     cpdef int wait(self, int milliseconds) except -1:
         cdef int count

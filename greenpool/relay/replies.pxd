@@ -6,9 +6,10 @@ from greenpool.pool.server cimport Server
 from greenpool.relay.link cimport Link
 from greenpool.relay.owed cimport Owed, Statement
 
-cdef Py_ssize_t _WHOLE_ROW, _WITHHOLD, _TRANSACTIONS, _QUERIES, _SENT, _TRANSACTION_TIME, _QUERY_TIME, _LATENCY
+cdef Py_ssize_t _WHOLE_ROW, _WITHHOLD, _PAID_KEPT, _TRANSACTIONS, _QUERIES, _SENT, _TRANSACTION_TIME, _QUERY_TIME, _LATENCY
 cdef int64_t _FIRST_BOUND
 cdef int _BUCKETS, _COMMITS
+cdef Owed _PAID
 cdef bytes _IDLE, _IN_TRANSACTION, _FAILED
 
 
@@ -25,6 +26,7 @@ cdef class ReplyRelay(Link):
     cdef int _reply(self, Server server, int kind, Py_ssize_t total) except -1
     cdef int _aside(self, Server server, int kind, Py_ssize_t total) except -1
     cdef Owed _head(self)
+    @cython.locals(done=bint)
     cdef int _pop(self) except -1
     @cython.locals(head=Owed, body=bytes)
     cdef int _error(self, Server server, Py_ssize_t total) except -1

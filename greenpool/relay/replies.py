@@ -10,6 +10,7 @@ from greenpool.wire.backend import ready_for_query
 
 _WHOLE_ROW = 32 * 1024  # a row up to this size is passed on whole, so a lost server never leaves it cut short
 _WITHHOLD = 8 * 1024  # PostgreSQL holds back as much itself
+_PAID, _PAID_KEPT = Owed("S"), 15  # the list of replies is not shortened, and allocated anew, for each query
 _COMMITS = decision.COMMITS
 _IDLE, _IN_TRANSACTION, _FAILED = ready_for_query("I"), ready_for_query("T"), ready_for_query("E")
 
@@ -157,12 +158,15 @@ class ReplyRelay(Link):
         return self.owed[self.owed_head] if self.owed_head < len(self.owed) else None
 
     def _pop(self) -> int:
+        self.owed[self.owed_head] = _PAID
         self.owed_head += 1
-        if self.owed_head == len(self.owed) or (self.owed_head > 1024 and self.owed_head > len(self.owed) // 2):
+        done = self.owed_head == len(self.owed)
+        if self.owed_head > (_PAID_KEPT if done else max(1024, len(self.owed) // 2)):
             del self.owed[: self.owed_head]
             self.owed_head = 0
-            if self.open:  # a client that fetches from a portal sends no Sync for long
-                self.active = self.context.clock.now()
+            done = True
+        if done and self.open:  # a client that fetches from a portal sends no Sync for long
+            self.active = self.context.clock.now()
         return 0
 
     def _error(self, server: Server, total: int) -> int:

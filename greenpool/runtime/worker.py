@@ -12,6 +12,7 @@ from greenpool.admin.sql import Console
 from greenpool.config import Config
 from greenpool.ipc.inbox import close_all
 from greenpool.pool.pool import SECOND
+from greenpool.runtime import placement
 from greenpool.runtime.accepting import Acceptor
 from greenpool.runtime.child import Child
 from greenpool.session import cancel, census, leaving, migration, routes, timeouts
@@ -24,6 +25,7 @@ from greenpool.transport.channel import Channel
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
+_SETTLING = 700_000_000
 _BRISK = 0.02  # while something is being waited out
 _LAST_WORDS = 2.0  # seconds for closing connections at the end
 _STRAGGLERS = 0.3  # seconds in which another worker may still be sending us a session or a connection
@@ -46,11 +48,12 @@ class Worker:
         console = Console(child.bus, child.shared, lambda: self._config)
         host = self.host = Host(child.config, child.shared, child.bus, child.index, console)
         self.logins = Logins(host)
-        self.acceptor = Acceptor(child.listeners, self.logins.arrive)
+        self.acceptor = Acceptor(host.loop, child.listeners, self.logins.arrive, child.shared.workers.served)
         self.acceptor.configure(host.settings)
         self._ending = Event()
         self._last_tick, self._last_cpu = host.clock.now(), time.process_time()
-        self._last_report = self._last_tick
+        self._busy = 0.0
+        self._settled = 0  # when the loads will have come to reflect the last move of clients
         handlers: dict[str, Callable[..., object]] = {
             "config": self._reconfigure,
             "stop": self._stop,
@@ -79,6 +82,7 @@ class Worker:
 
     def run(self) -> None:
         host = self.host
+        self._place_clients(self._last_tick)
         while not self._ending.wait(_TICK):
             self._tick()
         quiet_since = time.monotonic()
@@ -112,13 +116,31 @@ class Worker:
             for pool in list(host.pools.active):
                 timeouts.check_waiters(host, pool, self._last_tick, now)
             timeouts.check_sessions(host, now)
-            if now - self._last_report >= SECOND:
-                cpu = time.process_time()
-                host.shared.workers.report(host.index, (cpu - self._last_cpu) * SECOND / (now - self._last_report))
-                self._last_report, self._last_cpu = now, cpu
+            self._report_load(now)
+            self._place_clients(now)
         except Exception:
             log.exception("internal error while keeping house")
         self._last_tick = now
+
+    def _report_load(self, now: int) -> None:
+        cpu = time.process_time()
+        self._busy = (self._busy + (cpu - self._last_cpu) * SECOND / max(now - self._last_tick, _TICK * SECOND)) / 2
+        self._last_cpu = cpu
+        self.host.shared.workers.report(self.host.index, self._busy)
+
+    def _place_clients(self, now: int) -> None:
+        host = self.host
+        serving = [load for load in host.shared.workers.loads() if not load.retiring]
+        me = next((load for load in serving if load.index == host.index), None)
+        if me is None or host.stopping or host.retiring or not placement.packs(host.config):
+            self.acceptor.in_reserve, host.bound_for = False, None
+            return
+        self.acceptor.in_reserve = me not in placement.in_use(serving)
+        if now > self._settled:
+            host.bound_for = None
+            if move := placement.move_for(me, serving):
+                migration.divert(host, *move, since=self._last_tick)
+                self._settled = now + _SETTLING
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config

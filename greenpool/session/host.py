@@ -60,6 +60,7 @@ class Host(RelayContext):
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
         self.stopping = self.retiring = False
+        self.bound_for: int | None = None  # the worker that diverted sessions go to
         self._stats: dict[str, Words] = {}
         self._apply_settings()
         self.catch_up()

@@ -1,4 +1,4 @@
-"""A retiring worker hands its sessions to the others, between their transactions."""
+"""A worker hands sessions to others, between their transactions: when it retires, and to even out the load."""
 
 import random
 from collections.abc import Mapping
@@ -10,10 +10,12 @@ from greenpool.ipc.bus import BusError
 from greenpool.pool.profile import Profile
 from greenpool.relay.owed import Statement
 from greenpool.session import leaving, statements
+from greenpool.session.host import Host
 from greenpool.session.state import Identity, State
 
 Packed = tuple[bytes, bytes, bytes, bytes, Any, Any]  # a statement's text, types, alias, identity, origin and vintage
 
+_MOVES_AT_ONCE = 256
 _CARRIED = ("unverified", "overrides", "last_write", "has_written", "has_written_in_transaction", "active", "drawn")
 
 
@@ -36,9 +38,23 @@ def can_move(session: State) -> bool:
     return quiet and session.client.tls is None and not session.pinned and not unseen and not session.read_back
 
 
+def divert(host: Host, target: int, share: float, urgent: bool, since: int) -> None:
+    """Have a share of the sessions that were active `since` then move at their next transaction.
+
+    Only urgency is worth a session's currval and lastval, which stay behind on its last connection.
+    """
+    host.bound_for = target
+    active = [session for session in host.sessions.values() if session.active > since]
+    movable = [each for each in active if not (each.keeps or each.pinned or (each.sequences and not urgent))]
+    for session in random.sample(movable, min(len(movable), int(share * len(active)), _MOVES_AT_ONCE)):
+        session.diverted = True
+
+
 def send_away(session: State) -> bool:
     host = session.host
-    others = [load for load in host.shared.workers.loads() if not load.retiring] if can_move(session) else []
+    others = [load.index for load in host.shared.workers.loads() if not load.retiring] if can_move(session) else []
+    if not host.retiring:
+        others = [index for index in others if index == host.bound_for]
     if not others:
         return False
     session.identity.defaults = session.defaults
@@ -49,9 +65,10 @@ def send_away(session: State) -> bool:
         session.identity, session.credentials, session.profile, session.told, packed, inbox.peek(0, inbox.size), values
     )
     try:
-        host.bus.cast(random.choice(others).index, "session", luggage, fds=[session.client.fd])
+        host.bus.cast(random.choice(others), "session", luggage, fds=[session.client.fd])
     except BusError:
         return False
+    host.shared.workers.pass_on(host.index)
     leaving.end(session, quietly=True)
     return True
 

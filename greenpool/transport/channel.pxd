@@ -2,19 +2,20 @@ cimport cython
 
 from greenpool.native.batch cimport Batch
 from greenpool.native.buffer cimport Buffer
-from greenpool.native.poller cimport Poller
+from greenpool.transport.pacing cimport Pacer
 
-cdef int _IN, _OUT, _HANGUP, _PEER_CLOSED, _ROUNDS
+cdef int _IN, _OUT, _HANGUP, _PEER_CLOSED
 cdef Py_ssize_t _HIGH_WATER
 
 
 cdef class Actor:
     cdef bint _scheduled
+    cdef Actor _next_actor
 
     cpdef int run(self) except -1
 
 
-cdef class Loop
+cdef class Loop(Pacer)
 
 
 cdef class Channel:
@@ -27,6 +28,7 @@ cdef class Channel:
     cdef readonly bint ended, broken
     cdef bint _touched, _read_wants_write, _write_wants_read, _backed_up
     cdef int _watched
+    cdef Channel _next_touched
 
     cpdef bint full(self) except -1
     cpdef int touch(self) except -1
@@ -40,18 +42,24 @@ cdef class Channel:
     cdef int _watch(self, int events) except -1
 
 
-@cython.final
-cdef class Loop:
-    cdef Poller _poller
+cdef class Doorbell(Channel):
+    cdef int _ready(self, int events) except -1
+
+
+cdef class Loop(Pacer):
     cdef public Batch batch
-    cdef list _channels, _actors, _touched
+    cdef list _channels
+    cdef Actor _first_actor, _last_actor
+    cdef Channel _first_touched, _last_touched
     cdef bint _awake
-    cdef object _hub_loop, _watcher
-    cdef public bint yield_soon
 
     cpdef int schedule(self, Actor actor) except -1
+    cdef int _note(self, Channel channel) except -1
     cdef int _wake(self) except -1
-    @cython.locals(count=int, index=int, channel=Channel, _round=int)
-    cpdef int _poll(self) except -1
-    @cython.locals(actor=Actor, channel=Channel, index=Py_ssize_t)
+    @cython.locals(index=int, fd=int, channel=Channel)
+    cdef int _serve(self, int count) except -1
     cpdef int _turn(self) except -1
+    @cython.locals(actor=Actor)
+    cdef int _run_actors(self) except -1
+    @cython.locals(channel=Channel)
+    cdef int _flush_touched(self) except -1

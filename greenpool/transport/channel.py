@@ -9,18 +9,15 @@ import select
 import ssl
 from typing import Any
 
-from gevent import get_hub
-
 from greenpool.native.batch import Batch
 from greenpool.native.buffer import Buffer
-from greenpool.native.poller import Poller
+from greenpool.transport.pacing import Pacer
 
 _IN = select.EPOLLIN
 _OUT = select.EPOLLOUT
 _PEER_CLOSED = select.EPOLLRDHUP
 _HANGUP = select.EPOLLHUP | select.EPOLLERR | select.EPOLLRDHUP
 _HIGH_WATER = 64 * 1024  # a buffer this full stops whatever feeds it
-_ROUNDS = 8  # turns in a row before gevent's other work gets its own
 
 
 class Actor:
@@ -28,6 +25,7 @@ class Actor:
 
     def __init__(self) -> None:
         self._scheduled = False
+        self._next_actor: Actor | None = None
 
     def run(self) -> int:
         return 0
@@ -40,7 +38,7 @@ class Channel:
     def __init__(self, loop: "Loop", sock: Any, leftover: bytes = b"") -> None:
         """Takes over a connected socket, or a descriptor. Of a plain socket only the descriptor is kept."""
         self.loop = loop
-        self.tls = getattr(sock, "_sslobj", None)
+        self.tls = None if isinstance(sock, int) else getattr(sock, "_sslobj", None)
         self.sock = sock if self.tls is not None else None
         self.fd: int = sock if isinstance(sock, int) else sock.detach() if self.tls is None else sock.fileno()
         self.inbox = Buffer()
@@ -52,7 +50,9 @@ class Channel:
         self.broken = False  # nothing more can be sent
         self._touched = self._read_wants_write = self._write_wants_read = self._backed_up = False
         self._watched = 0
-        self.loop._channels.extend([None] * (self.fd + 1 - len(self.loop._channels)))
+        self._next_touched: Channel | None = None
+        while len(self.loop._channels) <= self.fd:
+            self.loop._channels.append(None)
         self.loop._channels[self.fd] = self
         self._watch(_IN | _PEER_CLOSED)
 
@@ -67,8 +67,7 @@ class Channel:
         """Say that the outbox has grown or the inbox has shrunk."""
         if not self._touched:
             self._touched = True
-            self.loop._touched.append(self)
-            self.loop._wake()
+            self.loop._note(self)
         return 0
 
     def write(self, data: bytes) -> int:
@@ -180,25 +179,46 @@ class Channel:
         return fd
 
 
-class Loop:
+class Doorbell(Channel):
+    """A listening socket. Its actor runs while someone waits there."""
+
+    def _ready(self, events: int) -> int:
+        return 0 if self.actor is None else self.loop.schedule(self.actor)
+
+    def listen(self, on: bool) -> None:
+        self._watch(_IN if on else 0)
+
+
+class Loop(Pacer):
     def __init__(self) -> None:
-        self._poller = Poller()
         self.batch: Batch | None = None
         self._channels: list[Channel | None] = []
-        self._actors: list[Actor] = []
-        self._touched: list[Channel] = []
+        # Two queues, linked through their members: a list would be allocated anew in every turn.
+        self._first_actor: Actor | None = None
+        self._last_actor: Actor | None = None
+        self._first_touched: Channel | None = None
+        self._last_touched: Channel | None = None
         self._awake = False
-        self.yield_soon = False  # a greenlet has been given work
-        self._hub_loop: Any = get_hub().loop
-        self._watcher = self._hub_loop.io(self._poller.fd, 1)
-        self._watcher.start(self._poll)
+        Pacer.__init__(self)
 
     def schedule(self, actor: Actor) -> int:
-        if not actor._scheduled:
-            actor._scheduled = True
-            self._actors.append(actor)
-            self._wake()
-        return 0
+        if actor._scheduled:
+            return 0
+        actor._scheduled = True
+        if self._last_actor is None:
+            self._first_actor = actor
+        else:
+            self._last_actor._next_actor = actor
+        self._last_actor = actor
+        return self._wake()
+
+    def _note(self, channel: Channel) -> int:
+        if self._last_touched is None:
+            self._first_touched = channel
+        else:
+            self._last_touched._next_touched = channel
+        self._last_touched = channel
+        return self._wake()
 
     def _wake(self) -> int:
         if not self._awake:
@@ -206,43 +226,52 @@ class Loop:
             self._hub_loop.run_callback(self._turn)
         return 0
 
-    def _poll(self) -> int:
-        self.yield_soon = False
-        for _round in range(_ROUNDS):
-            count = self._poller.wait(0)
-            if count == 0:
-                break
-            self._awake = True
-            for index in range(count):
-                channel = self._channels[self._poller.fd_at(index)]
-                if channel is not None:
-                    channel._ready(self._poller.events_at(index))
-            self._turn()
-            if self.yield_soon:
-                break
-        return 0
+    def _serve(self, count: int) -> int:
+        self._awake = True
+        for index in range(count):
+            fd = self._poller.fd_at(index)
+            if fd == self._hub_fd:
+                self.yield_soon = True
+                continue
+            channel = self._channels[fd]
+            if channel is not None:
+                channel._ready(self._poller.events_at(index))
+        return self._turn()
 
     def _turn(self) -> int:
         self._awake = True
-        while self._actors or self._touched:
-            index = 0
-            while index < len(self._actors):
-                actor = self._actors[index]
-                index += 1
-                actor._scheduled = False
-                try:
-                    actor.run()
-                except Exception as error:
-                    actor.crashed(error)
-            del self._actors[:]
-            if self.batch is not None and len(self._touched) > 2:
-                for channel in self._touched:
-                    if channel.outbox.size and channel.tls is None and not channel.broken:
-                        self.batch.add(channel.fd, channel.outbox)
-                self.batch.send()
-            for channel in self._touched:
-                channel._touched = False
-                channel.flush()
-            del self._touched[:]
+        while self._first_actor is not None or self._first_touched is not None:
+            self._run_actors()
+            self._flush_touched()
         self._awake = False
+        return 0
+
+    def _run_actors(self) -> int:
+        while self._first_actor is not None:
+            actor = self._first_actor
+            self._first_actor = actor._next_actor
+            if self._first_actor is None:
+                self._last_actor = None
+            actor._next_actor, actor._scheduled = None, False
+            try:
+                actor.run()
+            except Exception as error:
+                actor.crashed(error)
+        return 0
+
+    def _flush_touched(self) -> int:
+        channel = self._first_touched
+        if self.batch is not None:
+            while channel is not None:
+                if channel.outbox.size and channel.tls is None and not channel.broken:
+                    self.batch.add(channel.fd, channel.outbox)
+                channel = channel._next_touched
+            self.batch.send()
+        while self._first_touched is not None:
+            channel = self._first_touched
+            self._first_touched = channel._next_touched
+            if self._first_touched is None:
+                self._last_touched = None
+            channel._next_touched, channel._touched = None, False
+            channel.flush()
         return 0

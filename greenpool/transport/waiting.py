@@ -8,17 +8,19 @@ import gevent
 from gevent.hub import Waiter
 from gevent.monkey import get_original
 
-from greenpool.transport.channel import Actor, Channel
+from greenpool.transport.channel import Actor, Channel, Loop
 
 
 class Sleeper(Actor):
     """Stands in as a channel's actor, and wakes the greenlet that waits there."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
         self._waiter: Waiter[None] | None = None
 
     def run(self) -> int:
         if self._waiter is not None:
+            self._loop.yield_soon = True
             self._waiter.switch(None)
         return 0
 
@@ -32,7 +34,7 @@ class Sleeper(Actor):
 
 @contextmanager
 def listening(channel: Channel) -> Iterator[Sleeper]:
-    before, sleeper = channel.actor, Sleeper()
+    before, sleeper = channel.actor, Sleeper(channel.loop)
     channel.actor = sleeper
     try:
         yield sleeper

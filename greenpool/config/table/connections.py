@@ -60,6 +60,13 @@ class Processes(Area):
         "Processes that serve clients. auto is one for each CPU that greenpool may use.",
         own=True,
     )
+    client_placement = Param(
+        Choice("packed", "spread"),
+        "packed",
+        RELOAD,
+        "packed keeps clients on as few workers as their load needs; with spread, every worker takes new ones.",
+        own=True,
+    )
     process_management_mode = Param(
         Choice("static", "dynamic", numbers=(1, 2)),
         "static",
