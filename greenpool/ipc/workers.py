@@ -106,4 +106,4 @@ class Workers:
             self._words.add(index * _ROW + _SEATS, amount)
 
     def _total(self, column: int) -> int:
-        return sum(self._words.get(index * _ROW + column) for index in range(self._words.get(_ROWS_USED)))
+        return self._words.total(column, _ROW, self._words.get(_ROWS_USED))

@@ -16,4 +16,5 @@ cdef class Words:
     cpdef bint swap(self, Py_ssize_t index, int64_t expected, int64_t value) except -1
     cpdef int raise_to(self, Py_ssize_t index, int64_t value) except -1
     cpdef int set_bit(self, Py_ssize_t index, int bit, bint on) except -1
+    cpdef int64_t total(self, Py_ssize_t first, Py_ssize_t step, Py_ssize_t count) except? -1
     cpdef int64_t now(self) noexcept

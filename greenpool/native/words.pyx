@@ -64,6 +64,13 @@ cdef class Words:
             and_fetch(self._word(index), ~mask, ORDERED)
         return 0
 
+    cpdef int64_t total(self, Py_ssize_t first, Py_ssize_t step, Py_ssize_t count) except? -1:
+        cdef int64_t total = 0
+        cdef Py_ssize_t index
+        for index in range(count):
+            total += load(self._word(first + index * step), ORDERED)
+        return total
+
     cpdef int64_t now(self) noexcept:
         """The time in which shared words are stamped: CLOCK_BOOTTIME, in nanoseconds."""
         cdef timespec time

@@ -1,13 +1,11 @@
 """Where a client connects from."""
 
 import socket
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Peer:
+class Peer(NamedTuple):
     """A TCP address, or no address for a Unix socket."""
 
     host: str = ""

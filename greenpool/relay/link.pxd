@@ -38,6 +38,7 @@ cdef class Link(Waiter):
     cdef public bint shuns_standby, has_read
     cdef public int sticks
 
+    cpdef copy_routes(self, Link other)
     cpdef bint owes(self) except -1
     cpdef int expect(self, Owed owed) except -1
     cpdef bint settle(self) except -1

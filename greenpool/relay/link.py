@@ -96,6 +96,11 @@ class Link(Waiter):
         self.standby_transaction = self.has_read = False
         self.fixed = self.has_snapshot = False  # it is REPEATABLE READ; and has read, so that it cannot move
 
+    def copy_routes(self, other: "Link") -> None:
+        self.version, self.primary, self.replica, self.table = other.version, other.primary, other.replica, other.table
+        self.diverted, self.starts_on_standby, self.sticks = other.diverted, other.starts_on_standby, other.sticks
+        self.tracing, self.trust_lexer = other.tracing, other.trust_lexer
+
     def owes(self) -> bool:
         return self.owed_head < len(self.owed)
 

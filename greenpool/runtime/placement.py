@@ -11,8 +11,8 @@ from typing import NamedTuple
 from greenpool.config import Config
 from greenpool.ipc.workers import WorkerLoad
 
-FULL = 0.7  # of a CPU. The load that each worker in use is meant to stay under
-ROOMY = 0.45  # a worker is emptied only if the others would stay under this; the gap prevents flapping
+FULL = 0.75  # of a CPU. The load that each worker in use is meant to stay under
+ROOMY = 0.6  # a worker is emptied only if the others would stay under this; the gap prevents flapping
 _UNEVEN = 0.25
 
 

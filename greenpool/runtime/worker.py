@@ -48,7 +48,7 @@ class Worker:
         console = Console(child.bus, child.shared, lambda: self._config)
         host = self.host = Host(child.config, child.shared, child.bus, child.index, console)
         self.logins = Logins(host)
-        self.acceptor = Acceptor(host.loop, child.listeners, self.logins.arrive, child.shared.workers.served)
+        self.acceptor = Acceptor(host.loop, child.listeners, self.logins.express.arrive, child.shared.workers.served)
         self.acceptor.configure(host.settings)
         self._ending = Event()
         self._last_tick, self._last_cpu = host.clock.now(), time.process_time()
@@ -145,6 +145,7 @@ class Worker:
     def _reconfigure(self, config: Config) -> None:
         self._config = config
         self.host.reconfigure(config)
+        self.logins.express.close()
         self.acceptor.configure(config.settings)
 
     def _follow_view(self) -> None:
@@ -206,7 +207,9 @@ class Worker:
         host.seats.force(luggage.identity.seated)
         session = Session(host, Channel(host.loop, fds[0], luggage.unread), luggage.identity, luggage.credentials)
         migration.unpack(session, luggage)
-        session.begin(shared_parameters(tuple(luggage.told.items())))
+        session.tell(shared_parameters(tuple(luggage.told.items())))
+        routes.refresh(session)
+        session.begin()
 
     # Steering the pools
 

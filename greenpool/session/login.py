@@ -22,7 +22,7 @@ from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.dial import describe_tls
 from greenpool.pool.pool import SECOND
 from greenpool.pool.profile import Profile, profile_of
-from greenpool.session import cancel
+from greenpool.session import cancel, routes
 from greenpool.session.express import Express
 from greenpool.session.host import Host
 from greenpool.session.replication import Replication
@@ -64,12 +64,6 @@ class Logins:
     def under_way(self) -> int:
         return self._serving + len(self.express.arrivals) + self.express.checking
 
-    def arrive(self, fd: int, address: Any) -> None:
-        if self.express.tickets and self.express.is_open():
-            self.express.arrive(fd, address)
-        else:
-            self._take_in(fd, address, b"")
-
     def _take_in(self, fd: int, address: Any, ahead: bytes) -> None:
         family = (
             (socket.AF_INET6 if len(address) > 2 else socket.AF_INET) if isinstance(address, tuple) else socket.AF_UNIX
@@ -81,14 +75,14 @@ class Logins:
         self._strangers[gevent.spawn_raw(self._serve, stream, address)] = self._host.clock.now()
 
     def expire(self, now: int) -> None:
-        self.express.clear()
+        self.express.expire(now)
         limit = self._host.settings.authentication_timeout * SECOND
         for stranger, since in list(self._strangers.items()) if limit else ():
             if now - since > limit:
                 self._expel(stranger, _TIMED_OUT)
 
     def expel_all(self) -> None:
-        self.express.clear()
+        self.express.close()
         for stranger in list(self._strangers):
             self._expel(stranger, _SHUTTING_DOWN)
 
@@ -259,7 +253,9 @@ def _open_session(
     told, words = _welcome(tuple(reported.items()))
     session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
     session.unverified = unverified
-    session.welcome(told, words)
+    session.tell(told)
+    routes.refresh(session)
+    session.welcome(words)
     return session, words
 
 

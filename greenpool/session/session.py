@@ -52,15 +52,18 @@ def shared_parameters(items: tuple[tuple[bytes, bytes], ...]) -> Mapping[bytes, 
 class Session(State):
     __slots__ = ()
 
-    def welcome(self, told: Mapping[bytes, bytes], words: bytes) -> None:
+    def take_after(self, model: State) -> None:
+        """In place of `tell` and `routes.refresh`, for a session that is so far the same as the model."""
+        self.told, self.outset, self.drawn, self.draws = model.told, model.outset, model.drawn, model.draws
+        self.copy_routes(model)
+
+    def welcome(self, words: bytes) -> None:
         """End the login. `words` are its messages up to the cancel key."""
         self.client.write(b"%bK\0\0\0\x0c%bZ\0\0\0\x05I" % (words, self.identity.key))
         self.stats.tally(_LOGINS, 1)
-        self.begin(told)
+        self.begin()
 
-    def begin(self, told: Mapping[bytes, bytes]) -> None:
-        self.tell(told)
-        routes.refresh(self)
+    def begin(self) -> None:
         self.host.sessions[self.identity.key] = self
         self.client.actor = self
         if self.client.inbox.size or self.client.ended:
