@@ -15,6 +15,7 @@ from tests.support.modes import MODES
 # For md5, SET password_encryption = md5 first. Everybody else is trusted.
 PASSWORD_GROUPS = {"md5_users": "md5", "scram_users": "scram-sha-256", "password_users": "password"}
 HBA = [f"host all +{group} all {method}" for group, method in PASSWORD_GROUPS.items()]
+TWO_WORKERS = {"worker_processes": 2, "client_placement": "spread"}  # the harder case, whatever the load
 CRASH = re.compile("Traceback|internal error")
 
 WATCHED = pytest.StashKey[list]()
@@ -87,7 +88,7 @@ def proxy(request):
     def make(cluster=None, files=None, *, start=True, arguments=(), environment=None, prefix=(), **parameters):
         cluster = request.getfixturevalue("cluster") if cluster is None else cluster
         servers = getattr(cluster, "servers", cluster)
-        parameters = {"worker_processes": 2, **parameters}
+        parameters = {**TWO_WORKERS, **parameters}
         instance = Instance(servers, parameters, files, arguments=arguments, environment=environment, prefix=prefix)
         instances.append(instance)
         request.node.stash.setdefault(WATCHED, []).append(instance)
@@ -119,7 +120,7 @@ def shared_proxy(request, cluster, _running_instances):
         if key in _running_instances:
             _running_instances[key].log_file.write_text("")
         else:
-            _running_instances[key] = Instance(cluster.servers, {"worker_processes": 2, **parameters})
+            _running_instances[key] = Instance(cluster.servers, {**TWO_WORKERS, **parameters})
         instance = _running_instances[key]
         request.node.stash.setdefault(WATCHED, []).append(instance)
         return instance if instance.process else instance.start()

@@ -8,6 +8,7 @@ from bench.rig import CPU, FAIRNESS, P99, TPS, Rig
 from greenpool.lab.postgres import run
 
 PROTOCOLS = ("simple", "extended", "prepared")
+_LENIENT = "greenpool, login_check_interval = 1"
 
 
 def protocols(rig: Rig) -> None:
@@ -48,8 +49,10 @@ def writes(rig: Rig) -> None:
 def logins(rig: Rig) -> None:
     """A new connection for every query: pgbench -S -C -c10, also with num_init_children = 900."""
     measure = rig.pgbench(10, "-S", "-C")
-    results = rig.compare("-S -C -c10", rig.usual("greenpool", "PgBouncer", "Pgpool-II"), measure)
+    lenient = {_LENIENT: rig.greenpool(login_check_interval=1)}
+    results = rig.compare("-S -C -c10", rig.usual("greenpool", "PgBouncer", "Pgpool-II") | lenient, measure)
     rig.target(results, TPS, "PgBouncer", least=0.8)
+    rig.target(results, TPS, "PgBouncer", _LENIENT)
     rig.target(results, TPS, "Pgpool-II", least=5)
     children = 40 if rig.quick else 900
     contenders = {

@@ -59,9 +59,12 @@ def _lines(rig: Rig, proxy: Probed, workers: int) -> Sample:
 def scaling(rig: Rig) -> None:
     """At 1, 2, 4 and 16 workers: throughput, messages between workers, and shared cache lines written."""
     counts = {f"{count} worker{'s' * (count > 1)}": count for count in ((1, 2) if rig.quick else (1, 2, 4, 16))}
-    proxies = {name: Probed([rig.primary], **{**rig.parameters, "worker_processes": n}) for name, n in counts.items()}
+    packed = Probed([rig.primary], **{**rig.parameters, "worker_processes": max(counts.values())})
+    spread = {**rig.parameters, "client_placement": "spread"}
+    proxies = {name: Probed([rig.primary], **{**spread, "worker_processes": n}) for name, n in counts.items()}
+    contenders = {**proxies, f"{list(counts)[-1]}, packed": packed}
     for clients in (8, 40) if rig.quick else (16, 256):
-        rig.compare(f"-S -c{clients} on 20 connections", proxies, rig.pgbench(clients, "-S"), "1 worker")
+        rig.compare(f"-S -c{clients} on 20 connections", contenders, rig.pgbench(clients, "-S"), "1 worker")
     results = Results("Cache lines of shared memory that one query changes")
     if rig.wants(results.load):
         rig.primary.psql("CREATE TABLE watched AS SELECT 0 AS v")

@@ -26,6 +26,7 @@ _PAUSE_SECONDS = 10  # between events
 _PARAMETERS = {
     "pool_mode": "transaction",
     "default_pool_size": 8,  # fewer than the clients, so that they queue and connections change workers
+    "client_placement": "spread",
     "failover_method": "builtin",
     "health_check_timeout": 5,
     "auto_failback": True,
@@ -38,7 +39,7 @@ class _Soak:
 
     def __init__(self, cluster: Cluster, proxy: Instance) -> None:
         self.cluster, self.proxy, self.traffic = cluster, proxy, Traffic(proxy)
-        self.victim = self._workers()[-1]
+        self.victim = self._workers()[0]
         self.veterans = [pid for pid in proxy.processes() if pid != self.victim]
         self.events: Counter[str] = Counter()
         self.samples: list[Sample] = []
@@ -61,7 +62,10 @@ class _Soak:
 
     def reloads(self) -> None:
         odd = self.events["reloads"] % 2
-        self.proxy.reload(default_pool_size=8 if odd else 6, backend_weight1=1 if odd else 3)
+        placement = "spread" if odd else "packed"
+        self.proxy.reload(
+            default_pool_size=8 if odd else 6, backend_weight1=1 if odd else 3, client_placement=placement
+        )
 
     def killed_workers(self) -> None:
         self.traffic.expect_errors(True)

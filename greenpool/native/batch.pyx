@@ -1,8 +1,8 @@
-"""Many sends in one system call, by io_uring.
+"""Many sends, or many reads, in one system call, by io_uring.
 
 Each send wakes a process, which may then take our CPU as soon as the call returns. One call for all of them spares
 those switches. Nothing here waits or stays in flight: what a socket will not take stays in its buffer, and whoever
-sends it the ordinary way learns why.
+sends it the ordinary way learns why. The same goes for a read that brings nothing.
 """
 
 cimport cython
@@ -40,12 +40,16 @@ cdef extern from "<linux/io_uring.h>":
     struct io_uring_cqe:
         uint64_t user_data
         int32_t res
-    int IORING_OP_SEND, IORING_ENTER_GETEVENTS, IORING_FEAT_FAST_POLL
+    int IORING_OP_RECV, IORING_OP_SEND, IORING_ENTER_GETEVENTS, IORING_FEAT_FAST_POLL
     long IORING_OFF_SQ_RING, IORING_OFF_SQES
 
 cdef enum:
     ENTRIES = 128
     LARGEST = 16 * 1024  # a longer send is worth a call of its own
+    SHORT_READ = 1088  # no power of two, so that the heads of the slots do not compete for the same cache sets
+
+LONGEST_READ = SHORT_READ
+cdef char landing[ENTRIES][SHORT_READ]
 
 
 @cython.final
@@ -90,25 +94,40 @@ cdef class Batch:
         if self._fd >= 0:
             close(self._fd)
 
+    cdef void* _entry(self, int opcode, int fd, const char* data, Py_ssize_t size, Buffer buffer) except NULL:
+        cdef io_uring_sqe* entry = <io_uring_sqe*>self._entries + (self._submitted[0] + self._count) % ENTRIES
+        memset(entry, 0, sizeof(io_uring_sqe))
+        entry.opcode = opcode
+        entry.fd = fd
+        entry.addr = <uint64_t><size_t>data
+        entry.len = size
+        entry.msg_flags = MSG_DONTWAIT | (MSG_NOSIGNAL if opcode == IORING_OP_SEND else 0)
+        entry.user_data = self._count
+        self._buffers[self._count] = buffer
+        self._count += 1
+        return entry
+
     cpdef int add(self, int fd, Buffer buffer) except -1:
         """The buffer must not change before `send`."""
         if buffer.size > LARGEST:
             return 0
-        cdef unsigned int count = self._count
-        cdef io_uring_sqe* entry = <io_uring_sqe*>self._entries + (self._submitted[0] + count) % ENTRIES
-        memset(entry, 0, sizeof(io_uring_sqe))
-        entry.opcode = IORING_OP_SEND
-        entry.fd = fd
-        entry.addr = <uint64_t><size_t>buffer._at(0, buffer.size)
-        entry.len = buffer.size
-        entry.msg_flags = MSG_DONTWAIT | MSG_NOSIGNAL
-        entry.user_data = count
-        self._buffers[count] = buffer
-        self._count += 1
-        return self.send() if count + 1 == ENTRIES else 0
+        self._entry(IORING_OP_SEND, fd, buffer._at(0, buffer.size), buffer.size, buffer)
+        return self.send() if self._count == ENTRIES else 0
 
     cpdef int send(self) except -1:
-        """Drops from each buffer what has been sent. A send that is alone is left for the ordinary way."""
+        """Drops from each buffer what has been sent."""
+        return self._run(False)
+
+    cpdef int add_read(self, int fd, Buffer buffer) except -1:
+        self._entry(IORING_OP_RECV, fd, landing[self._count], SHORT_READ, buffer)
+        return self.read() if self._count == ENTRIES else 0
+
+    cpdef int read(self) except -1:
+        """Appends to each buffer what has come, up to SHORT_READ bytes."""
+        return self._run(True)
+
+    cdef int _run(self, bint reading) except -1:
+        """One that is alone is left for the ordinary way."""
         cdef long count = self._count, taken = 0, index
         cdef io_uring_cqe* done
         if count > 1:
@@ -116,16 +135,18 @@ cdef class Batch:
             self._submitted[0] += count
             taken = max(0, syscall(SYS_io_uring_enter, <long>self._fd, count, 0L, 0L, NULL, 0L))
             self._submitted[0] -= count - taken
+        self._count = 0
         while taken:
             if self._seen[0] == self._completed[0]:
                 syscall(SYS_io_uring_enter, <long>self._fd, 0L, 1L, <long>IORING_ENTER_GETEVENTS, NULL, 0L)
                 continue
             done = <io_uring_cqe*>self._completions + (self._seen[0] & self._completion_mask)
-            if done.res > 0:
-                (<Buffer>self._buffers[done.user_data]).drop(done.res)
             self._seen[0] += 1
             taken -= 1
+            if done.res > 0 and reading:
+                (<Buffer>self._buffers[done.user_data])._put(landing[done.user_data], done.res)
+            elif done.res > 0:
+                (<Buffer>self._buffers[done.user_data]).drop(done.res)
         for index in range(count):
             self._buffers[index] = None
-        self._count = 0
         return 0

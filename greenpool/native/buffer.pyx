@@ -48,9 +48,19 @@ cdef inline void give_back(char* data, Py_ssize_t size) noexcept:
         free(data)
 
 
+cdef class _ForPython:
+    """Compiled callers get these inline, from the .pxd."""
+
+    def byte(self, index):
+        return (<Buffer?>self).byte(index)
+
+    def int32(self, index):
+        return (<Buffer?>self).int32(index)
+
+
 @cython.final
 @cython.no_gc
-cdef class Buffer:
+cdef class Buffer(_ForPython):
     def __dealloc__(self):
         free(self._data)
 
@@ -78,18 +88,6 @@ cdef class Buffer:
             memcpy(self._room(count), data, count)
             self.size += count
         return 0
-
-    cdef const char* _at(self, Py_ssize_t start, Py_ssize_t stop) except NULL:
-        if start < 0 or stop < start or stop > self.size:
-            raise IndexError(f"bytes {start} to {stop} of {self.size}")
-        return self._data + self._start + start if self.size else scratch
-
-    cpdef int byte(self, Py_ssize_t index) except -1:
-        return <unsigned char>self._at(index, index + 1)[0]
-
-    cpdef Py_ssize_t int32(self, Py_ssize_t index) except? -1:
-        cdef const unsigned char* at = <const unsigned char*>self._at(index, index + 4)
-        return <int>((<unsigned int>at[0]) << 24 | at[1] << 16 | at[2] << 8 | at[3])
 
     cpdef Py_ssize_t find_nul(self, Py_ssize_t start, Py_ssize_t stop) except -2:
         """The index of the first NUL from start up to stop, or -1."""

@@ -41,6 +41,6 @@ cdef class PoolQueue(Actor):
     cpdef Claim claim_on(self, Server server, int64_t now)
     @cython.locals(first=Waiter)
     cpdef int publish(self) except -1
-    cdef int _lend(self, Server server, Waiter waiter) except -1
+    cdef inline int _lend(self, Server server, Waiter waiter) except -1
     @cython.locals(server=Server)
     cpdef int run(self) except -1

@@ -32,31 +32,31 @@ cdef class Caching(Writing):
     cdef bint asking, unsettled
 
     @cython.locals(outcome=int)
-    cdef int _look_up_query(self, Decision found, bytes text, Py_ssize_t total) except -1
-    cdef int _look_up_parse(self, Decision found, Statement statement, bint unnamed, Py_ssize_t total) except -1
+    cdef inline int _look_up_query(self, Decision found, bytes text, Py_ssize_t total) except -1
+    cdef inline int _look_up_parse(self, Decision found, Statement statement, bint unnamed, Py_ssize_t total) except -1
     @cython.locals(inbox=Buffer, size=Py_ssize_t, start=Py_ssize_t, stop=Py_ssize_t, end=Py_ssize_t, outcome=int)
-    cdef int _look_up_pipeline(self, Decision found, Statement statement, Py_ssize_t at) except -1
-    cdef bint _may_look_up(self, Decision found) except -1
+    cdef inline int _look_up_pipeline(self, Decision found, Statement statement, Py_ssize_t at) except -1
+    cdef inline bint _may_look_up(self, Decision found) except -1
     cpdef bint transaction_may_use_cache(self) except -1
-    cdef bint _identified(self) except -1
-    cdef tuple _vintage(self)
+    cdef inline bint _identified(self) except -1
+    cdef inline tuple _vintage(self)
     @cython.locals(results=Results, clock=Clock, tables=tuple, written=int64_t, key=bytes, result=bytes)
-    cdef int _look_up(self, Decision found, bytes text, bytes request, Py_ssize_t size) except -1
+    cdef inline int _look_up(self, Decision found, bytes text, bytes request, Py_ssize_t size) except -1
     @cython.locals(results=Results, seal=bytes)
-    cdef int _ask_memcached(self, tuple tables, bytes text, bytes request, Py_ssize_t size, int64_t written) except -1
-    cdef bint _may_be_stored(self, Results results, bytes request, int64_t written) except -1
-    cdef int _serve(self, bytes result, bytes text, Py_ssize_t size) except -1
+    cdef inline int _ask_memcached(self, tuple tables, bytes text, bytes request, Py_ssize_t size, int64_t written) except -1
+    cdef inline bint _may_be_stored(self, Results results, bytes request, int64_t written) except -1
+    cdef inline int _serve(self, bytes result, bytes text, Py_ssize_t size) except -1
     @cython.locals(course=int)
-    cdef int _sending(self, Decision found) except -1
+    cdef inline int _sending(self, Decision found) except -1
     cpdef int take_defaults(self, Server server) except -1
     @cython.locals(floor=int64_t)
-    cdef int _begin_fill(self, Fill fill, Server server) except -1
+    cdef inline int _begin_fill(self, Fill fill, Server server) except -1
     cdef bint _at_boundary(self) except -1
     cdef int _pass_on(self, Buffer inbox, Py_ssize_t count) except -1
     cdef int _error(self, Server server, Py_ssize_t total) except -1
     @cython.locals(head=Owed)
     cdef int _ready(self, Server server, int status) except -1
     @cython.locals(results=Results, clock=Clock, reply=Buffer, result=bytes, stored=bint)
-    cdef int _store(self, Fill fill, Server server) except -1
+    cdef inline int _store(self, Fill fill, Server server) except -1
     cpdef int conclude(self) except -1
     cpdef int end_transaction(self) except -1

@@ -41,6 +41,9 @@ class ReplyRelay(Link):
                 self.reply_left -= total
                 self._pass_on(inbox, total)
                 continue
+            if not self.tracing and self._pass_plain(inbox):
+                server.needed = 0
+                continue
             if inbox.size < 5:
                 break
             kind, total = inbox.byte(0), inbox.int32(1) + 1
@@ -50,8 +53,9 @@ class ReplyRelay(Link):
             if self.tracing and (inbox.size >= total or total > _WHOLE_ROW):
                 self.on_trace("backend", kind, inbox.peek(5, min(total, inbox.size, 256)))
             if kind == ord("D") or kind == ord("d"):
-                if not self._rows(inbox, total):
+                if inbox.size < total <= _WHOLE_ROW:
                     break
+                self.reply_left = total
             elif inbox.size < total:
                 server.needed = total
                 break
@@ -78,20 +82,22 @@ class ReplyRelay(Link):
             server.inbox.drop(server.inbox.size)
         return True
 
-    def _rows(self, inbox: Buffer, total: int) -> bool:
-        """Pass on all the whole rows at the head of the inbox in one go. False if there is none yet."""
-        if inbox.size < total:
-            if total > _WHOLE_ROW:
-                self.reply_left = total
-            return self.reply_left > 0
-        count = total
-        while count + 5 <= inbox.size and not self.tracing:
+    def _pass_plain(self, inbox: Buffer) -> bool:
+        """Pass on, in one go, the whole messages at the head of the inbox that need no thought. False if none does."""
+        count = 0
+        while count + 5 <= inbox.size:
             kind, total = inbox.byte(count), inbox.int32(count + 1) + 1
-            if (kind != ord("D") and kind != ord("d")) or total < 5 or count + total > inbox.size:
+            if total < 5 or count + total > inbox.size:
                 break
+            if kind != ord("D") and kind != ord("d"):
+                head = self._head()
+                if kind not in b"12TCn" or head is None or head.watched or head.hidden:
+                    break
+                self._take_as_answer(head, kind)
             count += total
-        self._pass_on(inbox, count)
-        return True
+        if count:
+            self._pass_on(inbox, count)
+        return count > 0
 
     def _pass_on(self, inbox: Buffer, count: int) -> int:
         if self.refused_by_standby:
@@ -129,6 +135,9 @@ class ReplyRelay(Link):
             server.inbox.drop(total)
         else:
             self._pass_on(server.inbox, total)
+        return self._take_as_answer(head, kind)
+
+    def _take_as_answer(self, head: Owed, kind: int) -> int:
         if kind == ord("G"):
             self.copying = True
         elif head.request == ord("E"):

@@ -19,36 +19,36 @@ cdef class Relay(Caching):
     @cython.locals(spare=Server)
     cpdef int run(self) except -1
     @cython.locals(inbox=Buffer, count=Py_ssize_t)
-    cdef int _relay_requests(self) except -1
+    cdef inline int _relay_requests(self) except -1
     @cython.locals(want=Py_ssize_t)
-    cdef bint _request(self, int kind, Py_ssize_t total) except -1
-    cdef bint _well_framed(self, int kind, Py_ssize_t total) except -1
-    cdef bint _dispatch(self, int kind, Py_ssize_t total) except -1
-    cdef bint _await(self, Py_ssize_t count) except -1
+    cdef inline bint _request(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _well_framed(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _dispatch(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _await(self, Py_ssize_t count) except -1
     @cython.locals(count=Py_ssize_t)
-    cdef int _stream(self) except -1
-    cdef bint _forward(self, Py_ssize_t total, Owed owed) except -1
+    cdef inline int _stream(self) except -1
+    cdef inline bint _forward(self, Py_ssize_t total, Owed owed) except -1
     cpdef bint discard(self, Py_ssize_t total) except -1
-    cdef int _took(self, Py_ssize_t total) except -1
-    cdef bint _copy(self, int kind, Py_ssize_t total) except -1
-    cdef bint _admit(self, Decision found, Statement statement) except -1
-    cdef int _follow_control(self, Decision found) except -1
-    cdef bint _is_notable(self, Decision found) except -1
+    cdef inline int _took(self, Py_ssize_t total) except -1
+    cdef inline bint _copy(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _admit(self, Decision found, Statement statement) except -1
+    cdef inline int _follow_control(self, Decision found) except -1
+    cdef inline bint _is_notable(self, Decision found) except -1
     @cython.locals(pool=PoolQueue, sequences=bint)
-    cdef int _running(self, Decision found, bytes text, bint simple) except -1
+    cdef inline int _running(self, Decision found, bytes text, bint simple) except -1
     @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed, outcome=int)
-    cdef bint _query(self, int kind, Py_ssize_t total) except -1
-    cdef bint _sync(self, Py_ssize_t total) except -1
+    cdef inline bint _query(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _sync(self, Py_ssize_t total) except -1
     @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, text=bytes,
                    outcome=int)
-    cdef bint _parse(self, Py_ssize_t total) except -1
+    cdef inline bint _parse(self, Py_ssize_t total) except -1
     @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, name=bytes,
                    held=Py_ssize_t, owed=Owed, outcome=int)
-    cdef bint _use(self, int kind, Py_ssize_t total) except -1
-    cdef bint _at_hand(self, bytes name, Statement statement) except -1
+    cdef inline bint _use(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _at_hand(self, bytes name, Statement statement) except -1
     @cython.locals(outbox=Buffer)
-    cdef bint _forward_as(self, bytes alias, int kind, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t total, Owed owed) except -1
+    cdef inline bint _forward_as(self, bytes alias, int kind, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t total, Owed owed) except -1
     @cython.locals(start=Py_ssize_t, stop=Py_ssize_t, owed=Owed, name=bytes)
-    cdef bint _portal(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _portal(self, int kind, Py_ssize_t total) except -1
     @cython.locals(stop=Py_ssize_t)
-    cdef bint _close(self, Py_ssize_t total) except -1
+    cdef inline bint _close(self, Py_ssize_t total) except -1

@@ -33,22 +33,22 @@ cdef class Router(ReplyRelay):
     cpdef Decision known(self, bytes text)
     @cython.locals(found=Decision)
     cpdef Decision decide_statement(self, Statement statement)
-    cdef int _attach_decision(self, Statement statement, Decision found) except -1
+    cdef inline int _attach_decision(self, Statement statement, Decision found) except -1
     cpdef bytes name_at(self, Py_ssize_t start, Py_ssize_t stop)
-    cdef Statement _statement(self, bytes name)
+    cdef inline Statement _statement(self, bytes name)
     @cython.locals(now=int64_t, generation=int64_t)
     cdef bint _at_boundary(self) except -1
     @cython.locals(server=Server, pool=PoolQueue)
-    cdef bint _route(self, Decision first) except -1
+    cdef inline bint _route(self, Decision first) except -1
     @cython.locals(server=Server)
-    cdef bint _route_in_transaction(self, Decision first) except -1
-    cdef int _keep_for_retry(self) except -1
+    cdef inline bint _route_in_transaction(self, Decision first) except -1
+    cdef inline int _keep_for_retry(self) except -1
     @cython.locals(need=int64_t)
-    cdef bint _fresh(self, int node) except -1
+    cdef inline bint _fresh(self, int node) except -1
     @cython.locals(inbox=Buffer, at=Py_ssize_t, end=Py_ssize_t, kind=int, _step=int)
-    cdef bint _look_ahead(self, Decision first) except -1
+    cdef inline bint _look_ahead(self, Decision first) except -1
     @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, statement=Statement, found=Decision, text=bytes,
                    name=bytes)
-    cdef bint _consider(self, int kind, Py_ssize_t at, Py_ssize_t end, Decision known) except -1
+    cdef inline bint _consider(self, int kind, Py_ssize_t at, Py_ssize_t end, Decision known) except -1
     @cython.locals(place=int, allowed=bint)
-    cdef int _weigh(self, Decision found, bytes text, bint runs) except -1
+    cdef inline int _weigh(self, Decision found, bytes text, bint runs) except -1

@@ -18,11 +18,11 @@ cdef class Writing(Router):
     cdef bint everywhere, telling
 
     @cython.locals(marker=Marker, database=int, anywhere=bint)
-    cdef int _writing(self, Decision found) except -1
+    cdef inline int _writing(self, Decision found) except -1
     @cython.locals(clock=Clock)
     cpdef int stamp(self) except -1
     cdef int _relay_replies(self) except -1
-    cdef bint _memcached_has_heard(self, Server server) except -1
-    cdef int _unmark(self) except -1
-    cdef int _ended_unannounced(self) except -1
+    cdef inline bint _memcached_has_heard(self, Server server) except -1
+    cdef inline int _unmark(self) except -1
+    cdef inline int _ended_unannounced(self) except -1
     cpdef int abandon_writes(self) except -1

@@ -28,8 +28,12 @@ def packs(config: Config) -> bool:
     return config.settings.client_placement == "packed" and not config.settings.ssl and "session" not in modes
 
 
-def in_use(serving: Sequence[WorkerLoad], each: float = FULL) -> Sequence[WorkerLoad]:
+def in_use(serving: Sequence[WorkerLoad]) -> Sequence[WorkerLoad]:
     """`serving` is in order of number, and leaves out the retiring workers."""
+    return _enough(serving, FULL)
+
+
+def _enough(serving: Sequence[WorkerLoad], each: float) -> Sequence[WorkerLoad]:
     return serving[: int(sum(load.busy for load in serving) / each) + 1]
 
 
@@ -39,7 +43,7 @@ def move_for(me: WorkerLoad, serving: Sequence[WorkerLoad]) -> Move | None:
         if lighter:
             target = random.choice(lighter)  # so that several overloaded workers do not all pick one
             return Move(target.index, (me.busy - target.busy) / (2 * me.busy), urgent=True)
-    staying = in_use(serving, ROOMY)
+    staying = _enough(serving, ROOMY)
     if me in staying:
         return None
     target = min(staying, key=lambda load: load.busy)

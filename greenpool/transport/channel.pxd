@@ -5,7 +5,7 @@ from greenpool.native.buffer cimport Buffer
 from greenpool.transport.pacing cimport Pacer
 
 cdef int _IN, _OUT, _HANGUP, _PEER_CLOSED
-cdef Py_ssize_t _HIGH_WATER
+cdef Py_ssize_t _HIGH_WATER, _LONGEST_READ
 
 
 cdef class Actor:
@@ -27,6 +27,7 @@ cdef class Channel:
     cdef public Py_ssize_t needed
     cdef readonly bint ended, broken
     cdef bint _touched, _read_wants_write, _write_wants_read, _backed_up
+    cdef bint _short_messages, _batched
     cdef int _watched
     cdef Channel _next_touched
 
@@ -35,11 +36,11 @@ cdef class Channel:
     cpdef int write(self, bytes data) except -1
     cdef int _ready(self, int events) except -1
     @cython.locals(count=Py_ssize_t)
-    cdef int _receive(self) except -1
+    cdef inline int _receive(self) except -1
     @cython.locals(events=int)
     cpdef int flush(self) except -1
-    cdef int _send(self) except -1
-    cdef int _watch(self, int events) except -1
+    cdef inline int _send(self) except -1
+    cdef inline int _watch(self, int events) except -1
 
 
 cdef class Doorbell(Channel):
@@ -54,12 +55,14 @@ cdef class Loop(Pacer):
     cdef bint _awake
 
     cpdef int schedule(self, Actor actor) except -1
-    cdef int _note(self, Channel channel) except -1
-    cdef int _wake(self) except -1
-    @cython.locals(index=int, fd=int, channel=Channel)
+    cdef inline int _note(self, Channel channel) except -1
+    cdef inline int _wake(self) except -1
+    @cython.locals(index=int, fd=int, batched=bint, channel=Channel)
     cdef int _serve(self, int count) except -1
+    @cython.locals(index=int, fd=int, channel=Channel)
+    cdef inline int _read_together(self, Batch batch, int count) except -1
     cpdef int _turn(self) except -1
     @cython.locals(actor=Actor)
-    cdef int _run_actors(self) except -1
+    cdef inline int _run_actors(self) except -1
     @cython.locals(channel=Channel)
-    cdef int _flush_touched(self) except -1
+    cdef inline int _flush_touched(self) except -1

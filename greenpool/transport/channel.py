@@ -1,7 +1,7 @@
 """One transport for plain and TLS sockets, and the loop that serves them all.
 
 A turn of the loop reads every socket that is ready, runs the actors that this concerns, and only then writes,
-so each socket costs at most one read and one write in a turn.
+so each socket costs one read and one write in a turn, and with io_uring each kind is one system call for all.
 """
 
 import posix
@@ -9,7 +9,7 @@ import select
 import ssl
 from typing import Any
 
-from greenpool.native.batch import Batch
+from greenpool.native.batch import LONGEST_READ, Batch
 from greenpool.native.buffer import Buffer
 from greenpool.transport.pacing import Pacer
 
@@ -17,6 +17,7 @@ _IN = select.EPOLLIN
 _OUT = select.EPOLLOUT
 _PEER_CLOSED = select.EPOLLRDHUP
 _HANGUP = select.EPOLLHUP | select.EPOLLERR | select.EPOLLRDHUP
+_LONGEST_READ = LONGEST_READ
 _HIGH_WATER = 64 * 1024  # a buffer this full stops whatever feeds it
 
 
@@ -50,6 +51,8 @@ class Channel:
         self.broken = False  # nothing more can be sent
         self._touched = self._read_wants_write = self._write_wants_read = self._backed_up = False
         self._watched = 0
+        self._short_messages = False  # a plain socket's last read was short
+        self._batched = False
         self._next_touched: Channel | None = None
         while len(self.loop._channels) <= self.fd:
             self.loop._channels.append(None)
@@ -92,6 +95,7 @@ class Channel:
     def _receive(self) -> int:
         if self.tls is None:
             count = self.inbox.receive(self.fd)
+            self._short_messages = 0 < count < _LONGEST_READ
         else:
             self._read_wants_write = False
             try:
@@ -228,15 +232,34 @@ class Loop(Pacer):
 
     def _serve(self, count: int) -> int:
         self._awake = True
+        if self.batch is not None and count > 2:
+            self._read_together(self.batch, count)
         for index in range(count):
             fd = self._poller.fd_at(index)
             if fd == self._hub_fd:
                 self.yield_soon = True
                 continue
             channel = self._channels[fd]
-            if channel is not None:
+            if channel is None:
+                continue
+            batched, channel._batched = channel._batched, False
+            if batched and channel.inbox.size and channel.actor is not None:
+                self.schedule(channel.actor)
+            if not (batched and 0 < channel.inbox.size < _LONGEST_READ):
                 channel._ready(self._poller.events_at(index))
         return self._turn()
+
+    def _read_together(self, batch: Batch, count: int) -> int:
+        """Where this brings nothing, or perhaps not everything, the channel goes on to read by itself."""
+        for index in range(count):
+            fd = self._poller.fd_at(index)
+            channel = None if fd == self._hub_fd else self._channels[fd]
+            if channel is None or not channel._short_messages or channel.inbox.size:
+                continue
+            if self._poller.events_at(index) == _IN:
+                channel._batched = True
+                batch.add_read(fd, channel.inbox)
+        return batch.read()
 
     def _turn(self) -> int:
         self._awake = True

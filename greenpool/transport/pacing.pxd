@@ -19,7 +19,7 @@ cdef class Pacer:
 
     cdef int _serve(self, int count) except -1
     @cython.locals(dense=bint)
-    cdef int _review(self, int64_t now) except -1
+    cdef inline int _review(self, int64_t now) except -1
     @cython.locals(count=int, _round=int, now=int64_t)
     cpdef int _poll(self) except -1
     @cython.locals(has_led=bint)

@@ -2,7 +2,7 @@
 
 The relay's sockets are in an epoll set of their own. While traffic is light, that set is one of the hub's descriptors,
 and a wake-up passes through both. While it is dense the two change places: the relay sleeps, the hub's set is one of
-its descriptors, and the hub takes a turn whenever it has work, and every few milliseconds for its timers.
+its descriptors, and the hub takes a turn whenever it has work, and every 8 ms for its timers.
 """
 
 from typing import Any
@@ -14,8 +14,8 @@ from greenpool.native.poller import Poller
 _ROUNDS = 8  # turns in a row, while the hub does the sleeping
 _DENSE = 200  # wake-ups in a period
 _PERIOD = 500_000_000  # changing places takes time for each socket, so it is decided only this often
-_STINT = 2_000_000  # between the hub's turns
-# Milliseconds, and so the most by which a timer is late. A shorter sleep would end before the kernel's next tick,
+_STINT = 8_000_000  # between the hub's turns
+# Milliseconds. A timer is late by at most this and a stint. A shorter sleep would end before the kernel's next tick,
 # and setting the hardware's timer for that costs as much as all this saves.
 _SLEEP = 8
 

@@ -6,4 +6,4 @@ cdef class Tunnel(Actor):
     cdef object _allowed, _finished
 
     cpdef int run(self) except -1
-    cdef bint _carry(self, Channel source, Channel sink) except -1
+    cdef inline bint _carry(self, Channel source, Channel sink) except -1

@@ -16,6 +16,7 @@ from tests.support.client import Client, ServerError
 
 PARAMETERS = {
     "worker_processes": 2,
+    "client_placement": "spread",
     "pool_mode": "transaction",
     "backend_weight0": 0,
     "health_check_period": 1,

@@ -4,7 +4,7 @@ import pytest
 
 from greenpool.lab.instance import Instance
 from tests.cache.helpers import CACHE, Watch, new_memcached
-from tests.conftest import WATCHED
+from tests.conftest import TWO_WORKERS, WATCHED
 
 
 @pytest.fixture(scope="module", params=["shmem", "memcached"])
@@ -16,7 +16,7 @@ def store(request):
 def _module_instance(cluster, store):
     with ExitStack() as stack:
         parameters = stack.enter_context(new_memcached()).parameters if store == "memcached" else {}
-        instance = stack.enter_context(Instance(cluster.servers, {**CACHE, "worker_processes": 2, **parameters}))
+        instance = stack.enter_context(Instance(cluster.servers, {**CACHE, **TWO_WORKERS, **parameters}))
         yield instance.start()
 
 

@@ -2,12 +2,14 @@
 
 import socket
 import struct
+from itertools import pairwise
 
 import pytest
 
 from tests.support import messages
 from tests.support.client import END, Client, ServerError, kinds
 from tests.support.modes import both_pool_modes
+from tests.support.observe import in_parallel, port_of
 
 
 @pytest.fixture
@@ -159,3 +161,40 @@ def test_a_repeated_login_is_like_the_first_until_the_server_would_refuse_it(pro
         assert visit()[0] == first[0]
         instance.psql(f"ALTER ROLE {user} NOLOGIN")  # what goes through greenpool holds at once even so
         assert refusal(instance, database, user, application_name="again")["C"] == "28000"
+
+
+def test_no_login_that_begins_after_a_refusal_rides_on_an_earlier_consent(proxy, cluster, database, connect):
+    cluster.primary.psql("CREATE ROLE crowd LOGIN")
+    instance = proxy(pool_mode="transaction", worker_processes=1, load_balance_mode=False)
+    admin, barred, admitted = connect(cluster.primary), [], []
+
+    def visit(number):
+        """Says of each login that began after the refusal whether it got in."""
+        late = []
+        while len(late) < 5:
+            if number == 0 and len(admitted) > 200 and not barred:
+                barred.append(admin.query("ALTER ROLE crowd NOLOGIN"))
+            is_late = bool(barred)
+            try:
+                with Client(instance, database, "crowd") as client:
+                    admitted.append(client.key)
+                late += [True] * is_late
+            except ServerError as error:
+                assert error.sqlstate == "28000"
+                late += [False] * is_late
+        return late
+
+    assert in_parallel(visit, range(6)) == [[False] * 5] * 6
+    assert len(set(admitted)) == len(admitted) > 200
+
+
+def test_repeated_logins_each_draw_their_own_node(proxy, cluster):
+    instance = proxy(pool_mode="transaction", worker_processes=1)
+
+    def node():
+        with Client(instance) as client:
+            return port_of(client)
+
+    ports = [node() for _ in range(100)]
+    assert set(ports) == {server.port for server in cluster.servers}
+    assert sum(one != other for one, other in pairwise(ports)) > 20

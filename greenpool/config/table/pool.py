@@ -66,7 +66,7 @@ class Pooling(Area):
         "How long a server's consent to a user's login stands for later logins; with 0, it is asked every time.",
         own=True,
     )
-    io_uring = Param(Boolean(), "on", RELOAD, "Sends to many sockets in one system call, where allowed.", own=True)
+    io_uring = Param(Boolean(), "on", RELOAD, "Serves many sockets in one system call, where allowed.", own=True)
     stats_period = Param(Seconds(1), 60, RELOAD, "The time that the averages of SHOW STATS cover.", own=True)
 
 

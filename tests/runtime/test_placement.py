@@ -1,0 +1,127 @@
+"""Packing clients on as few workers as their load needs."""
+
+import random
+
+import pytest
+
+from greenpool.config import Paths, load
+from greenpool.ipc.workers import WorkerLoad
+from greenpool.runtime import placement
+from tests.support import messages, wait_until
+from tests.support.client import ServerError, rows_of
+from tests.support.observe import await_sleeper, client_on, stopped, worker_of, workers
+
+PACKED = {"pool_mode": "transaction", "client_placement": "packed", "load_balance_mode": False}
+
+
+def loads(busy):
+    return [WorkerLoad(index, 100 + index, 0, False, 0, 0, 0, min(share, 1), 0) for index, share in enumerate(busy)]
+
+
+def settle(demand):
+    """Let the workers move load about until none wants to. Returns how many rounds that took."""
+    for rounds in range(100):
+        serving = loads(demand)
+        moves = [(me.index, move) for me in serving if me.busy and (move := placement.move_for(me, serving))]
+        if not moves:
+            return rounds
+        for index, move, amount in [(index, move, demand[index] * move.share) for index, move in moves]:
+            demand[index] -= amount
+            demand[move.target] += amount
+    raise AssertionError(f"the load never comes to rest: {demand}")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_load_comes_to_rest_with_no_worker_out_of_cpu_and_few_in_use(seed):
+    random.seed(seed)
+    count = random.choice((2, 4, 16))
+    total = random.uniform(0.01, 0.7 * count)
+    weights = [random.random() * (index == 0 or seed % 2) for index in range(count)]
+    demand = [total * weight / sum(weights) for weight in weights]
+    assert settle(demand) < 30
+    assert max(demand) < 1
+    assert sum(share > 0 for share in demand) <= total / placement.ROOMY + 1
+
+
+def test_more_workers_take_clients_as_the_load_grows():
+    cases = ([0, 0, 0], [0.7, 0, 0], [0.8, 0, 0], [0.4, 0.4, 0], [1, 1, 0], [1, 1, 1])
+    assert [len(placement.in_use(loads(busy))) for busy in cases] == [1, 1, 2, 2, 3, 3]
+
+
+def test_a_worker_that_does_not_answer_keeps_nobody_out(proxy, connect):
+    instance = proxy(**PACKED)
+    pids = workers(instance)
+    with stopped(pids[:1]):
+        assert [worker_of(instance, connect(instance)) for _ in range(3)] == [pids[1]] * 3
+    with stopped(pids[1:]):
+        assert worker_of(instance, connect(instance)) == pids[0]
+
+
+def furnish(client, number):
+    client.query(f"SET work_mem = '{number + 1}MB'; PREPARE by_sql AS SELECT {number}")
+    client.exchange(messages.parse(f"SELECT {number} + 100", "named"), messages.SYNC)
+
+
+def check(client, number):
+    assert (client.value("SHOW work_mem"), client.value("EXECUTE by_sql")) == (f"{number + 1}MB", str(number))
+    assert rows_of(client.exchange(messages.run("named"), messages.SYNC)) == [(str(number + 100),)]
+
+
+def homes(instance, clients):
+    for number, client in enumerate(clients):
+        check(client, number)
+    return {worker_of(instance, client) for client in clients}
+
+
+def test_light_clients_gather_on_one_worker_and_keep_all_they_had(proxy, cluster, database):
+    cluster.primary.psql("CREATE SEQUENCE numbers", database)
+    instance = proxy(**{**PACKED, "client_placement": "spread"})
+    pids = workers(instance)
+    clients = [client_on(instance, pid, pids, database) for pid in pids * 3]
+    pinned, counting = ([client_on(instance, pid, pids, database) for pid in pids] for _ in range(2))
+    for number, client in enumerate(clients):
+        furnish(client, number)
+    for client in pinned:
+        client.query("CREATE TEMP TABLE mine AS SELECT 7")
+    for client in counting:
+        client.query("SELECT nextval('numbers')")
+    instance.reload(client_placement="packed")
+
+    def gathered():
+        assert [client.value("TABLE mine") for client in pinned] == ["7", "7"]
+        assert [client.value("SELECT 1") for client in counting] == ["1", "1"]
+        return len(homes(instance, clients)) == 1
+
+    wait_until(gathered, "the clients to gather")
+    assert [worker_of(instance, client) for client in (*pinned, *counting)] == pids * 2
+    for client in clients[:2]:  # one of these has moved
+        client.begin("SELECT pg_sleep(60)")
+        await_sleeper(cluster.primary, database)
+        client.cancel()
+        with pytest.raises(ServerError, match="57014"):
+            client.finish()
+    for client in (*clients, *pinned, *counting):
+        client.close()
+
+
+def test_a_full_worker_passes_busy_clients_to_another(proxy, connect, database, tmp_path):
+    """A shared machine cannot promise a worker most of a CPU, so here a little counts as full."""
+    lowered = "from greenpool.runtime import placement as p; p.FULL = p.ROOMY = p._UNEVEN = 0.002"
+    (tmp_path / "sitecustomize.py").write_text(lowered)
+    instance = proxy(**PACKED, environment={"PYTHONPATH": str(tmp_path)})
+    pids = workers(instance)
+    clients = [client_on(instance, pids[0], pids, database) for _ in range(16)]
+    for number, client in enumerate(clients):
+        furnish(client, number)
+    wait_until(lambda: homes(instance, clients) == set(pids), "both workers to have clients")
+    for client in clients:
+        client.close()
+
+
+@pytest.mark.parametrize("files", [{}, {"pools.conf": "[reports]\npool_mode = session\n"}])
+def test_clients_that_could_not_be_moved_are_not_packed(proxy, files):
+    instance = proxy(**{**PACKED, "pool_mode": "transaction" if files else "session"}, files=files, start=False)
+    assert not placement.packs(load(Paths(instance.conf)))
+    instance.write("pools.conf", "")
+    instance.configure(pool_mode="transaction")
+    assert placement.packs(load(Paths(instance.conf)))
