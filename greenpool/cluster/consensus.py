@@ -279,7 +279,7 @@ class ConsensusArbiter:
             gevent.sleep(min(beat, 1.0 if answers else 0.1))
 
     def _note_lease(self) -> None:
-        serving = self._shared.clock.serving(self._shared.clock.now())
+        serving = self._shared.clock.serving_now()
         if serving and not self._serving:
             log.info("this member has a serving lease")
         elif self._serving and not serving:

@@ -278,7 +278,7 @@ class EtcdArbiter:
         """What must happen even while etcd says nothing."""
         self._end_spell()
         self._announce()
-        serving = self._shared.clock.serving(self._shared.clock.now())
+        serving = self._shared.clock.serving_now()
         if serving and not self._serving:
             log.info("this member has a serving lease")
         elif self._serving and not serving:

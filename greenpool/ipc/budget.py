@@ -10,7 +10,7 @@ from greenpool.native.words import Words
 WANTS_EACH = _WANTS_EACH = 512  # pools that can stand in the queue at once, in each worker
 BY_POOL = _BY_POOL = 1
 BY_DATABASE = _BY_DATABASE = 2
-BY_NODE = _BY_NODE = 3
+_BY_NODE = 3
 
 _MAX_WORKERS = MAX_WORKERS
 _WAITING = 0  # a bit for each worker that has a want
@@ -61,7 +61,7 @@ class Budget:
     # Slots
 
     def blocked(self, account: Account, room: int) -> int:
-        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, BY_NODE, or 0."""
+        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, the node's, or 0."""
         in_pool = in_database = on_node = room
         for slot in range(self._words.get(_SLOTS_USED)):
             at = _SLOTS + 8 * slot

@@ -12,6 +12,7 @@ cdef class Clock:
 
     cpdef int64_t now(self) noexcept
     cpdef bint serving(self, int64_t now) except -1
+    cpdef bint serving_now(self) except -1
     cpdef int64_t fresh(self, int node) except? -1
     cpdef int64_t catalog_generation(self, int database) except? -1
     @cython.locals(database=Py_ssize_t)

@@ -50,6 +50,9 @@ class Clock:
     def serving(self, now: int) -> bool:
         return now < self.words.get(_LEASE)
 
+    def serving_now(self) -> bool:
+        return self.serving(self.now())
+
     def fresh(self, node: int) -> int:
         """The standby has replayed everything that was committed before this time. 0 if nothing is known."""
         return self.words.get(_FRESH + node)

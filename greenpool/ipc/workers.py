@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.native.words import Words
 
-_PID, _STARTED, _RETIRING, _CLIENTS, _SEATS, _SERVED, _QUEUED, _QUEUED_SINCE, _BUSY, _ACTIVE = range(10)
+_PID, _STARTED, _RETIRING, _CLIENTS, _SEATS, _SERVED, _QUEUED, _QUEUED_SINCE, _BUSY, _ACTIVE, _ROOM, _REPORTED = range(
+    12
+)
 _ROW = 16
 _ROWS_USED = MAX_WORKERS * _ROW
 BYTES = 8 * (_ROWS_USED + 8)
@@ -23,6 +25,8 @@ class WorkerLoad:
     served: int  # clients since this process started
     busy: float  # the share of its time that it has lately spent on a CPU
     last_active: float  # Unix time at which it last had a client
+    room: int = 0  # for how many more clients it has descriptors
+    reported: int = 0  # when it last said so, on the shared clock
 
 
 class Workers:
@@ -56,12 +60,16 @@ class Workers:
             served=row[_SERVED],
             busy=row[_BUSY] / 1000,
             last_active=row[_ACTIVE],
+            room=row[_ROOM],
+            reported=row[_REPORTED],
         )
 
     def loads(self) -> list[WorkerLoad]:
         return [self.load(index) for index in self.live()]
 
-    def report(self, index: int, busy: float) -> None:
+    def report(self, index: int, busy: float, room: int, now: int) -> None:
+        self._words.put(index * _ROW + _ROOM, room)
+        self._words.put(index * _ROW + _REPORTED, now)
         self._words.put(index * _ROW + _BUSY, round(busy * 1000))
         if self._words.get(index * _ROW + _CLIENTS):
             self._words.put(index * _ROW + _ACTIVE, int(time.time()))

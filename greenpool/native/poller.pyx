@@ -53,7 +53,7 @@ cdef class Poller:
         self.watch(other, 0, EPOLLIN)
 
     def release(self, int other):
-        """Its owner may have made it anew meanwhile, which has taken it out of this set already."""
+        """It may not be in this set, if its owner has made it anew."""
         epoll_ctl(self.fd, EPOLL_CTL_DEL, other, NULL)
 
     cpdef int64_t now(self) noexcept:

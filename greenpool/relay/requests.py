@@ -57,7 +57,7 @@ class Relay(Caching):
             and not self.standby_transaction
         ):
             self.context.catch_up()  # the rest of a request may be what commits it
-            if not self.context.clock.serving(self.context.clock.now()):
+            if not self.context.clock.serving_now():
                 self.need_lease()
                 return 0
         self.client.touch()

@@ -90,7 +90,7 @@ class Router(ReplyRelay):
             if self.version != self.context.version or self.primary.budget.anyone_waits():
                 return False
             self.commit_to_reply()
-            return self.context.clock.serving(self.context.clock.now())
+            return self.context.clock.serving_now()
         if self.version != self.context.version:
             self.on_stale_routes()
         now = self.active = self.context.clock.now()
@@ -98,7 +98,7 @@ class Router(ReplyRelay):
             self.began = now
             if self.status == ord("I"):
                 self.transaction_began = now
-        if self.diverted and self.status == ord("I"):
+        if self.diverted and self.status == ord("I") and not self.just_granted:
             self.need_word()
             return False
         generation = self.context.clock.catalog_generation(self.database_slot)

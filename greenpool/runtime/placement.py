@@ -14,6 +14,7 @@ from greenpool.ipc.workers import WorkerLoad
 FULL = 0.75  # of a CPU. The load that each worker in use is meant to stay under
 ROOMY = 0.6  # a worker is emptied only if the others would stay under this; the gap prevents flapping
 _UNEVEN = 0.25
+_SILENCE = 1_000_000_000  # nanoseconds without a report, after which a worker counts as stuck
 
 
 class Move(NamedTuple):
@@ -28,8 +29,12 @@ def packs(config: Config) -> bool:
     return config.settings.client_placement == "packed" and not config.settings.ssl and "session" not in modes
 
 
+def is_fit(load: WorkerLoad, now: int) -> bool:
+    return not load.retiring and load.room > 0 and now - load.reported < _SILENCE
+
+
 def in_use(serving: Sequence[WorkerLoad]) -> Sequence[WorkerLoad]:
-    """`serving` is in order of number, and leaves out the retiring workers."""
+    """`serving` are the fit workers, in order of number."""
     return _enough(serving, FULL)
 
 

@@ -12,9 +12,9 @@ from greenpool.admin.sql import Console
 from greenpool.config import Config
 from greenpool.ipc.inbox import close_all
 from greenpool.pool.pool import SECOND
-from greenpool.runtime import placement
 from greenpool.runtime.accepting import Acceptor
 from greenpool.runtime.child import Child
+from greenpool.runtime.placer import Placer
 from greenpool.session import cancel, census, leaving, migration, routes, timeouts
 from greenpool.session.host import Host
 from greenpool.session.login import Logins
@@ -25,7 +25,6 @@ from greenpool.transport.channel import Channel
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
-_SETTLING = 700_000_000
 _BRISK = 0.02  # while something is being waited out
 _LAST_WORDS = 2.0  # seconds for closing connections at the end
 _STRAGGLERS = 0.3  # seconds in which another worker may still be sending us a session or a connection
@@ -50,10 +49,9 @@ class Worker:
         self.logins = Logins(host)
         self.acceptor = Acceptor(host.loop, child.listeners, self.logins.express.arrive, child.shared.workers.served)
         self.acceptor.configure(host.settings)
+        self._placer = Placer(host, self.acceptor, _TICK)
         self._ending = Event()
-        self._last_tick, self._last_cpu = host.clock.now(), time.process_time()
-        self._busy = 0.0
-        self._settled = 0  # when the loads will have come to reflect the last move of clients
+        self._last_tick = host.clock.now()
         handlers: dict[str, Callable[..., object]] = {
             "config": self._reconfigure,
             "stop": self._stop,
@@ -82,7 +80,7 @@ class Worker:
 
     def run(self) -> None:
         host = self.host
-        self._place_clients(self._last_tick)
+        self._placer.tick(host.clock.now())
         while not self._ending.wait(_TICK):
             self._tick()
         quiet_since = time.monotonic()
@@ -116,31 +114,10 @@ class Worker:
             for pool in list(host.pools.active):
                 timeouts.check_waiters(host, pool, self._last_tick, now)
             timeouts.check_sessions(host, now)
-            self._report_load(now)
-            self._place_clients(now)
+            self._placer.tick(now)
         except Exception:
             log.exception("internal error while keeping house")
         self._last_tick = now
-
-    def _report_load(self, now: int) -> None:
-        cpu = time.process_time()
-        self._busy = (self._busy + (cpu - self._last_cpu) * SECOND / max(now - self._last_tick, _TICK * SECOND)) / 2
-        self._last_cpu = cpu
-        self.host.shared.workers.report(self.host.index, self._busy)
-
-    def _place_clients(self, now: int) -> None:
-        host = self.host
-        serving = [load for load in host.shared.workers.loads() if not load.retiring]
-        me = next((load for load in serving if load.index == host.index), None)
-        if me is None or host.stopping or host.retiring or not placement.packs(host.config):
-            self.acceptor.in_reserve, host.bound_for = False, None
-            return
-        self.acceptor.in_reserve = me not in placement.in_use(serving)
-        if now > self._settled:
-            host.bound_for = None
-            if move := placement.move_for(me, serving):
-                migration.divert(host, *move, since=self._last_tick)
-                self._settled = now + _SETTLING
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config
@@ -202,6 +179,8 @@ class Worker:
     def _adopt_session(self, luggage: migration.Luggage, fds: list[int]) -> None:
         if len(fds) != 1:
             close_all(fds)
+            hint = "Raise the limit on open files (ulimit -n, or LimitNOFILE), or lower max_client_conn."
+            log.warning("a client from another worker was lost, for want of a descriptor", extra={"hint": hint})
             return
         host = self.host
         host.seats.force(luggage.identity.seated)

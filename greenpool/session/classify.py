@@ -115,7 +115,7 @@ def _look_up(session: State, facts: Facts) -> Reach | None:
 
 def _server_to_ask(session: State, facts: Facts) -> Server:
     replica = session.replica
-    serving = session.primary is not None and session.host.clock.serving(session.host.clock.now())
+    serving = session.primary is not None and session.host.clock.serving_now()
     wanted = session.settings.relcache_query_target == "load_balance_node" or not serving
     wanted &= not session.pinned
     if wanted and isinstance(replica, Pool) and session.host.has_catalog(replica.node, session.database_slot):

@@ -56,11 +56,13 @@ class Host(RelayContext):
         self.shunned: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
         self.greetings: OrderedDict[tuple[Any, ...], Greeting] = OrderedDict()
         self.credentials: dict[str, Credentials] = {}  # each user's newest, so that old sessions outlive a new password
+        self.proved: dict[str, int] = {}  # and when a client last logged in with them
         # Of shared statements, by user, database and name: the catalog's generation, the time, parameters and columns.
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
         self.stopping = self.retiring = False
         self.bound_for: int | None = None  # the worker that diverted sessions go to
+        self.overloaded = False  # and whether that is why
         self._stats: dict[str, Words] = {}
         self._apply_settings()
         self.catch_up()
@@ -122,9 +124,12 @@ class Host(RelayContext):
             del self.shunned[pool]
             self.version += 1
 
-    def learn_credentials(self, user: str, credentials: Credentials) -> None:
+    def learn_credentials(self, user: str, credentials: Credentials, proved: int) -> None:
         useful = credentials.password or credentials.md5 or credentials.scram
-        if useful and credentials.checked and self.credentials.get(user) != credentials:
+        if not (useful and credentials.checked) or proved <= self.proved.get(user, 0):
+            return
+        self.proved[user] = proved
+        if self.credentials.get(user) != credentials:
             self.credentials[user] = credentials
             self.version += 1
 

@@ -245,7 +245,7 @@ def _open_session(
     if credentials.must_verify:
         credentials = replace(credentials, checked=True, must_verify=False)
     if not unverified:
-        host.learn_credentials(identity.user, credentials)
+        host.learn_credentials(identity.user, credentials, host.clock.now())
     identity.superuser = greeting.reported.get(b"is_superuser") == b"on"
     identity.isolation, identity.defaults = greeting.isolation, greeting.defaults
     if host.view.held and "default_transaction_read_only" not in identity.startup.values:

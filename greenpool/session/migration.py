@@ -9,13 +9,12 @@ from greenpool.auth.credentials import Credentials
 from greenpool.ipc.bus import BusError
 from greenpool.pool.profile import Profile
 from greenpool.relay.owed import Statement
-from greenpool.session import leaving, statements
+from greenpool.session import leaving, routes, statements
 from greenpool.session.host import Host
 from greenpool.session.state import Identity, State
 
 Packed = tuple[bytes, bytes, bytes, bytes, Any, Any]  # a statement's text, types, alias, identity, origin and vintage
 
-_MOVES_AT_ONCE = 256
 _CARRIED = ("unverified", "overrides", "last_write", "has_written", "has_written_in_transaction", "active", "drawn")
 
 
@@ -28,6 +27,7 @@ class Luggage:
     statements: dict[bytes, Packed]  # the unnamed one too
     unread: bytes
     values: list[Any]
+    proved: int  # when the credentials last were
 
 
 def can_move(session: State) -> bool:
@@ -38,15 +38,17 @@ def can_move(session: State) -> bool:
     return quiet and session.client.tls is None and not session.pinned and not unseen and not session.read_back
 
 
-def divert(host: Host, target: int, share: float, urgent: bool, since: int) -> None:
-    """Have a share of the sessions that were active `since` then move at their next transaction.
+def _is_worth_moving(session: State) -> bool:
+    """Only an overload outweighs a session's currval and lastval, which stay behind on its last connection."""
+    return not (session.keeps or session.pinned) and (session.host.overloaded or not session.sequences)
 
-    Only urgency is worth a session's currval and lastval, which stay behind on its last connection.
-    """
-    host.bound_for = target
+
+def divert(host: Host, target: int, share: float, urgent: bool, most: int, since: int) -> None:
+    """Have a share of the sessions that were active `since` then move at their next transaction."""
+    host.bound_for, host.overloaded = target, urgent
     active = [session for session in host.sessions.values() if session.active > since]
-    movable = [each for each in active if not (each.keeps or each.pinned or (each.sequences and not urgent))]
-    for session in random.sample(movable, min(len(movable), int(share * len(active)), _MOVES_AT_ONCE)):
+    movable = [each for each in active if _is_worth_moving(each)]
+    for session in random.sample(movable, min(len(movable), int(share * len(active)), most)):
         session.diverted = True
 
 
@@ -54,15 +56,17 @@ def send_away(session: State) -> bool:
     host = session.host
     others = [load.index for load in host.shared.workers.loads() if not load.retiring] if can_move(session) else []
     if not host.retiring:
-        others = [index for index in others if index == host.bound_for]
+        others = [index for index in others if index == host.bound_for and _is_worth_moving(session)]
     if not others:
         return False
+    routes.catch_up(session)  # for the newest credentials
     session.identity.defaults = session.defaults
     named = {**session.statements, **({b"": session.unnamed} if session.unnamed else {})}
     packed = {name: (it.text, it.types, it.alias, it.identity, it.origin, it.vintage) for name, it in named.items()}
     inbox, values = session.client.inbox, [getattr(session, name) for name in _CARRIED]
+    unread, proved = inbox.peek(0, inbox.size), host.proved.get(session.identity.user, 0)
     luggage = Luggage(
-        session.identity, session.credentials, session.profile, session.told, packed, inbox.peek(0, inbox.size), values
+        session.identity, session.credentials, session.profile, session.told, packed, unread, values, proved
     )
     try:
         host.bus.cast(random.choice(others), "session", luggage, fds=[session.client.fd])
@@ -74,6 +78,7 @@ def send_away(session: State) -> bool:
 
 
 def unpack(session: State, luggage: Luggage) -> None:
+    session.host.learn_credentials(session.identity.user, luggage.credentials, luggage.proved)
     session.profile = luggage.profile
     for name, value in zip(_CARRIED, luggage.values, strict=True):
         setattr(session, name, value)

@@ -146,7 +146,7 @@ def reach_primary(session: State, since: int = 0) -> Server:
     while True:
         catch_up(session)
         pool = session.primary
-        if isinstance(pool, Pool) and session.host.clock.serving(session.host.clock.now()):
+        if isinstance(pool, Pool) and session.host.clock.serving_now():
             try:
                 _borrow(session, pool)
                 catch_up(session)
@@ -189,7 +189,7 @@ def await_lease(session: State) -> None:
     assert server is not None
     since = host.clock.now()
     try:
-        while not host.clock.serving(host.clock.now()) and not server.ended:
+        while not host.clock.serving_now() and not server.ended:
             _pause(session, since, "")
     except Interrupted:
         server.close()

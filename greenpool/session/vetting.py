@@ -51,7 +51,7 @@ class Unavailable(Exception):
 
 
 def no_primary(host: "Host", trouble: str) -> PgError:
-    if not host.clock.serving(host.clock.now()):
+    if not host.clock.serving_now():
         trouble = "this member is out of touch with a majority of the cluster, and may not serve"
     message = f"no primary could be reached within failover_wait_timeout ({host.settings.failover_wait_timeout:g} s)"
     return PgError(

@@ -57,10 +57,12 @@ cdef class Loop(Pacer):
     cpdef int schedule(self, Actor actor) except -1
     cdef inline int _note(self, Channel channel) except -1
     cdef inline int _wake(self) except -1
-    @cython.locals(index=int, fd=int, batched=bint, channel=Channel)
+    @cython.locals(index=int, batched=bint, channel=Channel)
     cdef int _serve(self, int count) except -1
-    @cython.locals(index=int, fd=int, channel=Channel)
+    @cython.locals(index=int, channel=Channel)
     cdef inline int _read_together(self, Batch batch, int count) except -1
+    @cython.locals(fd=int)
+    cdef inline Channel _channel_at(self, int index)
     cpdef int _turn(self) except -1
     @cython.locals(actor=Actor)
     cdef inline int _run_actors(self) except -1

@@ -235,12 +235,9 @@ class Loop(Pacer):
         if self.batch is not None and count > 2:
             self._read_together(self.batch, count)
         for index in range(count):
-            fd = self._poller.fd_at(index)
-            if fd == self._hub_fd:
-                self.yield_soon = True
-                continue
-            channel = self._channels[fd]
+            channel = self._channel_at(index)
             if channel is None:
+                self.yield_soon = True
                 continue
             batched, channel._batched = channel._batched, False
             if batched and channel.inbox.size and channel.actor is not None:
@@ -249,16 +246,19 @@ class Loop(Pacer):
                 channel._ready(self._poller.events_at(index))
         return self._turn()
 
+    def _channel_at(self, index: int) -> Channel | None:
+        fd = self._poller.fd_at(index)
+        return self._channels[fd] if fd < len(self._channels) else None
+
     def _read_together(self, batch: Batch, count: int) -> int:
         """Where this brings nothing, or perhaps not everything, the channel goes on to read by itself."""
         for index in range(count):
-            fd = self._poller.fd_at(index)
-            channel = None if fd == self._hub_fd else self._channels[fd]
+            channel = self._channel_at(index)
             if channel is None or not channel._short_messages or channel.inbox.size:
                 continue
             if self._poller.events_at(index) == _IN:
                 channel._batched = True
-                batch.add_read(fd, channel.inbox)
+                batch.add_read(channel.fd, channel.inbox)
         return batch.read()
 
     def _turn(self) -> int:

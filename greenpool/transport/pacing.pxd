@@ -11,7 +11,7 @@ cdef class Pacer:
     cdef Poller _poller
     cdef object _hub_loop
     cdef list _watchers
-    cdef int _hub_fd, _wakes
+    cdef int _wakes
     cdef int64_t _period_ends
     cdef bint _has_led
     cdef public bint yield_soon

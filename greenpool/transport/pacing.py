@@ -26,14 +26,13 @@ class Pacer:
         self.yield_soon = False  # a greenlet has been given work, or has run
         self.leads = False  # the relay does the sleeping
         self._hub_loop: Any = get_hub().loop
-        self._hub_fd = -1
         self._wakes = self._period_ends = 0
         self._has_led = False
         self._watchers: list[Any] = []
         self._follow()
 
     def _serve(self, count: int) -> int:
-        """Act on the poller's events."""
+        """Act on the poller's events. One for a descriptor that is not its own is the hub's."""
         raise NotImplementedError
 
     def _follow(self) -> None:
@@ -52,7 +51,7 @@ class Pacer:
         except OSError:
             self._follow()
         else:
-            self._hub_fd, self.leads = loop.fileno(), True
+            self.leads = True
 
     def _replace_watchers(self, wanted: list[tuple[Any, Any]]) -> None:
         for watcher in self._watchers:
@@ -66,11 +65,11 @@ class Pacer:
     def _review(self, now: int) -> int:
         dense = self._wakes >= _DENSE and now < self._period_ends + _PERIOD
         self._wakes, self._period_ends = 0, now + _PERIOD
-        if dense and not self.leads:
-            self._take_the_lead()
-        elif self.leads and not dense:
-            self._poller.release(self._hub_fd)
-            self._hub_fd = -1
+        if self.leads:
+            self._poller.release(self._hub_loop.fileno())
+        if dense:
+            self._take_the_lead()  # again, too: libev now and then makes its set anew
+        elif self.leads:
             self._follow()
         return 0
 

@@ -1,6 +1,8 @@
 """Packing clients on as few workers as their load needs."""
 
 import random
+import resource
+import time
 
 import pytest
 
@@ -9,7 +11,7 @@ from greenpool.ipc.workers import WorkerLoad
 from greenpool.runtime import placement
 from tests.support import messages, wait_until
 from tests.support.client import ServerError, rows_of
-from tests.support.observe import await_sleeper, client_on, stopped, worker_of, workers
+from tests.support.observe import await_sleeper, client_on, descriptors, stopped, worker_of, workers
 
 PACKED = {"pool_mode": "transaction", "client_placement": "packed", "load_balance_mode": False}
 
@@ -48,13 +50,65 @@ def test_more_workers_take_clients_as_the_load_grows():
     assert [len(placement.in_use(loads(busy))) for busy in cases] == [1, 1, 2, 2, 3, 3]
 
 
-def test_a_worker_that_does_not_answer_keeps_nobody_out(proxy, connect):
+def keep_busy(clients, seconds):
+    """For a span in which workers would move them, if they were going to."""
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        assert [client.value("SELECT 1") for client in clients] == ["1"] * len(clients)
+        time.sleep(0.02)
+
+
+def first_and_second(instance):
+    return sorted(workers(instance))  # they are forked in order
+
+
+def test_a_worker_that_does_not_answer_keeps_nobody_out_and_is_sent_nobody(proxy, connect):
     instance = proxy(**PACKED)
-    pids = workers(instance)
-    with stopped(pids[:1]):
-        assert [worker_of(instance, connect(instance)) for _ in range(3)] == [pids[1]] * 3
-    with stopped(pids[1:]):
-        assert worker_of(instance, connect(instance)) == pids[0]
+    first, second = first_and_second(instance)
+    with stopped([first]):
+        clients = [connect(instance) for _ in range(3)]
+        keep_busy(clients, 3)
+        assert [worker_of(instance, client) for client in clients] == [second] * 3
+    wait_until(lambda: keep_busy(clients, 0.1) or worker_of(instance, clients[0]) == first, "a client to move")
+
+
+def test_a_worker_that_is_short_of_descriptors_is_sent_nobody(proxy, connect):
+    instance = proxy(**PACKED)
+    first, _ = first_and_second(instance)
+    limit = len(descriptors(first)) + 40
+    resource.prlimit(first, resource.RLIMIT_NOFILE, (limit, limit))
+    with stopped([first]):
+        clients = [connect(instance) for _ in range(60)]
+    wait_until(lambda: keep_busy(clients, 0.1) or len(descriptors(first)) > limit - 30, "some clients to move")
+    keep_busy(clients, 2.5)
+    assert len(descriptors(first)) < limit
+
+
+def test_a_client_that_moves_brings_its_newer_password(proxy, connect, cluster, database):
+    cluster.primary.psql("CREATE ROLE mover LOGIN PASSWORD 'old' IN ROLE scram_users")
+    instance = proxy(**{**PACKED, "client_placement": "spread"}, allow_clear_text_frontend_auth=True)
+    first, second = first_and_second(instance)
+    with stopped([second]):
+        connect(instance, database, "mover", password="old").close()
+    cluster.primary.psql("ALTER ROLE mover PASSWORD 'new'")
+    client = client_on(instance, second, [first, second], database, "mover", password="new")
+    instance.reload(client_placement="packed")
+    wait_until(lambda: client.query("SELECT 1") and worker_of(instance, client) == first, "the client to move")
+    instance.psql("RECONNECT")
+    assert client.value("SELECT current_user") == "mover"
+    client.close()
+
+
+def test_a_client_that_was_to_move_stays_once_it_has_used_a_sequence(proxy, cluster, database):
+    cluster.primary.psql("CREATE SEQUENCE numbers", database)
+    instance = proxy(**{**PACKED, "client_placement": "spread"})
+    pids = first_and_second(instance)
+    with client_on(instance, pids[1], pids, database) as client:
+        client.query("BEGIN")
+        instance.reload(client_placement="packed")
+        keep_busy([client], 1.5)
+        client.query("SELECT nextval('numbers'); COMMIT")
+        assert client.value("SELECT currval('numbers')") == "1"
 
 
 def furnish(client, number):

@@ -32,7 +32,7 @@ class Health:
             return "greenpool is stopping"
         if cluster.drained:
             return "drained"
-        if not clock.serving(clock.now()):
+        if not clock.serving_now():
             return "this member has no serving lease: it is out of touch with the others"
         return "" if a_worker_answers(cluster.shared, cluster.bus, _WORKER_SECONDS) else "no worker answers"
 
