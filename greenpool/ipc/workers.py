@@ -36,6 +36,7 @@ class Workers:
     def started(self, index: int, pid: int) -> None:
         self._words.raise_to(_ROWS_USED, index + 1)
         self._words.put(index * _ROW + _STARTED, int(time.time()))
+        self.report(index, 0.0, 1, self._words.now())  # so that those who boot sooner leave the clients to it
         self._words.put(index * _ROW + _PID, pid)
 
     def retire(self, index: int) -> None:
