@@ -101,17 +101,24 @@ class Rig:
         return {name: each for name, each in contenders.items() if re.search(self.only, name, re.IGNORECASE)}
 
     def pgbench(
-        self, clients: int, *options: str, queries: int = 1, database: str = "postgres", transactions: int = 0
+        self,
+        clients: int,
+        *options: str,
+        queries: int = 1,
+        database: str = "postgres",
+        transactions: int = 0,
+        seconds: int = 0,
     ) -> Measure:
         """`queries` are in one transaction of the script. With `transactions` for each client, a turn is not timed."""
-        length = ["-t", transactions] if transactions else ["-T", self.seconds + clients // 500]  # -T includes logins
+        seconds = seconds or self.seconds
+        length = ["-t", transactions] if transactions else ["-T", seconds + clients // 500]  # -T includes logins
 
         def measure(contender: Contender) -> Sample:
             with tempfile.TemporaryDirectory() as logs:
                 load = ["-n", "-c", clients, "-j", min(clients, self.threads), *length, *options]
                 command = [program("pgbench"), *contender.place, "-l", f"--log-prefix={logs}/log", *load, database]
                 before = contender.spent()
-                output = run(command, timeout=self.seconds + 60)
+                output = run(command, timeout=seconds + 60)
                 spent = {name: (total - before[name]) / queries for name, total in contender.spent().items()}
                 lines = (line for log in Path(logs).iterdir() for line in log.read_text().splitlines())
                 return summarise(output, lines, clients, spent)

@@ -11,7 +11,7 @@ MODULES = {
     "bulk": ("bulk",),
     "clients": ("idle", "shapes"),
     "catalog": ("relcache", "far"),
-    "scaling": ("scaling",),
+    "scaling": ("scaling", "overload"),
     "cache": ("cache_warm", "cache_cold"),
     "limits": ("growth", "endless"),
     "outages": ("resume", "ledger", "faults", "switchover"),

@@ -1,12 +1,14 @@
 """What would limit greenpool on many cores: messages between workers, and cache lines that they share."""
 
 import statistics
+import tempfile
 from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 
 from bench.probe import Probed, changed_lines
 from bench.results import Results, Sample
-from bench.rig import Rig
+from bench.rig import TPS, Rig
 from greenpool.lab.host import wait_until
 from tests.support.client import Client
 
@@ -54,6 +56,19 @@ def _lines(rig: Rig, proxy: Probed, workers: int) -> Sample:
                 sum(writers[line] > 1 for line in lines) for lines in written
             )
         return sample
+
+
+def overload(rig: Rig) -> None:
+    """More than one worker can serve: long statements that the cache answers. Packed clients must spread out."""
+    script = Path(rig.stack.enter_context(tempfile.TemporaryDirectory()), "long.sql")
+    script.write_text(f"SELECT abalance FROM pgbench_accounts WHERE aid IN ({','.join('1' * 3000)})")
+    contenders = {
+        "greenpool": rig.greenpool(memory_cache_enabled=True),
+        "greenpool, one worker": rig.greenpool(memory_cache_enabled=True, worker_processes=1),
+    }
+    measure = rig.pgbench(64, "-f", str(script), seconds=3 * rig.seconds)  # the clients begin each turn packed
+    results = rig.compare("-c64, cached statements of 6 kB", contenders, measure, "greenpool, one worker")
+    rig.target(results, TPS, "greenpool, one worker", least=1)
 
 
 def scaling(rig: Rig) -> None:

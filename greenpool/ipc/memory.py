@@ -4,6 +4,7 @@ import hashlib
 import mmap
 import os
 import pickle
+import time
 
 from greenpool.errors import UserError
 from greenpool.ipc import budget, clock, counters, marks, view, workers
@@ -17,7 +18,7 @@ _REGIONS = (
     *(workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
     *(marks.BYTES, _MEMCACHED_BYTES),
 )
-_MEANING = 1  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
+_MEANING = 2  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
 LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
 
 
@@ -32,10 +33,11 @@ class Shared:
         self.fd = os.memfd_create("greenpool") if fd is None else fd
         if fd is None:
             os.ftruncate(self.fd, total)
-            os.pwrite(self.fd, LAYOUT + os.urandom(16), 0)
+            os.pwrite(self.fd, LAYOUT + os.urandom(16) + int(time.time()).to_bytes(8), 0)
         memory = memoryview(mmap.mmap(self.fd, total))
         regions = [memory[_HEADER_BYTES + sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
         self.key = bytes(memory[16:32])  # a secret of this instance, for keyed hashes
+        self.made = int.from_bytes(memory[32:40])  # Unix time, from which the counters count
         self.workers = workers.Workers(regions[0])
         self.view = view.SharedView(regions[1])
         self.clock = clock.Clock(regions[2])

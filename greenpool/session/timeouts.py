@@ -49,7 +49,7 @@ def check_sessions(host: Host, now: int) -> None:
 
 def _expired(session: State, now: int) -> PgError | None:
     settings = session.host.settings
-    running, in_transaction = session.owes() or session.preparing, session.status != IDLE
+    running, in_transaction = session.owes() or session.preparing, session.status != IDLE or session.open
     silent = not (running or session.parked or session.queued_at or session.client.outbox.size)
     idle_limit = (session.overrides or {}).get("client_idle_limit", settings.client_idle_limit)
     for applies, name, seconds, since, sqlstate in (

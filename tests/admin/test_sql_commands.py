@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from contextlib import ExitStack
 
 import psycopg
@@ -207,6 +208,7 @@ def test_parameters_are_shown_in_pgpools_two_forms(connect, shared_proxy):
         "1440",
         "1.000000",
     )
+    assert 0 <= time.time() - time.mktime(time.strptime(status["memqcache_stats_start_time"], "%Y-%m-%d %X")) < 3600
     assert client.table("PGPOOL SHOW log_rotation_age") == [{"log_rotation_age": "1d"}]
     assert client.value("PGPOOL SHOW sr_check_password") == "*****"
     assert [row[:2] for row in client.query("PGPOOL SHOW health_check_timeout")] == [

@@ -42,6 +42,14 @@ def test_a_timeout_is_named_and_frees_the_locks(proxy, cluster, make_database, c
     cluster.primary.psql("SET lock_timeout = '20s'; TRUNCATE t", database)
 
 
+def test_a_pipeline_left_without_its_sync_is_an_idle_transaction(proxy, cluster, make_database, connect):
+    database = make_database("CREATE TABLE t ()")
+    client = connect(proxy(**POOLED, idle_transaction_timeout=1), database)
+    client.send(parse("INSERT INTO t DEFAULT VALUES"), bind(), execute(), FLUSH)
+    assert client.until("E")[-1].fields["C"] == "25P03"
+    assert cluster.primary.psql("SET lock_timeout = '20s'; BEGIN; LOCK t; SELECT count(*) FROM t", database)[-1] == "0"
+
+
 def test_both_sides_have_tcp_keepalives(proxy, database, connect):
     instance = proxy(**POOLED)
     client = connect(instance, database)

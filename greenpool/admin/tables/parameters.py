@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from greenpool.admin.tables.cells import Row, row
+from greenpool.admin.tables.cells import Row, local_time, row
 from greenpool.admin.tables.nodes import all_nodes, delay_text, weight_share
 from greenpool.config import Settings
 from greenpool.config.param import Index, Param
@@ -31,6 +31,7 @@ def pool_status(settings: Settings, shared: Shared, admin: bool = True) -> list[
         for param, index in items
         if not param.secret
     ]
+    rows.append(row("memqcache_stats_start_time", local_time(shared.made), "Since when the next two count."))
     rows.append(row("memqcache_no_cache_hits", shared.marks.total(MISSES), "Reads that the query cache lacked."))
     rows.append(row("memqcache_cache_hits", shared.marks.total(HITS), "Reads that it answered."))
     return rows + [cells for node in all_nodes(shared.view.read()) for cells in _node_status(settings, node)]
