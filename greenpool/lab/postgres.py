@@ -63,7 +63,10 @@ def program(name: str) -> str:
 
 def clean_environment() -> dict[str, str]:
     """Our environment without the PG* variables, which could point a client at somebody's real database."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C.UTF-8"}
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+    if chosen := variables.get("GREENPOOL_PG_BIN"):  # so that `greenpool rejoin` finds them too
+        variables["PATH"] = f"{chosen}:{variables.get('PATH', os.defpath)}"
+    return variables | {"LC_ALL": "C.UTF-8"}
 
 
 def run(command: Sequence[object], timeout: float = 120) -> str:
@@ -101,6 +104,8 @@ def _template() -> Path:
     directory = machine.scratch_directory("template", owner)
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
     options = ["--no-sync", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"]
+    if "--no-data-checksums" in run([program("initdb"), "--help"]):  # as before 18, so that wal_log_hints decides
+        options.append("--no-data-checksums")
     run([*machine.launcher(owner), program("initdb"), *options, directory / "data"])
     return directory / "data"
 
