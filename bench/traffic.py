@@ -30,6 +30,7 @@ class Traffic:
     def __init__(self, proxy: Instance) -> None:
         self.proxy, self.book, self.numbers = proxy, Ledger(), itertools.count()
         self.calm_since = 0.0  # an error is expected only in a step that began earlier
+        self.killed = 0.0  # when a worker last was. A client that was resting learns of it only at its next step
         self.steps: Counter[str] = Counter()
         self.expected_errors: list[str] = []
         self.wrong: list[str] = []
@@ -60,7 +61,7 @@ class Traffic:
             self.wrong.append(f"{what}: {answer!r}, not {right!r}")
 
     def _run(self, step: Step, pause: float, steps_a_session: int) -> None:
-        me, session, left = threading.get_ident(), None, 0
+        me, session, left, last_step = threading.get_ident(), None, 0, 0.0
         while not self._stop.wait(pause):
             began = self._busy_since[me] = time.monotonic()
             try:
@@ -70,10 +71,12 @@ class Traffic:
                 self.steps[step.__name__] += 1
                 left -= 1
             except Exception as error:
-                expected = isinstance(error, psycopg.Error) and began < self.calm_since
+                cut_off = left > 0 and last_step < self.killed and session is not None and session.broken
+                expected = isinstance(error, psycopg.Error) and (began < self.calm_since or cut_off)
                 note = f"{time.strftime('%T')} {step.__name__}: {error!r}"
                 (self.expected_errors if expected else self.book.surprises).append(note)
                 left = 0
+            last_step = began
             if session is not None and not left:
                 session.close()
             self._longest = max(self._longest, time.monotonic() - self._busy_since.pop(me))

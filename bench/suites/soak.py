@@ -70,6 +70,7 @@ class _Soak:
     def killed_workers(self) -> None:
         self.traffic.expect_errors(True)
         os.kill(self.victim, signal.SIGKILL)
+        self.traffic.killed = time.monotonic()
         (self.victim,) = wait_until(lambda: {*self.proxy.processes()} - {self.victim, *self.veterans}, "a new worker")
         self._await_writes()
         self.traffic.expect_errors(False)
