@@ -9,7 +9,7 @@ cdef int64_t _PERIOD, _STINT
 
 cdef class Pacer:
     cdef Poller _poller
-    cdef object _hub_loop
+    cdef object _hub_loop, _found
     cdef list _watchers
     cdef int _wakes
     cdef int64_t _period_ends

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import gevent
+import pytest
 from gevent.socket import wait_read
 
 from greenpool.transport.channel import Actor, Channel, Loop
@@ -35,6 +36,9 @@ def until(condition):
 
 def change_places_twice():
     loop, threads, seen = Loop(), ThreadPoolExecutor(1), []
+    if loop.hub_set() is None:
+        gevent.get_hub().destroy(destroy_loop=True)
+        pytest.skip("this gevent does not name its epoll set, and the process has several")
     (ours, theirs), (reader, writer) = socket.socketpair(), socket.socketpair()
     channel = Channel(loop, ours)
     Echo(channel)
