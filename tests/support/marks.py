@@ -1,4 +1,4 @@
-"""Marks for the tests that only `scripts/test --long` runs."""
+"""What `scripts/test --long` changes: marks for the tests that only it runs, and the seed of all random tests."""
 
 import functools
 import os
@@ -9,8 +9,16 @@ import pytest
 from greenpool.lab.postgres import program, run
 
 LONG = bool(os.environ.get("GREENPOOL_LONG"))
+# scripts/test --long draws a new one and prints it. It comes from outside so that all of pytest's processes agree.
+SEED = int(os.environ.get("GREENPOOL_SEED") or 1)
 
 long = pytest.mark.skipif(not LONG, reason="it runs in scripts/test --long")
+
+
+def seeds(count):
+    """`count` seeds that no other value of SEED gives. By default they are 0, 1, 2 and so on."""
+    first = (SEED - 1) * 10_000_000
+    return range(first, first + count)
 
 
 @functools.cache
