@@ -17,7 +17,11 @@ POLL = 0.02
 _NUDGES = (0, 0.1, 0.1, 0.3, 0.5, 1.0)
 _TURN_SECONDS = 3.0  # for the other standbys to turn to a candidate
 
+_REVIEW_SECONDS = 60.0  # between looks at a node's allow_alter_system
+
 _PRIVILEGES = "Set recovery_user to a superuser."
+_ALLOW_ALTER_SYSTEM = "Set allow_alter_system = on there and reload it"
+_FORBIDS_ALTER_SYSTEM = "SELECT WHERE current_setting('allow_alter_system', true) = 'off'"  # from PostgreSQL 17 on
 
 
 def wait_for(condition: Callable[[], object], deadline: float) -> bool:
@@ -31,6 +35,7 @@ def wait_for(condition: Callable[[], object], deadline: float) -> bool:
 class Steering:
     def __init__(self, cluster: Cluster, links: Links) -> None:
         self._cluster, self._links = cluster, links
+        self._next_review: dict[int, float] = {}
 
     def _session(self, node: int) -> Session:
         return Session(self._cluster, node, Login.for_changes(self._cluster.settings, node))
@@ -41,9 +46,33 @@ class Steering:
             with self._session(node) as session:
                 allowed = session.value("SELECT has_function_privilege('pg_promote(boolean, integer)', 'execute')")
         except Refused as error:
-            raise UserError(f"node {node} {error}. {_PRIVILEGES}") from None
+            raise UserError(f"node {node} {error}" + (f". {_PRIVILEGES}" if error.lasting else "")) from None
         if allowed != "t":
             raise UserError(f'the role "{user}" may not promote node {node}. {_PRIVILEGES}')
+
+    def require_alter_system(self, node: int) -> None:
+        """Raises UserError if a switchover could not make this node read-only, or point it at the new primary."""
+        with contextlib.suppress(NodeError):  # the switchover's next step reports that
+            if self._links[node].query(_FORBIDS_ALTER_SYSTEM):
+                problem = f"node {node} has allow_alter_system = off, and a switchover must change its settings"
+                raise UserError(f"{problem}. {_ALLOW_ALTER_SYSTEM}")
+
+    def review(self, nodes: Iterable[int]) -> None:
+        """Warn of nodes that forbid ALTER SYSTEM, before a failover needs it."""
+        now = time.monotonic()
+        for node in nodes:
+            if self._cluster.settings.failover_method == "builtin" and now >= self._next_review.get(node, 0):
+                self._next_review[node] = now + _REVIEW_SECONDS
+                self._cluster.spawn(self._review, node)
+
+    def _review(self, node: int) -> None:
+        events, topic = self._cluster.events, ("alter system", node)
+        with contextlib.suppress(NodeError):
+            if self._links[node].query(_FORBIDS_ALTER_SYSTEM):
+                text = f"node {node} has allow_alter_system = off: greenpool cannot point it at a new primary"
+                events.warn(topic, f"{text}, nor switch over from it", f"{_ALLOW_ALTER_SYSTEM}.")
+            else:
+                events.clear(topic)
 
     def promote(self, node: int) -> None:
         """Ask for the promotion; it is over when the node says that it is out of recovery."""
@@ -108,7 +137,8 @@ class Steering:
         except UserError as error:
             cause = f"it {error}" if isinstance(error, NodeError) else error
             text = f"node {node} could not be pointed at node {upstream}: {cause}"
-            self._cluster.events.warn(("repoint", node), text, _PRIVILEGES if isinstance(error, Refused) else "")
+            about_the_role = isinstance(error, Refused) and error.lasting
+            self._cluster.events.warn(("repoint", node), text, _PRIVILEGES if about_the_role else "")
             return False
         self._cluster.events.clear(("repoint", node))
         return True
@@ -119,6 +149,9 @@ class Steering:
             self._provide_slot(upstream, slot)
         new = conninfo.redirect(old, *self._place(upstream))
         if new != old:
+            if session.query(_FORBIDS_ALTER_SYSTEM):
+                rejoin = f"run `greenpool rejoin {node}` on its host"
+                raise UserError(f"it has allow_alter_system = off. {_ALLOW_ALTER_SYSTEM}, or {rejoin}")
             session.query(f"ALTER SYSTEM SET primary_conninfo = E{conninfo.literal(conninfo.render(new))}")
             session.query("SELECT pg_reload_conf()")
             self._cluster.events.tell(f"node {node} is pointed at node {upstream}")

@@ -34,6 +34,7 @@ class Steward:
         if record.pending:  # its owner lost the lead, or the quorum, for a moment
             cluster.spawn(self._take_up)
             return
+        self._steering.review(picture.seen)
         for step in (self._review_primary, self._note_synchronous, self._police, self._take_back):
             if cluster.record is record and (cluster.asks_roles or step == self._take_back):
                 step(picture)

@@ -71,6 +71,8 @@ class Switchover:
                 raise UserError(f"node {node} {objection.reason}")
         if self._builtin:
             self._steering.require_privileges(new)
+            for node in sorted(picture.seen.keys() - {new}):
+                self._steering.require_alter_system(node)
         return old, new
 
     def _switch(self, plan: Promotion, old: int, new: int) -> None:
