@@ -115,7 +115,15 @@ class Roster:
 
     def _beat(self) -> None:
         if not self._item_bytes:
-            self._item_bytes = int(self._client.stats(b"settings").get(b"item_size_max", 1 << 20))
+            options = self._client.stats(b"settings")
+            if options.get(b"cas_enabled") in (b"no", False):  # which, depends on pymemcache's release
+                self._trust.trust_until(0)
+                self._complain(
+                    "it runs with -C (--disable-cas), and greenpool needs compare-and-swap: drop that option"
+                )
+                gevent.sleep(_RETRY)
+                return
+            self._item_bytes = int(options.get(b"item_size_max", 1 << 20))
         asked = self._clock.now()
         seats, version = self._read()
         self._slow_beats = self._slow_beats + 1 if self._clock.now() - asked > _SLOW else 0
@@ -177,7 +185,7 @@ class Roster:
         self._complain(f'the instance "{silent[0]}" may have writes to report' if silent else "")
 
     def _complain(self, complaint: str) -> None:
-        if complaint and not self._complaint:
+        if complaint and complaint.partition(":")[0] != self._complaint.partition(":")[0]:  # for another cause
             detail = "Queries are answered by PostgreSQL meanwhile."
             log.warning("memcached at %s is not used, because %s", self._where, complaint, extra={"detail": detail})
         elif self._complaint and not complaint:

@@ -10,8 +10,8 @@ from greenpool.lab import host
 
 
 class Memcached:
-    def __init__(self) -> None:
-        self.port = host.free_port()
+    def __init__(self, *options: str) -> None:
+        self.port, self.options = host.free_port(), options
         self.process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -31,7 +31,7 @@ class Memcached:
         program = shutil.which("memcached")
         if program is None:
             raise UserError("memcached was not found: install Debian's memcached")
-        options = ["-l", "127.0.0.1", "-p", str(self.port), "-U", "0", "-t", "1"]
+        options = ["-l", "127.0.0.1", "-p", str(self.port), "-U", "0", "-t", "1", *self.options]
         process = self.process = subprocess.Popen([*host.launcher(host.unprivileged_user(), "KILL"), program, *options])
         host.wait_until(lambda: process.poll() is not None or self._listens(), "memcached to listen")
         if process.poll() is not None:

@@ -103,6 +103,20 @@ def test_nothing_stale_comes_back_after_a_freeze_or_a_restart(join, memcached, m
     wait_until(lambda: "is used again" in watch_a.instance.log())
 
 
+def test_the_log_says_that_a_memcached_without_cas_is_not_used(join, memcached, make_database):
+    memcached.stop()
+    client, watch = join(make_database(TABLE))
+    wait_until(lambda: "because it does not answer" in watch.instance.log())
+    memcached.options = ["-C"]
+    memcached.start()
+    wait_until(lambda: "is not used, because it runs with -C" in watch.instance.log())
+    assert client.value(READ) == "0"
+    memcached.stop()
+    memcached.options = []
+    memcached.start()
+    watch.cached(client, READ)
+
+
 def test_a_write_that_memcached_never_heard_of_is_seen_through_the_others(join, cable, make_database):
     database = make_database(TABLE)
     (a, watch_a), (b, watch_b) = join(database, memqcache_memcached_port=cable.port), join(database)
