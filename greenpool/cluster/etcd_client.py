@@ -14,10 +14,14 @@ from typing import Any
 import gevent
 from etcd3gw.client import Etcd3Client
 from etcd3gw.exceptions import Etcd3Exception
+from requests.adapters import HTTPAdapter
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
+from urllib3.util.ssl_ import create_urllib3_context
 
 from greenpool.config import Config
 from greenpool.config.table.fleet import split_place
 from greenpool.errors import UserError
+from greenpool.net.tls import allow_plain_certificates
 
 Request = dict[str, Any]
 
@@ -25,6 +29,11 @@ _LOGIN_TIMEOUT = 5.0  # etcd checks a password with bcrypt
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old", "user name is empty")
 _NO_LOGINS = "authentication is not enabled"
 _NO_SUCH_LEASE = "requested lease not found"
+_COMMON_NAME = "CommonName of client sending a request against gateway"
+_COMMON_NAME_CAUSE = (
+    "with logins turned on, it refuses a client certificate that has a common name. Give wd_etcd_cert a certificate "
+    "whose subject has no CN, and log in by wd_etcd_user and wd_etcd_password"
+)
 
 
 class EtcdError(UserError):
@@ -44,6 +53,14 @@ class Snapshot:
 
     revision: int
     entries: dict[str, Entry]
+
+
+class _TlsAdapter(HTTPAdapter):
+    """urllib3 loads the session's CA and certificate into this context for each connection."""
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        context = allow_plain_certificates(create_urllib3_context())
+        super().init_poolmanager(*arguments, **options, ssl_context=context)
 
 
 class Etcd:
@@ -67,7 +84,9 @@ class Etcd:
         settings, (host, port) = self._config.settings, split_place(url, 0)
         files = (settings.wd_etcd_ca_cert, settings.wd_etcd_key, settings.wd_etcd_cert)
         authority, key, certificate = (str(path) if path else None for path in files)
+        authority = authority or DEFAULT_CA_BUNDLE_PATH  # some releases of requests load none into a given context
         client = Etcd3Client(host, port, url.partition(":")[0], authority, key, certificate, api_path="/v3/")
+        client.session.mount("https://", _TlsAdapter())
         client.session.trust_env = False  # or http_proxy and .netrc would have a say
         client.session.max_redirects = 0
         return client
@@ -228,6 +247,8 @@ def _cause(error: BaseException) -> str:
     if isinstance(root, OSError) and root.strerror:
         return root.strerror
     text = str(getattr(root, "detail_text", None) or root)
+    if _COMMON_NAME in text:
+        return _COMMON_NAME_CAUSE
     try:
         said = json.loads(text)
         return str((said["error"] if isinstance(said.get("error"), dict) else said)["message"])

@@ -15,6 +15,7 @@ from greenpool.config.roster import Entry, Roster
 from greenpool.config.settings import MAX_NODES
 from greenpool.config.table.fleet import join_place, split_place
 from greenpool.errors import UserError
+from greenpool.net.tls import allow_plain_certificates
 
 TIMEOUT = 2.0
 _MAX_BYTES = 1 << 20
@@ -79,7 +80,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     if not any(url.startswith("https:") for url in settings.patroni_urls):
         return None
     try:
-        context = ssl.create_default_context(cafile=settings.patroni_ca_cert)
+        context = allow_plain_certificates(ssl.create_default_context(cafile=settings.patroni_ca_cert))
         if settings.patroni_cert:
             context.load_cert_chain(settings.patroni_cert, settings.patroni_key, password="")
     except OSError as error:
@@ -91,6 +92,8 @@ def fetch(url: str, tls: ssl.SSLContext | None) -> Report:
     """Raises UserError."""
     host, port = split_place(url, 0)
     secure = url.startswith("https:")
+    if secure and tls is None:  # a member's own address may use TLS though none of patroni_urls does
+        tls = allow_plain_certificates(ssl.create_default_context())
     try:
         client = (
             http.client.HTTPSConnection(host, port, context=tls) if secure else http.client.HTTPConnection(host, port)

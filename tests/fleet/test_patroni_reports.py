@@ -89,7 +89,8 @@ def test_each_failure_names_the_url_and_the_cause():
 def test_both_sides_of_tls_are_checked(read, tmp_path):
     for name, text in {"ca": AUTHORITY.cert, "cert": HOST.cert, "key": HOST.key, "other": Authority("x").cert}.items():
         (tmp_path / name).write_text(text)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_verify_locations(tmp_path / "ca")
     context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
     context.verify_mode = ssl.CERT_REQUIRED
     with Canned({"members": [A]}, tls=context) as server:
