@@ -114,13 +114,13 @@ class Session:
 
 
 class Link:
-    """A connection to one node that is kept while it is in use. It is only for queries that may be sent twice."""
+    """A connection to one node that is kept for a few seconds. It is only for queries that may be sent twice."""
 
     def __init__(self, cluster: Cluster, node: int) -> None:
         self._cluster, self._node = cluster, node
         self._session: Session | None = None
         self._lock = gevent.lock.Semaphore()
-        self._used = 0.0
+        self._used = self._opened = 0.0
 
     def query(self, sql: str, *params: str | int) -> list[Row]:
         if not self._lock.acquire(timeout=TIMEOUT):
@@ -133,7 +133,8 @@ class Link:
 
     def _query(self, sql: str, params: tuple[str | int, ...]) -> list[Row]:
         login, condition = Login.for_roles(self._cluster.settings, self._node), self._cluster.nodes.get(self._node)
-        if self._session and condition and self._session.made_for == (login, condition.generation):
+        young = time.monotonic() - self._opened < IDLE_SECONDS  # one in steady use would be kept for ever
+        if self._session and young and condition and self._session.made_for == (login, condition.generation):
             try:
                 return self._session.query(sql, *params)
             except Silent as error:  # the loss of one connection says nothing about the server
@@ -141,7 +142,7 @@ class Link:
                     self.close()
                     raise
         self.close()
-        self._session = Session(self._cluster, self._node, login)
+        self._session, self._opened = Session(self._cluster, self._node, login), time.monotonic()
         return self._session.query(sql, *params)
 
     @property

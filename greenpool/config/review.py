@@ -94,11 +94,9 @@ def advice(reading: Reading) -> Iterator[str]:
 
 
 def _cluster_advice(settings: Settings, chosen: set[str]) -> Iterator[str]:
-    if settings.load_balance_mode and settings.backend_clustering_mode == "streaming_replication":
-        if "read_your_writes" not in chosen:
-            yield "read_your_writes = all also protects applications that write on one connection and read on the next."
-        if not any(backend.weight for backend in settings.backends.values()):
-            yield "backend_weightN = 1 gives node N a share of the reads. Every weight is 0 now, so none is balanced."
+    balanced = settings.load_balance_mode and settings.backend_clustering_mode == "streaming_replication"
+    if balanced and not any(backend.weight for backend in settings.backends.values()):
+        yield "backend_weightN = 1 gives node N a share of the reads. Every weight is 0 now, so none is balanced."
     if not all(settings.for_node("health_check_period", node) for node in settings.backends):
         yield "health_check_period = 5 finds a failed node before a client does."
     if settings.backend_clustering_mode == "streaming_replication" and "failover_method" not in chosen:

@@ -14,11 +14,15 @@ FOR_EVER = 2**63 - 1
 DATABASE_SLOTS = 1024
 TABLE_SLOTS = 32768
 EVERY_DATABASE = DATABASE_SLOTS  # in place of a slot
+MAX_AGE = 2_000_000_000  # how long a write that bypassed greenpool may stay unseen, under read_your_writes = all
 
+_MAX_AGE = MAX_AGE  # as a C integer
 _LEASE = 0
 _EVERYTHING = 1
+_ENOUGH = 2
 _FRESH = 8
-_LATEST = _FRESH + MAX_NODES  # a cache line for each worker
+_POSITION = _FRESH + MAX_NODES
+_LATEST = _POSITION + MAX_NODES  # a cache line for each worker
 _CATALOG = _LATEST + 8 * MAX_WORKERS
 _DATABASE = _CATALOG + DATABASE_SLOTS
 _ANY_TABLE = _DATABASE + DATABASE_SLOTS
@@ -54,11 +58,30 @@ class Clock:
         return self.serving(self.now())
 
     def fresh(self, node: int) -> int:
+        """Like `proven`, but 0 if that is so long ago that the standby may not be read from."""
+        time = self.words.get(_FRESH + node)
+        return time if time > self.now() - _MAX_AGE or 0 < self.words.get(_ENOUGH) <= time else 0
+
+    def proven(self, node: int) -> int:
         """The standby has replayed everything that was committed before this time. 0 if nothing is known."""
         return self.words.get(_FRESH + node)
 
     def set_fresh(self, node: int, time: int) -> None:
+        """0 forgets all about the node."""
         self.words.put(_FRESH + node, time)
+        if not time:
+            self.words.put(_POSITION + node, 0)
+
+    def set_enough(self, time: int) -> None:
+        """Let a standby that is fresh as of this time count as fresh even past MAX_AGE. 0 lets none."""
+        self.words.put(_ENOUGH, time)
+
+    def position(self, node: int) -> int:
+        """The WAL position that the standby's freshness rests on. A new connection to it must show as much."""
+        return self.words.get(_POSITION + node)
+
+    def raise_position(self, node: int, position: int) -> None:
+        self.words.raise_to(_POSITION + node, position)
 
     def void(self) -> None:
         """A new primary: forget every sample, and take everything, the catalogs too, as just written."""

@@ -13,6 +13,7 @@ from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.pool.dial import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
+from greenpool.pool.position import check_position
 from greenpool.pool.profile import Profile
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
@@ -145,6 +146,9 @@ class Pool(PoolQueue):
             except NodeDown as error:
                 pools.report(self.node, "survey" if isinstance(error, Demoted) else "connect", str(error))
                 raise
+            if self.node != pools.shared.view.read().primary:
+                logical = pools.config.settings.backend_clustering_mode == "logical_replication"
+                check_position(server, self.clock, self.worker, logical)
         except BaseException:
             self.budget.free(slot)
             raise

@@ -231,9 +231,9 @@ class Relay(Caching):
         if found.writes:
             self.wrote = self.has_written = True
             self.altered |= found.ddl
-            if found.written is None:
+            if found.written is None or not self.context.stamps_tables:  # a reload may want them before the commit
                 self.wrote_anywhere = True
-            elif self.context.stamps_tables:
+            else:
                 self.tables_written.update(found.written)
         sequences = found.uses_sequences and not self.standby_transaction  # a standby has no values to give away
         if sequences and (not self.sequences or self.server.sequences != self.sequences):

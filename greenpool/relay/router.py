@@ -169,7 +169,7 @@ class Router(ReplyRelay):
         if not self.context.read_your_writes:
             return True
         need = max(self.last_write, self.table.generation, _outlook.written)
-        return need == 0 or self.context.clock.fresh(node) > need
+        return self.context.clock.fresh(node) > need or (need == 0 and self.context.read_your_writes == 1)
 
     def _look_ahead(self, first: Decision | None) -> bool:
         """Fill in the outlook. False if a decision is missing."""

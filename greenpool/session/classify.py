@@ -121,7 +121,9 @@ def _server_to_ask(session: State, facts: Facts) -> Server:
     if wanted and isinstance(replica, Pool) and session.host.has_catalog(replica.node, session.database_slot):
         reads_only = policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
         if reads_only and routes.reach_standby(session, replica) and session.server is not None:
-            return session.server
+            if session.host.has_catalog(replica.node, session.database_slot):  # it may have restarted meanwhile
+                return session.server
+            session.detach()
     return routes.reach_primary(session)
 
 

@@ -113,7 +113,7 @@ class Host(RelayContext):
     def has_catalog(self, node: int, database: int) -> bool:
         """Whether a standby has a database's catalog as this instance last changed it."""
         generation = self.clock.catalog_generation(database)
-        return not generation or self.clock.fresh(node) > generation
+        return self.clock.fresh(node) > generation or (not generation and self.read_your_writes != 2)
 
     def shun(self, pool: Pool) -> None:
         self.shunned[pool] = self.clock.now() + _SHUNNED_FOR

@@ -11,7 +11,7 @@ class Balancing(Area):
     load_balance_mode = Param(Boolean(), "on", RESTART, "Lets standbys answer reads, by backend_weight.")
     read_your_writes = Param(
         Choice("off", "session", "all"),
-        "session",
+        "all",
         RELOAD,
         "Whose writes a standby must have replayed to answer a read: nobody's, the session's, or every client's.",
         own=True,
