@@ -91,7 +91,9 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
     try:
         if done.reported.get(b"in_hot_standby") == b"on" and node.pg_role == "primary":
             raise Demoted("it has become a standby")
-        isolation, role = simple(server, "SHOW default_transaction_isolation; SHOW role").results
+        asked = "SHOW default_transaction_isolation; SHOW role; SHOW client_min_messages"
+        isolation, role, messages = simple(server, asked).results
+        server.quiet = messages[0][0] == b"error"
         server.login.isolation, server.login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
         server.login.standing = standing(server)
         if config.settings.memory_cache_enabled:

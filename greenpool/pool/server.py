@@ -12,7 +12,7 @@ UNKNOWN = b"?"  # in place of a prepared statement's identity: it may or may not
 # What goes with the socket when it moves to another worker.
 _PORTABLE = (
     *("login", "slot", "profile", "prepared", "reported", "placeholders", "private_to", "dirtied_by", "sequences"),
-    *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed"),
+    *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed", "quiet"),
 )
 
 
@@ -37,6 +37,7 @@ class Server(Channel):
         self.guarded = False  # the server asked for a password, so only a client that gave one may use it
         self.cancels = 0  # cancel requests on their way; it must not change hands until they have landed
         self.close_needed = False
+        self.quiet = False  # its default client_min_messages hides warnings
         self.farewell: PgError | None = None  # the FATAL error that it ended with
         self.connected = self.expires = self.used = self.uses = 0
 

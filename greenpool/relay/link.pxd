@@ -36,7 +36,7 @@ cdef class Link(Waiter):
     cdef public bint changed, wrote, wrote_anywhere, altered, noted, read_back, fixed, has_snapshot
     cdef public bint starts_on_standby, has_written, has_written_in_transaction, standby_transaction, reframing
     cdef public bint shuns_standby, has_read
-    cdef public int sticks
+    cdef public int sticks, quiet
 
     cpdef copy_routes(self, Link other)
     cpdef bint owes(self) except -1

@@ -93,13 +93,14 @@ class Link(Waiter):
         self.changed = self.wrote = self.wrote_anywhere = self.altered = False
         self.tables_written: set[int] = set()
         self.noted = self.read_back = False
+        self.quiet = 0  # the server may not warn of a cancelled wait for a standby. Bits: 1 by a setting, 2 for now
         self.standby_transaction = self.has_read = False
         self.fixed = self.has_snapshot = False  # it is REPEATABLE READ; and has read, so that it cannot move
 
     def copy_routes(self, other: "Link") -> None:
         self.version, self.primary, self.replica, self.table = other.version, other.primary, other.replica, other.table
         self.diverted, self.starts_on_standby, self.sticks = other.diverted, other.starts_on_standby, other.sticks
-        self.tracing, self.trust_lexer = other.tracing, other.trust_lexer
+        self.tracing, self.trust_lexer, self.quiet = other.tracing, other.trust_lexer, other.quiet & 1
 
     def owes(self) -> bool:
         return self.owed_head < len(self.owed)
@@ -187,6 +188,7 @@ class Link(Waiter):
             self.portals.clear()
         self.changed = self.wrote = self.wrote_anywhere = self.altered = self.fixed = self.has_snapshot = False
         self.standby_transaction = self.has_read = False
+        self.quiet &= 1
         if self.noted:
             self.noted = False
             self.on_transaction_end()
@@ -234,6 +236,12 @@ class Link(Waiter):
         raise NotImplementedError
 
     def on_error(self, body: bytes) -> bytes:
+        raise NotImplementedError
+
+    def on_notice(self, body: bytes) -> bool:
+        raise NotImplementedError
+
+    def on_acknowledge(self) -> bool:
         raise NotImplementedError
 
     def on_notification(self, body: bytes) -> bytes:

@@ -80,7 +80,7 @@ class ReplyRelay(Link):
         self.context.catch_up()
         if server.fd < 0:  # the new view has another primary, and any session may have been the one to notice
             server.inbox.drop(server.inbox.size)
-        return True
+        return not (self.quiet or server.quiet) or self.on_acknowledge()
 
     def _pass_plain(self, inbox: Buffer) -> bool:
         """Pass on, in one go, the whole messages at the head of the inbox that need no thought. False if none does."""
@@ -158,6 +158,8 @@ class ReplyRelay(Link):
             server.reported_changed = self.read_back = True
         elif kind == ord("A"):
             self.client.write(self.on_notification(body))
+        elif kind == ord("N") and not self.on_notice(body):
+            return 0
         elif b"\0C57P0" not in body:  # a server's warning that it is crashing is not about this session
             self._pass_on(server.inbox, total)
             return 0 if self.refused_by_standby else self.commit_to_reply()

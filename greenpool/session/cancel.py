@@ -7,6 +7,7 @@ from contextlib import suppress
 from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.bus import CONTROL, BusError
 from greenpool.pool import dial
+from greenpool.session import commits
 from greenpool.session.host import Host
 from greenpool.session.state import Interrupted, State
 from greenpool.wire.codec import UINT32
@@ -46,6 +47,7 @@ def cancel(host: Host, pid: int, secret: bytes) -> bool:
     if session is None:
         return False
     if session.server is not None and (session.owes() or session.preparing):
+        commits.note_cancel(session)
         session.server.pool.cancel(session.server)
     elif session.queued_at is not None or (session.parked and not session.concluding and not session.changed):
         interrupt(session, Interrupted("57014", "canceling statement due to user request"))

@@ -26,6 +26,7 @@ def from_server(session: State, body: bytes) -> bytes:
     if error.severity in ("FATAL", "PANIC"):
         server.farewell = error
         return b""
+    session.failed = session.began
     if session.pending is not None:
         session.pending.simple &= all("." in name for name in session.pending.names)
     if session.substitute is not None and error.sqlstate == "42601" and _OUR_SYNTAX_ERROR in error.message:

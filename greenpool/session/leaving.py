@@ -7,16 +7,94 @@ import gevent
 
 from greenpool.errors import PgError
 from greenpool.pool.hidden import ServerLost, simple
+from greenpool.pool.pool import SECOND
 from greenpool.pool.replay import NOBODY, discard_all
 from greenpool.pool.server import Server
+from greenpool.routing.decision import COMMITS
+from greenpool.session import commits
 from greenpool.session.state import IDLE, State
+from greenpool.transport.channel import Channel
 from greenpool.transport.waiting import at_most, close_gently
 from greenpool.wire.backend import error_response
+from greenpool.wire.frontend import TERMINATE
 
 _CLEANING_SECONDS = 30
+_UNSENT_SECONDS = 2  # that a request whose client has gone may wait for a connection, or for its turn
+_BRIEF_SECONDS = 0.25  # for a statement that writes no table but may have an effect, such as NOTIFY
+_POLL = 0.02
 _ENDS_TRANSACTION = ("ABORT", "ROLLBACK")
 
 SHUTTING_DOWN = PgError("57P01", "terminating connection due to administrator command", severity="FATAL")
+
+
+def let_finish(session: State) -> bool:
+    """The client has gone without a Terminate. PostgreSQL would still commit what it has been sent, and so do we.
+
+    The relay goes on as if the client had said goodbye, so the writes are stamped and the connection is cleaned
+    in the usual way. Returns False if there is nothing to finish.
+    """
+    client = session.client
+    if session.departed or session.is_console or session.request_left > client.inbox.size:
+        return False
+    whole, _ = _unsent(session)
+    kept = client.inbox.peek(0, whole)
+    client.inbox.drop(client.inbox.size)
+    client.inbox.append(kept + TERMINATE)
+    if not _may_yet_commit(session) and not _has_unsent_work(session):
+        return False
+    session.departed, client.needed = True, 0
+    client.close()  # its replies now gather in the outbox
+    gevent.spawn_raw(_watch, session)
+    return True
+
+
+def _unsent(session: State) -> tuple[int, bytes]:
+    """The size of the whole messages in the client's inbox, and their kinds."""
+    inbox, at, kinds = session.client.inbox, session.request_left, bytearray()
+    while at + 5 <= inbox.size and at + 5 <= (end := at + 1 + inbox.int32(at + 1)) <= inbox.size:
+        kinds.append(inbox.byte(at))
+        at = end
+    return at, bytes(kinds)
+
+
+def _may_yet_commit(session: State) -> bool:
+    owed = session.owed[session.owed_head :]
+    ends = session.control & COMMITS or session.concluding or any(each.request in b"QS" for each in owed)
+    return bool(ends) and commits.is_in_doubt(session)
+
+
+def _has_unsent_work(session: State) -> bool:
+    """Whether a request that is not known to be a read has yet to go to a server."""
+    inbox, (_, kinds) = session.client.inbox, _unsent(session)
+    if kinds == b"QX" and not session.request_left and session.status == IDLE:
+        found = session.known(inbox.peek(5, inbox.int32(1)))
+        return found is None or found.changes
+    return any(kind in b"QFSc" for kind in kinds)
+
+
+def _watch(session: State) -> None:
+    """End a session without a client as soon as nothing is left that could commit.
+
+    PostgreSQL gives a statement up when it finds that nobody takes its output. A full outbox stands for that.
+    """
+    clock = session.host.clock
+    since = clock.now()
+    while not session.closed and not session.client.full():
+        now, committing = clock.now(), _may_yet_commit(session)
+        if committing and (session.wrote or session.control & COMMITS):
+            since = now
+        elif _has_unsent_work(session):
+            if _waits(session) and now > since + _UNSENT_SECONDS * SECOND:
+                break
+        elif not committing or now > session.began + _BRIEF_SECONDS * SECOND:
+            break
+        gevent.sleep(_POLL)
+    end(session)
+
+
+def _waits(session: State) -> bool:
+    """For something other than its own writes."""
+    return session.queued_at is not None or session.alarm is not None or (session.owes() and not session.wrote)
 
 
 def end(session: State, error: PgError | None = None, *, quietly: bool = False) -> None:
@@ -24,32 +102,56 @@ def end(session: State, error: PgError | None = None, *, quietly: bool = False) 
     if session.closed:
         return
     session.closed = True
-    if error is not None:
-        if not quietly:
-            extra = {"detail": error.detail, "hint": error.hint, "sqlstate": error.sqlstate}
-            session.log(logging.INFO, f"ending the session of {session.identity.peer}: {error}", **extra)
-        if not session.reply_left:
-            session.client.write(error_response(error.fatal()))
+    if error is not None and not quietly:
+        extra = {"detail": error.detail, "hint": error.hint, "sqlstate": error.sqlstate}
+        session.log(logging.INFO, f"ending the session of {session.identity.peer}: {error}", **extra)
     session.leave_queue()
     host, client = session.host, session.client
     del host.sessions[session.identity.key]
     host.timed.discard(session)
     host.seats.leave(session.identity.seated)
     client.actor = None
-    if client.outbox.size:
-        client.flush()
-    if client.outbox.size:
-        gevent.spawn_raw(close_gently, client, 2.0 if error else 60.0)
-    else:
-        client.close()
     if host.settings.log_disconnections and not quietly:
         _log_departure(session)
+    if error is not None and error.sqlstate != "08007" and session.server and commits.is_in_doubt(session):
+        requests = sum(each.request in b"QS" for each in session.owed[session.owed_head :])
+        if not session.parked and not session.reply_left and requests + session.open == 1:
+            session.server.actor = None
+            gevent.spawn_raw(_end_in_doubt, session, session.server, error)
+            return
+        error = _in_doubt(error)
+    _say_last(client, None if session.reply_left else error)
     if session.preparing and session.server is not None:
         gevent.spawn_raw(session.server.pool.cancel, session.server)
     if session.parked:
         session.wake()
     else:
         release(session)
+
+
+def _end_in_doubt(session: State, server: Server, error: PgError) -> None:
+    """Only the server can say whether the statement was stopped before it committed."""
+    try:
+        _say_last(session.client, error if commits.cancel_and_tell(server) else _in_doubt(error))
+    finally:
+        release(session)
+
+
+def _in_doubt(error: PgError) -> PgError:
+    unknown = commits.unknown_outcome("the session was ended before the server had answered")
+    unknown.detail = f"The cause: {error}."
+    return unknown
+
+
+def _say_last(client: Channel, error: PgError | None) -> None:
+    if error is not None:
+        client.write(error_response(error.fatal()))
+    if client.outbox.size:
+        client.flush()
+    if client.outbox.size and client.fd >= 0:
+        gevent.spawn_raw(close_gently, client, 2.0 if error else 60.0)
+    else:
+        client.close()
 
 
 def _log_departure(session: State) -> None:

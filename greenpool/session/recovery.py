@@ -11,7 +11,7 @@ from greenpool.pool.server import Server
 from greenpool.relay.owed import Owed
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
-from greenpool.session import errors, routes
+from greenpool.session import commits, errors, routes
 from greenpool.session.state import FAILED, IDLE, IN_TRANSACTION, State
 from greenpool.transport.waiting import at_most
 from greenpool.wire.backend import command_complete, error_response
@@ -28,9 +28,9 @@ def move(session: State, found: Decision | None) -> None:
     ends = found is not None and bool(found.control & ENDS_FIRST)
     if session.doomed is not None:
         error, session.doomed = session.doomed, None
-        commits = ends and found is not None and found.control & COMMITS
-        session.status = IDLE if commits else FAILED
-        if commits or not ends:
+        is_commit = ends and found is not None and found.control & COMMITS
+        session.status = IDLE if is_commit else FAILED
+        if is_commit or not ends:
             raise error
     if session.server is not None:
         _roll_back(session)
@@ -134,7 +134,9 @@ def recover(session: State) -> None:
     if farewell is not None and deliberate:
         raise farewell
     if why := _cannot_outlive(session):
-        raise PgError("08006", lost, f"The session cannot go on, because of {why}.", severity="FATAL")
+        error = commits.unknown_outcome(lost) if commits.is_in_doubt(session) else PgError("08006", lost)
+        error.detail = f"The session cannot go on, because of {why}."
+        raise error.fatal()
     owed = session.owed[session.owed_head :]
     session.owed.clear()
     session.owed_head = 0
@@ -208,11 +210,7 @@ def _forget_transaction(session: State) -> None:
 
 def _fail_in_flight(session: State, owed: list[Owed], lost: str) -> None:
     control, status = session.control, session.status
-    may_have_committed = session.changed and (control & COMMITS or (status == IDLE and not control & OPENS))
-    error = _rolled_back(lost)
-    if may_have_committed:
-        hint = "Find out whether it took effect before you run it again."
-        error = PgError("08007", f"it is not known whether the transaction was committed, since {lost}", hint=hint)
+    error = commits.unknown_outcome(lost) if commits.may_commit(session) else _rolled_back(lost)
     for index in range(len(owed) - 1, -1, -1):
         owed[index].undo(index == 0)
     session.unnamed = session.parsed_unnamed

@@ -14,6 +14,7 @@ from greenpool.pool.server import Server
 from greenpool.routing.decision import Decision
 from greenpool.routing.draw import draw, standby_for
 from greenpool.routing.tables import Outset
+from greenpool.session import commits
 from greenpool.session.state import Interrupted, State
 from greenpool.session.vetting import no_primary, vet
 
@@ -34,6 +35,7 @@ def refresh(session: State) -> None:
         or settings.log_backend_messages != "none"
     )
     session.diverted = host.stopping or host.retiring
+    commits.follow_profile(session)
     if session.checked:
         session.credentials = host.credentials.get(identity.user, session.credentials)
     primary = host.view.node(host.view.primary)

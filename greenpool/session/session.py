@@ -19,6 +19,7 @@ from greenpool.session import (
     caching,
     classify,
     commands,
+    commits,
     errors,
     leaving,
     local,
@@ -143,6 +144,7 @@ class Session(State):
         return commands.executed(self, decision)
 
     def on_note(self, decision: Decision, text: bytes, statement: Statement | None, arguments: bytes) -> Owed | None:
+        commits.take_note(self, decision, text)
         return notes.take_note(self, decision, text, statement, arguments)
 
     def on_parse(self, name: bytes, statement: Statement, decision: Decision) -> None:
@@ -169,6 +171,14 @@ class Session(State):
 
     def on_error(self, body: bytes) -> bytes:
         return errors.from_server(self, body)
+
+    def on_notice(self, body: bytes) -> bool:
+        if commits.ends_wait(body):
+            self.start(commits.withdraw_success)
+        return not self.parked
+
+    def on_acknowledge(self) -> bool:
+        return commits.may_acknowledge(self)
 
     def on_notification(self, body: bytes) -> bytes:
         return self.as_notified(message(b"A", body))
@@ -210,7 +220,8 @@ class Session(State):
         self.start(_fail, PgError("54000", text, hint="Pass large values as parameters, or use COPY."))
 
     def on_client_gone(self, politely: bool) -> None:
-        leaving.end(self)
+        if politely or not leaving.let_finish(self):
+            leaving.end(self)
 
     # What it parks for
 

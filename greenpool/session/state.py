@@ -89,6 +89,7 @@ class State(Relay):
         *("alarm", "concluding", "doomed", "drawn", "draws", "host", "identity", "interruption", "leftovers", "outset"),
         *("overrides", "pending", "pin", "pin_for_good", "preparing", "rewind", "settings", "statement_bytes"),
         *("substitute", "told", "traced", "tries", "waiting_for"),
+        *("cancelled", "confirmed", "departed", "failed"),
     )
 
     def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
@@ -117,6 +118,10 @@ class State(Relay):
         self.preparing = False  # the server is parsing one of its statements again, which may wait for a lock
         self.doomed: PgError | None = None  # the transaction was lost, and the client does not know yet
         self.substitute: PgError | None = None  # what to say in place of the error that we have provoked
+        self.cancelled = 0  # when a cancel request was last passed on
+        self.failed = 0  # the `began` of the last request that met an error
+        self.confirmed = 0  # bytes of the server's inbox whose commits the standbys are known to have
+        self.departed = False  # the client has gone, and what it sent is being finished
         self.alarm: Event | None = None
         self.interruption: Exception | None = None
         self.waiting_for = ""
