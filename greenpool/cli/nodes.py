@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PCP_PORT = 9898
 _GRACEFULLY = "first keep new clients waiting until all present ones have left, for up to recovery_timeout"
+_MAY_LOSE = ("attach", "detach", "promote", "accept-primary")
 
 
 def register(commands: Commands) -> None:
@@ -26,7 +28,7 @@ def register(commands: Commands) -> None:
     detach = _add_operation(commands, "detach", "take a node out of service; for the primary, a failover", "gracefully")
     detach.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
 
-    text = "make a node the primary at once; writes that it has not received are lost"
+    text = "make a node the primary, in place of one that has failed"
     promote = _add_operation(commands, "promote", text, "gracefully", "force")
     promote.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
     promote.add_argument("--force", action="store_true", help="label it the primary even while it is in recovery")
@@ -36,6 +38,7 @@ def register(commands: Commands) -> None:
     switchover.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
 
     _add_operation(commands, "recover", "rebuild a detached node with recovery_1st_stage_command, and attach it")
+    _add_operation(commands, "accept-primary", "take a primary that pg_upgrade has given a new system identifier")
 
 
 def add_connection_options(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +73,10 @@ def _add_operation(
     commands: Commands, name: str, text: str, *options: str, node_optional: bool = False
 ) -> argparse.ArgumentParser:
     parser = _add(commands, name, text, lambda args: _operate(args, name, options))
+    if name in _MAY_LOSE:
+        options += ("accept_loss",)
+        parser.add_argument("--accept-loss", action="store_true", help="go on even if commits may be lost")
+        parser.add_argument("--dry-run", action="store_true", help="only say what would be promoted or lost")
     if node_optional:
         parser.add_argument("node", type=int, nargs="?", help="the node's number (default: the most current standby)")
     else:
@@ -80,7 +87,12 @@ def _add_operation(
 def _operate(args: argparse.Namespace, name: str, options: Sequence[str]) -> int:
     try:
         with connect(args) as client:
-            message = client.call(name, args.node, *(getattr(args, option) for option in options))
+            if name in _MAY_LOSE and args.dry_run:
+                message = f"Nothing was done. Without --dry-run, {client.call('preview', name, args.node)}"
+            else:
+                if name in _MAY_LOSE and args.accept_loss and not args.json:
+                    print(printable(client.call("preview", name, args.node)), file=sys.stderr, flush=True)
+                message = client.call(name.replace("-", "_"), args.node, *(getattr(args, option) for option in options))
             status = client.call("status")
     except UserError as error:
         if not args.json:

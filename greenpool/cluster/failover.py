@@ -8,14 +8,14 @@ from dataclasses import replace
 import gevent
 import gevent.lock
 
-from greenpool.cluster import lineage, questions
+from greenpool.cluster import lineage, questions, returning, safety
 from greenpool.cluster.observation import Picture
 from greenpool.cluster.record import Basis, Cause, Promotion, Record
 from greenpool.cluster.scripts import FIRST_COMPLAINT, Script, escapes
 from greenpool.cluster.servers import Links
 from greenpool.cluster.state import Cluster
 from greenpool.cluster.steering import Steering
-from greenpool.cluster.succession import Succession, pause_after
+from greenpool.cluster.succession import PAUSED, Succession, pause_after
 
 _PREDECESSOR_GRACE = 5.0  # the command of a leader that has gone may yet promote a node
 
@@ -37,22 +37,33 @@ class Failover:
         cluster = self._cluster
         if node not in cluster.record.attached or not cluster.settings.backends[node].allow_failover:
             return
+        if cluster.paused:
+            return
         if cluster.record.attached == {node} and not self.has_command("failover_command"):
             cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached: no node is left to take over")
             return
         self.detach(node, Cause.FAILED, f"it {cluster.nodes[node].silence or 'does not answer the other members'}")
 
-    def detach(self, node: int, cause: Cause, reason: str, successor: int | None = None) -> None:
-        """Returns once the node is out. Commands and promotion go on in the background."""
+    def detach(
+        self, node: int, cause: Cause, reason: str, successor: int | None = None, lossless: bool = False
+    ) -> None:
+        """Returns once the node is out. Commands and promotion go on in the background.
+
+        A `successor` is promoted whatever it lacks, unless the change is to be `lossless`.
+        """
         cluster = self._cluster
         before = cluster.record
         succession = self.has_command("failover_command") or (cluster.asks_roles and self._method != "follow")
 
         def edit(record: Record) -> Record:
             nonlocal before
-            before, record = record, record.detach([node], cause, reason)
+            before = record
+            if record.primary == node:
+                record = safety.at_loss(record, cluster.last_position)
+            record = record.detach([node], cause, reason)
             if before.primary == node and succession:
-                return replace(record, pending=Promotion(node, successor), held=False)
+                record = record if successor is None else record.attach(successor)
+                return replace(record, pending=Promotion(node, successor, lossless=lossless), held=False)
             return record
 
         cluster.change(edit)
@@ -103,13 +114,13 @@ class Failover:
         cluster, limit = self._cluster, self._cluster.settings.search_primary_node_timeout
         self.script = None
         if self.has_command("failover_command"):
-            while self.pending() and not self.fence(pending):
-                pass
+            while self.pending() and (self._waits_for_resume(pending) or not self.fence(pending)):
+                gevent.sleep(0.2)
             if not self.pending():
                 return
             self.script = Script(cluster, "failover_command", self.values(pending))
         elif self._method == "command":
-            cluster.tell_stuck("no failover_command is set, so a standby must be promoted by hand")
+            cluster.tell_stuck(f"no failover_command is set, so nothing is promoted. {self.advice(pending)}")
         if not cluster.asks_roles:
             if self.script:
                 self.script.wait(limit or None)
@@ -117,8 +128,32 @@ class Failover:
             return
         else:
             text = f"no node became the primary within search_primary_node_timeout ({limit} s)"
-            cluster.events.tell(text, logging.ERROR, "Promote a standby, or attach the old primary again.")
+            cluster.events.tell(text, logging.ERROR, self.advice(pending))
         cluster.change(lambda record: replace(record, pending=None))
+
+    def advice(self, pending: Promotion) -> str:
+        """The ways on from a failover that gets no further, the one that loses nothing first."""
+        cluster, old = self._cluster, pending.old
+        if old is None or pending.started:
+            return ""
+        if cluster.cause_of_absence(old) is Cause.FAILED:
+            back = f"Node {old} returns by itself when it answers"
+        else:
+            back = f"`greenpool attach {old}` makes node {old} the primary again"
+        if self._method == "builtin":
+            return f"{back}. Only if it is stopped for good, see `greenpool promote N --dry-run`."
+        return f"{back}. Only if it is stopped for good, promote a standby by hand."
+
+    def is_held_by_pause(self, pending: Promotion) -> bool:
+        """A promotion that has begun, or that an operator has asked for, goes on."""
+        failed = pending.old is not None and self._cluster.cause_of_absence(pending.old) is Cause.FAILED
+        return self._cluster.paused and failed and pending.candidate is None and not pending.started
+
+    def _waits_for_resume(self, pending: Promotion) -> bool:
+        if held := self.is_held_by_pause(pending):
+            self._cluster.tell_stuck(PAUSED)
+            self.go_back(pending)
+        return held
 
     def search(self, pending: Promotion, deadline: float, give_up: Callable[[], bool] = bool) -> bool:
         """Wait for an attached node to become the primary, by whatever means, and make it ours."""
@@ -131,7 +166,7 @@ class Failover:
             if choice.node is not None:
                 self.crown(choice, picture, pending.old)
                 return True
-            if cluster.settings.auto_failback and not self.has_command("failover_command") and self.go_back(pending):
+            if not pending.planned and self.go_back(pending):
                 return True
             if time.monotonic() >= deadline or give_up():
                 break
@@ -139,9 +174,10 @@ class Failover:
         return False
 
     def look(self) -> Picture:
+        """At the nodes that are thought to answer, detached ones too: a dead node must not slow the caller's loop."""
         cluster = self._cluster
         nodes = [node for node in cluster.record.attached if cluster.nodes[node].reachable]
-        return questions.observe_all(self._links, nodes)
+        return questions.observe_all(self._links, nodes, [node for node, each in cluster.nodes.items() if each.seen])
 
     def go_back(self, pending: Promotion, ask: bool = False) -> bool:
         """Take the old primary back, if it has returned before anything was promoted.
@@ -154,13 +190,27 @@ class Failover:
         if not ask and not cluster.nodes[old].seen:
             return False
         picture = questions.observe_all(self._links, (), others=cluster.nodes)
-        if old not in picture.primaries() or lineage.objection_to(old, cluster.record, picture):
+        return cluster.record.pending == pending and self.restore(old, picture)
+
+    def restore(self, node: int, picture: Picture) -> bool:
+        """Make a failed primary the primary again, if it is sound and nothing has replaced it."""
+        cluster, before = self._cluster, self._cluster.record
+        if self.script and self.script.status is None:
             return False
-        if cluster.record.pending != pending:
-            return False
-        cluster.events.tell(f"{cluster.name(old)} is back, and no other node has been promoted")
-        self.crown(lineage.Choice(old, "it is back"), picture, old)
-        return True
+        reason = returning.as_primary(node, before, picture, scripted=self.has_command("failover_command"))
+        if reason:
+            cluster.events.tell(f"{cluster.name(node)} {reason}")
+            self.crown(lineage.Choice(node, reason), picture, node)
+            self.failback(node, before)
+        return bool(reason)
+
+    def failback(self, node: int, before: Record) -> None:
+        """For every node that has been attached."""
+        cluster = self._cluster
+        cluster.events.clear(("attach", node))
+        if self.has_command("failback_command"):
+            values = escapes(cluster.settings, node, cluster.record.main, before.main, before.primary)
+            Script(cluster, "failback_command", values)
 
     def crown(self, choice: lineage.Choice, picture: Picture, old: int | None) -> None:
         """Record the new primary, and see to the nodes that must follow it."""
@@ -176,6 +226,8 @@ class Failover:
             return record.detach(others, Cause.REPLACED, "follow_primary_command is to attach it to the new primary")
 
         cluster.change(edit)
+        if node == cluster.record.primary and node in picture.primaries():
+            cluster.last_position = cluster.last_position or picture.seen[node].position
         if scripted:
             cluster.spawn(self._follow_primary, node, old)
         elif node != old and self._method == "builtin":

@@ -131,6 +131,7 @@ class Watcher:
         """Only a check that was due, or one that the failover_on_ parameters allow, can start a failover."""
         began, retries, complaints = time.monotonic(), 0, set(self._complaints)
         decisive = starts_failover(self._cluster.settings, self._node, complaints, scheduled)
+        decisive = decisive and not self._cluster.paused  # so that a whole check follows RESUME before any failover
         error = self._probe()
         while isinstance(error, Silent) and retries < self._setting("max_retries") and not self._condition.reported:
             # The primary's open transactions may outlive a short hang, and retries are asked for so that they do.
@@ -147,7 +148,7 @@ class Watcher:
             self._condition.report = tally(self.report, error is None, retries, milliseconds, time.time())
         if isinstance(error, Silent):
             self._fell_silent(error)
-            self._failed(decisive and not error.unresolved)
+            self._failed(decisive and not error.unresolved and not self._cluster.paused)
         else:
             self._complaints -= complaints
             self._tell_false_alarm()
@@ -207,6 +208,8 @@ class Watcher:
             self._condition.reported = True
             cluster.publish()
             cluster.arbiter.report(node, True)
+        elif cluster.paused:
+            cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached during the PAUSE")
         elif not self._setting("period") or not cluster.settings.backends[node].allow_failover:
             why = "no health check is set" if cluster.settings.backends[node].allow_failover else "DISALLOW_TO_FAILOVER"
             cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached until it is back ({why})")

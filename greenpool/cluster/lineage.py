@@ -6,12 +6,14 @@ tell an old primary from the present one, however the nodes were labelled when w
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from greenpool.cluster.observation import Observation, Picture
 from greenpool.cluster.record import Basis, Record
 from greenpool.config import Settings
+
+_KEEP = "Keep its data as it is while no primary answers: it may be the only copy of some commits."
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class Objection:
     remedy: str
 
     def advice(self, settings: Settings) -> str:
-        if settings.failover_method == "follow" and self.fault is not Fault.FOREIGN:
+        if settings.failover_method == "follow" and self.fault is not Fault.FOREIGN and self.remedy != _KEEP:
             return "Have the cluster's manager make it a standby of the present primary."
         return self.remedy
 
@@ -129,18 +131,28 @@ def deserted(record: Record, picture: Picture) -> bool:
 
 
 def objection_to(node: int, record: Record, picture: Picture) -> Objection | None:
-    """Why a node that answered may not serve beside the record's primary, or as the primary while there is none."""
-    seen = picture.seen[node]
-    rebuild = f"Make it a standby of the present primary: run `greenpool rejoin {node}` on its host."
+    """Why a node that answered may not serve beside the record's primary, or as the primary while there is none.
+
+    The remedy overwrites a node only while a sound primary answers, since this node may otherwise be the only copy.
+    """
+    seen, primary = picture.seen[node], None if record.primary is None else picture.seen.get(record.primary)
+    served = primary is not None and stands(primary, record)
+    rejoin = f"run `greenpool rejoin {node}` on its host"
     if not _related(seen, record.system_id):
         reason = f"holds another database (its system identifier is {seen.system_id}, not {record.system_id})"
-        return Objection(Fault.FOREIGN, reason, f"Check backend_hostname{node} and backend_port{node}, or rebuild it.")
+        remedy = f"Check backend_hostname{node} and backend_port{node}."
+        if not seen.in_recovery:
+            remedy = f"If pg_upgrade made it so, run `greenpool accept-primary {node}`. {remedy}"
+        elif served:
+            remedy += f" If they are right, {rejoin}, which replaces its data."
+        return Objection(Fault.FOREIGN, reason, remedy)
     if not seen.in_recovery:
         reason = _against_primary(node, record, picture)
-        return Objection(Fault.RIVAL, reason, rebuild) if reason else None
+        remedy = f"To make it a standby, {rejoin}; that discards any commits which only it holds."
+        return Objection(Fault.RIVAL, reason, remedy if served else _KEEP) if reason else None
     reason = _against_standby(seen, record, picture) if record.primary not in (None, node) else ""
-    remedy = f"Point its primary_conninfo at node {record.primary}, or run `greenpool rejoin {node}` on its host."
-    return Objection(Fault.ASTRAY, reason, remedy) if reason else None
+    remedy = f"Point its primary_conninfo at node {record.primary}, or {rejoin}."
+    return Objection(Fault.ASTRAY, reason, remedy if served else _KEEP) if reason else None
 
 
 def _against_primary(node: int, record: Record, picture: Picture) -> str:
@@ -182,21 +194,26 @@ class Demands:
 
 def choose_successor(record: Record, picture: Picture, demands: Demands) -> Choice:
     """The attached standby that holds the most WAL."""
-    able = {node: seen for node, seen in picture.standbys().items() if node in record.attached and _heir(seen, record)}
+    able = {n: seen for n, seen in picture.standbys().items() if n in record.attached and is_heir(seen, record)}
     if not able:
         return Choice(None, "no standby of the old primary answers")
-    missing = sorted(demands.synchronous - able.keys())
+    best = max(able, key=lambda node: (able[node].held, able[node].replaying, able[node].position or 0, -node))
+    reason = shortfall(best, able[best].held, replace(demands, synchronous=demands.synchronous.difference(able)))
+    return Choice(None, reason) if reason else Choice(best, "it has received the most WAL")
+
+
+def shortfall(node: int, held: int, demands: Demands) -> str:
+    """Why a standby that holds so much WAL does not meet the demands, or ""."""
+    missing, behind = sorted(demands.synchronous), demands.position - held
     if missing and len(missing) >= demands.confirmations:
-        text = f"acknowledged commits may be only on the synchronous standby, node {missing[0]}, which cannot take over"
-        return Choice(None, text)
-    best = max(able, key=lambda node: (able[node].held, able[node].position or 0, -node))
-    behind, limit = demands.position - able[best].held, demands.max_lag
-    if limit and behind > limit:
-        return Choice(None, f"the best standby, node {best}, lacks {behind} bytes of WAL; failover_max_lag is {limit}")
-    return Choice(best, "it has received the most WAL")
+        return f"acknowledged commits may be only on the synchronous standby, node {missing[0]}, and not on node {node}"
+    if demands.max_lag and behind > demands.max_lag:
+        return f"node {node} lacks {behind} bytes of WAL; failover_max_lag is {demands.max_lag}"
+    return ""
 
 
-def _heir(seen: Observation, record: Record) -> bool:
+def is_heir(seen: Observation, record: Record) -> bool:
+    """Whether a standby's WAL is that of the record's primary, so that their positions can be compared."""
     if not _related(seen, record.system_id):
         return False
     if seen.timeline > record.timeline:  # it may have followed a candidate of ours that was then lost

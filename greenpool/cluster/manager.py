@@ -30,7 +30,7 @@ from greenpool.log import rotate
 
 log = logging.getLogger(__name__)
 
-OPERATIONS = ("attach", "detach", "promote", "switchover", "recover")
+OPERATIONS = ("attach", "detach", "promote", "switchover", "recover", "accept_primary", "preview")
 _LOOKUP_PATIENCE = 2.0
 
 

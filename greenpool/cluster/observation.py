@@ -57,10 +57,15 @@ class Observation:
     read_only: bool = False  # default_transaction_read_only
     confirmations: int = 0  # how many standbys a commit waits for
     senders: Mapping[str, Sender] = field(default_factory=dict)  # by application name
+    connected: tuple[str, ...] = ()  # the application name of each standby, with any repeats
+    standby_names: str = ""  # synchronous_standby_names
+    waits: bool = False  # synchronous_commit has a commit wait for those standbys, unless its session says otherwise
+    replaying: bool = False  # a standby has started and not reached the end of its own WAL, so it may hold more
+    forked: int | None = None  # how far a primary had replayed when it was promoted
 
     @property
     def held(self) -> int:
-        """How far its WAL would reach if it were promoted."""
+        """How far its WAL would reach if it were promoted; at least that far, while it is `replaying`."""
         return max(self.position or 0, self.received or 0)
 
     def is_on(self, timeline: int) -> bool:

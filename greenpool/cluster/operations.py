@@ -1,5 +1,6 @@
 """What an operator can ask for. Each runs on the leader, returns a sentence on what it did, or raises UserError."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,12 +8,12 @@ from dataclasses import replace
 
 import gevent
 
-from greenpool.cluster import lineage, questions, recovery
+from greenpool.cluster import forecast, lineage, questions, recovery, returning
 from greenpool.cluster.failover import Failover
+from greenpool.cluster.forecast import Forecast, Situation
 from greenpool.cluster.lineage import Choice, Fault
 from greenpool.cluster.observation import Observation, Picture, Refused
-from greenpool.cluster.record import Basis, Cause, Promotion
-from greenpool.cluster.scripts import Script, escapes
+from greenpool.cluster.record import Basis, Cause, Promotion, Record
 from greenpool.cluster.servers import Links
 from greenpool.cluster.state import Cluster
 from greenpool.cluster.steering import Steering, wait_for
@@ -21,6 +22,13 @@ from greenpool.cluster.switchover import Switchover
 from greenpool.errors import UserError
 
 ATTACH_PATIENCE = 3.0  # scripts attach a standby the moment it has started, before it has reached the new timeline
+_CATCH_UP_PATIENCE = 2.0
+_FORECASTS = {
+    "attach": forecast.attach,
+    "detach": forecast.detach,
+    "promote": forecast.promote,
+    "accept-primary": forecast.accept_primary,
+}
 
 
 class Operations:
@@ -35,15 +43,78 @@ class Operations:
         self._switchover.resume()
         self._failover.finish(inherited=True)
 
-    def attach(self, node: int, force: bool = False, patience: float = ATTACH_PATIENCE) -> str:
+    def preview(self, name: str, node: int) -> str:
+        """What an operation would do, with nothing done."""
+        if name not in _FORECASTS:
+            raise UserError(f'"{name}" cannot be previewed')
+        self._cluster.require_node(node)
+        self._require_possible(name, node)
+        foreseen = self._foresee(name, node)
+        return f"{foreseen.effect}. Commits may be lost: {foreseen.loss}" if foreseen.loss else foreseen.effect
+
+    def _require_possible(self, name: str, node: int) -> None:
+        cluster, record = self._cluster, self._cluster.record
+        if name in ("promote", "accept-primary") and not cluster.asks_roles:
+            raise UserError("this needs streaming replication, two nodes or more, and no ALWAYS_PRIMARY flag")
+        if name == "promote":
+            self._require_roles(node)
+            if node == record.primary:
+                raise UserError(f"node {node} is the primary already")
+        elif name == "detach":
+            if node not in record.attached and not returning.may_return(node, record):
+                raise UserError(f"node {node} is detached already")
+            if not cluster.settings.backends[node].allow_failover:
+                raise UserError(f"node {node} cannot be detached: it has the flag DISALLOW_TO_FAILOVER")
+
+    def _foresee(self, name: str, node: int) -> Forecast:
+        """A standby of a busy primary always lacks a little, so it gets a moment to reach where the primary is now."""
+        cluster, deadline = self._cluster, time.monotonic() + _CATCH_UP_PATIENCE
+        picture = Picture()
+        if cluster.asks_roles and (name != "detach" or node == cluster.record.primary):
+            attached = [other for other in cluster.record.attached if cluster.nodes[other].reachable]
+            answering = [other for other, each in cluster.nodes.items() if each.seen or other == node]
+            serving = name == "attach" and cluster.record.primary in attached
+            picture = questions.observe_all(
+                self._links, [cluster.record.primary or 0] if serving else attached, answering
+            )
+        while True:
+            now = Situation(cluster.settings, cluster.record, picture, cluster.last_position)
+            foreseen = _FORECASTS[name](node, now)
+            if not foreseen.loss or foreseen.successor is None or now.end is None or time.monotonic() >= deadline:
+                return foreseen
+            gevent.sleep(0.05)
+            picture = replace(
+                picture, seen={**picture.seen, **questions.observe_all(self._links, picture.standbys()).seen}
+            )
+
+    def _consent(self, name: str, node: int, accept_loss: bool) -> Forecast:
+        """Raises UserError if the operation may lose commits, and the operator has not accepted that."""
+        foreseen = self._foresee(name, node)
+        if foreseen.loss and not accept_loss:
+            raise UserError(
+                f"nothing was done, because commits may be lost: {foreseen.loss}. "
+                f"To accept that, run `greenpool {name} {node} --accept-loss`: {foreseen.effect}."
+            )
+        if foreseen.loss:
+            self._cluster.events.tell(f"an operator has accepted a loss of commits: {foreseen.loss}", logging.WARNING)
+        return foreseen
+
+    def attach(
+        self, node: int, force: bool = False, accept_loss: bool = False, patience: float = ATTACH_PATIENCE
+    ) -> str:
         cluster = self._cluster
         cluster.require_node(node)
         if node in cluster.record.attached:
             return f"node {node} is attached already"
         picture = questions.observe_all(self._links, [node]) if force else self._vet(node, patience)
+        foreseen = self._consent("attach", node, accept_loss)
         if cluster.asks_roles and cluster.record.primary is None and node in picture.primaries():
             self._require_calm()
             self._admit_primary(node, picture)
+        elif foreseen.successor == node:
+            self._require_calm()
+            self._require_replaceable()
+            return f"node {node} is attached, and {self._promote_standby(node, lossless=not accept_loss)}"
         else:
             self.admit(node)
         self._survey.take()
@@ -83,18 +154,37 @@ class Operations:
     def admit(self, node: int) -> None:
         before = self._cluster.record
         self._cluster.change(lambda record: record.attach(node))
-        self._failback(node, before.main, before.primary)
+        self._failover.failback(node, before)
 
     def _admit_primary(self, node: int, picture: Picture) -> None:
         before = self._cluster.record
         self._cluster.change(lambda record: replace(record.led_by(node, Basis.ASKED, picture.seen), pending=None))
-        self._failback(node, before.main, before.primary)
+        self._failover.failback(node, before)
 
-    def _failback(self, node: int, old_main: int | None, primary: int | None) -> None:
+    def accept_primary(self, node: int, accept_loss: bool = False) -> str:
+        """Take a primary with a new system identifier, as pg_upgrade gives it, for the cluster's own."""
         cluster = self._cluster
-        cluster.events.clear(("attach", node))
-        if self._failover.has_command("failback_command"):
-            Script(cluster, "failback_command", escapes(cluster.settings, node, cluster.record.main, old_main, primary))
+        cluster.require_node(node)
+        self._require_possible("accept-primary", node)
+        self._require_calm()
+        picture = questions.observe_all(self._links, [node], cluster.nodes)
+        if node not in picture.primaries():
+            raise UserError(f"node {node} cannot be accepted: it {picture.errors.get(node, 'is a standby')}")
+        system_id = picture.seen[node].system_id
+        if system_id in ("", cluster.record.system_id):
+            raise UserError(f"node {node} holds the database that greenpool knows, so there is nothing to accept")
+        self._consent("accept-primary", node, accept_loss)
+        upgraded = {other for other, seen in picture.standbys().items() if seen.system_id == system_id}
+
+        def edit(record: Record) -> Record:
+            reason = f"it was not a standby of node {node} when that was accepted as the primary"
+            record = record.without_history().detach(record.attached - upgraded - {node}, Cause.REFUSED, reason)
+            return record.led_by(node, Basis.ASKED, picture.seen)
+
+        cluster.renew(node)
+        cluster.change(edit)
+        self._survey.take()
+        return f"node {node} is the primary, with the system identifier {system_id}"
 
     def _require_calm(self) -> None:
         """Refuse to name a primary while another node may be becoming one."""
@@ -104,16 +194,24 @@ class Operations:
         if pending and script and script.status is None:
             raise UserError("failover_command is still running; try again when it has ended")
 
-    def detach(self, node: int, gracefully: bool = False) -> str:
-        cluster = self._cluster
+    def detach(self, node: int, gracefully: bool = False, accept_loss: bool = False) -> str:
+        cluster, reason = self._cluster, "an operator asked for it"
         cluster.require_node(node)
+        self._require_possible("detach", node)
         if node not in cluster.record.attached:
-            raise UserError(f"node {node} is detached already")
-        if not cluster.settings.backends[node].allow_failover:
-            raise UserError(f"node {node} cannot be detached: it has the flag DISALLOW_TO_FAILOVER")
+            cluster.change(
+                lambda now: (
+                    now.attach(node).detach([node], Cause.OPERATOR, reason) if returning.may_return(node, now) else now
+                )
+            )
+            return f"node {node} stays detached, and will not return by itself"
         with self._without_clients(gracefully):
-            self._failover.detach(node, Cause.OPERATOR, "an operator asked for it")
-        return f"node {node} is detached"
+            foreseen, was_primary = self._consent("detach", node, accept_loss), node == cluster.record.primary
+            successor = foreseen.successor if cluster.settings.failover_method == "builtin" else None
+            self._failover.detach(
+                node, Cause.OPERATOR, reason, successor, lossless=not accept_loss or successor is None
+            )
+        return f"node {node} is detached; {foreseen.effect}" if was_primary else f"node {node} is detached"
 
     @contextmanager
     def _without_clients(self, wanted: bool) -> Iterator[None]:
@@ -154,23 +252,28 @@ class Operations:
             return f"node {new} is the primary"
         return f"node {new} is the primary; to make node {old} its standby, run `greenpool rejoin {old}` on its host"
 
-    def promote(self, node: int, gracefully: bool = False, force: bool = False) -> str:
-        """Make the node the primary at once, without waiting for it to catch up."""
+    def promote(self, node: int, gracefully: bool = False, force: bool = False, accept_loss: bool = False) -> str:
+        """Make the node the primary. With `accept_loss` that happens at once, whatever it lacks."""
         self._require_roles(node)
-        if node == self._cluster.record.primary:
-            raise UserError(f"node {node} is the primary already")
+        self._require_possible("promote", node)
         with self._without_clients(gracefully):
             self._require_calm()
             picture = questions.observe_all(self._links, [node])
             self._vet_as_primary(node, picture, force)
-            if node in picture.standbys() and self._cluster.settings.failover_method == "builtin":
-                return self._promote_standby(node)
-            return self._name_primary(node, picture, force)
+            builtin = node in picture.standbys() and self._cluster.settings.failover_method == "builtin"
+            if not builtin and node not in picture.primaries() and not force:
+                raise UserError(f"node {node} is still a standby: promote the server first, or use a switchover")
+            self._consent("promote", node, accept_loss)
+            return self._promote_standby(node, not accept_loss) if builtin else self._name_primary(node, picture)
+
+    def _require_replaceable(self) -> None:
+        primary = self._cluster.record.primary
+        if primary is not None and not self._cluster.settings.backends[primary].allow_failover:
+            raise UserError(f"node {primary} cannot be replaced: it has the flag DISALLOW_TO_FAILOVER")
 
     def _vet_as_primary(self, node: int, picture: Picture, force: bool) -> None:
         record, error = self._cluster.record, picture.errors.get(node)
-        if record.primary is not None and not self._cluster.settings.backends[record.primary].allow_failover:
-            raise UserError(f"node {record.primary} cannot be replaced: it has the flag DISALLOW_TO_FAILOVER")
+        self._require_replaceable()
         if error and not (force and isinstance(error, Refused)):
             raise UserError(f"node {node} cannot be promoted: it {error}")
         if not error and (objection := lineage.objection_to(node, replace(record, primary=None), picture)):
@@ -178,25 +281,28 @@ class Operations:
         if node not in record.attached and node not in picture.primaries():
             raise UserError(f"node {node} cannot be promoted: it is not attached")
 
-    def _promote_standby(self, node: int) -> str:
+    def _promote_standby(self, node: int, lossless: bool) -> str:
         cluster, old = self._cluster, self._cluster.record.primary
         self._steering.require_privileges(node)
+
+        def edit(record: Record) -> Record:
+            pending = replace(record.pending or Promotion(None), candidate=node, lossless=lossless)
+            return replace(record.attach(node), pending=pending)
+
         if old is not None:
-            self._failover.detach(old, Cause.REPLACED, f"an operator promoted node {node}", successor=node)
+            self._failover.detach(old, Cause.REPLACED, f"an operator promoted node {node}", node, lossless)
         else:
-            cluster.change(lambda now: replace(now, pending=replace(now.pending or Promotion(None), candidate=node)))
+            cluster.change(edit)
             cluster.spawn(self._failover.finish)
         wait_for(lambda: not cluster.record.pending, time.monotonic() + cluster.settings.recovery_timeout)
         if cluster.record.primary != node:
             raise UserError(f"node {node} has not become the primary: {cluster.problem or 'see the log'}")
         return f"node {node} is the primary"
 
-    def _name_primary(self, node: int, picture: Picture, force: bool) -> str:
+    def _name_primary(self, node: int, picture: Picture) -> str:
         """Pgpool's promotion: only the label moves, and the server is left as it is."""
         cluster, record = self._cluster, self._cluster.record
         promoted = node in picture.primaries()
-        if not promoted and not force:
-            raise UserError(f"node {node} is still a standby: promote the server first, or use a switchover")
         old = record.pending.old if record.pending else record.primary
         if record.primary is not None:
             reason = f"an operator named node {node} the primary"

@@ -18,15 +18,17 @@ SELECT standby, (pg_control_system()).system_identifier,
     CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0',
     pg_last_wal_receive_lsn() - '0/0', receiver.pid, receiver.status, receiver.sender_host, receiver.sender_port,
     has_function_privilege('pg_ls_waldir()', 'execute'),
-    current_setting('default_transaction_read_only'), current_setting('synchronous_standby_names')
+    current_setting('default_transaction_read_only'), current_setting('synchronous_standby_names'),
+    current_setting('synchronous_commit') NOT IN ('off', 'local'), pg_last_wal_replay_lsn() - '0/0'
 FROM pg_is_in_recovery() AS standby LEFT JOIN pg_stat_wal_receiver AS receiver ON true"""
 _NEWEST_SEGMENT = "SELECT max(left(name, 8)) FROM pg_ls_waldir() WHERE name ~ '^[0-9A-F]{24}$'"
+_AWAITS_WAL = """
+SELECT FROM pg_stat_activity WHERE backend_type = 'startup' AND wait_event = 'RecoveryRetrieveRetryInterval'"""
 _SENDERS = "SELECT application_name, state, sync_state, extract(epoch FROM replay_lag) FROM pg_stat_replication"
 _WRITTEN = """
 SELECT pg_current_wal_insert_lsn() - '0/0', pg_current_wal_flush_lsn() - '0/0', wal_block_size, bytes_per_wal_segment
 FROM pg_control_init()"""
 _REPLAYED = f"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END, {_STANDBY_TIMELINE}"
-_APPLIED = "SELECT min(coalesce(latest_end_lsn, '0/0') - '0/0'), 0 FROM pg_stat_subscription"
 _BYSTANDER_PATIENCE = 1.0
 _PAGE_HEADER, _SEGMENT_HEADER = 24, 40
 
@@ -38,15 +40,19 @@ def observe(link: Link) -> Observation:
         if error.sqlstate[:2] not in ("42", "0A", "55", "XX"):
             raise
         return Observation(in_recovery=link.query("SELECT pg_is_in_recovery()")[0][0] == "t")
-    standby, system, timeline, position, received, receiver, status, host, port, may_list, read_only, waits_for = row
+    standby, system, timeline, position, received, receiver, status, host, port, may_list, *rest = row
+    read_only, names, waits, replayed_to = rest
     seen = Observation(standby == "t", system or "", int(timeline or "0", 16), position=_number(position))
+    seen = replace(seen, standby_names=names or "", confirmations=confirmations(names or ""), waits=waits == "t")
     if not seen.in_recovery:
         rows = link.query(_SENDERS)
         senders = {name or "": Sender(state or "", sync or "", float(lag or 0)) for name, state, sync, lag in rows}
-        return replace(seen, senders=senders, read_only=read_only == "on", confirmations=confirmations(waits_for or ""))
+        seen = replace(seen, senders=senders, connected=tuple(name or "" for name, *_ in rows))
+        return replace(seen, read_only=read_only == "on", forked=_number(replayed_to))
     seen = replace(
         seen,
         received=_number(received),
+        replaying=received is None and not link.query(_AWAITS_WAL),  # it asks for a stream once its own WAL has ended
         timeline_exact=status == "streaming",
         streaming=receiver is not None and status in (None, "streaming"),  # the status is hidden from most roles
         upstream=(host, int(port)) if host and port else None,
@@ -121,9 +127,9 @@ def push_out(primary: Link) -> None:
     primary.query("SELECT txid_current()")
 
 
-def replayed(standby: Link, logical: bool = False) -> tuple[int, int]:
+def replayed(standby: Link) -> tuple[int, int]:
     """The position in the primary's WAL up to which the node shows everything, and its timeline."""
-    position, timeline = standby.query(_APPLIED if logical else _REPLAYED)[0]
+    position, timeline = standby.query(_REPLAYED)[0]
     return int(position or 0), int(timeline or 0)
 
 

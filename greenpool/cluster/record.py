@@ -15,7 +15,7 @@ class Cause(StrEnum):
     OPERATOR = "operator"
     REFUSED = "refused"  # it answers, but does not belong with the primary
     REPLACED = "replaced"  # the primary changed, and it has yet to follow the new one
-    NEW = "new"  # added by a reload
+    NEW = "new"  # added by a reload, or down in pgpool_status for no reason that we know
 
 
 class Basis(StrEnum):
@@ -40,6 +40,20 @@ class Promotion:
     candidate: int | None = None
     planned: bool = False  # a switchover, which may go back to `old`
     started: bool = False  # the candidate may have been told to promote itself
+    lossless: bool = False  # an operator asked for it, and accepted no loss
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What is known of the primary, or of the last one, for judging a promotion. The defaults mean "unknown"."""
+
+    position: int | None = None  # its WAL reached at least this far
+    lost: int | None = None  # which node it is, once it has been taken out
+    final: bool = False  # it was taken out by a member that had been watching it, so that is where it was last seen
+    standbys: frozenset[int] = frozenset()  # the nodes that were attached when it was taken out
+    away: frozenset[int] = frozenset()  # absent standbys that could confirm commits if they came back
+    outsiders: int = 0  # standbys that can confirm commits, and are not nodes
+    by_default: bool = False  # commits wait for a standby unless their session says otherwise
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +71,8 @@ class Record:
     # Each commit that the primary, or the last primary, has acknowledged is on `confirmations` of these standbys.
     synchronous: frozenset[int] = frozenset()
     confirmations: int = 0
+    evidence: Evidence = Evidence()
+    paused: frozenset[str | None] = frozenset()  # the databases under PAUSE; None stands for all
 
     @property
     def main(self) -> int | None:
@@ -80,19 +96,36 @@ class Record:
         if node is None:
             return replace(self, primary=None, basis=Basis.ASKED)
         record = replace(self.attach(node), primary=node, basis=basis)
+        record = replace(record, evidence=replace(self.evidence, lost=None, final=False, standbys=frozenset()))
         if node in self.synchronous or (node in seen and seen[node].timeline > self.timeline):
-            record = replace(record, synchronous=frozenset(), confirmations=0)  # they were another primary's
+            record = record._with_new_history(seen.get(node))
         if node not in seen or seen[node].in_recovery:
             return record
         system_id, timeline = seen[node].system_id or self.system_id, seen[node].timeline or self.timeline
         return replace(record, basis=Basis.ASKED, system_id=system_id, timeline=timeline)
+
+    def _with_new_history(self, primary: Observation | None) -> "Record":
+        """What was known was of another primary. Until we learn better, any standby may confirm this one's commits."""
+        confirmations = int(bool(primary and primary.confirmations))
+        standbys = self.attached - {self.primary} if confirmations else frozenset()
+        evidence = Evidence(primary.position if primary else None)
+        return replace(self, synchronous=standbys, confirmations=confirmations, evidence=evidence)
+
+    def without_history(self) -> "Record":
+        """For servers that hold another database than the one that we knew."""
+        return Record(epoch=self.epoch, attached=self.attached, absent=self.absent, paused=self.paused)
+
+    def decides_as(self, other: "Record") -> bool:
+        """Whether the two differ only in what they know of the primary's position."""
+        return replace(self, evidence=replace(self.evidence, position=other.evidence.position)) == other
 
     def fence(self, *nodes: int | None) -> "Record":
         return replace(self, fenced=self.fenced | {node for node in nodes if node is not None})
 
     def only(self, nodes: Iterable[int]) -> "Record":
         """Without any trace of the nodes that have left the configuration."""
-        kept = frozenset(nodes)
+        kept, known = frozenset(nodes), self.evidence
+        lost = known.lost if known.lost in kept else None
         return replace(
             self,
             primary=self.primary if self.primary in kept else None,
@@ -100,6 +133,7 @@ class Record:
             absent={node: why for node, why in self.absent.items() if node in kept},
             fenced=self.fenced & kept,
             synchronous=self.synchronous & kept,
+            evidence=replace(known, lost=lost, standbys=known.standbys & kept, away=known.away & kept),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -119,6 +153,12 @@ class Record:
             "held": self.held,
             "synchronous": sorted(self.synchronous),
             "confirmations": self.confirmations,
+            "paused": sorted(self.paused, key=lambda name: name or ""),
+            "evidence": {
+                **asdict(self.evidence),
+                "standbys": sorted(self.evidence.standbys),
+                "away": sorted(self.evidence.away),
+            },
         }
 
     @classmethod
@@ -140,6 +180,8 @@ class Record:
                 held=bool(data["held"]),
                 synchronous=frozenset(map(int, data.get("synchronous", ()))),
                 confirmations=int(data.get("confirmations", 0)),
+                evidence=_evidence(data.get("evidence")),
+                paused=frozenset(None if name is None else str(name) for name in data.get("paused", ())),
             )
         except KeyError as error:
             raise ValueError(f"it lacks the key {error}") from None
@@ -154,4 +196,19 @@ def _optional(node: Any) -> int | None:
 def _promotion(data: Any) -> Promotion | None:
     if data is None:
         return None
-    return Promotion(_optional(data["old"]), _optional(data["candidate"]), bool(data["planned"]), bool(data["started"]))
+    steps = (bool(data["planned"]), bool(data["started"]), bool(data.get("lossless")))
+    return Promotion(_optional(data["old"]), _optional(data["candidate"]), *steps)
+
+
+def _evidence(data: Any) -> Evidence:
+    if data is None:
+        return Evidence()
+    return Evidence(
+        position=_optional(data["position"]),
+        lost=_optional(data["lost"]),
+        final=bool(data["final"]),
+        standbys=frozenset(map(int, data["standbys"])),
+        away=frozenset(map(int, data["away"])),
+        outsiders=int(data["outsiders"]),
+        by_default=bool(data["by_default"]),
+    )

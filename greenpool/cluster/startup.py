@@ -19,13 +19,13 @@ def recall(settings: Settings, saved: Record | None, down: Collection[int] | Non
     if down is None:
         return Record(epoch=saved.epoch, attached=nodes, system_id=saved.system_id, timeline=saved.timeline)
     attached = nodes - frozenset(down) or nodes
-    listed = Absence(Cause.FAILED, "pgpool_status lists it as down")
-    pending = saved.pending
+    listed = Absence(Cause.NEW, "pgpool_status lists it as down")
+    pending, primary = saved.pending, saved.primary
     if pending and not pending.planned and not pending.started and pending.old in attached:
-        pending = None
+        primary, pending = pending.old, None
     return replace(
         saved.only(nodes),
-        primary=saved.primary if saved.primary in attached else None,
+        primary=primary if primary in attached else None,
         attached=attached,
         absent={node: saved.absent.get(node, listed) for node in nodes - attached},
         pending=pending,
@@ -39,7 +39,7 @@ def forget_lost_history(settings: Settings, record: Record, picture: Picture) ->
     family = [seen for seen in picture.seen.values() if seen.system_id == record.system_id]
     if any(seen.timeline >= record.timeline or not seen.timeline_exact for seen in family):
         return record
-    return replace(record, primary=None, fenced=frozenset(), system_id="", timeline=0, pending=None)
+    return record.without_history()
 
 
 def settle(settings: Settings, record: Record, picture: Picture) -> tuple[Record, str]:

@@ -58,11 +58,12 @@ class Cluster:
         self.store = Store(config.settings)
         self.events = Events()
         self.problem = ""  # why there is no primary
-        self.last_position = 0  # the primary's WAL position when it was last seen
+        self.last_position: int | None = None  # the primary's when it was last seen; None if we are not watching it
         self.logins_held = False
         self.drained = False  # load balancers are told to send no new clients
         self.may_lead: Callable[[int], bool] = lambda node: True  # another manager's say
         self.extras: dict[str, Callable[[], Any]] = {}  # further keys of the status report
+        self.on_adopt: list[Callable[[], None]] = []  # each is called once a new record is in place
         self._last_primary: int | None = None
         self.survey_due = gevent.event.Event()
         self.tasks = gevent.pool.Group()
@@ -75,6 +76,11 @@ class Cluster:
     @property
     def asks_roles(self) -> bool:
         return lineage.asks_roles(self.settings)
+
+    @property
+    def paused(self) -> bool:
+        """Under a PAUSE of everything the servers may be stopped on purpose, so none is detached or replaced."""
+        return None in self.record.paused or None in self.shared.paused()
 
     def require_node(self, node: int) -> None:
         if node not in self.nodes:
@@ -94,7 +100,7 @@ class Cluster:
                 self._commit(replace(new, primary=None), fence=True)
                 if new.primary is None:
                     return
-            self._commit(new, fence)
+            self._commit(new, fence, same_epoch=not always and new.decides_as(old))
 
     @property
     def changing(self) -> bool:
@@ -115,20 +121,25 @@ class Cluster:
             return record
         return replace(record, primary=lineage.fixed_primary(self.settings, record), basis=Basis.ASKED)
 
-    def _commit(self, record: Record, fence: bool) -> None:
-        self.arbiter.commit(replace(record, epoch=self.record.epoch + 1).to_json(), fence)
+    def _commit(self, record: Record, fence: bool, same_epoch: bool = False) -> None:
+        self.arbiter.commit(replace(record, epoch=self.record.epoch + (not same_epoch)).to_json(), fence)
 
     def adopt(self, record: Record) -> None:
         old, new = self.record, record.only(self.nodes)
         self.record = new
+        for follow in self.on_adopt:
+            follow()
+        if new != old and new.decides_as(old):
+            self.store.save(new, self.settings)
+            return
         for node in new.attached - old.attached:
             self.nodes[node].reachable, self.nodes[node].vetted = True, False
         for node in (new.attached ^ old.attached) & self.nodes.keys():
             if self.nodes[node].reported:
                 self.nodes[node].reported = False
                 self.spawn(self.arbiter.report, node, False)
-        if new.primary is not None and (new.primary, new.timeline) != (old.primary, old.timeline):
-            self.last_position, self.problem = 0, ""
+        if new.primary is not None and _history(new) != _history(old):
+            self.last_position, self.problem = None, ""
             for condition in self.nodes.values():
                 condition.vetted, condition.objection, condition.sender = False, None, Sender()
         self.store.save(new, self.settings)
@@ -149,7 +160,8 @@ class Cluster:
             replaced = self._last_primary not in (None, new.primary)
             self.events.tally["new primary", None] += replaced
             self.tell_primary()
-            if replaced and self.asks_roles and new.basis is Basis.ASKED and 0 < new.timeline <= old.timeline:
+            forked = new.system_id == old.system_id and 0 < new.timeline <= old.timeline
+            if replaced and self.asks_roles and new.basis is Basis.ASKED and forked:
                 text = f"node {new.primary}'s timeline does not continue that of node {self._last_primary}"
                 self.events.tell(f"{text}: commits that were made there may be missing", logging.ERROR)
 
@@ -284,6 +296,12 @@ class Cluster:
                 continue
             condition.address, condition.reachable, condition.vetted = old.address, old.reachable, not old.lagging
             condition.silence = "" if old.reachable else "does not answer"
+            if old.id == self.record.primary and old.usable and old.pg_role == "primary":
+                self.last_position = self.record.evidence.position  # it was being watched a moment ago
+
+
+def _history(record: Record) -> tuple[int | None, str, int]:
+    return record.primary, record.system_id, record.timeline
 
 
 def _reign(view: ClusterView) -> tuple[int, int] | None:

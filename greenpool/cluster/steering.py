@@ -86,10 +86,6 @@ class Steering:
         for standby in self._cluster.record.attached - {node}:
             self._cluster.spawn(self._hasten, standby, node)
         with contextlib.suppress(NodeError), self._session(node) as session:
-            names = session.value("SHOW synchronous_standby_names")
-            if names and not self._cluster.record.attached - {node}:
-                text = f"node {node} has synchronous_standby_names set and no standby: commits wait until one joins"
-                self._cluster.events.warn("synchronous", text)
             session.query("CHECKPOINT", timeout=None)
 
     def _hasten(self, node: int, primary: int) -> None:

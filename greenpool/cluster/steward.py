@@ -1,16 +1,14 @@
 """What the leader does about each survey: follow a change of roles, put false primaries out, take nodes back."""
 
 import time
-from dataclasses import replace
 
-import gevent
-
-from greenpool.cluster import lineage
+from greenpool.cluster import lineage, returning
 from greenpool.cluster.failover import Failover
 from greenpool.cluster.lineage import Fault
 from greenpool.cluster.observation import Picture
 from greenpool.cluster.operations import Operations
 from greenpool.cluster.record import Basis, Cause
+from greenpool.cluster.recorder import Recorder
 from greenpool.cluster.state import Cluster
 from greenpool.cluster.steering import Steering
 
@@ -22,7 +20,7 @@ class Steward:
         self._cluster, self._failover, self._steering = cluster, failover, steering
         self._admit, self._take_up = operations.admit, operations.take_up
         self._unsealed = 0  # the epoch in which it was last tried
-        self._floor = 0  # the primary's position when a synchronous standby was found to have left
+        self._recorder = Recorder(cluster)
         self._taken_back: dict[int, float] = {}
         self._repointed: dict[int, float] = {}
 
@@ -35,8 +33,8 @@ class Steward:
             cluster.spawn(self._take_up)
             return
         self._steering.review(picture.seen)
-        for step in (self._review_primary, self._note_synchronous, self._police, self._take_back):
-            if cluster.record is record and (cluster.asks_roles or step == self._take_back):
+        for step in (self._review_primary, self._recorder.note, self._police, self._take_back):
+            if cluster.record.decides_as(record) and (cluster.asks_roles or step == self._take_back):
                 step(picture)
 
     def _review_primary(self, picture: Picture) -> None:
@@ -52,25 +50,9 @@ class Steward:
             cluster.publish()
             cluster.tell_primary()
 
-    def _note_synchronous(self, picture: Picture) -> None:
-        """One that has left may still be alone in holding some commits, until another has got that far."""
-        cluster, record = self._cluster, self._cluster.record
-        if record.primary not in picture.primaries() or cluster.settings.failover_method != "builtin":
-            return
-        primary = picture.seen[record.primary]
-        nodes = frozenset(node for node, each in cluster.nodes.items() if each.sender.sync_state in ("sync", "quorum"))
-        left = record.synchronous - nodes if primary.confirmations else frozenset()
-        self._floor = (self._floor or primary.position or 0) if left else 0
-        if left and not any(seen.held >= self._floor for node, seen in picture.standbys().items() if node in nodes):
-            if nodes:
-                gevent.spawn_later(0.5, cluster.survey_due.set)
-            nodes |= left
-        noted = replace(record, synchronous=nodes, confirmations=primary.confirmations)
-        cluster.change(lambda now: noted if now is record else now)
-
     def _police(self, picture: Picture) -> None:
         cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings
-        if record.primary not in picture.primaries() or record.basis is not Basis.ASKED:
+        if record.primary not in picture.primaries() or record.basis is not Basis.ASKED or cluster.paused:
             return
         if picture.seen[record.primary].read_only and self._unsealed != record.epoch:
             self._unsealed = record.epoch
@@ -99,23 +81,34 @@ class Steward:
     def _repoint(self, node: int) -> None:
         cluster, now = self._cluster, time.monotonic()
         wanted = node in cluster.record.attached or cluster.settings.auto_failback
+        wanted = wanted or returning.may_return(node, cluster.record)
         if cluster.settings.failover_method == "builtin" and wanted and now >= self._repointed.get(node, 0):
             self._repointed[node] = now + _REPOINT_INTERVAL
             cluster.spawn(self._steering.repoint, node, cluster.record.primary)
 
     def _take_back(self, picture: Picture) -> None:
-        cluster, settings, now = self._cluster, self._cluster.settings, time.monotonic()
-        for node, seen in sorted(picture.seen.items()):
-            if node in cluster.record.attached or cluster.nodes[node].objection:
+        cluster, record, now = self._cluster, self._cluster.record, time.monotonic()
+        for node in sorted(picture.seen.keys() - record.attached):
+            if cluster.nodes[node].objection:
                 continue
-            if cluster.asks_roles and not seen.in_recovery:
-                continue
-            if settings.failover_method == "follow" and cluster.cause_of_absence(node) is not Cause.OPERATOR:
+            if cluster.asks_roles and node in picture.primaries():
+                if cluster.settings.failover_method != "follow" and self._failover.restore(node, picture):
+                    return
+            elif cluster.settings.failover_method == "follow" and cluster.cause_of_absence(node) is not Cause.OPERATOR:
                 self._admit(node)
                 return
-            streams = seen.streaming and cluster.record.primary is not None
-            if settings.auto_failback and streams and now >= self._taken_back.get(node, 0):
-                self._taken_back[node] = now + settings.auto_failback_interval
-                cluster.events.tell(f"{cluster.name(node)} is streaming again, and auto_failback is on")
+            elif (reason := self._reason_to_return(node, picture)) and now >= self._taken_back.get(node, 0):
+                if node in picture.standbys():
+                    self._taken_back[node] = now + cluster.settings.auto_failback_interval
+                cluster.events.tell(f"{cluster.name(node)} {reason}")
                 self._admit(node)
                 return
+
+    def _reason_to_return(self, node: int, picture: Picture) -> str:
+        cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings
+        if node in picture.primaries():  # the configuration alone names the primary
+            named = lineage.fixed_primary(settings, record.attach(node)) == node
+            return returning.as_primary(node, record, picture, scripted=False) if named else ""
+        if settings.failover_method == "builtin" and record.primary is not None and record.primary in picture.errors:
+            return returning.as_candidate(node, record, picture)  # the primary is kept only as the last attached node
+        return returning.as_standby(node, record, picture, cluster.settings.auto_failback)

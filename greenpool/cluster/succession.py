@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import gevent
 
-from greenpool.cluster import lineage, questions
-from greenpool.cluster.lineage import Choice, Demands
+from greenpool.cluster import lineage, questions, returning, safety
+from greenpool.cluster.lineage import Choice
 from greenpool.cluster.observation import NodeError, Picture, Silent
 from greenpool.cluster.record import Cause, Promotion, Record
 from greenpool.cluster.scripts import FIRST_COMPLAINT
@@ -20,6 +20,9 @@ from greenpool.errors import UserError
 
 if TYPE_CHECKING:
     from greenpool.cluster.failover import Failover
+
+PAUSED = "nothing is promoted during a PAUSE"
+_STILLNESS = 0.05  # for how long the standbys must have received nothing
 
 
 def pause_after(seconds: float) -> float:
@@ -53,10 +56,9 @@ class Succession:
 
     def __init__(self, cluster: Cluster, links: Links, steering: Steering, failover: "Failover") -> None:
         self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
-        self._standbys = cluster.record.attached
         self._fenced = False
         self._delayed = False  # time has passed since the primary was found to have failed
-        self._held: dict[int, int] = {}  # how much WAL each standby had when we last saw it since the primary's loss
+        self._readings = safety.Readings()
 
     def run(self, inherited: bool) -> None:
         began, self._delayed = time.monotonic(), inherited
@@ -64,42 +66,48 @@ class Succession:
             try:
                 self._step()
             except UserError as error:
-                self._cluster.tell_stuck(str(error))
                 self._delayed = True
                 if (pending := self._failover.pending()) and not self._failover.go_back(pending):
+                    self._cluster.tell_stuck(f"{error}. {self._failover.advice(pending)}".rstrip(". "))
                     gevent.sleep(max(pause_after(time.monotonic() - began), 0.2))
 
     def _step(self) -> None:
         """Raises UserError if it can get no further for now."""
         cluster, failover = self._cluster, self._failover
-        self._recall()
         picture = failover.look()
+        self._recall(picture)
         if (pending := failover.pending()) is None:
             return
         if promoted := self._promoted(pending, picture):
             failover.crown(promoted, picture, pending.old)
             return
+        if failover.is_held_by_pause(pending):
+            raise UserError(PAUSED)
+        self._read(pending, picture)
         choice = self._choose(pending, picture)
         if choice.node is None:
             raise UserError(choice.reason)
         # When it was we who were cut off, the primary comes back together with its standbys.
-        if self._delayed and failover.go_back(pending, ask=True):
+        if self._delayed and pending.candidate is None and failover.go_back(pending, ask=True):
             return
         if not self._fenced and cluster.settings.fence_command:
             self._fenced = failover.fence(replace(pending, candidate=choice.node))
             self._delayed = not self._fenced
             return  # look again: the standbys may have received more while the old primary ran
+        if pending.candidate is None:
+            gevent.sleep(_STILLNESS)
+            if moving := safety.still_receiving(picture, failover.look()):
+                raise UserError(moving)
         try:
             self._promote(choice.node, choice.reason, picture)
         except NodeError as error:
             raise UserError(f"node {choice.node} {error}") from None
 
-    def _recall(self) -> None:
-        """A standby that failed along with the primary is as good a candidate as it was, once it is back."""
-        cluster, record = self._cluster, self._cluster.record
-        for node in sorted((self._standbys | record.synchronous) - record.attached - record.fenced):
-            seen = cluster.nodes[node].seen if node in cluster.nodes else None
-            if seen and seen.in_recovery and cluster.cause_of_absence(node) is Cause.FAILED:
+    def _recall(self, picture: Picture) -> None:
+        cluster = self._cluster
+        for node in sorted(picture.seen.keys() - cluster.record.attached):
+            if reason := returning.as_candidate(node, cluster.record, picture):
+                cluster.events.tell(f"{cluster.name(node)} {reason}")
                 cluster.change(partial(Record.attach, node=node))
 
     def _promoted(self, pending: Promotion, picture: Picture) -> Choice | None:
@@ -109,30 +117,35 @@ class Succession:
         choice = lineage.choose_primary(record, picture, record.attached)
         return None if choice.node is None else choice
 
+    def _read(self, pending: Promotion, picture: Picture) -> None:
+        """Keep what later looks may not show."""
+        held = {node: seen.held for node, seen in picture.standbys().items() if not seen.replaying}
+        end, old = self._readings.end, pending.old
+        if pending.lossless and end is None and old is not None and old in picture.primaries():
+            with contextlib.suppress(NodeError):
+                end = questions.written(self._links[old]).end
+                questions.push_out(self._links[old])
+        self._readings = safety.Readings({**self._readings.held, **held}, end)
+
     def _choose(self, pending: Promotion, picture: Picture) -> Choice:
         candidate, record = pending.candidate, self._cluster.record
-        self._held |= {node: seen.held for node, seen in picture.standbys().items()}
-        if candidate is not None and candidate in picture.standbys():
-            return Choice(candidate, "its promotion had begun" if pending.started else "an operator chose it")
-        choice = lineage.choose_successor(record, picture, self._demands(picture))
+        limits = safety.Limits.of(self._cluster.settings, pending.lossless)
+        if candidate is not None and candidate in picture.standbys().keys() & record.attached:
+            if pending.started:
+                return Choice(candidate, "its promotion had begun")
+            risk = pending.lossless and safety.risk(candidate, record, picture, limits, self._readings)
+            return Choice(None, risk) if risk else Choice(candidate, "an operator chose it")
+        choice = safety.choose(record, picture, limits, self._readings)
         if candidate is not None and pending.started:
-            if candidate in picture.refusing() or (choice.node is None and candidate in record.attached):
+            abandoned = self._cluster.cause_of_absence(candidate) is Cause.OPERATOR
+            if candidate in picture.refusing() or (choice.node is None and not abandoned):
                 why = picture.errors.get(candidate, "does not answer")
                 return Choice(None, f"node {candidate}, which was being promoted, {why}")
             drop_candidate(self._cluster, candidate)
         for node in picture.refusing():  # it may hold more than the others, and a full server soon has room
-            if node not in picture.refusing(lasting=True) and not self._delayed:
+            if node in record.attached and node not in picture.refusing(lasting=True) and not self._delayed:
                 return Choice(None, f"node {node} {picture.errors[node]}")
         return choice
-
-    def _demands(self, picture: Picture) -> Demands:
-        cluster, record = self._cluster, self._cluster.record
-        demands = Demands(cluster.last_position, cluster.settings.failover_max_lag)
-        if not cluster.settings.failover_require_synchronous:
-            return demands
-        most = max((seen.held for seen in picture.standbys().values()), default=0)
-        matched = {node for node, held in self._held.items() if held <= most and node not in picture.seen}
-        return replace(demands, synchronous=record.synchronous - matched, confirmations=record.confirmations)
 
     def _promote(self, node: int, reason: str, picture: Picture) -> None:
         cluster = self._cluster
@@ -140,11 +153,14 @@ class Succession:
         def edit(record: Record) -> Record:
             if record.pending is None or node not in record.attached:
                 raise UserError(f"node {node} is no longer to be promoted")
-            return replace(record.fence(record.pending.old), pending=Promotion(record.pending.old, node, started=True))
+            if self._failover.is_held_by_pause(record.pending):
+                raise UserError(PAUSED)
+            pending = replace(record.pending, candidate=node, started=True)
+            return replace(record.fence(pending.old), pending=pending)
 
         self._steering.require_privileges(node)
         cluster.events.tell(f"promoting {cluster.name(node)}: {reason}")
-        self._steering.gather_behind(node, picture.standbys())
+        self._steering.gather_behind(node, picture.standbys().keys() & cluster.record.attached)
         cluster.change(edit, fence=True)
         with contextlib.suppress(Silent):  # the next look finds it gone, and another is chosen
             promote_and_wait(cluster, self._links, self._steering, node)

@@ -1,13 +1,14 @@
 """The replication check: every node's role, history and lag, and from them which standbys may be read."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 
 import gevent
 import gevent.lock
 
-from greenpool.cluster import lineage, questions
+from greenpool.cluster import lineage, questions, returning
 from greenpool.cluster.lag import Lag, LagMeter
 from greenpool.cluster.observation import NodeError, Observation, Picture, Sender, Silent
 from greenpool.cluster.record import Basis
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 _ABSENTEE_PATIENCE = 0.3  # a node that is not serving may not hold up the news of those that are
 _HURRY_SECONDS, _HURRIED_PAUSE = 3.0, 0.1  # while the standbys turn to a new primary
 _FAILBACK_PAUSE = 10.0
+_REFUSAL_GRACE = 5.0  # a primary that hides its position for longer is no longer being watched
 
 Answer = Observation | NodeError
 
@@ -30,6 +32,7 @@ class Survey:
         self._meters: dict[int, LagMeter] = {}
         self._measured_against: tuple[int | None, int] = (None, 0)
         self._hurry_until = 0.0
+        self._refused_since = math.inf  # by the primary
         self._lock = gevent.lock.Semaphore()
 
     @property
@@ -38,7 +41,12 @@ class Survey:
         if settings.failover_method == "follow":
             return True
         streaming = settings.backend_clustering_mode == "streaming_replication"
-        return streaming and (len(settings.backends) > 1 or bool(settings.sr_check_user and settings.sr_check_period))
+        asked_for = bool(settings.sr_check_user and settings.sr_check_period)
+        return streaming and (len(settings.backends) > 1 or asked_for or self._awaits_a_node)
+
+    @property
+    def _awaits_a_node(self) -> bool:
+        return any(returning.may_return(node, self._cluster.record) for node in self._cluster.nodes)
 
     def run(self, act: Callable[[Picture], None]) -> None:
         """`act` is given each picture on the leader."""
@@ -61,9 +69,13 @@ class Survey:
         doubts = any(node.reachable and (node.objection or not node.vetted) for node in attached)
         if cluster.asks_roles and (doubts or cluster.record.primary is None or cluster.record.basis is Basis.NAMED):
             return _HURRIED_PAUSE if time.monotonic() < self._hurry_until else 1.0
+        if cluster.asks_roles and settings.failover_method == "builtin":
+            return 1.0  # failover_max_lag is measured against the last look
+        if cluster.record.primary is None and self._awaits_a_node:
+            return 1.0
         if settings.failover_method == "follow" or any(node.excess for node in attached):
             return 1.0 if period or settings.failover_method == "follow" else _FAILBACK_PAUSE
-        return period or (_FAILBACK_PAUSE if settings.auto_failback else None)
+        return period or (_FAILBACK_PAUSE if settings.auto_failback or self._awaits_a_node else None)
 
     def take(self, including: int | None = None) -> Picture | None:
         """Ask the nodes and publish the findings. None if there is nothing to ask, or the record changed meanwhile."""
@@ -72,7 +84,7 @@ class Survey:
         with self._lock:
             record = self._cluster.record
             picture = self._look(including)
-            if self._cluster.record is not record:
+            if not self._cluster.record.decides_as(record):
                 self._cluster.survey_due.set()
                 return None
             self.note(picture)
@@ -99,7 +111,11 @@ class Survey:
             self._hurry_until = time.monotonic() + _HURRY_SECONDS
         primary = None if record.primary is None else picture.primaries().get(record.primary)
         if primary and lineage.stands(primary, record):
-            cluster.last_position = primary.position or 0
+            cluster.last_position = primary.position
+        refused = record.primary in picture.refusing()
+        self._refused_since = min(self._refused_since, time.monotonic()) if refused else math.inf
+        if time.monotonic() > self._refused_since + _REFUSAL_GRACE:
+            cluster.last_position = None
         for node, error in picture.errors.items():
             self._note_error(node, error)
         for node, seen in picture.seen.items():

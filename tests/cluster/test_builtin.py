@@ -120,7 +120,9 @@ def test_no_standby_past_failover_max_lag_is_promoted_but_on_request(make_cluste
         cluster.primary.kill()
     await_problem(instance, "failover_max_lag is 10240")
     assert in_recovery(cluster.standby)
-    call(instance, "promote", 1)
+    with pytest.raises(UserError, match=r"node 1 lacks \d+ bytes.*promote 1 --accept-loss"):
+        call(instance, "promote", 1)
+    call(instance, "promote", 1, False, False, True)
     assert not in_recovery(cluster.standby)
 
 

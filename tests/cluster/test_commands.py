@@ -12,7 +12,6 @@ from greenpool.lab.host import is_alive
 from tests.cluster.helpers import (
     CHECKS,
     PROMOTE,
-    await_checks,
     await_log,
     await_primary,
     await_serving,
@@ -20,7 +19,6 @@ from tests.cluster.helpers import (
     call,
     lines,
     node,
-    states,
     status,
 )
 from tests.support import wait_until
@@ -124,7 +122,7 @@ def test_f6_a_hung_command_is_reported_and_stops_nothing_else(make_cluster, prox
     await_primary(instance, 1)
 
 
-def test_without_a_command_the_old_primary_can_be_attached_again(make_cluster, proxy):
+def test_without_a_command_the_old_primary_returns_even_after_the_search_has_ended(make_cluster, proxy):
     cluster = make_cluster()
     instance = proxy(cluster, **CHECKS, search_primary_node_timeout=1)
     cluster.primary.stop()
@@ -133,10 +131,7 @@ def test_without_a_command_the_old_primary_can_be_attached_again(make_cluster, p
     with pytest.raises(UserError, match="cannot be attached: it does not answer"):
         call(instance, "attach", 0)
     cluster.primary.start()
-    await_checks(instance, count=1)
-    assert states(instance) == ["down", "up"]
-    call(instance, "attach", 0)
-    assert status(instance)["primary"] == 0
+    await_primary(instance, 0)
 
 
 def test_the_old_primary_is_refused_when_a_detached_node_has_been_promoted(make_cluster, proxy):

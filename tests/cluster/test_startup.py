@@ -45,7 +45,9 @@ def test_the_record_of_format_1_is_read_and_written():
         7, None, Basis.ASKED, frozenset({1, 2}), absent, frozenset({0}), "7", 3, Promotion(0, 1, False, True)
     )
     assert Record.from_json({**FORMAT_1, "a later key": 1}) == record
-    assert record.to_json() == FORMAT_1
+    written = record.to_json()
+    assert written["pending"].pop("lossless") is False
+    assert {key: written[key] for key in FORMAT_1} == FORMAT_1
     with pytest.raises(ValueError, match="format 2"):
         Record.from_json({**FORMAT_1, "format": 2})
 
@@ -82,7 +84,7 @@ def test_a_detached_node_stays_so_until_the_status_is_discarded(cluster, proxy):
     instance.start()
     assert states(instance) == ["up", "down"]
     assert "cannot be used" in instance.log()
-    call(instance, "detach", 0)
+    assert "no other node is attached, so none can take over" in call(instance, "detach", 0)
     assert lines(saved) == ["up", "down"], "the last node to have served is the one to try"
 
 

@@ -19,13 +19,16 @@ _WEIGHT_SCALE = 2147483647
 _STOP_MODES = {b"s": "smart", b"f": "fast", b"i": "fast"}
 _CALLS: dict[str, tuple[tuple[type, ...], ...]] = {  # the types that each argument may have
     "status": (),
-    "attach": ((int,), (bool,)),
-    "detach": ((int,), (bool,)),
-    "promote": ((int,), (bool,), (bool,)),
+    "attach": ((int,), (bool,), (bool,)),
+    "detach": ((int,), (bool,), (bool,)),
+    "promote": ((int,), (bool,), (bool,), (bool,)),
+    "accept_primary": ((int,), (bool,)),
+    "preview": ((str,), (int,)),
     "switchover": ((int, type(None)), (bool,)),
     "recover": ((int,),),
     "drain": ((bool,), (bool,)),
 }
+_MAY_LOSE = ("attach", "detach", "promote", "accept_primary")  # their last argument accepts a loss, and may be left out
 
 
 class Requests:
@@ -171,6 +174,8 @@ class Requests:
 def _read_call(body: bytes) -> tuple[str, list[Any]]:
     try:
         name, *args = json.loads(body.removesuffix(b"\0"))
+        if name in _MAY_LOSE and len(args) == len(_CALLS[name]) - 1:
+            args.append(False)
         if all(type(arg) in types for arg, types in zip(args, _CALLS[name], strict=True)):
             return name, args
     except (ValueError, TypeError, KeyError):

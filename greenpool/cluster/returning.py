@@ -1,0 +1,51 @@
+"""Which detached nodes come back with no operator's word, and why. No I/O.
+
+Each rule gives its reason, which completes "node 1 ...", or "" if the node stays out.
+"""
+
+from greenpool.cluster import lineage
+from greenpool.cluster.observation import Picture
+from greenpool.cluster.record import Cause, Record
+
+
+def may_return(node: int, record: Record) -> bool:
+    """Whether greenpool itself took the node out, and put no other in its place."""
+    absence = record.absent.get(node)
+    return absence is not None and absence.cause in (Cause.FAILED, Cause.REFUSED) and node not in record.fenced
+
+
+def as_primary(node: int, record: Record, picture: Picture, scripted: bool) -> str:
+    """If `scripted`, a failover_command has run, and a standby that does not show otherwise may have been promoted."""
+    if record.primary is not None or (record.pending and record.pending.started) or not may_return(node, record):
+        return ""
+    last = record.pending.old if record.pending else record.evidence.lost
+    if node != last or record.absent[node].cause is not Cause.FAILED or node not in picture.primaries():
+        return ""
+    if lineage.objection_to(node, record, picture) or lineage.choose_primary(record, picture, [node]).node != node:
+        return ""
+    standbys = picture.standbys()
+    if scripted and not all(other in standbys and standbys[other].streaming for other in record.evidence.standbys):
+        return ""
+    return "is back, and no other node has been promoted"
+
+
+def as_standby(node: int, record: Record, picture: Picture, auto_failback: bool) -> str:
+    seen = picture.standbys().get(node)
+    if seen is None or not seen.streaming or record.primary not in picture.seen:
+        return ""
+    if may_return(node, record):
+        return "is streaming again"
+    return "is streaming again, and auto_failback is on" if auto_failback else ""
+
+
+def as_candidate(node: int, record: Record, picture: Picture) -> str:
+    """While the primary is lost. A standby that was away before that may lack commits, unless it was synchronous."""
+    if not may_return(node, record) or record.absent[node].cause is not Cause.FAILED or node not in picture.seen:
+        return ""
+    if record.pending and record.pending.started and record.pending.candidate == node:
+        return "is back, and its promotion had begun"
+    if node not in picture.standbys():
+        return ""
+    if node in record.synchronous:
+        return "is back, and was a synchronous standby"
+    return "is back, and failed along with the primary" if record.pending and node in record.evidence.standbys else ""
