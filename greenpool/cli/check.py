@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from greenpool.cli.main import Commands, add_file_options, paths
-from greenpool.config import ConfigError, Settings
+from greenpool.config import Config, ConfigError
 from greenpool.config.certificates import read_certificates
 from greenpool.config.loader import MAX_ERRORS_SHOWN, Survey, survey
 from greenpool.config.reference import markdown
 from greenpool.config.review import LineReview, Verdict, advice, review_lines
+from greenpool.config.work_dir import is_emptied_at_boot, nearest_existing
 from greenpool.errors import UserError
 
 
@@ -37,7 +38,7 @@ def check(args: argparse.Namespace) -> None:
         files = replace(files, config=files.config / "pgpool.conf")
     found = survey(files)
     errors = found.errors or list(_tls_errors(found))
-    local = [*_pcp_warnings(found.config.paths.pcp), *_local_warnings(found.config.settings)]
+    local = [*_pcp_warnings(found.config.paths.pcp), *_local_warnings(found.config)]
     for line in (*found.config.warnings, *local) if args.quiet else _report(found, local):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if errors:
@@ -93,12 +94,15 @@ def _pcp_warnings(path: Path) -> tuple[str, ...]:
         return (str(error),)
 
 
-def _local_warnings(settings: Settings) -> Iterator[str]:
+def _local_warnings(config: Config) -> Iterator[str]:
     """Not errors, since the file may be meant for another host, or for a service that makes its folders."""
+    settings = config.settings
+    if settings.use_watchdog and is_emptied_at_boot(settings.work_dir):
+        yield f"work_dir: a reboot may empty {settings.work_dir}, and erase this member's vote and view"
     pid_folder = settings.pid_file_name.parent
     folders = [
         ("pid_file_name", pid_folder if os.path.exists(pid_folder) else pid_folder.parent),  # start-up makes one level
-        ("work_dir", settings.work_dir),
+        ("work_dir", nearest_existing(settings.work_dir) if config.default_work_dir else settings.work_dir),
         *(("unix_socket_directories", Path(folder)) for folder in settings.unix_socket_directories),
         *(("pcp_socket_dir", Path(folder)) for folder in settings.pcp_socket_dir),
     ]

@@ -1,7 +1,6 @@
 """A client of the watchdog's local socket. The watchdog is another program, so nothing is imported from it."""
 
 import json
-import os
 import socket as system
 import struct
 from pathlib import Path
@@ -11,6 +10,7 @@ from gevent import socket
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
+from greenpool.net.listener_account import require_listener, server_accounts
 
 ATTACH, LIST_NODES, SERVE_ALONE = b"A", b"3", b"O"
 _FAILED = b"6"
@@ -26,7 +26,7 @@ class WatchdogSocket:
         builtin = settings.wd_arbiter == "builtin"
         number = settings.members[settings.node_id or 0].wd_port if builtin else settings.port
         self.path = Path(settings.wd_ipc_socket_dir, f".s.PGPOOLWD_CMD.{number}")
-        self._key = settings.wd_authkey
+        self._key, self._accounts = settings.wd_authkey, server_accounts(settings)
         self._sock = socket.socket(system.AF_UNIX)
         self._sock.settimeout(timeout)
         self._file = self._sock.makefile("rb")
@@ -34,9 +34,7 @@ class WatchdogSocket:
     def __enter__(self) -> Self:
         try:
             self._sock.connect(str(self.path))
-            _, owner, _ = struct.unpack("iII", self._sock.getsockopt(system.SOL_SOCKET, system.SO_PEERCRED, 12))
-            if os.geteuid() and owner not in (0, os.geteuid()):  # the default folder is /tmp, where anyone can listen
-                raise PermissionError(f"{self.path} belongs to another account")
+            require_listener(self._sock, self.path, self._accounts)
         except BaseException:
             self.__exit__()
             raise

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from greenpool.cluster.manager import Manager
 from greenpool.cluster.patroni import Follower
 from greenpool.cluster.store import write_atomically
 from greenpool.config import Config
+from greenpool.config.state_files import read_state
 from greenpool.config.table.fleet import has_peers, split_place, uses_etcd
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus, BusError
@@ -74,8 +74,7 @@ class Fleet:
         """Before the manager starts."""
         self._manager, cluster = manager, manager.cluster
         with suppress(OSError):
-            ours = self._drain_path.lstat().st_uid == os.geteuid()  # work_dir is /tmp by default
-            cluster.drained = ours and self._drain_path.read_bytes() == self.name.encode()
+            cluster.drained = read_state(self._drain_path) == self.name.encode()
         manager.offer("drain", self._drain)
         manager.offer("cancel", self._cancel_here)
         self._bus.handle("fleet_cancel", self._cancel_elsewhere)

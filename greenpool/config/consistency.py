@@ -7,10 +7,22 @@ from greenpool.config.fleet_rules import check_fleet
 from greenpool.config.param import Index
 from greenpool.config.reader import Reading
 from greenpool.config.table import PARAMS
+from greenpool.config.work_dir import default_folder, is_open_to_all
 
 
 def check_consistency(reading: Reading) -> None:
-    for rule in (_nodes, _orphans, _redirects, _limits, _listeners, _log_folder, _watchdog, check_fleet):
+    for rule in (
+        _nodes,
+        _orphans,
+        _redirects,
+        _limits,
+        _listeners,
+        _log_folder,
+        _work_dir,
+        _watchdog,
+        _authkey,
+        check_fleet,
+    ):
         rule(reading)
 
 
@@ -80,6 +92,40 @@ def _log_folder(reading: Reading) -> None:
         existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
             _error(reading, "log_directory", f"{existing} is not a folder that this user can write to")
+
+
+def _work_dir(reading: Reading) -> None:
+    settings = reading.settings
+    if is_open_to_all(settings.work_dir):
+        problem = f"every user can write to {settings.work_dir}"
+        remedy = f"Name a private folder that outlives a reboot, or remove the line to use {default_folder()}"
+        if settings.use_watchdog and settings.wd_arbiter == "builtin":
+            _error(reading, "work_dir", f"{problem}, so the watchdog cannot keep its vote there. {remedy}")
+        else:
+            _warn(reading, "work_dir", f"{problem}, so the saved state of the nodes can be lost. {remedy}")
+
+
+def _authkey(reading: Reading) -> None:
+    """etcd and fleet_peers always need the key, which fleet_rules sees to."""
+    settings = reading.settings
+    if not settings.use_watchdog or settings.wd_arbiter != "builtin" or settings.wd_authkey.strip():
+        return
+    hosts = [host for member in settings.members.values() for host in (member.host, *member.heartbeat_hosts)]
+    hosts += [settings.wd_listen_address, *settings.wd_heartbeat_listen_addresses]
+    if remote := [host for host in hosts if host and not _is_loopback(host)]:
+        text = (
+            f'is empty, and "{remote[0]}" is not a loopback address: anyone who can reach the watchdog could vote. '
+            "Make a key with `openssl rand -hex 32`, and set wd_authkey to that same key on every member"
+        )
+        _error(reading, "wd_authkey", text)
+
+
+def _is_loopback(host: str) -> bool:
+    """No name is looked up: a host's own often leads to loopback there, and to its real address everywhere else."""
+    try:
+        return ipaddress.ip_address(host.lower().removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower() in ("localhost", "ip6-localhost")
 
 
 def _watchdog(reading: Reading) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,6 +50,7 @@ class Config:
     needs_restart: tuple[str, ...] = ()  # names whose new value this reload could not apply
     certificates: Certificates | None = field(default=None, repr=False)  # added by whoever checks the TLS files
     roster: Roster = ()  # Patroni's members, which `settings.backends` then holds
+    default_work_dir: bool = False  # greenpool chose the folder, and so makes it
 
     def pool_options(self, database: str, user: str) -> PoolOptions:
         return options_for(self.settings, self.pools, database, user)
@@ -100,7 +101,12 @@ def survey(paths: Paths, previous: Config | None = None) -> Survey:
     pools = attempt(lambda: _read_pools(reading), Overrides())
     others = (*attempt(lambda: review_rules(hba, settings, resolved.hba), list[str]()), *passwords.warnings)
     config = Config(settings, resolved, hba, passwords, pools, (*_warnings(reading.findings), *others), needs_restart)
+    config = replace(config, default_work_dir=not _is_set(reading, "work_dir"))
     return Survey(reading, carry_roster(config, previous), tuple(errors), others)
+
+
+def _is_set(reading: Reading, name: str) -> bool:
+    return any(entry.value for entry in reading.written if entry.place == reading.places.get((name, None)))
 
 
 def pid_file(paths: Paths) -> Path:

@@ -1,18 +1,17 @@
 """The nodes that Patroni lists, which take the place of those that pgpool.conf declares."""
 
 import json
-import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenpool.config.settings import MAX_NODES, Backend, Settings
+from greenpool.config.state_files import read_state
 
 if TYPE_CHECKING:
     from greenpool.config.loader import Config
 
 FORMAT = 1
-_MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +54,7 @@ def roster_path(settings: Settings) -> Path:
 def stored_roster(settings: Settings) -> Roster:
     """What the last run knew, so that a start does not depend on Patroni."""
     try:
-        with open(os.open(roster_path(settings), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            # work_dir is /tmp by default, and whoever writes this file chooses where passwords are sent.
-            if os.fstat(file.fileno()).st_uid != os.geteuid():
-                return ()
-            stored = json.loads(file.read(_MAX_BYTES))
+        stored = json.loads(read_state(roster_path(settings)))
         return roster_from_json(stored) if set(stored["urls"]) & set(settings.patroni_urls) else ()
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return ()

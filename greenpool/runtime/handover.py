@@ -50,7 +50,7 @@ def fixed_values(settings: Settings) -> dict[str, str]:
     """Digests of the settings that belong to what outlives the restart: sockets, the nodes' states, the watchdog."""
     areas = (Connections, Watchdog, Lifecheck) if settings.use_watchdog else (Connections,)
     names = {param.name for area in areas for param in area.params() if param.change is RESTART and not param.inert}
-    names |= {"pid_file_name", "use_watchdog", "backend_clustering_mode", "wd_arbiter", "wd_etcd_prefix"}
+    names |= {"pid_file_name", "work_dir", "use_watchdog", "backend_clustering_mode", "wd_arbiter", "wd_etcd_prefix"}
     names |= {"patroni_urls", "fleet_share_connections"}
     values: dict[str, object] = {name: getattr(settings, name) for name in names}
     values |= {f"{name}{index}": value for (name, index), value in settings.numbered.items() if name in names}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from greenpool.config import Config, Paths
+from greenpool.config.state_migration import has_old_state, prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
@@ -29,6 +30,9 @@ def examine(proposal: dict[str, Any]) -> Config:
     old, new = proposal["fixed"], handover.fixed_values(config.settings)
     if changed := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
         raise UserError(f"an online restart cannot change {', '.join(changed)}; undo the change, or {_REMEDY}")
+    if has_old_state(config):
+        raise UserError(f"the saved state has to move to {config.settings.work_dir}, the default work_dir; {_REMEDY}")
+    prepare_work_dir(config)
     if worker_limit(config.settings) > proposal["vacancies"]:
         raise UserError(f"the old and the new workers together would be more than {MAX_WORKERS}; {_REMEDY}")
     for module in ("greenpool.runtime.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):

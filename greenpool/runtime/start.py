@@ -5,6 +5,8 @@ import os
 
 from greenpool import log as logs
 from greenpool.config import Config, Paths, Settings
+from greenpool.config.roster import carry_roster
+from greenpool.config.state_migration import prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.runtime import fork, handover, host
 from greenpool.runtime.checked import load_checked
@@ -33,6 +35,9 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
     warnings: list[str] = []  # the log is not opened before we know that no other server is writing it
     estate = Estate.acquire(config.settings, launcher, warnings)
     try:
+        if reports := prepare_work_dir(config):
+            warnings += reports
+            config = carry_roster(config, None)  # Patroni's members may have been among the files
         if detach:
             os.chdir("/")
         _prepare(config, estate, debug)

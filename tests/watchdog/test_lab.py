@@ -105,7 +105,7 @@ def test_the_sample_for_real_hosts_is_the_labs_configuration(lab, tmp_path):
     pair = Pair(lab)
     witness = pair.members[2]
     pair.configure(witness)
-    shutil.copy(SAMPLE, tmp_path)
+    (tmp_path / "pgpool.conf").write_text(f"{SAMPLE.read_text()}wd_authkey = 'the operator makes one'\n")
     shutil.copy(witness.directory / "pgpool_node_id", tmp_path)
 
     def values(path):

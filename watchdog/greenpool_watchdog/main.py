@@ -13,14 +13,14 @@ import gevent
 
 import greenpool.log
 from greenpool.config import Config, Paths, load
+from greenpool.config.state_migration import prepare_work_dir
+from greenpool.config.work_dir import is_emptied_at_boot
 from greenpool.errors import UserError
 from greenpool_watchdog import escalation, plan, privileges
 from greenpool_watchdog.daemon import Daemon
 from greenpool_watchdog.keeper import Keeper
 
 log = logging.getLogger(__name__)
-
-_VOLATILE = ("/tmp", "/run", "/var/run", "/dev/shm")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -70,6 +70,8 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
         daemon.reload(config.settings)
 
     privileges.keep_from_children()
+    for report in prepare_work_dir(config):  # it may have been started by itself
+        log.warning("%s", report)
     escalation.load_libraries(config.settings)  # before the ports open, or messages would go stale waiting there
     gc.freeze()  # their many objects would lengthen every collection, and the exit
     daemon = Daemon(config.settings) if plan.has_members(config.settings) else Keeper(config.settings)
@@ -94,5 +96,5 @@ def _introduce(config: Config) -> None:
     log.info("the watchdog is member %d of %d, %s; leases last %g s", me.id, len(settings.members), kind, timing.lease)
     for risk in plan.risks(settings):
         log.warning("%s", risk)
-    if str(settings.work_dir).rstrip("/") in _VOLATILE:
+    if is_emptied_at_boot(settings.work_dir):
         log.warning("work_dir is %s, where a reboot may erase this member's vote and view", settings.work_dir)

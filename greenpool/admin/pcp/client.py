@@ -15,6 +15,7 @@ from greenpool.admin.pcp import frames
 from greenpool.config import Settings
 from greenpool.config.textfile import read_lines
 from greenpool.errors import UserError
+from greenpool.net.listener_account import require_listener, server_accounts
 
 TIMEOUT = 15.0
 _MAX_REPLY_BYTES = 16 << 20
@@ -25,13 +26,14 @@ _EVERY_ADDRESS = {"*": "localhost", "0.0.0.0": "127.0.0.1", "::": "::1"}
 class Endpoint:
     host: str  # a socket folder if it begins with "/"
     port: int
+    accounts: frozenset[int] | None = None  # who may be listening on a Unix socket, if that is known
 
     @classmethod
     def of(cls, settings: Settings) -> "Endpoint":
         hosts = [*settings.pcp_socket_dir, *settings.pcp_listen_addresses]
         if not hosts:
             raise UserError("the server has no admin port: pcp_socket_dir and pcp_listen_addresses are both empty")
-        return cls(_EVERY_ADDRESS.get(hosts[0], hosts[0]), settings.pcp_port)
+        return cls(_EVERY_ADDRESS.get(hosts[0], hosts[0]), settings.pcp_port, server_accounts(settings))
 
     @property
     def local(self) -> bool:
@@ -108,6 +110,8 @@ def _connect(endpoint: Endpoint) -> socket.socket:
         try:
             sock.settimeout(TIMEOUT)
             sock.connect(str(endpoint))
+            if endpoint.accounts is not None:
+                require_listener(sock, Path(str(endpoint)), endpoint.accounts)
         except OSError:
             sock.close()
             raise

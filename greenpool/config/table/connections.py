@@ -2,6 +2,7 @@
 
 from greenpool.config.kinds import Boolean, Choice, CountOrAuto, FileMode, Integer, ListOf, Location, Port, Text
 from greenpool.config.param import RELOAD, RESTART, Area, Param
+from greenpool.config.work_dir import WorkDir
 
 MAX_WORKER_PROCESSES = 64
 
@@ -110,4 +111,11 @@ class Files(Area):
     """Files"""
 
     pid_file_name = Param(Location(), "/var/run/pgpool/pgpool.pid", RESTART, "Where `stop` and `reload` find the pid.")
-    work_dir = Param(Location(), "/tmp", RESTART, "Holds pgpool_status, the node states that outlast a restart.")
+    work_dir = Param(
+        WorkDir(),
+        "",
+        RESTART,
+        "Holds the node states and the watchdog's vote, which must outlive a reboot. '' is /var/lib/greenpool for its "
+        "owner, or for root if it is missing, and ~/.local/state/greenpool for other users.",
+        differs="the default is not /tmp",
+    )

@@ -31,7 +31,9 @@ class Watchdog(Area):
     wd_listen_address = Param(Text(), "", RESTART, "The address to listen on, if not this member's hostname.")
     wd_listen_port = Param(Port(optional=True), 0, RESTART, "The port to listen on, if not this member's wd_port.")
     wd_priority = Param(Integer(), 1, RESTART, "The member with the highest is preferred in an election.")
-    wd_authkey = Param(Secret(), "", RELOAD, "The secret by which members know each other.")
+    wd_authkey = Param(
+        Secret(), "", RELOAD, "The secret by which members know each other. Needed unless all are on loopback."
+    )
     wd_ipc_socket_dir = Param(Location(), "/tmp", RESTART, "Where to put the socket for local tools.")
     trusted_servers = Param(
         ListOf(), "", RESTART, "A member that reaches none of these hosts is cut off.", differs=_STANDS_ASIDE
