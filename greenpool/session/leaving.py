@@ -94,7 +94,8 @@ def _watch(session: State) -> None:
 
 def _waits(session: State) -> bool:
     """For something other than its own writes."""
-    return session.queued_at is not None or session.alarm is not None or (session.owes() and not session.wrote)
+    napping = session.queued_at is not None or session.alarm is not None
+    return napping or session.preparing or (session.owes() and not session.wrote)
 
 
 def end(session: State, error: PgError | None = None, *, quietly: bool = False) -> None:
