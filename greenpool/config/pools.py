@@ -30,7 +30,13 @@ Overrides = dict[tuple[str, str], dict[str, Any]]  # by database and user
 class PoolOptions:
     mode: str
     size: int
-    max_db_connections: int  # per node and never 0: pools.conf's value for this pool, or else the instance's
+    max_db_connections: int  # per node: pools.conf's value for this pool, or else the instance's; 0 if neither has one
+    own_size: bool = False  # the size is from pools.conf
+
+
+def node_limit(settings: Settings) -> int:
+    """The most connections to one node that the configuration allows; 0 if only the server limits them."""
+    return settings.max_db_connections or settings.num_init_children * settings.max_pool
 
 
 def options_for(settings: Settings, overrides: Overrides, database: str, user: str) -> PoolOptions:
@@ -38,11 +44,11 @@ def options_for(settings: Settings, overrides: Overrides, database: str, user: s
     chosen: dict[str, Any] = {}
     for key in ((ANY, ANY), (database, ANY), (ANY, user), (database, user)):
         chosen |= overrides.get(key, {})
-    ceiling = settings.max_db_connections or settings.num_init_children * max(settings.max_pool, 1)
     return PoolOptions(
         mode=chosen.get("pool_mode", settings.pool_mode),
         size=chosen.get("pool_size", settings.default_pool_size),
-        max_db_connections=min(chosen.get("max_db_connections") or ceiling, ceiling),
+        max_db_connections=min(filter(None, (chosen.get("max_db_connections"), node_limit(settings))), default=0),
+        own_size="pool_size" in chosen,
     )
 
 

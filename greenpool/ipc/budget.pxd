@@ -5,15 +5,16 @@ from greenpool.native.words cimport Words
 
 cdef Py_ssize_t _WAITING, _CEILING, _SLOTS_USED, _WANTS_USED, _WANTS, _SLOTS, _WANTS_EACH, _MAX_WORKERS
 cdef Py_ssize_t _OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE, _SINCE, _COUNT, _BLOCKED, _HOLDS
-cdef int _BY_POOL, _BY_DATABASE, _BY_NODE
+cdef Py_ssize_t _QUOTA, _ROLE, _CAPACITIES, _WIDTH
+cdef int _BY_POOL, _BY_DATABASE, _BY_NODE, _BY_ROLE
 cdef int64_t _ORPHANED, _PATIENCE, _LONG_PATIENCE
 
 
 @cython.final
 cdef class Account:
     cdef readonly int node
-    cdef readonly int64_t database, pool
-    cdef public int pool_limit, database_limit, node_limit
+    cdef readonly int64_t database, role, quota, pool
+    cdef public int pool_limit, database_limit, node_limit, beyond_capacity
 
 
 @cython.final
@@ -41,6 +42,7 @@ cdef class Budget:
     cpdef int advance(self, int worker, int entry, int64_t since, int count) except -1
     cpdef int set_idle(self, Py_ssize_t slot, bint idle) except -1
     @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, count=int)
-    cpdef int connections(self, Account account) except -1
+    cpdef int count(self, Account account, int limit, bint only_open) except -1
+    cdef bint _shares_limit(self, Py_ssize_t at, Account account, int64_t limit) except -1
     @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, owner=int64_t)
     cpdef set idle_holders(self, Account account, int blocked)

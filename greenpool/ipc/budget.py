@@ -4,28 +4,32 @@ Every server connection has a slot, taken by compare-and-swap and tagged with it
 first and counts afterwards, so two workers can never both take the last one, and no lock is needed.
 """
 
-from greenpool.ipc.limits import MAX_SERVER_CONNECTIONS, MAX_WORKERS
+from greenpool.ipc.limits import MAX_NODES, MAX_SERVER_CONNECTIONS, MAX_WORKERS
 from greenpool.native.words import Words
 
 WANTS_EACH = _WANTS_EACH = 512  # pools that can stand in the queue at once, in each worker
 BY_POOL = _BY_POOL = 1
 BY_DATABASE = _BY_DATABASE = 2
-_BY_NODE = 3
+BY_NODE = _BY_NODE = 3
+BY_ROLE = _BY_ROLE = 4  # only a server sets this limit
+UNLIMITED = 2**31 - 1
 
 _MAX_WORKERS = MAX_WORKERS
 _WAITING = 0  # a bit for each worker that has a want
 _CEILING = 1  # this instance's share of each node, plus one; 0 if it does not share
 _SLOTS_USED = 8
 _WANTS_USED = 16
-_WANTS = _WANTS_USED + MAX_WORKERS
-_SLOTS = _WANTS + 8 * MAX_WORKERS * _WANTS_EACH
-BYTES = 8 * (_SLOTS + 8 * MAX_SERVER_CONNECTIONS)
+_CAPACITIES = _WANTS_USED + MAX_WORKERS  # what each node's max_connections leaves for us; 0 until it is known
+_WANTS = _CAPACITIES + MAX_NODES
+_WIDTH = 9  # words in a slot, and in a want
+_SLOTS = _WANTS + _WIDTH * MAX_WORKERS * _WANTS_EACH
+BYTES = 8 * (_SLOTS + _WIDTH * MAX_SERVER_CONNECTIONS)
 
 # The words of a slot. The owner is a worker's number plus one; while the slot is on its way to that worker,
 # the sender's stands in the second byte.
-_OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE = 0, 1, 2, 3, 4, 5, 6, 7
-# A want has the same node, database and pool words, and these.
-_SINCE, _COUNT, _BLOCKED, _HOLDS = 0, 4, 5, 6
+_OWNER, _NODE, _DATABASE, _QUOTA, _ROLE, _PROMISED, _PID, _SECRET, _IDLE = 0, 1, 2, 3, 4, 5, 6, 7, 8
+# A want has the same node, database, quota and role words, and these.
+_SINCE, _COUNT, _BLOCKED, _HOLDS, _POOL = 0, 5, 6, 7, 8
 _ORPHANED = 255
 
 # A worker that has connections of its own will soon have one free, so its waiters claim others' only after a while:
@@ -35,13 +39,20 @@ _LONG_PATIENCE = 50_000_000
 
 
 class Account:
-    """What a pool's connections are counted under, and the limits on each count."""
+    """What a pool's connections are counted under, and the limits on each count.
 
-    def __init__(self, node: int, database: int, pool: int) -> None:
+    The pools of one user and database differ if their sessions logged in with different defaults. They cannot use each
+    other's connections, but have one `quota`, which is what the pool's size limits.
+    """
+
+    def __init__(self, node: int, database: int, role: int, quota: int, pool: int) -> None:
         self.node = node
         self.database = database
+        self.role = role
+        self.quota = quota
         self.pool = pool
         self.pool_limit = self.database_limit = self.node_limit = 0
+        self.beyond_capacity = UNLIMITED  # how far it may go past the node's capacity
 
 
 class Claim:
@@ -61,19 +72,44 @@ class Budget:
     # Slots
 
     def blocked(self, account: Account, room: int) -> int:
-        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, the node's, or 0."""
+        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, BY_NODE or 0."""
         in_pool = in_database = on_node = room
         for slot in range(self._words.get(_SLOTS_USED)):
-            at = _SLOTS + 8 * slot
+            at = _SLOTS + _WIDTH * slot
             if self._words.get(at + _NODE) == account.node + 1:
                 on_node += 1
                 in_database += self._words.get(at + _DATABASE) == account.database
-                in_pool += self._words.get(at + _POOL) == account.pool
+                in_pool += self._words.get(at + _QUOTA) == account.quota
         if in_pool > account.pool_limit:
             return _BY_POOL
         if in_database > account.database_limit:
             return _BY_DATABASE
-        return _BY_NODE if on_node > account.node_limit or 0 < self._words.get(_CEILING) <= on_node else 0
+        if on_node > account.node_limit or 0 < self._words.get(_CEILING) <= on_node:
+            return _BY_NODE
+        return _BY_NODE if 0 < self._words.get(_CAPACITIES + account.node) < on_node - account.beyond_capacity else 0
+
+    def _shares_limit(self, at: int, account: Account, limit: int) -> bool:
+        """Whether a slot or a want of the account's node counts against the same limit of this kind."""
+        if limit == _BY_POOL:
+            return self._words.get(at + _QUOTA) == account.quota
+        if limit == _BY_DATABASE:
+            return self._words.get(at + _DATABASE) == account.database
+        return limit != _BY_ROLE or self._words.get(at + _ROLE) == account.role
+
+    def count(self, account: Account, limit: int, only_open: bool) -> int:
+        """How many slots count against one of the account's limits, in all workers."""
+        count = 0
+        for slot in range(self._words.get(_SLOTS_USED)):
+            at = _SLOTS + _WIDTH * slot
+            if self._words.get(at + _NODE) == account.node + 1 and self._shares_limit(at, account, limit):
+                count += not only_open or self._words.get(at + _PID) != 0
+        return count
+
+    def set_capacity(self, node: int, most: int) -> None:
+        self._words.put(_CAPACITIES + node, most)
+
+    def capacity(self, node: int) -> int:
+        return self._words.get(_CAPACITIES + node)
 
     def set_ceiling(self, most: int) -> None:
         """A slot is counted before it is checked, so `fullest` afterwards includes every one that passes the old."""
@@ -85,7 +121,7 @@ class Budget:
 
     def fullest(self) -> int:
         """The most slots that any one node has."""
-        nodes = [self._words.get(_SLOTS + 8 * slot + _NODE) for slot in range(self._words.get(_SLOTS_USED))]
+        nodes = [self._words.get(_SLOTS + _WIDTH * slot + _NODE) for slot in range(self._words.get(_SLOTS_USED))]
         return max([nodes.count(node) for node in set(nodes) if node], default=0)
 
     def take(self, worker: int, account: Account) -> int:
@@ -93,16 +129,17 @@ class Budget:
         if self.blocked(account, 1):
             return -1
         for slot in range(MAX_SERVER_CONNECTIONS):
-            if self._words.get(_SLOTS + 8 * slot) == 0 and self._words.swap(_SLOTS + 8 * slot, 0, worker + 1):
+            if self._words.get(_SLOTS + _WIDTH * slot) == 0 and self._words.swap(_SLOTS + _WIDTH * slot, 0, worker + 1):
                 self._words.raise_to(_SLOTS_USED, slot + 1)
                 return slot if self.retag(slot, account) else -1
         return -1
 
     def retag(self, slot: int, account: Account) -> bool:
         """Count a slot of ours under this account; if that passes a limit, give the slot up."""
-        at = _SLOTS + 8 * slot
+        at = _SLOTS + _WIDTH * slot
         self._words.put(at + _PID, 0)
-        self._words.put(at + _POOL, account.pool)
+        self._words.put(at + _QUOTA, account.quota)
+        self._words.put(at + _ROLE, account.role)
         self._words.put(at + _DATABASE, account.database)
         self._words.put(at + _NODE, account.node + 1)
         if self.blocked(account, 0):
@@ -110,55 +147,47 @@ class Budget:
             return False
         return True
 
+    def set_quota(self, slot: int, quota: int) -> None:
+        """With 0, the slot counts against no pool's size."""
+        self._words.put(_SLOTS + _WIDTH * slot + _QUOTA, quota)
+
     def record_backend(self, slot: int, pid: int, secret: bytes) -> None:
         """Keep what it takes to cancel the backend's query, should its worker die."""
-        self._words.put(_SLOTS + 8 * slot + _SECRET, int.from_bytes(secret[:4], "big"))
-        self._words.put(_SLOTS + 8 * slot + _PID, pid)
+        self._words.put(_SLOTS + _WIDTH * slot + _SECRET, int.from_bytes(secret[:4], "big"))
+        self._words.put(_SLOTS + _WIDTH * slot + _PID, pid)
 
     def set_idle(self, slot: int, idle: bool) -> int:
-        return self._words.put(_SLOTS + 8 * slot + _IDLE, idle)
+        return self._words.put(_SLOTS + _WIDTH * slot + _IDLE, idle)
 
     def free(self, slot: int) -> None:
         for column in (_NODE, _PID, _PROMISED, _IDLE, _OWNER):
-            self._words.put(_SLOTS + 8 * slot + column, 0)
+            self._words.put(_SLOTS + _WIDTH * slot + column, 0)
 
     def promise(self, slot: int, sender: int, claim: Claim) -> None:
-        self._words.put(_SLOTS + 8 * slot + _PROMISED, claim.pool)
-        self._words.put(_SLOTS + 8 * slot, claim.worker + 1 | sender + 1 << 8)
+        self._words.put(_SLOTS + _WIDTH * slot + _PROMISED, claim.pool)
+        self._words.put(_SLOTS + _WIDTH * slot, claim.worker + 1 | sender + 1 << 8)
 
     def receive(self, slot: int, sender: int, worker: int) -> bool:
         """Take a promised slot. It is gone if either worker was reaped meanwhile."""
-        return self._words.swap(_SLOTS + 8 * slot, worker + 1 | sender + 1 << 8, worker + 1)
+        return self._words.swap(_SLOTS + _WIDTH * slot, worker + 1 | sender + 1 << 8, worker + 1)
 
     def inbound(self, worker: int, pool: int) -> int:
         count = 0
         for slot in range(self._words.get(_SLOTS_USED)):
-            at = _SLOTS + 8 * slot
+            at = _SLOTS + _WIDTH * slot
             owner = self._words.get(at)
             count += owner > 255 and owner & 255 == worker + 1 and self._words.get(at + _PROMISED) == pool
-        return count
-
-    def connections(self, account: Account) -> int:
-        """How many the pool has, in all workers."""
-        count = 0
-        for slot in range(self._words.get(_SLOTS_USED)):
-            at = _SLOTS + 8 * slot
-            count += self._words.get(at + _PID) != 0 and self._words.get(at + _POOL) == account.pool
         return count
 
     def idle_holders(self, account: Account, blocked: int) -> set[int]:
         """The workers with an idle connection whose release would lift this limit."""
         holders = set()
         for slot in range(self._words.get(_SLOTS_USED)):
-            at = _SLOTS + 8 * slot
+            at = _SLOTS + _WIDTH * slot
             if not self._words.get(at + _IDLE) or self._words.get(at + _NODE) != account.node + 1:
                 continue
-            if blocked == _BY_POOL and self._words.get(at + _POOL) != account.pool:
-                continue
             owner = self._words.get(at)
-            if 0 < owner <= _MAX_WORKERS and (
-                blocked != _BY_DATABASE or self._words.get(at + _DATABASE) == account.database
-            ):
+            if 0 < owner <= _MAX_WORKERS and self._shares_limit(at, account, blocked):
                 holders.add(owner - 1)
         return holders
 
@@ -166,7 +195,7 @@ class Budget:
         """Take over dead workers' slots: (slot, node, backend's pid, its secret) for each."""
         orphans = []
         for slot in range(self._words.get(_SLOTS_USED)):
-            at = _SLOTS + 8 * slot
+            at = _SLOTS + _WIDTH * slot
             if self._words.get(at) == _ORPHANED and self._words.swap(at, _ORPHANED, worker + 1):
                 secret = self._words.get(at + _SECRET).to_bytes(4, "big")
                 orphans.append((slot, self._words.get(at + _NODE) - 1, self._words.get(at + _PID), secret))
@@ -178,9 +207,9 @@ class Budget:
         for entry in range(self._words.get(_WANTS_USED + worker)):
             self.advance(worker, entry, 0, 0)
         for slot in range(self._words.get(_SLOTS_USED)):
-            owner = self._words.get(_SLOTS + 8 * slot)
+            owner = self._words.get(_SLOTS + _WIDTH * slot)
             if worker + 1 in (owner & 255, owner >> 8):
-                self._words.swap(_SLOTS + 8 * slot, owner, _ORPHANED)
+                self._words.swap(_SLOTS + _WIDTH * slot, owner, _ORPHANED)
 
     # The queue
 
@@ -192,17 +221,19 @@ class Budget:
 
     def want(self, worker: int, entry: int, account: Account, blocked: int, holds: bool) -> None:
         """Describe a waiting pool in one of this worker's entries. It stands in the queue once `advance` dates it."""
-        at = _WANTS + 8 * (worker * _WANTS_EACH + entry)
+        at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
         self._words.put(at + _NODE, account.node)
         self._words.put(at + _DATABASE, account.database)
         self._words.put(at + _POOL, account.pool)
+        self._words.put(at + _QUOTA, account.quota)
+        self._words.put(at + _ROLE, account.role)
         self._words.put(at + _BLOCKED, blocked)
         self._words.put(at + _HOLDS, holds)
         self._words.raise_to(_WANTS_USED + worker, entry + 1)
 
     def advance(self, worker: int, entry: int, since: int, count: int) -> int:
         """Say since when the pool's first waiter waits, and how many do."""
-        at = _WANTS + 8 * (worker * _WANTS_EACH + entry)
+        at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
         self._words.put(at + _COUNT, count)
         return self._words.put(at + _SINCE, since)
 
@@ -222,7 +253,7 @@ class Budget:
             if not mask >> worker & 1:
                 continue
             for entry in range(self._words.get(_WANTS_USED + worker)):
-                at = _WANTS + 8 * (worker * _WANTS_EACH + entry)
+                at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
                 since = self._words.get(at + _SINCE)
                 if since == 0 or since >= before or self._words.get(at + _NODE) != account.node:
                     continue
@@ -230,9 +261,8 @@ class Budget:
                 blocked = self._words.get(at + _BLOCKED)
                 if same and worker == me:
                     continue
-                if not same and blocked != _BY_NODE:  # noqa: SIM102
-                    if blocked != _BY_DATABASE or self._words.get(at + _DATABASE) != account.database:
-                        continue
+                if not same and not self._shares_limit(at, account, blocked):
+                    continue
                 patience = _PATIENCE if same and movable else _LONG_PATIENCE
                 if self._words.get(at + _HOLDS) and (needy or now - since < patience):
                     continue

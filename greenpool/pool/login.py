@@ -18,4 +18,7 @@ class Login:
     isolation: str = "read committed"  # default_transaction_isolation
     defaults: tuple[bytes, ...] = ()  # of dial.DEFAULTS_THAT_MATTER; read only for the query cache
     role: bytes = b"none"
+    capacity: int = 0  # what max_connections leaves for the pools
+    role_limit: int = -1  # each CONNECTION LIMIT, or -1
+    database_limit: int = -1
     standing: bytes = b""  # changes with anything that could make the server judge this login differently

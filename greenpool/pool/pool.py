@@ -8,11 +8,13 @@ import gevent
 from gevent.event import AsyncResult
 
 from greenpool.auth.credentials import Credentials
+from greenpool.config.pools import node_limit
 from greenpool.errors import PgError
 from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.pool.dial import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
+from greenpool.pool.limits import TOO_MANY_CONNECTIONS, Refusal, limit_behind, limit_of_node
 from greenpool.pool.position import check_position
 from greenpool.pool.profile import Profile
 from greenpool.pool.queue import PoolQueue, Waiter
@@ -25,7 +27,13 @@ log = logging.getLogger(__name__)
 
 SECOND = 1_000_000_000
 _OPENING_AT_ONCE = 16
-_TOO_MANY_CONNECTIONS = "53300"
+_RETRY_WHEN_STARVED = SECOND // 2  # after a refusal that leaves waiters with no connection to wait for
+_IDLE_AT_LIMIT = SECOND  # how long the last connection that a role or database may have stays idle
+_SERVER_LIMITS = {
+    budget.BY_NODE: "the server's max_connections",
+    budget.BY_DATABASE: "the database's CONNECTION LIMIT",
+    budget.BY_ROLE: "the role's CONNECTION LIMIT",
+}
 _TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is connected to its template
 
 
@@ -56,7 +64,7 @@ class Borrower(Waiter):
 class Pool(PoolQueue):
     def __init__(self, pools: "Pools", key: PoolKey) -> None:
         shared = pools.shared
-        account = Account(key.node, _number(shared.key, key.database), _number(shared.key, key))
+        account = Account(key.node, *(_number(shared.key, part) for part in (key.database, key.user, key[:4], key)))
         super().__init__(
             account, shared.budget, shared.clock, shared.counters.node_row(pools.index, key.node), pools.index
         )
@@ -66,27 +74,37 @@ class Pool(PoolQueue):
         self.opening: dict[gevent.Greenlet[..., None], Waiter] = {}
         self.closing = 0
         self.blocked = 0  # the limit that last kept it from growing
-        self.grow_after = 0
+        self.refusal: Refusal | None = None  # the server's last, until it takes a connection again
         self.configure()
 
     def configure(self) -> None:
         config, account = self.pools.config, self.account
         settings, options = config.settings, config.pool_options(self.key.database, self.key.user)
         self.mode = options.mode
-        sized = options.mode == "transaction" or options.size != settings.default_pool_size
+        sized = options.mode == "transaction" or options.own_size
         account.pool_limit = options.size if sized else settings.num_init_children
-        account.node_limit = settings.max_db_connections or settings.num_init_children * max(settings.max_pool, 1)
-        account.database_limit = options.max_db_connections
+        account.node_limit = min(node_limit(settings) or budget.UNLIMITED, budget.UNLIMITED)
+        lowered = 0 < options.max_db_connections < account.node_limit
+        account.database_limit = options.max_db_connections if lowered else budget.UNLIMITED
+        account.beyond_capacity = budget.UNLIMITED if settings.max_db_connections else 0
         self.paused = self.pools.is_paused(self.key.database)
         self.stale_before = max(self.stale_before, self.pools.stale_before)
 
     def limit_reached(self) -> tuple[str, int]:
-        """The name and value of the parameter that makes clients wait."""
-        if self.blocked == budget.BY_POOL:
-            name = "default_pool_size" if self.mode == "transaction" else "the pool's size"
-            return name, self.account.pool_limit
-        limit = self.account.database_limit if self.blocked == budget.BY_DATABASE else self.account.node_limit
-        return "max_db_connections", limit
+        """The name and value of the limit that makes clients wait."""
+        config = self.pools.config
+        if self.refusal is not None and self.refusal.limit == self.blocked:
+            return _SERVER_LIMITS[self.blocked], self.refusal.held
+        if self.blocked == budget.BY_DATABASE:
+            return "max_db_connections in pools.conf", self.account.database_limit
+        if self.blocked == budget.BY_NODE:
+            most = limit_of_node(config.settings, self.budget, self.node)
+            if config.settings.max_db_connections:
+                return "max_db_connections", most
+            return "max_pool" if most == self.account.node_limit else _SERVER_LIMITS[budget.BY_NODE], most
+        if config.pool_options(self.key.database, self.key.user).own_size:
+            return "pool_size in pools.conf", self.account.pool_limit
+        return "default_pool_size" if self.mode == "transaction" else "num_init_children", self.account.pool_limit
 
     # Growing
 
@@ -95,14 +113,30 @@ class Pool(PoolQueue):
         self.pools.active.add(self)
         if self.paused:
             return
-        while len(self.opening) < min(len(self.waiters), _OPENING_AT_ONCE):
-            slot = -1 if self.clock.now() < self.grow_after else self.budget.take(self.worker, self.account)
+        while not self._opens_enough():
+            refused = self._refused_limit()
+            slot = -1 if refused else self.budget.take(self.worker, self.account)
             if slot < 0:
-                self.blocked = self.budget.blocked(self.account, 1) or budget.BY_POOL
+                self.blocked = self.budget.blocked(self.account, 1) or refused or budget.BY_POOL
                 self.pools.handover.stand_in_queue(self)
                 return
             self.fill(slot)
         self.pools.handover.leave_queue(self)
+
+    def _refused_limit(self) -> int:
+        """The server's limit that a new connection is still expected to meet, or 0."""
+        refusal = self.refusal
+        if refusal is None:
+            return 0
+        pause = self.pools.config.settings.server_login_retry * SECOND
+        if self.mode != "transaction" or all(server.pinned for server in self.servers):
+            pause = min(pause, _RETRY_WHEN_STARVED)
+        over = self.clock.now() - refusal.when > max(pause, SECOND // 10)
+        return 0 if over or self.budget.count(self.account, refusal.limit, False) < refusal.held else refusal.limit
+
+    def _opens_enough(self) -> bool:
+        """After a refusal one connection is tried at a time."""
+        return len(self.opening) >= min(len(self.waiters), 1 if self.refusal else _OPENING_AT_ONCE)
 
     def fill(self, slot: int) -> None:
         """Open a connection in a slot that is already counted under this pool."""
@@ -152,6 +186,8 @@ class Pool(PoolQueue):
         except BaseException:
             self.budget.free(slot)
             raise
+        self.refusal = None
+        self.budget.set_capacity(self.node, server.login.capacity)
         server.slot = slot
         server.connected = server.used = began
         lifetime = 0 if self.key.database in _TEMPLATES else pools.config.settings.server_lifetime
@@ -161,16 +197,25 @@ class Pool(PoolQueue):
         return server
 
     def _login_failed(self, waiter: Waiter, error: PgError) -> None:
-        full = error.sqlstate == _TOO_MANY_CONNECTIONS
-        if full and self.mode == "transaction" and self.budget.connections(self.account):
-            log.warning("node %d takes no more connections, so clients share those that are open: %s", self.node, error)
-            self.grow_after = self.clock.now() + int(self.pools.config.settings.server_login_retry * SECOND)
-        else:
+        """At one of the server's limits the waiter stays, and idle connections that count against it give way."""
+        if error.sqlstate != TOO_MANY_CONNECTIONS:
             self.refuse(waiter, error)
+            return
+        limit, now = limit_behind(error), self.clock.now()
+        self.refusal = Refusal(limit, self.budget.count(self.account, limit, True), now, error.message)
+        if now - self.pools.refusal_logged > 10 * SECOND:
+            self.pools.refusal_logged = now
+            log.warning("node %d takes no more connections, so clients share those that are open: %s", self.node, error)
 
     def adopt(self, server: Server) -> None:
         self.servers.add(server)
         self.pools.active.add(self)
+
+    def set_pinned(self, server: Server, pinned: bool) -> None:
+        """A pinned client's connection cannot be shared, so the pool may open another in its place."""
+        if pinned != server.pinned and (self.mode == "transaction" or not pinned):
+            server.pinned = pinned
+            self.budget.set_quota(server.slot, 0 if pinned else self.account.quota)
 
     def replace(self, server: Server, credentials: Credentials) -> Server:
         """Close a connection that the caller holds, and open a new one in its slot."""
@@ -308,11 +353,19 @@ class Pool(PoolQueue):
             self.retire(self.idle[0])
         if self.mode == "transaction":
             leaving = self.closing
-            for server in self.servers:
+            for server in [server for server in self.servers if not server.pinned]:
                 if not self.budget.blocked(self.account, -leaving):
                     break
                 server.close_needed = True
                 leaving += 1
+        if self.idle and not self.closing and now - self.idle[0].used > _IDLE_AT_LIMIT:
+            self._leave_room(self.idle[0])
+
+    def _leave_room(self, server: Server) -> None:
+        """An idle connection must not keep a direct login out by taking the last that a CONNECTION LIMIT allows."""
+        limits = (budget.BY_ROLE, server.login.role_limit), (budget.BY_DATABASE, server.login.database_limit)
+        if any(0 <= most <= self.budget.count(self.account, limit, True) for limit, most in limits):
+            self.retire(server)
 
 
 def _number(secret: bytes, value: object) -> int:

@@ -23,7 +23,7 @@ class Pools:
         self.index = index
         self.loop = loop
         self.paused = shared.paused()
-        self.stale_before = 0
+        self.stale_before = self.refusal_logged = 0
         self.active: set[Pool] = set()  # those with connections or waiters; the others last while a session has them
         self._pools: WeakValueDictionary[PoolKey, Pool] = WeakValueDictionary()
         self._reported: dict[tuple[int, str], int] = {}

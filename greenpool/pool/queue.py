@@ -88,6 +88,8 @@ class PoolQueue(Actor):
         server.client = server.actor = None
         if server.cancels:
             return 0  # whoever sends the cancel releases it again
+        if server.pinned:
+            self.set_pinned(server, False)
         now = server.used = self.clock.now()
         if (
             server.close_needed
@@ -152,6 +154,9 @@ class PoolQueue(Actor):
         return 0
 
     def demand(self) -> None:
+        raise NotImplementedError
+
+    def set_pinned(self, server: Server, pinned: bool) -> None:
         raise NotImplementedError
 
     def retire(self, server: Server) -> None:

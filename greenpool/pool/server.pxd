@@ -12,4 +12,4 @@ cdef class Server(Channel):
     cdef public Py_ssize_t slot
     cdef public int cancels
     cdef public int64_t private_to, dirtied_by, sequences, last_client, connected, expires, used, uses
-    cdef public bint guarded, reported_changed, close_needed, quiet
+    cdef public bint guarded, reported_changed, close_needed, quiet, pinned

@@ -38,6 +38,7 @@ class Server(Channel):
         self.cancels = 0  # cancel requests on their way; it must not change hands until they have landed
         self.close_needed = False
         self.quiet = False  # its default client_min_messages hides warnings
+        self.pinned = False  # its holder keeps it between transactions, so the pool's size leaves it out
         self.farewell: PgError | None = None  # the FATAL error that it ended with
         self.connected = self.expires = self.used = self.uses = 0
 

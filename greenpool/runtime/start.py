@@ -5,6 +5,7 @@ import os
 
 from greenpool import log as logs
 from greenpool.config import Config, Paths, Settings
+from greenpool.config.pools import node_limit
 from greenpool.config.roster import carry_roster
 from greenpool.config.state_migration import prepare_work_dir
 from greenpool.errors import UserError
@@ -17,6 +18,7 @@ from greenpool.runtime.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
+_USUAL_MAX_CONNECTIONS = 100  # PostgreSQL's default; the server's own value is not known yet
 _OTHER_DESCRIPTORS = 256  # inboxes, listeners, logs, and clients that are still logging in
 
 
@@ -84,7 +86,7 @@ def _logs_elsewhere(settings: Settings) -> bool:
 def _descriptors_needed(settings: Settings) -> int:
     """By one worker, since every client may land on the same one."""
     clients = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
-    servers = settings.max_db_connections or settings.num_init_children * settings.max_pool
+    servers = node_limit(settings) or _USUAL_MAX_CONNECTIONS
     return clients + servers * len(settings.backends) + _OTHER_DESCRIPTORS
 
 

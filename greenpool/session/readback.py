@@ -180,6 +180,8 @@ def _pin(session: State, reason: str) -> None:
     if bool(reason) != session.pinned:
         session.log(logging.DEBUG, f"pinned to its connection by {reason}" if reason else "no longer pinned")
     session.pin, session.pinned = reason, bool(reason)
+    if session.server is not None:
+        session.server.pool.set_pinned(session.server, session.pinned)
 
 
 def _learn(session: State, server: Server, pending: Pending) -> None:

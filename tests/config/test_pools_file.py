@@ -24,15 +24,15 @@ max_db_connections = 5000
 def test_the_most_specific_section_wins(read, tmp_path, encoding):
     (tmp_path / "pools.conf").write_text(POOLS, encoding, newline="\r\n")
     options = read("pool_mode = transaction\nmax_db_connections = 90").pool_options
-    assert options("other", "x") == PoolOptions("transaction", 7, 90)
-    assert options("shop", "x") == PoolOptions("transaction", 40, 50)
-    assert options("shop", "reports") == PoolOptions("transaction", 4, 50)
-    assert options("shop", "backup") == PoolOptions("session", 1, 50)
+    assert options("other", "x") == PoolOptions("transaction", 7, 90, own_size=True)
+    assert options("shop", "x") == PoolOptions("transaction", 40, 50, own_size=True)
+    assert options("shop", "reports") == PoolOptions("transaction", 4, 50, own_size=True)
+    assert options("shop", "backup") == PoolOptions("session", 1, 50, own_size=True)
     assert options("odd name", "x").max_db_connections == 90
 
 
 def test_the_file_is_optional_unless_it_is_named(read, refusal):
-    assert read("").pool_options("a", "b") == PoolOptions("session", 20, 128)
+    assert read("").pool_options("a", "b") == PoolOptions("session", 20, 0)
     assert "mine.conf: cannot be read" in refusal("pools_file = 'mine.conf'")
 
 

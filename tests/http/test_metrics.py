@@ -28,7 +28,7 @@ def test_traffic_is_summed_over_workers_and_outlasts_an_online_restart(serve, ma
 
 
 def test_a_full_pool_shows_who_is_pinned_and_who_waits(serve, connect, database):
-    web = serve(pool_mode="transaction", default_pool_size=1, backend_weight1=0)
+    web = serve(pool_mode="transaction", max_db_connections=1, backend_weight1=0)
     pinned, waiting = connect(web.instance, database), connect(web.instance, database)
     pinned.query("LISTEN news")
     waiting.begin("SELECT 1")

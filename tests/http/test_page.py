@@ -40,7 +40,7 @@ class Page:
 
 
 def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, connect, database):
-    web = serve(pool_mode="transaction", default_pool_size=1, backend_weight1=0)
+    web = serve(pool_mode="transaction", max_db_connections=1, backend_weight1=0)
     pinned = connect(web.instance, database, application_name=MARKUP)
     waiting = connect(web.instance, database, application_name="w" * 63)
     pinned.query("LISTEN news")

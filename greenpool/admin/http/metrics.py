@@ -16,6 +16,7 @@ from greenpool.cache.usage import usage
 from greenpool.cluster import status
 from greenpool.cluster.state import Cluster
 from greenpool.ipc.counters import LATENCY_BOUNDS
+from greenpool.pool.limits import limit_of_nodes
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _DATABASE_COUNTERS = (  # the metric, the counter, what that is divided by, and the help
@@ -133,8 +134,8 @@ def _nodes(cluster: Cluster, nodes: list[dict[str, Any]], summary: Summary) -> I
     yield _gauge("node_weight", "backend_weight.", "node", ((node["id"], node["weight"]) for node in nodes))
     used = [(node.id, summary.node_connections.get(node.id, 0)) for node in view.nodes]
     yield _gauge("node_connections", "Server connections to a node.", "node", used)
-    limit = settings.max_db_connections or settings.num_init_children * settings.max_pool
-    yield _single("node_connections_limit", "The most that one node may have.", limit)
+    if limit := limit_of_nodes(settings, cluster.shared.budget, [node.id for node in view.nodes]):
+        yield _single("node_connections_limit", "The most that one node may have; the lowest, if they differ.", limit)
 
     totals = [(node.id, cluster.shared.counters.node_totals(node.id)) for node in view.nodes]
     rows = [(node, kind, counts[kind]) for node, counts in totals for kind in STATEMENT_KINDS]

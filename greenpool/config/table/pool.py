@@ -26,21 +26,25 @@ class Pooling(Area):
     )
     max_pool = Param(
         Integer(),
-        4,
+        0,
         RESTART,
-        "Times num_init_children, the limit on connections to a node when max_db_connections is 0.",
-        differs="all clients share the pools, so it only sets the default of max_db_connections",
+        "If set, and max_db_connections is 0, a node gets at most this many times num_init_children connections.",
+        differs="all clients share the pools, so it only bounds the connections to a node, and is not set by default",
     )
     max_client_conn = Param(Integer(1), 10000, RELOAD, "Clients connected at once in transaction mode.", own=True)
     default_pool_size = Param(
         Integer(1),
         20,
         RELOAD,
-        "Transaction mode's connections for one user, database and node, over all workers.",
+        "Transaction mode's shared connections for one user, database and node, over all workers.",
         own=True,
     )
     max_db_connections = Param(
-        Integer(), 0, RELOAD, "Connections to one node over all pools; 0 is num_init_children * max_pool.", own=True
+        Integer(),
+        0,
+        RELOAD,
+        "Connections to one node over all pools; 0 is its max_connections, less a reserve.",
+        own=True,
     )
     pools_file = Param(
         OptionalLocation(), "pools.conf", RELOAD, "Modes and sizes for single databases and users.", own=True
@@ -90,4 +94,10 @@ class Timeouts(Area):
     server_lifetime = Param(
         Seconds(), 3600, RELOAD, "Closes a server connection this old once it is free; 0 is one use.", own=True
     )
-    server_login_retry = Param(Seconds(), 15, RELOAD, "How long a pool stops growing when a server is full.", own=True)
+    server_login_retry = Param(
+        Seconds(),
+        15,
+        RELOAD,
+        "The longest that a pool stops growing after a server has refused it for a limit.",
+        own=True,
+    )

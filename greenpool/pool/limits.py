@@ -1,0 +1,42 @@
+"""The limits that a server itself puts on connections, and how a pool keeps within them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from greenpool.config import Settings
+from greenpool.config.pools import node_limit
+from greenpool.errors import PgError
+from greenpool.ipc.budget import BY_DATABASE, BY_NODE, BY_ROLE, Budget
+
+TOO_MANY_CONNECTIONS = "53300"
+# A server's messages may be translated, but the name of the function that reports the error is not.
+_LIMIT_BY_ROUTINE = {"InitializeSessionUserId": BY_ROLE, "CheckMyDatabase": BY_DATABASE}
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """The server has refused a connection, because one of its limits was reached."""
+
+    limit: int  # BY_NODE, BY_DATABASE or BY_ROLE
+    held: int  # how many of our connections counted against it then
+    when: int
+    message: str
+
+
+def limit_behind(error: PgError) -> int:
+    return _LIMIT_BY_ROUTINE.get(error.fields.get("R", ""), BY_NODE)
+
+
+def capacity(max_connections: int, reserved: int) -> int:
+    """What the pools may use of a server. The rest is for health checks and for direct logins."""
+    usable = max_connections - reserved
+    return max(1, usable - min(max(5, max_connections // 10), 20, usable // 2))
+
+
+def limit_of_node(settings: Settings, budget: Budget, node: int) -> int:
+    """0 if it follows a server to which no pool has connected yet."""
+    return settings.max_db_connections or min(filter(None, (node_limit(settings), budget.capacity(node))), default=0)
+
+
+def limit_of_nodes(settings: Settings, budget: Budget, nodes: Iterable[int]) -> int:
+    return min(filter(None, (limit_of_node(settings, budget, node) for node in nodes)), default=0)
