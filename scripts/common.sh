@@ -2,6 +2,7 @@
 
 cd "$(dirname "$(readlink -f "$0")")/.." || exit 1
 PATH=$PATH:/usr/sbin:/sbin
+VENV=.venv
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
@@ -64,14 +65,14 @@ find_python() {
 make_venv() {
     local python
     [[ -w . ]] || die "cannot write to $PWD; use a copy of your own"
-    .venv/bin/python -m pip --version &>/dev/null && return
+    "$VENV/bin/python" -m pip --version &>/dev/null && return
     python=$(find_python) || exit 1
-    say "making .venv with $python"
-    "$python" -m venv --clear .venv
+    say "making $VENV with $python"
+    "$python" -m venv --clear "$VENV"
 }
 
 pip_install() {
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@" || die "pip could not install $*"
+    "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check "$@" || die "pip could not install $*"
 }
 
 # A compiled module whose source has gone, or is no longer compiled, would be imported in place of the real one.

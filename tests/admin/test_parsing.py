@@ -5,6 +5,7 @@ import random
 import pytest
 
 from greenpool.sql.admin import AdminCommand, Verb, parse_admin
+from tests.support.marks import SEED
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_a_malformed_command_says_what_was_expected(text, said):
 
 
 def test_only_a_leading_keyword_makes_a_command():
-    rng = random.Random(1)
+    rng = random.Random(SEED)
     words = ["show", "pgpool", "set", "pause", "stats", "explain", "to", *"'\";=x\n", "/*", "*/", "--", "\udcff"]
     for _ in range(5000):
         text = " ".join(rng.choices(words, k=rng.randint(0, 7)))

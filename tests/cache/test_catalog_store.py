@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from greenpool.cache.catalog_store import Store
+from tests.support.marks import SEED
 
 
 def test_values_are_replaced_and_the_oldest_give_way():
@@ -25,7 +26,7 @@ def test_a_write_that_stops_at_any_byte_tears_nothing():
     after = bytearray(memory)
     Store(after).put(b"key", b"new value")
     changed = [at for at in range(len(memory)) if memory[at] != after[at]]
-    rng = random.Random(1)
+    rng = random.Random(SEED)
     for count in range(len(changed) + 1):
         for written in (changed[:count], rng.sample(changed, count)):
             torn = bytearray(memory)

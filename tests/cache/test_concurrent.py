@@ -9,10 +9,10 @@ from contextlib import nullcontext
 from tests.cache.helpers import Watch, one_on_each_worker
 from tests.support import messages
 from tests.support.client import Client, checked, rows_of
+from tests.support.marks import SEED
 from tests.support.messages import SYNC
 from tests.support.observe import in_parallel, replay_paused
 
-SEED = int(os.environ.get("GREENPOOL_CACHE_SEED", 1))
 WRITES = int(os.environ.get("GREENPOOL_CACHE_WRITES", 120))  # by each writer
 TABLES = 4
 SCHEMA = """

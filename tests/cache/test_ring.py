@@ -13,6 +13,7 @@ from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.marks import MAX_DOUBTS, Marker
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.news import News
+from tests.support.marks import SEED, seeds
 
 
 def make(slots=64, size=4096):
@@ -43,7 +44,7 @@ def test_a_result_is_served_only_if_newer_than_the_last_write_and_not_expired():
     assert get(ring, 2) is None
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(20))
 def test_a_key_gives_its_latest_value_or_nothing_and_the_bounds_hold(seed):
     chance = random.Random(seed)
     slots, size = chance.choice([1, 5, 8, 100]), chance.choice([200, 1000, 4099, 30_000])
@@ -90,7 +91,7 @@ def test_writers_that_are_stopped_and_killed_leave_no_torn_entry_and_stop_nobody
     def value(number):
         return key(number) * (1 + number * 37)
 
-    ring, chance, served = make(32, 128 * 1024), random.Random(1), 0
+    ring, chance, served = make(32, 128 * 1024), random.Random(SEED), 0
     for _ in range(25):
         if not (pid := os.fork()):
             while True:
@@ -113,7 +114,7 @@ def test_writers_that_are_stopped_and_killed_leave_no_torn_entry_and_stop_nobody
 
 
 def test_damage_to_the_memory_is_a_miss():
-    index, data, chance = mmap.mmap(-1, index_bytes(64)), mmap.mmap(-1, 4096), random.Random(2)
+    index, data, chance = mmap.mmap(-1, index_bytes(64)), mmap.mmap(-1, 4096), random.Random(SEED + 1)
     ring = Ring(index, data)
     for _ in range(3000):
         number = chance.randrange(20)

@@ -13,6 +13,7 @@ from greenpool.config.kinds import BadValue, Context
 from greenpool.config.legacy import MODE_NAMES, OTHER_MEMBER_NAMES, OWN_MEMBER_NAMES, RENAMED
 from greenpool.config.syntax import scan_line
 from greenpool.config.table import PARAMS
+from tests.support.marks import SEED
 
 SCALE = int(os.environ.get("GREENPOOL_FUZZ", "1"))
 NAMES = [*PARAMS, *RENAMED, *MODE_NAMES, *OWN_MEMBER_NAMES, *OTHER_MEMBER_NAMES, "include"]
@@ -49,7 +50,7 @@ def scan(line):
 
 def test_quoted_values_end_where_pgpool_ends_them():
     longest = re.compile(r"'((?:\\'|[^'])*)'")
-    rng, compared = random.Random(1), 0
+    rng, compared = random.Random(SEED), 0
     for _ in range(4000 * SCALE):
         text = f"'{noise(rng, 'a #' + chr(92) * 2 + chr(39), 8)}'"
         ends = [end for end in range(2, len(text) + 1) if longest.fullmatch(text[:end])]
@@ -60,7 +61,7 @@ def test_quoted_values_end_where_pgpool_ends_them():
 
 
 def test_a_line_gives_settings_or_an_error_and_never_both():
-    rng = random.Random(2)
+    rng = random.Random(SEED + 1)
     for _ in range(4000 * SCALE):
         line = "x" + rng.choice(" =") + noise(rng).replace("\n", "")
         values, errors = scan(line)
@@ -68,7 +69,7 @@ def test_a_line_gives_settings_or_an_error_and_never_both():
 
 
 def test_every_kind_takes_or_refuses_any_text():
-    rng = random.Random(3)
+    rng = random.Random(SEED + 2)
     for param in PARAMS.values():
         for _ in range(60 * SCALE):
             try:
@@ -81,7 +82,7 @@ def test_every_kind_takes_or_refuses_any_text():
 
 @pytest.mark.parametrize("name", ["pgpool.conf", "pools.conf"])
 def test_a_random_file_loads_or_is_refused_with_a_files_name(read, tmp_path, name):
-    rng = random.Random(name)
+    rng = random.Random(f"{name} {SEED}")
     for _ in range(250 * SCALE):
         if name == "pools.conf":
             parts = [*BITS, *["\n[a]\n", "\n[[u]]\n", "\npool_size = ", "\npool_mode = ", "'''"] * 8]

@@ -1,5 +1,4 @@
 import json
-import os
 import secrets
 import threading
 from contextlib import suppress
@@ -13,7 +12,6 @@ from greenpool.lab import host as machine
 from greenpool.lab.fleet_services import missing
 
 KEY = "a secret of the tests"
-long = pytest.mark.skipif(not os.environ.get("GREENPOOL_LONG"), reason="set GREENPOOL_LONG=1")
 SLEEP = "DO $$ BEGIN RAISE NOTICE 'asleep'; PERFORM pg_sleep(25); END $$"
 
 

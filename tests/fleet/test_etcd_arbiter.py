@@ -8,8 +8,9 @@ import pytest
 from greenpool.errors import UserError
 from greenpool.lab import host as machine
 from greenpool.lab.host import wait_until
-from tests.fleet.helpers import call, control_of, etcd_parameters, in_touch, long, start_all, status
+from tests.fleet.helpers import call, control_of, etcd_parameters, in_touch, start_all, status
 from tests.support.client import ServerError
+from tests.support.marks import long
 
 READ = "SELECT inet_server_port()"
 WRITE = "SELECT inet_server_port() WHERE txid_current() > 0"

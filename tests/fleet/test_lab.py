@@ -1,4 +1,4 @@
-"""The fleet's drill, from the command line. It takes minutes, so it waits for GREENPOOL_LONG=1."""
+"""The fleet's drill, from the command line. It takes minutes, so only scripts/test --long runs it."""
 
 import json
 import subprocess
@@ -8,7 +8,8 @@ import pytest
 
 from greenpool.lab.fleet_services import missing
 from greenpool.lab.ha_network import unavailable
-from tests.fleet.helpers import long, require_etcd
+from tests.fleet.helpers import require_etcd
+from tests.support.marks import long
 
 
 @long

@@ -11,8 +11,9 @@ from greenpool.cluster.patroni_api import fetch
 from greenpool.errors import UserError
 from greenpool.lab.host import free_port, wait_until
 from greenpool.lab.postgres import CommandFailed
-from tests.fleet.helpers import KEY, SLEEP, Canned, etcd_parameters, long, start_all, status
+from tests.fleet.helpers import KEY, SLEEP, Canned, etcd_parameters, start_all, status
 from tests.support.client import Client, ServerError, sqlstates
+from tests.support.marks import long
 
 FOLLOW = {"failover_method": "follow", "pool_mode": "transaction", "worker_processes": 1}
 

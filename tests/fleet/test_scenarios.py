@@ -1,6 +1,5 @@
-"""The watchdog's scenarios, with etcd as the arbiter. All but the hardest wait for GREENPOOL_LONG=1."""
+"""The watchdog's scenarios, with etcd as the arbiter. Only scripts/test --long runs more than the hardest."""
 
-import os
 from functools import cached_property
 
 import pytest
@@ -10,6 +9,7 @@ from greenpool.lab.ha import Pair
 from greenpool.lab.ha_network import Lab, unavailable
 from tests.conftest import WATCHED
 from tests.fleet.helpers import KEY, require_etcd
+from tests.support.marks import LONG, long
 from tests.watchdog.test_scenarios import *  # noqa: F403
 
 ALWAYS = "frozen_with_the_leader_and_the_primary"
@@ -45,8 +45,8 @@ class PairOnEtcd(Pair):
 
 @pytest.fixture
 def ha(request):
-    if ALWAYS not in request.node.name and not os.environ.get("GREENPOOL_LONG"):
-        pytest.skip("set GREENPOOL_LONG=1")
+    if ALWAYS not in request.node.name and not LONG:
+        pytest.skip(long.kwargs["reason"])
     require_etcd()
     if reason := unavailable():
         pytest.skip(reason)

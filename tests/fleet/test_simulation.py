@@ -6,6 +6,7 @@ from greenpool.cluster.etcd_board import Board, Status, Term, View, decode, enco
 from greenpool.errors import UserError
 from tests.fleet.simulation import BUDGET, TIMING, Entry, Snapshot, World
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
+from tests.support.marks import seeds
 
 
 def strike(world):
@@ -34,7 +35,7 @@ def strike(world):
         world.loss, world.slowness = rng.choice([0, 0.1, 0.3]), rng.choice([0, 0.05, 0.2])
 
 
-@pytest.mark.parametrize("seed", range(25 * FUZZ_SCALE))
+@pytest.mark.parametrize("seed", seeds(25 * FUZZ_SCALE))
 def test_faults_break_no_promise_and_the_fleet_recovers(seed):
     world = World(seed)
     for _ in range(15):

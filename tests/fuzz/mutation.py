@@ -3,12 +3,14 @@
 import os
 import random
 
+from tests.support.marks import SEED
+
 # GREENPOOL_FUZZ=100 makes every fuzz test a hundred times longer; GREENPOOL_FUZZ_SEED gives it other inputs.
 FUZZ_SCALE = int(os.environ.get("GREENPOOL_FUZZ", "1"))
 
 
 def seeded():
-    return random.Random(int(os.environ.get("GREENPOOL_FUZZ_SEED", "1")))
+    return random.Random(int(os.environ.get("GREENPOOL_FUZZ_SEED", SEED)))
 
 
 def mutate(rng, data, pieces=()):

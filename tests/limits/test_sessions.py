@@ -7,6 +7,7 @@ from greenpool.session.statements import MAX_STATEMENT_BYTES, MAX_STATEMENTS
 from tests.fuzz.mutation import FUZZ_SCALE
 from tests.support import messages as m
 from tests.support.client import checked, rows_of, sqlstates
+from tests.support.marks import LONG
 
 
 def prepare(client, name, sql="SELECT 1"):
@@ -30,7 +31,7 @@ def test_the_number_of_prepared_statements(scene):
     scene.check(100)
 
 
-@pytest.mark.skipif(FUZZ_SCALE == 1, reason="it moves hundreds of megabytes; scripts/fuzz runs it")
+@pytest.mark.skipif(FUZZ_SCALE == 1 and not LONG, reason="it moves hundreds of megabytes; see scripts/test --long")
 def test_the_text_of_prepared_statements(scene):
     text = f"SELECT 1 /* {'x' * (MAX_STATEMENT_BYTES // 16 - 20)} */"
     for number in range(16):

@@ -10,6 +10,7 @@ import pytest
 from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.server import MAX_STRANGERS
 from tests.pcp.tools import HASH, PASSWORD, USER, pcp_files
+from tests.support.marks import SEED
 
 
 class Raw:
@@ -101,7 +102,7 @@ def test_the_requests_that_debians_programs_do_not_send(dial):
 
 
 def test_a_bad_request_gets_an_error_and_the_connection_goes_on(dial):
-    raw, dice = dial(), random.Random(4)
+    raw, dice = dial(), random.Random(SEED + 3)
     bodies = [
         b"",
         b"\0",

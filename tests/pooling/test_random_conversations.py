@@ -9,11 +9,12 @@ from contextlib import nullcontext
 import pytest
 
 from tests.support import differential, random_talk
+from tests.support.marks import seeds
 from tests.support.modes import MODES, every_mode
 from tests.support.observe import connection_counter, replay_paused
 
 FIRST, _, LAST = os.environ.get("GREENPOOL_SEEDS", "4").partition("-")
-SEEDS = range(int(FIRST), int(LAST) + 1) if LAST else range(int(FIRST))
+SEEDS = range(int(FIRST), int(LAST) + 1) if LAST else seeds(int(FIRST))
 STEPS = 300
 
 

@@ -33,6 +33,11 @@ def let_the_promised_time_pass():
     time.sleep(MAX_AGE / 1e9)
 
 
+def control_stopped(instance):
+    (pid,) = named(instance, "greenpool-ctl")
+    return stopped([pid])
+
+
 def test_twenty_sessions_count_to_twenty(proxy, counting):
     counting.standby.configure(recovery_min_apply_delay="300ms")
     instance = proxy(counting, backend_weight0=0)
@@ -55,7 +60,7 @@ def test_a_write_made_directly_is_read_two_seconds_later(proxy, cluster, make_da
     database = make_database(COUNTER)
     client = connect(instance := proxy(backend_weight0=0), database)
     await_reads_from(client, cluster.standby)
-    with replay_paused(cluster.standby), stopped(named(instance, "control")):  # the bound needs neither
+    with replay_paused(cluster.standby), control_stopped(instance):  # the bound needs neither
         cluster.primary.psql("UPDATE counter SET n = 1", database)
         let_the_promised_time_pass()
         assert client.value(READ) == "1"
@@ -88,7 +93,7 @@ def test_a_standby_that_reopens_at_an_earlier_position_is_not_read(proxy, counti
     client.query("UPDATE counter SET n = 1")
     await_reads_from(client, standby)
     standby.settings["recovery_min_apply_delay"] = "1h"  # holds it where it reopens
-    with stopped(named(instance, "control")):  # so that no check can notice
+    with control_stopped(instance):  # so that no check can notice
         standby.kill()
         standby.start()
         assert standby.psql(READ) == "0"

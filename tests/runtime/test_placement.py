@@ -11,6 +11,7 @@ from greenpool.ipc.workers import WorkerLoad
 from greenpool.runtime import placement
 from tests.support import messages, wait_until
 from tests.support.client import ServerError, rows_of
+from tests.support.marks import seeds
 from tests.support.observe import await_sleeper, client_on, descriptors, stopped, worker_of, workers
 
 PACKED = {"pool_mode": "transaction", "client_placement": "packed", "load_balance_mode": False}
@@ -33,7 +34,7 @@ def settle(demand):
     raise AssertionError(f"the load never comes to rest: {demand}")
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_any_load_comes_to_rest_with_no_worker_out_of_cpu_and_few_in_use(seed):
     random.seed(seed)
     count = random.choice((2, 4, 16))

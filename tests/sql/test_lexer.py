@@ -11,6 +11,7 @@ from greenpool.sql.lexer import MAX_TEXT_BYTES, Shaper, condense
 from greenpool.sql.scanner import names_a_time, survey, tokens
 from greenpool.sql.siphash import SipHash
 from tests.sql import texts
+from tests.support.marks import seeds
 
 shape = Shaper(b"key").shape
 
@@ -137,7 +138,7 @@ def postgres_tokens(text):
         return None
 
 
-@pytest.mark.parametrize("seed", range(4 * texts.ROUNDS))
+@pytest.mark.parametrize("seed", seeds(4 * texts.ROUNDS))
 def test_tokens_are_postgresqls(seed):
     rng, compared = random.Random(seed), 0
     for _ in range(10_000):
@@ -156,7 +157,7 @@ def test_tokens_are_postgresqls(seed):
     assert compared > 1000
 
 
-@pytest.mark.parametrize("seed", range(2 * texts.ROUNDS))
+@pytest.mark.parametrize("seed", seeds(2 * texts.ROUNDS))
 def test_any_bytes_are_safe(seed):
     rng = random.Random(seed)
     for _ in range(2000):
@@ -170,7 +171,7 @@ def test_any_bytes_are_safe(seed):
         assert shape(bytes(text)) or facts.unsure or facts.by_literal, text
 
 
-@pytest.mark.parametrize("seed", range(2 * texts.ROUNDS))
+@pytest.mark.parametrize("seed", seeds(2 * texts.ROUNDS))
 def test_one_shape_means_one_set_of_facts(seed):
     rng, first, compared = random.Random(seed), {}, 0
     for text in sorted({texts.statement(rng) for _ in range(12_000)}):
@@ -183,7 +184,7 @@ def test_one_shape_means_one_set_of_facts(seed):
     assert compared > 500
 
 
-@pytest.mark.parametrize("seed", range(texts.ROUNDS))
+@pytest.mark.parametrize("seed", seeds(texts.ROUNDS))
 def test_a_long_list_has_the_facts_of_a_short_one(seed):
     rng = random.Random(seed)
     for _ in range(100):

@@ -15,6 +15,7 @@ from greenpool_watchdog.store import Store
 
 from greenpool.errors import UserError
 from greenpool.lab.host import free_port, wait_until
+from tests.support.marks import SEED
 from tests.watchdog.members import KEY, LocalClient, leader_of, start_all
 from tests.watchdog.simulation import TIMING
 
@@ -85,7 +86,7 @@ def test_replayed_heartbeats_do_not_keep_a_dead_member_alive(members):
 
 
 def test_no_damage_to_a_signed_message_gets_past_the_decoder():
-    chance, whole = random.Random(1), json.loads(codec.seal(codec.Packet(STATUS, TERMS), b"")[37:])
+    chance, whole = random.Random(SEED), json.loads(codec.seal(codec.Packet(STATUS, TERMS), b"")[37:])
     values = [None, True, -1, 2**70, 1.5, float("nan"), "x", [], [[]], [1, 2], {}]
     refused = 0
     for _ in range(1500):

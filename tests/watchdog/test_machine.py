@@ -7,6 +7,7 @@ from greenpool_watchdog.core.messages import Durable
 from greenpool_watchdog.core.roll import Membership
 from greenpool_watchdog.core.rules import Timing
 
+from tests.support.marks import seeds
 from tests.watchdog.simulation import TIMING, World
 
 WITNESS = {"members": 3, "witnesses": frozenset({2})}
@@ -24,7 +25,7 @@ def elections(world):
     return sum("elected" in line for line in world.log)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_the_highest_priority_wins_at_once_when_all_start_together(seed):
     world = World(seed, priorities=(1, 5, 3)).start()
     assert world.run(10, until=world.holders) < 1
@@ -52,7 +53,7 @@ def test_a_witness_never_leads():
     assert world.holders() == [1]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(10))
 @pytest.mark.parametrize("fault", ["kill", "freeze", "isolate"])
 def test_the_address_moves_within_five_seconds(fault, seed):
     world = running(seed)

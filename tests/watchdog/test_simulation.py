@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.marks import seeds
 from tests.watchdog.schedules import play
 from tests.watchdog.simulation import TIMING, Violation, World
 
@@ -15,7 +16,7 @@ SEEDS = int(os.environ.get("GREENPOOL_SIMULATION_SEEDS", "150"))
 BATCH = 50
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+@pytest.mark.parametrize("first", seeds(SEEDS)[::BATCH])
 def test_faults_never_break_the_invariants_and_a_repair_restores_service(first):
     worlds = [play(seed) for seed in range(first, first + BATCH)]
     # The schedules must be harsh enough to mean something.
