@@ -94,6 +94,8 @@ class Daemon:
         machine, now = self.machine, clock.now()
         self._gather_inputs(now)
         step = machine.step(now)
+        if machine.roll.can_tie and now >= machine.roll.proof.check_due:
+            self._surroundings.check_now()
         if step.store:
             self._store.save(step.store)
         for envelope in step.send:
@@ -122,6 +124,7 @@ class Daemon:
         machine.impaired = control is not None and control.impaired
         self._surroundings.set("settings", _DISPUTED if self._is_disputed(now) else "")
         machine.trouble = self._surroundings.trouble
+        machine.roll.proof.network_sound_at = self._surroundings.sound_at
 
     def _is_disputed(self, now: float) -> bool:
         """Members with conflicting settings must not form a majority of their own beside the sitting one."""

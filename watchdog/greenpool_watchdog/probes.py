@@ -4,6 +4,7 @@ That is on a witness, on a member whose proxy is stuck, and when health checks a
 no password: a server that asks for one, or refuses the login, is alive.
 """
 
+import json
 import logging
 import os
 import socket as system
@@ -30,17 +31,19 @@ class Probes:
         self.settings = settings
         self.down: set[int] = set()
         self._record = ""
+        self._epoch: object = None
         self._logged: set[int] = set()
         self._changed = changed
         self._watchers: dict[int, gevent.Greenlet[..., None]] = {}
 
     def watch(self, nodes: set[int], record: str) -> None:
-        """Probe these and no others. What was found under another record may be about a node repaired since."""
+        """Probe these and no others. What was found in another epoch may be about a node repaired since."""
+        epoch = self._epoch if record == self._record else _epoch_of(record)
         nodes = nodes & self.settings.backends.keys()
-        for node in self._watchers.keys() - (nodes if record == self._record else set()):
+        for node in self._watchers.keys() - (nodes if epoch == self._epoch else set()):
             self._watchers.pop(node).kill(block=False)
             self.down.discard(node)
-        self._record = record
+        self._record, self._epoch = record, epoch
         self._logged &= nodes
         for node in nodes - self._watchers.keys():
             self._watchers[node] = gevent.spawn(self._watch, self.settings.backends[node])
@@ -60,6 +63,14 @@ class Probes:
             self._changed()
             retrying = failures and node.id not in self.down
             gevent.sleep(self.settings.for_node("health_check_retry_delay", node.id) if retrying else 1)
+
+
+def _epoch_of(record: str) -> object:
+    """The record also changes as the primary writes, and a slow probe must outlast that. Its epoch then stays."""
+    try:
+        return json.loads(record)["epoch"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return record
 
 
 def probe(node: Backend, settings: Settings) -> str:

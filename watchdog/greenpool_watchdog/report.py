@@ -50,7 +50,7 @@ def describe(machine: Machine, settings: Settings, doorman: Doorman, escalated: 
         "Serving": now < machine.ledger.serve_until,
         "ServingAlone": roll.alone,
         "DroppedMessages": dict(doorman.dropped),
-        "Warnings": plan.risks(settings) + _disputes(doorman),
+        "Warnings": plan.risks(settings) + _disputes(doorman) + _doubts(machine),
     }
 
 
@@ -61,6 +61,11 @@ def _quorum_status(machine: Machine) -> int:
     if machine.leader is None:
         return -2
     return 1 if 2 * roll.in_touch > roll.voters else 0
+
+
+def _doubts(machine: Machine) -> list[str]:
+    advice = "Restore the link to them; only if their hosts are off, run `greenpool serve-alone`"
+    return [f"this member cannot know that its view is current: {machine.doubt}. {advice}"] if machine.doubt else []
 
 
 def _disputes(doorman: Doorman) -> list[str]:

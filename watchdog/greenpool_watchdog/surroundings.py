@@ -2,22 +2,25 @@
 
 import fcntl
 import logging
+import math
 import shutil
 import socket
 import struct
 from collections.abc import Callable
 
 import gevent
+from gevent.event import Event
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
-from greenpool_watchdog import programs
+from greenpool_watchdog import clock, programs
 
 log = logging.getLogger(__name__)
 
 _SIOCGIFFLAGS = 0x8913
 _UP, _LOOPBACK, _RUNNING = 0x1, 0x8, 0x40
 _INTERFACE_PERIOD = 0.5
+_URGED_PAUSE = 0.25
 _COMMAND_TIMEOUT = 15.0  # `ping -c3` takes 12 s to give up
 
 
@@ -26,6 +29,9 @@ class Surroundings:
         self.settings = settings
         self._changed = changed
         self._troubles: dict[str, str] = {}
+        checks = {"servers": settings.trusted_servers, "interfaces": settings.wd_monitoring_interfaces_list}
+        self._passed = {check: -math.inf for check, wanted in checks.items() if wanted}  # when it began, the last time
+        self._urged = Event()
         program = settings.trusted_server_command.split()[:1]
         if settings.trusted_servers and not (program and shutil.which(program[0])):
             raise UserError(
@@ -38,6 +44,14 @@ class Surroundings:
     def trouble(self) -> str:
         return "; ".join(filter(None, self._troubles.values()))
 
+    @property
+    def sound_at(self) -> float:
+        """Every check has passed since this time. It is infinite if there are no checks."""
+        return min(self._passed.values(), default=math.inf)
+
+    def check_now(self) -> None:
+        self._urged.set()
+
     def set(self, check: str, trouble: str) -> None:
         before, self._troubles[check] = self.trouble, trouble
         if self.trouble and self.trouble != before:
@@ -48,15 +62,34 @@ class Surroundings:
             self._changed()
 
     def tasks(self) -> list[Callable[[], None]]:
-        return [self._watch_servers, self._watch_interfaces]
+        return [self._watch_servers, self._check_when_urged, self._watch_interfaces]
 
     def _watch_servers(self) -> None:
-        while hosts := self.settings.trusted_servers:
-            probes = [gevent.spawn(self._reaches, host) for host in hosts]
-            reached = any(probe.value for probe in gevent.iwait(probes))
-            self.set("servers", "" if reached else "none of the trusted_servers answers")
-            gevent.joinall(probes)
+        while self.settings.trusted_servers:
+            gevent.joinall(self._check_servers())
             gevent.sleep(max(1, self.settings.wd_interval))
+
+    def _check_when_urged(self) -> None:
+        """Beside the regular check, which may have begun too early to tell, and may take long to fail."""
+        while self.settings.trusted_servers:
+            self._urged.wait()
+            self._check_servers()
+            gevent.sleep(_URGED_PAUSE)
+            self._urged.clear()
+
+    def _check_servers(self) -> "list[gevent.Greenlet[..., bool]]":
+        """Returns at the first answer, with the probes, of which some may still be running."""
+        began, probes = clock.now(), [gevent.spawn(self._reaches, host) for host in self.settings.trusted_servers]
+        if any(probe.value for probe in gevent.iwait(probes)):
+            self._pass("servers", began)
+        elif began > self._passed["servers"]:
+            self.set("servers", "none of the trusted_servers answers")
+        return probes
+
+    def _pass(self, check: str, began: float) -> None:
+        self._passed[check] = max(self._passed[check], began)
+        self.set(check, "")
+        self._changed()
 
     def _reaches(self, host: str) -> bool:
         words = [word.replace("%h", host) for word in self.settings.trusted_server_command.split()]
@@ -64,7 +97,11 @@ class Surroundings:
 
     def _watch_interfaces(self) -> None:
         while names := self.settings.wd_monitoring_interfaces_list:
-            self.set("interfaces", "" if _any_is_up(names) else "none of the monitored interfaces is up")
+            began = clock.now()
+            if _any_is_up(names):
+                self._pass("interfaces", began)
+            else:
+                self.set("interfaces", "none of the monitored interfaces is up")
             gevent.sleep(_INTERFACE_PERIOD)
 
 

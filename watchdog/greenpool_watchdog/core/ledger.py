@@ -43,7 +43,7 @@ class Ledger:
                 if serving_by is not None and serving_by >= status.view.version:
                     grants.append(peer.confirmed)
         if self.view.record:
-            self.serve_until = max(self.serve_until, self.roll.lease_from(grants, self.roll.blocking))
+            self.serve_until = max(self.serve_until, self.roll.lease_from(grants, self.roll.serving_grants))
 
     def taken(self) -> tuple[int, ...]:
         return tuple(sorted(self._taken | self.roll.rules.witnesses))

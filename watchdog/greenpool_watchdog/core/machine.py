@@ -162,10 +162,17 @@ class Machine:
             return self.trouble
         return "" if self.proxy_answers(now) else _NO_ANSWER
 
+    @property
+    def doubt(self) -> str:
+        """Why half of the members are not enough for this one to take writes, where they otherwise would be."""
+        roll = self.roll
+        return "" if roll.alone or not roll.can_tie or roll.in_touch >= roll.majority else roll.proof.doubt
+
     def proxy_answers(self, now: float) -> bool:
         return now < self._proxy_answered + self.roll.rules.timing.deadtime
 
     def step(self, now: float) -> Step:
+        self.roll.proof.troubled = bool(self.trouble)
         self.roll.call(now)
         self._note_attendance()
         standing = self._standing(now)
@@ -262,4 +269,5 @@ class Machine:
     def _wake(self, now: float) -> float:
         deadlines = [self._next_beat, self.election.owed_until, self.election.lease_end, *self.ledger.fences.values()]
         deadlines += [peer.lost_at for peer in self.roll.peers.values()]
+        deadlines += [self.roll.proof.check_due] if self.roll.can_tie else []
         return min(deadline for deadline in deadlines if deadline > now)

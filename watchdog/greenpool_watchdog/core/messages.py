@@ -14,7 +14,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """The cluster view. The record is the control process's JSON, which the watchdog stores but never reads."""
+    """The cluster view. The record is the control process's JSON, of which the watchdog reads only the epoch."""
 
     term: int = 0
     epoch: int = 0

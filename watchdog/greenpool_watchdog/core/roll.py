@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from greenpool_watchdog.core.messages import Status
 from greenpool_watchdog.core.peer import Peer
+from greenpool_watchdog.core.proof import Proof
 from greenpool_watchdog.core.rules import NEVER, Rules
 
 
@@ -23,6 +24,7 @@ class Roll:
         self.inherited_until = now + max(rules.timing.promise, earlier_promise)  # an earlier run's grants end by then
         self.peers = {member: Peer(member, rules.timing) for member in rules.members if member != rules.me}
         self.alone = False  # the operator's override
+        self.proof = Proof(rules.timing, now)
         self.present: dict[int, Status] = {}  # the other members that are in touch
         self.revoked: dict[int, Membership] = {}
         self._absent_since: dict[int, float] = {}
@@ -37,6 +39,14 @@ class Roll:
                 self._absent_since.pop(peer.id, None)
             elif membership := self._revocation(peer, now):
                 self.revoked[peer.id] = membership
+        stamps = sorted([now, *(self.peers[member].confirmed for member in self.present)])
+        absent = [peer for peer in self.peers.values() if peer.id not in self.present]
+        self.proof.advance(
+            now,
+            majority_at=stamps[-self.majority] if len(stamps) >= self.majority else None,
+            rest_stopped=bool(absent) and all(peer.left for peer in absent),
+            overruled=any(status.alone for status in self.present.values()),
+        )
 
     def _revocation(self, peer: Peer, now: float) -> Membership:
         rules = self.rules
@@ -62,16 +72,36 @@ class Roll:
         return len(self.present) + 1
 
     @property
+    def majority(self) -> int:
+        return self.voters // 2 + 1
+
+    @property
+    def can_tie(self) -> bool:
+        """Whether fewer than a majority can keep a lease alive, which takes an even number of voters."""
+        return self.rules.blocking(self.voters) < self.majority
+
+    @property
     def regular_quorum(self) -> int:
-        return self.rules.quorum(self.voters)
+        return self.majority if self.proof.doubt else self.rules.quorum(self.voters)
 
     @property
     def quorum(self) -> int:
-        return 1 if self.alone else self.regular_quorum
+        """How many elect a leader or store a view just now."""
+        if self.alone:
+            return 1
+        return self.rules.quorum(self.voters) if self.proof.half_suffices else self.majority
 
     @property
     def blocking(self) -> int:
-        return 1 if self.alone else self.rules.blocking(self.voters)
+        """How many keep a sitting leader in its place."""
+        if self.alone:
+            return 1
+        return self.majority if self.proof.doubt else self.rules.blocking(self.voters)
+
+    @property
+    def serving_grants(self) -> int:
+        """How many must confirm a member's view for it to take writes."""
+        return self.blocking if self.alone or self.proof.half_suffices else self.majority
 
     def lease_from(self, stamps: list[float], needed: int) -> float:
         """The end of a lease that needs that many grants, each counted from the stamp on our request."""
