@@ -154,7 +154,10 @@ class Steering:
 
     def _provide_slot(self, node: int, slot: str) -> None:
         with self._session(node) as session:
-            if not session.query("SELECT FROM pg_replication_slots WHERE slot_name = $1", slot):
+            named = "FROM pg_replication_slots WHERE slot_name = $1"
+            invalidated = "slot_type = 'physical' AND wal_status = 'lost'"  # no standby can stream through it again
+            session.query(f"SELECT pg_drop_replication_slot(slot_name) {named} AND {invalidated}", slot)
+            if not session.query(f"SELECT {named}", slot):
                 session.query("SELECT pg_create_physical_replication_slot($1, true)", slot)
 
     def seal(self, node: int, deadline: float) -> None:

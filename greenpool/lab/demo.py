@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -33,11 +34,11 @@ def demonstrate(seconds: int, stay: bool, http_port: int | None = None) -> None:
         for number in _ENDINGS:
             signal.signal(number, _interrupt)
         try:
-            proxy = _start(stack, password, http_port)
+            cluster, proxy = _start(stack, password, http_port)
             _show_off(proxy, seconds)
             _explain(proxy, password)
             if stay:
-                _stay(proxy)
+                _stay(cluster, proxy)
             else:
                 _say("This is not a terminal, so the demo ends here; --stay would keep it running.")
         finally:
@@ -60,14 +61,14 @@ def _say(text: str) -> None:
     print(text, flush=True)
 
 
-def _start(stack: ExitStack, password: str, http_port: int | None) -> Instance:
+def _start(stack: ExitStack, password: str, http_port: int | None) -> tuple[Cluster, Instance]:
     _say("Starting a primary and a standby, and greenpool in front of them...")
     cluster = stack.enter_context(Cluster())
     cluster.primary.psql(f"CREATE DATABASE {DATABASE}")
     cluster.catch_up()
     parameters = {**_PARAMETERS, "http_listen_addresses": "127.0.0.1", "http_port": http_port or machine.free_port()}
     proxy = Instance(cluster.servers, parameters, {"pcp.conf": f"{ADMIN}:{stored_form(password)}\n"})
-    return stack.enter_context(proxy).start()
+    return cluster, stack.enter_context(proxy).start()
 
 
 def _client(name: str, proxy: Instance, *options: object) -> list[str]:
@@ -93,16 +94,20 @@ Connect       psql -h {proxy.host} -p {proxy.port} -U postgres {DATABASE}
 Status page   http://{proxy.host}:{proxy.parameters["http_port"]}/  (for its actions: user {ADMIN}, password {password})
 Nodes         {command} -f {shlex.quote(str(proxy.conf))} status
 Switch over   {command} -f {shlex.quote(str(proxy.conf))} switchover
+Rejoin        {command} -f {shlex.quote(str(proxy.conf))} rejoin 0 --conninfo user=postgres
 Log           {proxy.log_file}
 """)
 
 
-def _stay(proxy: Instance) -> None:
+def _stay(cluster: Cluster, proxy: Instance) -> None:
     assert proxy.process is not None
     try:
         with _light_load(proxy):
             _say("A light load keeps the charts moving. Ctrl-C ends the demo.")
-            proxy.process.wait()
+            while proxy.process.poll() is None:
+                for server in cluster.servers:
+                    server.reap()
+                time.sleep(0.2)
         _say("greenpool has stopped.")
     except KeyboardInterrupt:
         pass

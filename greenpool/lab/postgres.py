@@ -225,6 +225,11 @@ class Server:
     def processes(self) -> list[int]:
         return [pid, *machine.children_of(pid)] if (pid := self.pid) else []
 
+    def reap(self) -> None:
+        """If someone has killed it: until then its lock files seem to be a live server's."""
+        if self._process:
+            self._process.poll()
+
     def _await_end(self, pids: list[int]) -> None:
         machine.wait_until(lambda: not any(map(machine.is_alive, pids)), f"{self.name} to stop", 60)
         if self._process:
