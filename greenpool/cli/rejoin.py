@@ -5,11 +5,14 @@ import json
 import socket
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greenpool.cli.main import Commands
 from greenpool.cli.nodes import add_connection_options, connect, printable
 from greenpool.errors import UserError
+
+if TYPE_CHECKING:
+    from greenpool.cluster.rejoin.procedure import Outcome
 
 _RESULTS = {"follow": "it only had to be pointed there", "rewind": "by pg_rewind", "copy": "by pg_basebackup"}
 
@@ -24,6 +27,9 @@ def register(commands: Commands) -> None:
     add("--conninfo", default="", metavar="TEXT", help="libpq's options for the primary, such as 'user=admin'")
     add("--method", choices=("auto", "rewind", "copy"), default="auto", help="auto copies if it cannot rewind")
     add("--slot", default="", metavar="NAME", help="a replication slot to use, which is made if need be")
+    add("--accept-loss", action="store_true", help="go on even if the node has commits that the primary lacks")
+    add("--dry-run", action="store_true", help="only say what would be discarded")
+    add("--keep-wal-in", type=Path, metavar="FOLDER", help="for the discarded WAL (default: beside the data folder)")
     add("--keep-old", action="store_true", help="after a copy, keep the old data beside it")
     add("--bindir", type=Path, metavar="FOLDER", help="where PostgreSQL's programs are")
     add("--log", type=Path, metavar="FILE", help="for the server's output (default: server.log in the data folder)")
@@ -37,19 +43,32 @@ def register(commands: Commands) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     try:
-        way, message = _rejoin(args)
+        outcome, message = _rejoin(args)
     except UserError as error:
         if not args.json:
             raise
         print(json.dumps({"ok": False, "message": str(error)}, indent=2))
         return 1
-    print(json.dumps({"ok": True, "message": message, "method": way}, indent=2) if args.json else message)
+    loss, kept = outcome.loss, outcome.wal_copy
+    if args.dry_run:
+        consent = ", and needs --accept-loss" if loss.needs_consent else ""
+        message = f"nothing was changed; a rejoin would discard {loss}{consent}"
+    elif kept:
+        message += f"\ndiscarded: {loss}\nthat WAL is kept in {kept}: remove it when you no longer need it"
+    discarded = {
+        "wal_bytes": loss.wal_bytes,
+        "commits": loss.commits,
+        "exact": not loss.doubt,
+        "kept_in": str(kept) if kept and not args.dry_run else None,
+    }
+    report = {"ok": True, "message": message, "method": outcome.way, "discarded": discarded}
+    print(json.dumps(report, indent=2) if args.json else message)
     return 0
 
 
-def _rejoin(args: argparse.Namespace) -> tuple[str, str]:
+def _rejoin(args: argparse.Namespace) -> tuple["Outcome", str]:
     from greenpool.cluster import conninfo
-    from greenpool.cluster.rejoin.procedure import Plan, rejoin
+    from greenpool.cluster.rejoin.procedure import Operator, Plan, rejoin
 
     source = conninfo.parse(args.conninfo)
     if args.node is not None:
@@ -59,15 +78,18 @@ def _rejoin(args: argparse.Namespace) -> tuple[str, str]:
     else:
         raise UserError("name the node; or, to do without greenpool, give --pgdata and --conninfo 'host=...'")
     about["name"] = source.get("application_name") or about.get("name", "")
-    options = ("method", "slot", "keep_old", "bindir", "log", "start_command", "stop_command", "timeout")
+    options = ["method", "slot", "keep_old", "bindir", "log", "start_command", "stop_command", "timeout"]
+    options += ["accept_loss", "dry_run", "keep_wal_in"]
     plan = Plan(**about, **{name: getattr(args, name) for name in options})
-    way = rejoin(plan, _tell, _progress, lambda: _call(args, "detach", args.node, False) if attached else None)
-    if args.node is None:
-        return way, f"{plan.folder} is a standby of the primary ({_RESULTS[way]})"
+    operator = Operator(_tell, _progress, lambda question: not args.json and _agrees(question))
+    outcome = rejoin(plan, operator, lambda: _call(args, "detach", args.node, False) if attached else None)
+    result = f"is a standby of the primary ({_RESULTS[outcome.way]})"
+    if args.node is None or args.dry_run:
+        return outcome, f"{plan.folder} {result}"
     if not args.no_attach:
         _call(args, "attach", args.node, False)
     state = "still detached" if args.no_attach else "attached"
-    return way, f"node {args.node} is a standby of the primary ({_RESULTS[way]}), and is {state}"
+    return outcome, f"node {args.node} {result}, and is {state}"
 
 
 def _call(args: argparse.Namespace, name: str, *arguments: object) -> Any:
@@ -141,6 +163,13 @@ def _can_bind(family: int, address: Any) -> bool:
 def _tell(text: str) -> None:
     lines = "\n".join(map(printable, text.splitlines()))
     print(f"\x1b[K{lines}" if sys.stderr.isatty() else lines, file=sys.stderr, flush=True)
+
+
+def _agrees(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _progress(text: str) -> None:

@@ -24,6 +24,9 @@ def rebuild(cluster: Cluster, node: int) -> None:
         if _BREAKS_OUT.search(value):
             raise UserError(f"pgpool_recovery cannot safely pass {value!r} to a shell: avoid quotes, $ and backslashes")
     cluster.events.tell(f"recovering {cluster.name(node)} from node {source.id}")
+    if script and node in cluster.record.fenced:
+        text = f"node {node} has been a primary, and {script} may discard commits that only it has"
+        cluster.events.tell(text, logging.WARNING, f"`greenpool rejoin {node}` counts them first, and keeps their WAL.")
     step, login = "the login", Login.for_changes(settings, source.id)
     try:
         with Session(cluster, source.id, login) as session:

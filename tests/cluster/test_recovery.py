@@ -65,3 +65,23 @@ def test_the_sample_scripts_reach_another_host_with_their_words_intact(make_clus
     primary.run(*there, primary.data / "pgpool_remote_start", "far.test", folder)
     assert in_recovery(standby)
     wait_until(lambda: primary.psql("SELECT application_name FROM pg_stat_replication") == "node1")
+
+
+def test_the_sample_script_refuses_a_loss_and_never_removes_old_data(make_cluster):
+    cluster = make_cluster()
+    old, new = cluster.servers
+    install(new)
+    new.promote()
+    old.psql("CREATE TABLE stray ()")
+    first_stage = (new.data / "recovery_1st_stage", new.data, old.host, old.data, new.port, 0, old.port, new.host)
+    with pytest.raises(UserError, match=r"has 1 commit\(s\) after .*accept_loss"):
+        new.run(*first_stage)
+    assert old.psql("SELECT count(*) FROM stray") == "0"
+
+    old.write("accept_loss", "")
+    for _ in range(2):  # as a standby of the primary it has nothing to lose
+        new.run(*first_stage)
+        new.run(new.data / "pgpool_remote_start", old.host, old.data)
+        assert in_recovery(old)
+    kept = sorted((folder / "accept_loss").exists() for folder in old.directory.glob("data.old*"))
+    assert kept == [False, True]

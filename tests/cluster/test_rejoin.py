@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +13,8 @@ from tests.cluster.helpers import BUILTIN, await_primary, await_serving, call, i
 from tests.support import wait_until
 
 
-def fail_over(cluster, proxy, **parameters):
-    """Node 0 is dead, with a row that node 1, now the primary, never got."""
+def fail_over(cluster, proxy, stray="INSERT INTO t VALUES ('stray')", **parameters):
+    """Node 0 is dead. It had run `stray`, which node 1, now the primary, never got."""
     old, new = cluster.servers[:2]
     old.psql("CREATE TABLE IF NOT EXISTS t (word text); INSERT INTO t VALUES ('shared')")
     cluster.catch_up()
@@ -21,7 +22,7 @@ def fail_over(cluster, proxy, **parameters):
     new.psql("ALTER SYSTEM SET primary_conninfo = ''")
     new.psql("SELECT pg_reload_conf()")
     wait_until(lambda: old.psql("SELECT count(*) FROM pg_stat_replication") == "0")
-    old.psql("INSERT INTO t VALUES ('stray')")
+    old.psql(stray)
     old.kill()
     await_primary(instance, 1)
     new.psql("INSERT INTO t VALUES ('new')")
@@ -48,8 +49,20 @@ def test_a_crashed_primary_is_rewound_and_keeps_its_own_configuration(make_clust
     cluster.primary.configure(work_mem="7MB")
     cluster.primary.psql("ALTER SYSTEM SET temp_buffers = '9MB'")
     instance = fail_over(cluster, proxy)
-    done = rejoin(instance, cluster, 0, "--json", "--slot", "for_node0")
+    old, before = cluster.primary, digest(cluster.primary.data)
+    refused, foreseen = rejoin(instance, cluster, 0), rejoin(instance, cluster, 0, "--dry-run", "--json")
+    assert (refused.returncode, foreseen.returncode) == (1, 0)
+    assert "with 1 commit (the last at 2" in refused.stderr and "--accept-loss" in refused.stderr
+    assert "cannot be kept in" in rejoin(instance, cluster, 0, "--accept-loss", "--keep-wal-in", str(old.data)).stderr
+    assert digest(old.data) == before and not list(old.directory.glob("*discarded*"))
+
+    done = rejoin(instance, cluster, 0, "--json", "--slot", "for_node0", "--accept-loss")
     assert_follows(instance, cluster, done, "rewind")
+    discarded = json.loads(done.stdout)["discarded"]
+    assert json.loads(foreseen.stdout)["discarded"] == {**discarded, "kept_in": None}
+    assert (discarded["commits"], discarded["exact"]) == (1, True) and 0 < discarded["wal_bytes"] < 20_000
+    (segment,) = Path(discarded["kept_in"]).iterdir()
+    assert b"stray" in segment.read_bytes()
     assert "kB" in done.stderr
     assert cluster.primary.psql("SELECT current_setting('work_mem'), current_setting('temp_buffers')") == "7MB|9MB"
     assert cluster.standby.psql("SELECT slot_name, active FROM pg_replication_slots") == "for_node0|t"
@@ -74,7 +87,7 @@ def test_what_cannot_be_rewound_is_copied_with_its_linked_folders(make_cluster, 
     old.run("mkdir", old.directory / "space")
     old.run("ln", "-sfn", old.directory / "space", old.data / "pg_tblspc" / oid)
 
-    done = rejoin(instance, cluster, 0, "--json", "--keep-old")
+    done = rejoin(instance, cluster, 0, "--json", "--keep-old", "--accept-loss")
     assert_follows(instance, cluster, done, "copy")
     assert "wal_log_hints" in done.stderr
     assert (old.data / "pg_wal").resolve() == old.directory / "wal"
@@ -112,7 +125,11 @@ def test_a_standby_that_followed_the_old_primary_too_far_is_rewound_without_gree
     wait_until(lambda: stray.psql("SELECT count(*) FROM t") == "1")
     source = f"host={new.host} port={new.port} password='s3cret word'"
     options = ("--pgdata", str(stray.data), "--conninfo", source, "--log", str(stray.log_file))
-    done = proxy(cluster, start=False).command("rejoin", *options)
+    command = proxy(cluster, start=False).command
+    assert "with 1 commit" in command("rejoin", *options).stderr
+    assert stray.psql("SELECT count(*) FROM t") == "1", "it was not even stopped"
+    done = command("rejoin", *options, "--accept-loss")
+    assert "that WAL is kept in" in done.stdout
     assert done.returncode == 0, done.stderr
     assert "pg_rewind" in done.stdout
     assert "s3cret" not in done.stdout + done.stderr
@@ -153,7 +170,7 @@ def test_nothing_is_touched_that_could_not_be_replaced(make_cluster, proxy):
     (programs / "pg_basebackup").unlink()
     (programs / "pg_basebackup").write_text('#!/bin/sh\nmkdir "$3"; echo half >"$3/x"; echo "disk on fire"; exit 1\n')
     (programs / "pg_basebackup").chmod(0o755)
-    said = refusal(0, "--method", "copy", "--bindir", str(programs))
+    said = refusal(0, "--method", "copy", "--bindir", str(programs), "--accept-loss")
     assert "disk on fire" in said
     assert "Nothing was removed" in said
 

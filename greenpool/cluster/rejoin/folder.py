@@ -12,6 +12,7 @@ from pathlib import Path
 
 from greenpool.cluster import conninfo
 from greenpool.cluster.rejoin.programs import ProgramFailed, Programs
+from greenpool.cluster.rejoin.wal import Wal, parse_lsn
 from greenpool.errors import UserError
 
 _STOP_SECONDS = 60.0
@@ -27,6 +28,9 @@ class Control:
     timeline: int
     standby: bool
     clean: bool
+    checkpoint: int  # the position of the latest
+    redo: int  # where a replay from that checkpoint begins
+    segment_bytes: int
 
 
 def read_text(path: Path) -> str:
@@ -65,7 +69,13 @@ class DataFolder:
             int(fields["Latest checkpoint's TimeLineID"]),
             standby=state in ("in archive recovery", "shut down in recovery"),
             clean=state.startswith("shut down"),
+            checkpoint=parse_lsn(fields["Latest checkpoint location"]),
+            redo=parse_lsn(fields["Latest checkpoint's REDO location"]),
+            segment_bytes=int(fields["Bytes per WAL segment"]),
         )
+
+    def wal(self, control: Control) -> Wal:
+        return Wal(self.path / "pg_wal", control.segment_bytes, self._programs)
 
     def newest_timeline(self) -> int:
         """pg_control learns of a promotion only at the next checkpoint."""
@@ -89,7 +99,7 @@ class DataFolder:
             name = Path(f"/proc/{pid}/comm").read_bytes().strip()
             return name in (b"postgres", b"postmaster") and os.path.samefile(f"/proc/{pid}/cwd", self.path)
         except PermissionError:
-            return self._pid_file()[:1] == [pid] and ") Z " not in read_text(Path(f"/proc/{pid}/stat"))
+            return self._pid_file()[:1] == [pid] and not _is_zombie(pid)
         except OSError:
             return False
 
@@ -117,6 +127,15 @@ class DataFolder:
         if self._started:
             self._started.wait()
             self._started = None
+
+    def remove_dead_locks(self) -> None:
+        """PostgreSQL takes a killed server that its parent has not yet reaped for a live one."""
+        port, folders = self.setting("port"), self.setting("unix_socket_directories").split(",")
+        sockets = [self.path / folder.strip().strip('"') / f".s.PGSQL.{port}.lock" for folder in folders]
+        for path in (self.path / "postmaster.pid", *sockets):
+            with suppress(OSError):  # the start then names the file
+                if _is_zombie(read_text(path).partition("\n")[0].lstrip("-")):
+                    path.unlink()
 
     def start(self, log: Path) -> None:
         with open(log, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
@@ -149,6 +168,10 @@ class DataFolder:
             file.flush()
             os.fsync(file.fileno())
         new.replace(path)
+
+
+def _is_zombie(pid: str) -> bool:
+    return pid.isdigit() and read_text(Path(f"/proc/{pid}/stat")).rpartition(") ")[2].startswith("Z")
 
 
 def _signal(pid: int, number: int) -> None:

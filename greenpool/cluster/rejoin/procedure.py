@@ -12,13 +12,17 @@ from pathlib import Path
 from greenpool.cluster import conninfo
 from greenpool.cluster.rejoin.copying import Copy
 from greenpool.cluster.rejoin.folder import DataFolder, last_command, read_text
+from greenpool.cluster.rejoin.loss import Loss, assess
 from greenpool.cluster.rejoin.programs import ProgramFailed, Programs, account, acting_as, find_programs, run_command
 from greenpool.cluster.rejoin.replacement import PREFIX, OwnFiles, contents, remove
 from greenpool.cluster.rejoin.source import Source
+from greenpool.cluster.rejoin.wal_copy import WalCopy
 from greenpool.errors import UserError
 
 _UNSOUND = "rejoin_needs_copy"  # in a folder that pg_rewind has left half done
 _HOPELESS = re.compile(r".*(has already been removed|forked off|not in this server's history|is ahead of the WAL).*")
+_SHUT_OUT = re.compile(r"could not connect to the primary.*(authentication failed|no password|pg_hba.conf|role \").*")
+_WAYS = {"follow": "point it at the primary", "rewind": "rewind it", "copy": "replace its data by a copy"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +41,39 @@ class Plan:
     stop_command: str = ""
     keep_old: bool = False
     timeout: float = 60.0
+    accept_loss: bool = False
+    dry_run: bool = False
+    keep_wal_in: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """Whoever runs the command."""
+
+    tell: Callable[[str], None]
+    progress: Callable[[str], None]
+    agrees: Callable[[str], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    way: str  # follow, rewind or copy; in a dry run, the one that would be tried first
+    loss: Loss
+    wal_copy: Path | None
 
 
 class Astray(UserError):
     """This way did not lead to a standby that follows the primary. Another may."""
 
 
-def rejoin(plan: Plan, tell: Callable[[str], None], progress: Callable[[str], None], ready: Callable[[], None]) -> str:
-    """Returns the way that worked: follow, rewind or copy. `ready` is called before the first change."""
+def rejoin(plan: Plan, operator: Operator, ready: Callable[[], None]) -> Outcome:
+    """`ready` is called before the first change."""
     owner = _owner(plan.folder)
     with acting_as(owner):
-        procedure = _Procedure(plan, owner, tell, progress)
+        procedure = _Procedure(plan, owner, operator)
+        foreseen = procedure.announce()
+    if plan.dry_run:
+        return foreseen
     ready()
     with acting_as(owner):
         return procedure.run()
@@ -66,14 +92,12 @@ def _owner(folder: Path) -> pwd.struct_passwd:
 
 
 class _Procedure:
-    def __init__(
-        self, plan: Plan, owner: pwd.struct_passwd, tell: Callable[[str], None], progress: Callable[[str], None]
-    ) -> None:
+    def __init__(self, plan: Plan, owner: pwd.struct_passwd, operator: Operator) -> None:
         """Changes nothing."""
-        self._plan, self._tell, self._progress = plan, tell, progress
+        self._plan, self._tell, self._progress, self._agrees = plan, operator.tell, operator.progress, operator.agrees
         path = self._path = plan.folder.resolve()
         version = read_text(path / "PG_VERSION").strip()
-        programs = Programs(plan.bindir or find_programs(version, last_command(path)[0]), owner, progress)
+        programs = Programs(plan.bindir or find_programs(version, last_command(path)[0]), owner, self._progress)
         self._source = Source(programs, plan.source)
         self._facts = self._source.examine()
         if not version and not plan.bindir:
@@ -81,13 +105,17 @@ class _Procedure:
         self._folder, self._own_files = DataFolder(path, programs), OwnFiles(path, Path(owner.pw_dir))
         self._copy = Copy(path, self._source, self._facts)
         self._log = plan.log or path / "server.log"
+        self._wal_copy = WalCopy(path, Path(owner.pw_dir), plan.keep_wal_in)
+        self._unsound = self._own_files.stranded or (path / _UNSOUND).exists()
         self._ways = self._choose_ways()
         self._settings = self._standby_settings()
         self._sync = ["--no-sync"] if self._folder.setting("fsync") == "off" else []
+        self._was_running = bool(self._folder.processes())
+        self._loss = self._assess()
 
     def _choose_ways(self) -> list[str]:
         control, path, facts = self._folder.control(), self._path, self._facts
-        unsound = self._own_files.stranded or (path / _UNSOUND).exists()
+        unsound = self._unsound
         running = bool(self._folder.processes())
         if self._plan.answers and not running:
             raise UserError(f"the node's server answers, but none runs in {path} here: is this its host and folder?")
@@ -117,10 +145,12 @@ class _Procedure:
         """A server that has been a standby before keeps its own role, password and slot."""
         plan, folder = self._plan, self._folder
         before = conninfo.parse(folder.setting("primary_conninfo"))
-        given = {name: value for name, value in plan.source.items() if name != "dbname"}
+        given = dict(plan.source)
         if "password" not in given and (password := os.environ.get("PGPASSWORD")):
             given["password"] = password
         options = conninfo.redirect(before or given, given["host"], given.get("port", 5432))
+        if "dbname" in given or folder.setting("sync_replication_slots") == "on":  # which logs in to a database
+            options["dbname"] = given.get("dbname") or options.get("dbname") or "postgres"
         self._name = plan.name or before.get("application_name") or folder.setting("cluster_name") or plan.default_name
         settings = {
             "primary_conninfo": conninfo.render(options | {"application_name": self._name}),
@@ -131,22 +161,79 @@ class _Procedure:
             settings["port"] = str(plan.port)
         return settings
 
-    def run(self) -> str:
-        if slot := self._settings["primary_slot_name"]:
-            self._source.provide_slot(slot)
+    def _assess(self) -> Loss:
+        control = self._folder.control()
+        if self._unsound or control is None:  # the run that began to overwrite it had seen to its WAL
+            return Loss()
+        return assess(self._folder, control, self._source, self._facts.timeline)
+
+    def announce(self) -> Outcome:
+        """Say what will happen. Raises UserError for a loss that the operator does not accept."""
+        ways = ", or else ".join(_WAYS[way] for way in self._ways)
+        self._tell(f"To make {self._path} a standby of {self._source.place}, rejoin will {ways}")
+        self._seek_consent("Nothing was changed")
+        return self._outcome(self._ways[0])
+
+    def _outcome(self, way: str) -> Outcome:
+        return Outcome(way, self._loss, self._wal_copy.path if self._loss.files else None)
+
+    def _seek_consent(self, otherwise: str) -> None:
+        loss, plan = self._loss, self._plan
+        self._tell(f"Of what the primary lacks, this discards {loss}")
+        if loss.files:
+            self._wal_copy.require_room(loss.files)
+            self._tell(f"That WAL is first copied to {self._wal_copy.path}")
+        if loss.needs_consent and not (plan.accept_loss or plan.dry_run or self._agrees("Discard it?")):
+            raise UserError(
+                f"{self._path} has what the primary lacks: {loss}. {otherwise}. Salvage what you need from it, "
+                "and then run rejoin again with --accept-loss"
+            )
+
+    def _keep_wal(self) -> None:
+        """Before any way is tried: even a standby that only turns to the primary drops what it has yet to replay."""
+        if self._was_running:  # it may have written more since
+            before, self._loss = self._loss, self._assess()
+            if (self._loss.commits, self._loss.doubt) != (before.commits, before.doubt):
+                self._seek_consent("Its server was stopped, and nothing was discarded")
+        if self._loss.files:
+            self._wal_copy.make(self._loss.files)
+            self._tell(f"The WAL that is discarded has been copied to {self._wal_copy.path}")
+
+    def _provide_slot(self) -> None:
+        """With the node's server stopped. No way could succeed through a slot that is unusable."""
+        name, deadline = self._settings["primary_slot_name"], time.monotonic() + self._plan.timeout
+        if not name:
+            return
+        while (slot := self._source.slot(name)) and slot.physical and slot.active and time.monotonic() < deadline:
+            self._progress(f'waiting for the slot "{name}" to come free')
+            time.sleep(0.5)
+        if slot and (slot.active or not slot.physical):
+            what = "in use by another standby" if slot.physical else "a logical one"
+            raise UserError(f'the slot "{name}" on the primary is {what}: name another in --slot')
+        if slot and slot.invalid:
+            self._tell(f'The primary has invalidated the slot "{name}", so it is made anew')
+            self._source.drop_slot(name)
+        if not slot or slot.invalid:
+            self._source.create_slot(name)
+
+    def run(self) -> Outcome:
+        self._stop()
+        self._provide_slot()
+        self._keep_wal()
         for way in self._ways:
             try:
                 self._stop()
+                self._folder.remove_dead_locks()
                 if way != "follow":
                     (self._rewind if way == "rewind" else self._replace)()
                 self._start()
-            except (Astray, ProgramFailed) as error:
-                if way == self._ways[-1]:
+            except UserError as error:
+                if way == self._ways[-1] or not isinstance(error, Astray | ProgramFailed):
                     raise UserError(f"{error}{self._whereabouts(way)}") from None
                 self._tell(f"That did not work: {error}")
             else:
                 self._clear_up()
-                return way
+                return self._outcome(way)
         raise AssertionError("there is always a way to try")
 
     def _whereabouts(self, way: str) -> str:
@@ -200,6 +287,7 @@ class _Procedure:
 
     def _start(self) -> None:
         self._folder.make_standby(self._settings)
+        self._provide_slot()  # a long copy can outlast it
         self._tell(f"Starting it as a standby of {self._source.place}")
         goal, since = self._source.mark()
         start = self._log.stat().st_size if self._log.exists() else 0
@@ -224,6 +312,9 @@ class _Procedure:
                 raise Astray(f"the server did not start{_ending(said)}")
             if not standby and (hopeless := _HOPELESS.search(said)):
                 raise Astray(f"the server cannot follow the primary: {hopeless[0].strip()}")
+            if not standby and (refusal := _SHUT_OUT.search(said)):  # a copy would be shut out just the same
+                remedy = "Mend its primary_conninfo or the primary's pg_hba.conf, and run rejoin again"
+                raise UserError(f"the server {refusal[0].strip()}. {remedy}")
             # While it replays its own WAL it does not connect, and only pg_control moves.
             state = (max(reached, last[0]), (self._path / "global/pg_control").read_bytes())
             if state != last:

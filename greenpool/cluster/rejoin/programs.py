@@ -5,6 +5,7 @@ import pwd
 import re
 import shutil
 import subprocess
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from greenpool.errors import UserError
 
 _PROGRESS = re.compile(r"\s*\d+/\d+ kB")
+_LINES_KEPT = 1000  # of a program that fails
 _USUAL_PLACES = ("/usr/lib/postgresql/{}/bin", "/usr/pgsql-{}/bin", "/usr/local/pgsql/bin")
 
 
@@ -88,10 +90,10 @@ class Programs:
         except OSError as error:
             raise UserError(f"could not run {program}: {error.strerror}") from None
 
-    def run(self, name: str, *arguments: object, password: str | None = None) -> str:
-        """Its output, in English since we read it. Lines that tell its progress are passed on as they come."""
+    def lines(self, name: str, *arguments: object, password: str | None = None) -> Iterator[str]:
+        """Its output, in English since we read it. Lines that tell its progress go to `progress` instead."""
         variables = {"LANGUAGE": "en", "LC_MESSAGES": "C"} | ({"PGPASSWORD": password} if password else {})
-        said = []
+        said: deque[str] = deque(maxlen=_LINES_KEPT)
         with self.spawn(
             name, *arguments, variables=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as child:
@@ -101,13 +103,16 @@ class Programs:
                         self._progress(line.strip())
                     else:
                         said.append(line)
+                        yield line
             except BaseException:
                 child.terminate()
                 raise
         if child.returncode:
-            ending = "".join(said[-4:]).strip()
+            ending = "".join(list(said)[-4:]).strip()
             raise ProgramFailed(ending or f"{name} exited with status {child.returncode}", "".join(said))
-        return "".join(said)
+
+    def run(self, name: str, *arguments: object, password: str | None = None) -> str:
+        return "".join(self.lines(name, *arguments, password=password))
 
 
 def run_command(command: str, option: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from greenpool.config.state_files import sync
 from greenpool.errors import UserError
 
 PREFIX = ".rejoin"
@@ -20,7 +21,7 @@ def contents(folder: Path) -> list[str]:
     return [name for name in names if name != "lost+found" and not name.startswith(PREFIX)]
 
 
-def _has_room_beside(folder: Path) -> bool:
+def has_room_beside(folder: Path) -> bool:
     return os.access(folder.parent, os.W_OK | os.X_OK, effective_ids=True) and not os.path.ismount(folder)
 
 
@@ -36,7 +37,7 @@ class Replacement:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._stem = f"{folder}{PREFIX}" if _has_room_beside(folder) else f"{folder}/{PREFIX}"
+        self._stem = f"{folder}{PREFIX}" if has_room_beside(folder) else f"{folder}/{PREFIX}"
         self.new = Path(f"{self._stem}-new")
         self.old = Path(f"{self._stem}-old-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
 
@@ -58,7 +59,7 @@ class Replacement:
             (self.new / name).rename(self.folder / name)
         self.folder.chmod(self.new.stat().st_mode & 0o777)
         remove(self.new)
-        _sync(self.folder)
+        sync(self.folder)
 
 
 class OwnFiles:
@@ -67,7 +68,7 @@ class OwnFiles:
     def __init__(self, folder: Path, home: Path) -> None:
         self._folder = folder
         name = f"{PREFIX}-{zlib.crc32(os.fsencode(folder)):08x}"
-        self._kept = Path(f"{folder}{PREFIX}-conf") if _has_room_beside(folder) else home / name
+        self._kept = Path(f"{folder}{PREFIX}-conf") if has_room_beside(folder) else home / name
 
     @property
     def stranded(self) -> bool:
@@ -101,12 +102,4 @@ def _copy_own_files(source: Path, target: Path) -> None:
         else:
             shutil.copy2(path, copy, follow_symlinks=False)
         if not path.is_symlink():
-            _sync(copy)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            sync(copy)

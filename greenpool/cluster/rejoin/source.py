@@ -7,6 +7,7 @@ from typing import Any
 
 from greenpool.cluster import conninfo
 from greenpool.cluster.rejoin.programs import ProgramFailed, Programs
+from greenpool.cluster.rejoin.wal import Timeline, parse_history
 from greenpool.errors import UserError
 
 _FACTS = """
@@ -26,6 +27,13 @@ class Facts:
     data_directory: str
     size: int
     tablespaces: dict[str, str]  # their folders, by oid
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    physical: bool
+    active: bool
+    invalid: bool  # the server has given it up, for the WAL that it held back or for lying idle
 
 
 class Source:
@@ -66,10 +74,33 @@ class Source:
         if self._rows("SELECT timeline_id FROM pg_control_checkpoint()")[0]["timeline_id"] < timeline:
             self._psql("CHECKPOINT")
 
-    def provide_slot(self, name: str) -> None:
-        slot = f"E{conninfo.literal(name)}"
-        missing = f"NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = {slot})"
-        self._psql(f"SELECT pg_create_physical_replication_slot({slot}, true) WHERE {missing}")
+    def history(self, timeline: int) -> list[Timeline]:
+        answer = self._psql(f"TIMELINE_HISTORY {timeline}", replication="true") if timeline > 1 else ""
+        return parse_history(answer.partition(".history|")[2], timeline)
+
+    def flushed(self) -> int:
+        return int(self._rows("SELECT pg_current_wal_flush_lsn() - '0/0' AS position")[0]["position"])
+
+    def has_wal(self, name: str, offset: int, data: bytes) -> bool | None:
+        """Whether its WAL segment of that name holds these bytes. None if it is gone, or our role may not read it."""
+        theirs = f"pg_read_binary_file('pg_wal/{name}', {offset}, {len(data)}, true)"
+        try:
+            (row,) = self._rows(f"SELECT encode({theirs}, 'hex') AS data")
+        except UserError:
+            return None
+        return None if row["data"] is None else bool(row["data"] == data.hex())
+
+    def slot(self, name: str) -> Slot | None:
+        rows = self._rows(f"""
+            SELECT slot_type = 'physical' AS physical, active, wal_status IS NOT DISTINCT FROM 'lost' AS invalid
+            FROM pg_replication_slots WHERE slot_name = E{conninfo.literal(name)}""")
+        return Slot(**rows[0]) if rows else None
+
+    def create_slot(self, name: str) -> None:
+        self._psql(f"SELECT pg_create_physical_replication_slot(E{conninfo.literal(name)}, true)")
+
+    def drop_slot(self, name: str) -> None:
+        self._psql(f"SELECT pg_drop_replication_slot(E{conninfo.literal(name)})")
 
     def mark(self) -> tuple[int, float]:
         """Its WAL position and its time. The commit pushes out the WAL that a rewound server needs to open."""
