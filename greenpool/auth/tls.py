@@ -12,6 +12,7 @@ from gevent.ssl import SSLContext
 
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import Certificates, backend_ssl_mode, read_certificates
+from greenpool.native.memfd import memfd_create
 from greenpool.net.stream import Stream
 
 ALPN = "postgresql"
@@ -202,7 +203,7 @@ def _load_revocations(context: ssl.SSLContext, settings: Settings, certificates:
 @contextmanager
 def _as_file(settings: Settings, certificates: Certificates, name: str) -> Iterator[str]:
     """The ssl module loads keys only by path. This one leads to memory, so the key never reaches a disk."""
-    with open(os.memfd_create(name), "wb") as file, _blaming(f"{name}: cannot use {getattr(settings, name)}"):
+    with open(memfd_create(name), "wb") as file, _blaming(f"{name}: cannot use {getattr(settings, name)}"):
         file.write(certificates.files[name])
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from greenpool.errors import UserError
+from greenpool.native.memfd import memfd_create
 
 CONTROL = -1
 SUPERVISOR = -2
@@ -83,7 +84,7 @@ class Inbox:
             if not large:
                 self._send_or_keep(header + body, fds)
                 return
-            with open(os.memfd_create("greenpool-message"), "wb") as file:
+            with open(memfd_create("greenpool-message"), "wb") as file:
                 file.write(body)
                 file.flush()
                 self._send_or_keep(header, [file.fileno(), *fds])

@@ -8,6 +8,7 @@ import time
 
 from greenpool.errors import UserError
 from greenpool.ipc import budget, clock, counters, marks, view, workers
+from greenpool.native.memfd import memfd_create
 from greenpool.native.words import Words
 
 RELCACHE_BYTES = 16 * 1024 * 1024
@@ -30,7 +31,7 @@ class Shared:
         total = self._fixed_bytes = _HEADER_BYTES + sum(sizes)
         if fd is not None and os.pread(fd, len(LAYOUT), 0) != LAYOUT:
             raise UserError("this version lays out shared memory differently; stop greenpool and start it again")
-        self.fd = os.memfd_create("greenpool") if fd is None else fd
+        self.fd = memfd_create("greenpool") if fd is None else fd
         if fd is None:
             os.ftruncate(self.fd, total)
             os.pwrite(self.fd, LAYOUT + os.urandom(16) + int(time.time()).to_bytes(8), 0)

@@ -25,6 +25,7 @@ from greenpool.config.table.watchdog import Lifecheck, Watchdog
 from greenpool.errors import UserError
 from greenpool.ipc.inbox import Inbox
 from greenpool.ipc.memory import Shared
+from greenpool.native.memfd import memfd_create
 from greenpool.runtime import fork, host, signals
 from greenpool.runtime.estate import Estate
 from greenpool.runtime.family import Family, Process
@@ -64,8 +65,8 @@ def fixed_values(settings: Settings) -> dict[str, str]:
 def replace_program(family: Family, config: Config, restarter: socket.socket) -> NoReturn:
     """Raises UserError or OSError, with nothing changed, if the installed version cannot take over."""
     with (
-        open(os.memfd_create("greenpool-config"), "rb") as new_config,
-        open(os.memfd_create("greenpool-state"), "w") as f,
+        open(memfd_create("greenpool-config"), "rb") as new_config,
+        open(memfd_create("greenpool-state"), "w") as f,
     ):
         _preflight(family, config, new_config.fileno())
         state, fds = _describe(family, restarter, new_config.fileno())

@@ -7,6 +7,8 @@ import stat
 import sys
 from contextlib import suppress
 
+from greenpool.native.memfd import memfd_create
+
 _SCRATCH_BYTES = 1 << 20
 
 
@@ -77,7 +79,7 @@ class Launcher:
 
 
 def _scratch_file() -> int:
-    memory = os.memfd_create("greenpool-stderr")
+    memory = memfd_create("greenpool-stderr")
     try:
         return os.open(f"/proc/self/fd/{memory}", os.O_RDWR | os.O_APPEND)
     finally:

@@ -1,0 +1,14 @@
+"""Files that live in memory alone. Some builds of Python, conda-forge's among them, lack os.memfd_create."""
+
+import ctypes
+import os
+
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def memfd_create(name: str) -> int:
+    fd: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
