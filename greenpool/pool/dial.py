@@ -2,8 +2,8 @@
 
 import os
 import socket
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import gevent
@@ -13,42 +13,21 @@ from greenpool.auth.server import connect, send_cancel
 from greenpool.config import Config
 from greenpool.errors import PgError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.hidden import ServerLost, ask_kept, begin_asking, reading, simple
+from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections
+from greenpool.pool.hidden import ServerLost
+from greenpool.pool.inspection import has_login_triggers, inspect
 from greenpool.pool.login import Login
+from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend
-from greenpool.wire.backend import BIND_COMPLETE, command_complete, data_row, ready_for_query
-from greenpool.wire.codec import decode, encode
 
 CANCEL_SECONDS = 10
 _GOODBYES = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
 NOT_ACCEPTING = "57P03"  # starting up, shutting down or recovering
 
-# The settings that can change the result of a statement that may be cached. The first two are looked at by position.
-DEFAULTS_THAT_MATTER = (
-    *("default_transaction_isolation", "search_path", "role", "row_security", "client_encoding", "TimeZone"),
-    *("DateStyle", "IntervalStyle", "timezone_abbreviations", "extra_float_digits", "bytea_output", "lc_monetary"),
-    *("lc_numeric", "lc_time", "default_text_search_config", "xmlbinary", "xmloption", "array_nulls"),
-    *("transform_null_equals", "standard_conforming_strings", "backslash_quote", "quote_all_identifiers"),
-    "gin_fuzzy_search_limit",
-)
-
-# Everything that decides whether, and with which defaults, this user may log in to this database.
-_STANDING = """
-SELECT pg_catalog.sha256(pg_catalog.record_send(ROW(
-    pg_catalog.pg_conf_load_time(), r.rolcanlogin, r.rolsuper, r.rolvaliduntil OPERATOR(pg_catalog.<) pg_catalog.now(),
-    d.datallowconn, pg_catalog.has_database_privilege(r.oid, d.oid, 'CONNECT'),
-    ARRAY(SELECT pg_catalog.sha256(pg_catalog.convert_to(s.setconfig::pg_catalog.text, 'SQL_ASCII'))
-          FROM pg_catalog.pg_db_role_setting s
-          WHERE s.setdatabase OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, d.oid])
-            AND s.setrole OPERATOR(pg_catalog.=) ANY (ARRAY[0::pg_catalog.oid, r.oid]) ORDER BY 1))))
-FROM pg_catalog.pg_roles r, pg_catalog.pg_database d
-WHERE r.rolname OPERATOR(pg_catalog.=)
-      pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), 'SQL_ASCII')::pg_catalog.name
-  AND d.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
-"""
+_CORRECTIONS = 3  # logins, to give a connection the defaults of an older session
 
 
 class PoolKey(NamedTuple):
@@ -56,6 +35,7 @@ class PoolKey(NamedTuple):
     user: str
     database: str
     fixed: tuple[tuple[str, str], ...] = ()  # start-up settings that cannot be set later
+    baseline: Baseline | None = None  # None for the login pool
 
 
 class NodeDown(Exception):
@@ -66,14 +46,54 @@ class Demoted(NodeDown):
     """It was the primary when it was last asked."""
 
 
-def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: Credentials, pool: Any) -> Server:
-    """Raises NodeDown, or the PgError with which the server refuses this login."""
-    timeout = config.settings.for_node("connect_timeout", node.id) / 1000 or None
+def dial(
+    config: Config, loop: Loop, node: NodeView, credentials: Credentials, pool: Any, startup: Mapping[str, str] | None
+) -> Server:
+    """A connection with the baseline of the pool's key, if that has one.
+
+    With a client's `startup` parameters it is for that client alone, and keeps what login triggers have made.
+    Raises NodeDown, Superseded, or the PgError with which the server refuses this login.
+    """
+    key: PoolKey = pool.key
+    given: dict[str, str] = {}
+    for _ in range(_CORRECTIONS):
+        try:
+            server = _log_in(config, loop, node, credentials, pool, dict(startup or given), startup is not None)
+        except PgError as error:
+            if given and error.sqlstate[:2] in ("22", "42"):
+                raise Superseded(f"the defaults that this session logged in with are now refused: {error}") from None
+            raise
+        needed = None
+        try:
+            needed = _lacking(key, server, given)
+        finally:
+            if needed != {}:
+                hang_up(config, server, busy=False)
+        if not needed:
+            if given:  # it says nothing about what a new client would get
+                server.login.standing = b""
+            return server
+        given |= needed
+    raise NodeDown("the defaults of the role or the database keep changing")
+
+
+def _lacking(key: PoolKey, server: Server, given: Mapping[str, str]) -> dict[str, str]:
+    if key.baseline is None or key.baseline is server.login.baseline:
+        return {}
+    check_same_objects(key.baseline, server.login.baseline, key.user, key.database)
+    superuser = server.reported.get(b"is_superuser") == b"on"
+    return corrections(key.baseline, server.login.baseline, given, superuser)
+
+
+def _log_in(
+    config: Config, loop: Loop, node: NodeView, credentials: Credentials, pool: Any, given: dict[str, str], own: bool
+) -> Server:
+    key, settings = pool.key, config.settings
     try:
         done = connect(
             *(config, node.host, node.port, key.user, key.database, credentials),
-            timeout=timeout,
-            parameters=dict(key.fixed),
+            timeout=settings.for_node("connect_timeout", node.id) / 1000 or None,
+            parameters=given | dict(key.fixed),
             address=node.address,
         )
         ends, tls = endpoints(done.stream.sock), describe_tls(done.stream.sock)
@@ -84,51 +104,23 @@ def dial(config: Config, loop: Loop, node: NodeView, key: PoolKey, credentials: 
             raise NodeDown(error.message) from None
         raise
     server = Server(loop, done.stream.sock, done.stream.leftover(), pool)
-    server.login = Login(node.address or node.host, node.port, done.pid, done.secret, done.asked, done.reported)
-    server.login.ends, server.login.tls = ends, tls
-    server.reported = dict(done.reported)
-    server.guarded = done.asked != "trust"
+    login = Login(node.address or node.host, node.port, done.pid, done.secret, done.asked, done.reported, ends, tls)
+    server.login, server.reported, server.guarded = login, dict(done.reported), done.asked != "trust"
     try:
         if done.reported.get(b"in_hot_standby") == b"on" and node.pg_role == "primary":
             raise Demoted("it has become a standby")
-        asked = "SHOW default_transaction_isolation; SHOW role; SHOW client_min_messages"
-        isolation, role, messages = simple(server, asked).results
-        server.quiet = messages[0][0] == b"error"
-        server.login.isolation, server.login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
-        server.login.standing = standing(server)
-        if config.settings.memory_cache_enabled:
-            shown = simple(server, "; ".join(f"SHOW {name}" for name in DEFAULTS_THAT_MATTER))
-            server.login.defaults = () if shown.error else tuple(rows[0][0] or b"" for rows in shown.results)
+        login.has_triggers = has_login_triggers(server)
+        if login.has_triggers and not own:  # each session brings what the triggers made at its own login
+            discard_all(server)
+            login.reported = dict(server.reported)
+        physical = settings.backend_clustering_mode == "streaming_replication"
+        inspect(server, ANY_NODE if physical else node.id, settings.memory_cache_enabled)
     except BaseException as error:
         server.close()
-        if isinstance(error, ServerLost | ValueError | IndexError):
+        if isinstance(error, ServerLost | ValueError | LookupError):
             raise NodeDown("it closed the connection just after the login") from None
         raise
     return server
-
-
-def standing(server: Server) -> bytes:
-    """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
-    outcome = ask_kept(server, _standing_of(server.pool.key.user))
-    with reading(server):
-        return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
-
-
-def begin_standing(server: Server) -> bytes | None:
-    """Ask without waiting, if that takes no preparation. Returns the reply that would mean that nothing has changed."""
-    known = server.login.standing
-    return _unchanged(known) if known and begin_asking(server, _standing_of(server.pool.key.user)) else None
-
-
-@lru_cache(maxsize=256)
-def _unchanged(standing: bytes) -> bytes:
-    return BIND_COMPLETE + data_row([standing]) + command_complete("SELECT 1") + ready_for_query()
-
-
-@lru_cache(maxsize=256)
-def _standing_of(user: str) -> str:
-    """With the name written in, the server plans it once."""
-    return _STANDING.format(encode(user).hex())
 
 
 def endpoints(sock: socket.socket) -> tuple[str, int, str, int]:

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from greenpool.pool.baseline import ANY_NODE, Baseline
+
+_UNREAD = Baseline(0, 0, ANY_NODE, (), b"")
+
 
 @dataclass(slots=True)
 class Login:
@@ -16,8 +20,10 @@ class Login:
     ends: tuple[str, int, str, int] = ("", 0, "", 0)  # its address and port, then ours
     tls: str = ""
     isolation: str = "read committed"  # default_transaction_isolation
-    defaults: tuple[bytes, ...] = ()  # of dial.DEFAULTS_THAT_MATTER; read only for the query cache
+    defaults: tuple[bytes, ...] = ()  # of inspection.DEFAULTS_THAT_MATTER; read only for the query cache
     role: bytes = b"none"
+    baseline: Baseline = _UNREAD
+    has_triggers: bool = False  # the database has login triggers
     capacity: int = 0  # what max_connections leaves for the pools
     role_limit: int = -1  # each CONNECTION LIMIT, or -1
     database_limit: int = -1

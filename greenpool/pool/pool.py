@@ -2,17 +2,19 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import gevent
 from gevent.event import AsyncResult
 
-from greenpool.auth.credentials import Credentials
+from greenpool.auth.credentials import Credentials, stored_credentials
 from greenpool.config.pools import node_limit
 from greenpool.errors import PgError
 from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
+from greenpool.ipc.view import NodeView
 from greenpool.pool.dial import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
 from greenpool.pool.limits import TOO_MANY_CONNECTIONS, Refusal, limit_behind, limit_of_node
 from greenpool.pool.position import check_position
@@ -34,6 +36,8 @@ _SERVER_LIMITS = {
     budget.BY_DATABASE: "the database's CONNECTION LIMIT",
     budget.BY_ROLE: "the role's CONNECTION LIMIT",
 }
+_WARN_EVERY = 10 * SECOND
+_WRONG_PASSWORD = "28P01"
 _TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is connected to its template
 
 
@@ -45,11 +49,16 @@ class Borrower(Waiter):
         self.id = client
         self.credentials = credentials
         self.profile = profile
-        self.result: AsyncResult[Server] = AsyncResult()
+        self.result: AsyncResult[Server | None] = AsyncResult()
+        self.startup: Mapping[str, str] | None = None  # with these, the login pool opens a connection for it alone
 
     def granted(self, server: Server) -> int:
         self.result.set(server)
         return 0
+
+    def logged_in(self, greeting: object) -> None:
+        """Another waiter's connection has answered for this one's login."""
+        self.result.set(None)
 
     def refused(self, error: Exception) -> None:
         self.result.set_exception(error)
@@ -58,7 +67,7 @@ class Borrower(Waiter):
         """Leave the queue, or give back what was granted meanwhile."""
         pool.withdraw(self)
         if self.result.value is not None:
-            pool.release(self.result.value)
+            self.result.value.pool.release(self.result.value)
 
 
 class Pool(PoolQueue):
@@ -75,6 +84,7 @@ class Pool(PoolQueue):
         self.closing = 0
         self.blocked = 0  # the limit that last kept it from growing
         self.refusal: Refusal | None = None  # the server's last, until it takes a connection again
+        self._outdated: Credentials | None = None  # the server no longer takes these
         self.configure()
 
     def configure(self) -> None:
@@ -113,9 +123,9 @@ class Pool(PoolQueue):
         self.pools.active.add(self)
         if self.paused:
             return
-        while not self._opens_enough():
+        while not self.opens_enough():
             refused = self._refused_limit()
-            slot = -1 if refused else self.budget.take(self.worker, self.account)
+            slot = -1 if refused else self.take_slot()
             if slot < 0:
                 self.blocked = self.budget.blocked(self.account, 1) or refused or budget.BY_POOL
                 self.pools.handover.stand_in_queue(self)
@@ -134,24 +144,30 @@ class Pool(PoolQueue):
         over = self.clock.now() - refusal.when > max(pause, SECOND // 10)
         return 0 if over or self.budget.count(self.account, refusal.limit, False) < refusal.held else refusal.limit
 
-    def _opens_enough(self) -> bool:
+    def opens_enough(self) -> bool:
         """After a refusal one connection is tried at a time."""
         return len(self.opening) >= min(len(self.waiters), 1 if self.refusal else _OPENING_AT_ONCE)
 
+    def take_slot(self) -> int:
+        return self.budget.take(self.worker, self.account)
+
+    def next_to_serve(self) -> Waiter | None:
+        busy = set(self.opening.values())
+        return next((waiter for waiter in self.waiters if waiter not in busy), None)
+
     def fill(self, slot: int) -> None:
         """Open a connection in a slot that is already counted under this pool."""
-        busy = set(self.opening.values())
-        waiter = next((waiter for waiter in self.waiters if waiter not in busy), None)
+        waiter = self.next_to_serve()
         if waiter is None or self.paused:
             self.budget.free(slot)
             return
-        greenlet = gevent.spawn(self._open_for, waiter, slot)
+        greenlet = gevent.spawn(self._grow, waiter, slot)
         self.opening[greenlet] = waiter
 
-    def _open_for(self, waiter: Waiter, slot: int) -> None:
+    def _grow(self, waiter: Waiter, slot: int) -> None:
         server = None
         try:
-            server = self._open(slot, waiter.credentials)
+            server = self.open_for(waiter, slot)
         except NodeDown as error:
             self.refuse_all(error)
         except gevent.GreenletExit:
@@ -164,11 +180,24 @@ class Pool(PoolQueue):
         finally:
             del self.opening[gevent.getcurrent()]  # type: ignore[arg-type]
         if server is not None:
-            self.release(server, arrived=True)
+            self.deliver(server, waiter)
         if self.waiters:
             self.demand()
 
-    def _open(self, slot: int, credentials: Credentials) -> Server:
+    def open_for(self, waiter: Waiter, slot: int) -> Server:
+        return self.open(slot, waiter.credentials)
+
+    def deliver(self, server: Server, first: Waiter) -> None:
+        """Put a connection to use that was opened for a waiter, who may have been served or have left meanwhile."""
+        self.adopt(server)
+        self.release(server, arrived=True)
+
+    def lend(self, server: Server, waiter: Waiter) -> None:
+        server.client = server.actor = waiter
+        server.uses += 1
+        waiter.granted(server)
+
+    def open(self, slot: int, credentials: Credentials, startup: Mapping[str, str] | None = None) -> Server:
         """The slot is freed if this fails."""
         pools, began = self.pools, self.clock.now()
         try:
@@ -176,7 +205,7 @@ class Pool(PoolQueue):
             if node is None or not node.usable:
                 raise NodeDown("it is not attached, or does not answer its checks")
             try:
-                server = dial(pools.config, pools.loop, node, self.key, credentials, self)
+                server = self._dial(node, credentials, startup)
             except NodeDown as error:
                 pools.report(self.node, "survey" if isinstance(error, Demoted) else "connect", str(error))
                 raise
@@ -193,19 +222,44 @@ class Pool(PoolQueue):
         lifetime = 0 if self.key.database in _TEMPLATES else pools.config.settings.server_lifetime
         server.expires = began + int(lifetime * SECOND)
         self.budget.record_backend(slot, server.login.pid, server.login.secret)
-        self.adopt(server)
+        return server
+
+    def _dial(self, node: NodeView, credentials: Credentials, startup: Mapping[str, str] | None) -> Server:
+        """A session outlives its password if pool_passwd has the new one. A login is judged by its own alone."""
+        config, loop = self.pools.config, self.pools.loop
+        stored = credentials
+        if self.key.baseline is not None and credentials.checked:
+            found = stored_credentials(config, self.key.user)
+            stored = found if found.password or found.md5 else credentials
+        if credentials != self._outdated or stored == credentials:
+            try:
+                return dial(config, loop, node, credentials, self, startup)
+            except PgError as error:
+                if error.sqlstate != _WRONG_PASSWORD or stored == credentials:
+                    raise
+        server = dial(config, loop, node, stored, self, startup)
+        if credentials != self._outdated:
+            self._outdated = credentials
+            log.info('open sessions of user "%s" go on with the new password in pool_passwd', self.key.user)
         return server
 
     def _login_failed(self, waiter: Waiter, error: PgError) -> None:
         """At one of the server's limits the waiter stays, and idle connections that count against it give way."""
+        if error.sqlstate == _WRONG_PASSWORD and self.key.baseline is not None and not isinstance(waiter, Borrower):
+            hint = "Store the new password in pool_passwd, or have a client log in with it."
+            self._warn(f"node {self.node} refuses a connection for an open session: {error}", hint)
         if error.sqlstate != TOO_MANY_CONNECTIONS:
             self.refuse(waiter, error)
             return
         limit, now = limit_behind(error), self.clock.now()
         self.refusal = Refusal(limit, self.budget.count(self.account, limit, True), now, error.message)
-        if now - self.pools.refusal_logged > 10 * SECOND:
-            self.pools.refusal_logged = now
-            log.warning("node %d takes no more connections, so clients share those that are open: %s", self.node, error)
+        hint = f"The limit is {_SERVER_LIMITS[limit]}."
+        self._warn(f"node {self.node} takes no more connections, so clients share those that are open: {error}", hint)
+
+    def _warn(self, message: str, hint: str) -> None:
+        if self.clock.now() - self.pools.warned.get(hint, 0) > _WARN_EVERY:
+            self.pools.warned[hint] = self.clock.now()
+            log.warning("%s", message, extra={"hint": hint, "user": self.key.user, "database": self.key.database})
 
     def adopt(self, server: Server) -> None:
         self.servers.add(server)
@@ -228,11 +282,12 @@ class Pool(PoolQueue):
                 server.close()
                 self.budget.free(server.slot)
                 raise
-            fresh = self._open(server.slot, credentials)
+            fresh = self.open(server.slot, credentials)
+            self.adopt(fresh)
         finally:
             self.closing -= 1
         fresh.client = fresh.actor = holder
-        fresh.uses = 1
+        fresh.uses, fresh.pinned = 1, server.pinned
         return fresh
 
     def held_by(self, waiter: Waiter, first: Server) -> Server | None:

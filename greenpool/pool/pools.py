@@ -8,7 +8,9 @@ from greenpool.ipc.bus import CONTROL, Bus, BusError
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
 from greenpool.pool.dial import PoolKey
+from greenpool.pool.greetings import Greetings
 from greenpool.pool.handover import Handover
+from greenpool.pool.login_pool import LoginPool
 from greenpool.pool.pool import Pool
 from greenpool.transport.channel import Loop
 
@@ -23,16 +25,18 @@ class Pools:
         self.index = index
         self.loop = loop
         self.paused = shared.paused()
-        self.stale_before = self.refusal_logged = 0
+        self.stale_before = 0
+        self.warned: dict[str, int] = {}  # when each kind of refusal by a server was last logged
         self.active: set[Pool] = set()  # those with connections or waiters; the others last while a session has them
         self._pools: WeakValueDictionary[PoolKey, Pool] = WeakValueDictionary()
         self._reported: dict[tuple[int, str], int] = {}
         self.handover = Handover(self)
+        self.greetings = Greetings(self)
 
     def get(self, key: PoolKey) -> Pool:
         pool = self._pools.get(key)
         if pool is None:
-            pool = self._pools[key] = Pool(self, key)
+            pool = self._pools[key] = (Pool if key.baseline else LoginPool)(self, key)
         return pool
 
     def find(self, key: PoolKey) -> Pool | None:

@@ -65,13 +65,11 @@ class Worker:
             "pause": self._pause,
             "resume": self._resume,
             "reconnect": self._reconnect,
-            "renew": self._renew,
             "free_database": self._free_database,
             "logins_changed": lambda when: setattr(host, "logins_changed", when),
             "drop_clients": lambda seconds: timeouts.drop_idle(host, seconds),
             "drop_idle_clients": self._drop_idle_clients,
             "cancel": lambda pid, secret: cancel.cancel(host, pid, secret),
-            "greeting": host.greetings.get,
             "seat": host.seats.wake_first,
             "session": self._adopt_session,
         }
@@ -210,13 +208,6 @@ class Worker:
     def _recycle(self, database: str | None) -> None:
         for pool in self.host.pools.of(database):
             pool.recycle()
-
-    def _renew(self, user: str, database: str, since: int) -> None:
-        """The user's defaults have changed. Those who hold a connection in session mode keep theirs."""
-        for pool in self.host.pools.of(database):
-            if pool.key.user == user:
-                pool.stale_before = max(pool.stale_before, since)
-                pool.trim(self.host.clock.now())
 
     def _free_database(self, database: str) -> None:
         """Close the connections that no client is using."""

@@ -20,10 +20,10 @@ _REPORTED = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"standard_conf
 
 def identify(session: State) -> None:
     identity, profile = session.identity, session.profile
-    owner = _FORMAT, identity.user, identity.database
+    owner = _FORMAT, identity.user, identity.database, identity.role_oid, identity.database_oid
     settings = sorted(item for item in profile.values.items() if item[0] not in _NO_MATTER)
     reported = [session.told.get(name) for name in _REPORTED]
-    whole = *owner, session.checked, identity.fixed, session.defaults, settings, reported
+    whole = *owner, identity.owner, session.checked, identity.fixed, session.defaults, settings, reported
     session.cache_profile, session.cache_owner = profile, _digest(owner)
     session.cache_identity = _digest(whole) if session.defaults else b""
     isolation = profile.values.get("default_transaction_isolation") or b"".join(session.defaults[:1])

@@ -14,8 +14,8 @@ import gevent
 
 from greenpool.auth.credentials import Credentials
 from greenpool.net.peer import Peer
-from greenpool.pool.dial import begin_standing
 from greenpool.pool.hidden import ServerLost, await_ready
+from greenpool.pool.inspection import begin_standing
 from greenpool.pool.pool import SECOND
 from greenpool.pool.queue import Waiter
 from greenpool.pool.server import Server
@@ -89,7 +89,7 @@ class Ticket(Waiter):
         server = None if pool is None else pool.take(self)
         if pool is None or server is None:
             return False
-        usual = server.profile is self.profile and not server.guarded and server.connected > self._host.logins_changed
+        usual = server.profile is self.profile and not server.guarded
         consent = begin_standing(server) if usual and server.login.defaults == self._identity.defaults else None
         if consent is None:
             pool.release(server)

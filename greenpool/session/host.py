@@ -1,8 +1,7 @@
 """What the sessions of one worker share."""
 
 import logging
-from collections import OrderedDict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.gate import Gate
@@ -23,8 +22,7 @@ from greenpool.session.seats import Seats
 
 if TYPE_CHECKING:
     from greenpool.session.replication import Replication
-    from greenpool.session.state import State
-    from greenpool.session.vetting import Greeting
+    from greenpool.session.state import Identity, State
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +52,9 @@ class Host(RelayContext):
         self.sleepers: set[State] = set()
         self.timed: set[State] = set()  # those with a client_idle_limit of their own
         self.shunned: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
-        self.greetings: OrderedDict[tuple[Any, ...], Greeting] = OrderedDict()
-        self.credentials: dict[str, Credentials] = {}  # each user's newest, so that old sessions outlive a new password
-        self.proved: dict[str, int] = {}  # and when a client last logged in with them
+        # By a role's name and oid: its newest credentials, so that old sessions outlive a new password.
+        self.credentials: dict[tuple[str, int], Credentials] = {}
+        self.proved: dict[tuple[str, int], int] = {}  # and when a client last logged in with them
         # Of shared statements, by user, database and name: the catalog's generation, the time, parameters and columns.
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
@@ -66,6 +64,7 @@ class Host(RelayContext):
         self._stats: dict[str, Words] = {}
         self._apply_settings()
         self.catch_up()
+        bus.handle("credentials", self._keep_credentials)
 
     def reconfigure(self, config: Config) -> None:
         self.config, self.settings = config, config.settings
@@ -124,14 +123,22 @@ class Host(RelayContext):
             del self.shunned[pool]
             self.version += 1
 
-    def learn_credentials(self, user: str, credentials: Credentials, proved: int) -> None:
+    def learn_credentials(self, identity: "Identity", credentials: Credentials, proved: int) -> None:
         useful = credentials.password or credentials.md5 or credentials.scram
-        if not (useful and credentials.checked) or proved <= self.proved.get(user, 0):
-            return
-        self.proved[user] = proved
-        if self.credentials.get(user) != credentials:
-            self.credentials[user] = credentials
-            self.version += 1
+        role = identity.user, identity.role_oid
+        if useful and credentials.checked and identity.baseline and self._keep_credentials(role, credentials, proved):
+            self.bus.broadcast("credentials", role, credentials, proved)
+
+    def _keep_credentials(self, role: tuple[str, int], credentials: Credentials, proved: int) -> bool:
+        """Returns whether they are new."""
+        if proved <= self.proved.get(role, 0):
+            return False
+        self.proved[role] = proved
+        if self.credentials.get(role) == credentials:
+            return False
+        self.credentials[role] = credentials
+        self.version += 1
+        return True
 
     def stats_of(self, database: str) -> Words:
         stats = self._stats.get(database)

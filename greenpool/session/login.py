@@ -22,13 +22,13 @@ from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.dial import describe_tls
 from greenpool.pool.pool import SECOND
 from greenpool.pool.profile import Profile, profile_of
-from greenpool.session import cancel, routes
+from greenpool.session import cancel, login_triggers, routes
 from greenpool.session.express import Express
 from greenpool.session.host import Host
 from greenpool.session.replication import Replication
 from greenpool.session.session import Session, shared_parameters
 from greenpool.session.state import CONSOLE_DATABASE, Identity
-from greenpool.session.vetting import Fixed, Servers, Unavailable
+from greenpool.session.vetting import Consent, Fixed, Servers
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.transport.channel import Channel
 from greenpool.transport.waiting import at_most, has_hung_up
@@ -118,6 +118,16 @@ class Logins:
         me.expellable = False  # type: ignore[attr-defined]
         self._strangers.pop(me, None)
 
+    def _distrust(self, arrived: int) -> None:
+        """The running login has something to prove after all."""
+        if self._host.stopping:
+            raise _SHUTTING_DOWN
+        if len(self._strangers) >= MAX_PENDING:
+            self._expel(next(iter(self._strangers)), _CROWDED_OUT)
+        me = gevent.getcurrent()
+        me.expellable = True  # type: ignore[attr-defined]
+        self._strangers[me] = arrived
+
     def _log_in(self, stream: Stream, peer: Peer) -> None:
         host = self._host
         startup = read_greeting(stream, host.gate.tls)
@@ -135,18 +145,21 @@ class Logins:
         if startup.replication:
             self._replicate(stream, startup, identity)
             return
+        arrived = self._strangers.get(gevent.getcurrent(), 0)
         try:
             self._admit(stream, startup, identity)
         except NeedsPassword:
             # We took the server for a trusting one, as it was last time, and have asked the client for nothing yet.
             if not identity.trusted:
                 raise
+            self._distrust(arrived)
             self._admit(stream, startup, identity)
 
     def _admit(self, stream: Stream, startup: Startup, identity: Identity) -> None:
         host, console = self._host, startup.database == CONSOLE_DATABASE
         database = host.settings.auth_database or "postgres" if console else startup.database
-        servers = Servers(host, startup.user, database, identity.fixed, startup.settings.get("application_name", ""))
+        application = startup.settings.get("application_name", "")
+        servers = Servers(host, startup.user, database, identity.fixed, application, lambda: _check(host, stream))
         credentials = host.gate.admit(stream, startup, identity.peer, servers)
         identity.trusted = not credentials.checked and not credentials.must_verify
         self._trust()
@@ -159,11 +172,13 @@ class Logins:
         else:
             host.seats.take(identity, lambda: _check(host, stream))
         try:
-            session, words = _open_session(host, stream, identity, credentials, servers)
+            consent = servers.greet(credentials, identity.startup)
+            session, words = _open_session(host, stream, identity, credentials, servers, consent)
         except BaseException:
             host.seats.leave(identity.seated)
             raise
-        if identity.trusted and not (console or session.unverified or startup.extensions):
+        usual = consent.greeting.settled and not consent.greeting.has_triggers
+        if identity.trusted and usual and not (console or session.unverified or startup.extensions):
             self.express.issue(frontend.startup(startup.parameters), session, words, servers.since)
 
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
@@ -230,29 +245,48 @@ def _split(settings: tuple[tuple[str, str], ...]) -> tuple[Fixed, Profile]:
 
 
 def _open_session(
-    host: Host, stream: Stream, identity: Identity, credentials: Credentials, servers: Servers
+    host: Host, stream: Stream, identity: Identity, credentials: Credentials, servers: Servers, consent: Consent
 ) -> tuple[Session, bytes]:
-    unverified = False
-    try:
-        greeting, reported = servers.greet(credentials, identity.startup)
-    except Unavailable as busy:  # the login is checked when the session first gets a connection
-        greeting, unverified = busy.greeting, True
-        reported = {
-            name: identity.startup.values.get(name.decode().lower(), value) for name, value in greeting.reported.items()
-        }
-    if host.stopping:
-        raise _SHUTTING_DOWN
     if credentials.must_verify:
         credentials = replace(credentials, checked=True, must_verify=False)
-    if not unverified:
-        host.learn_credentials(identity.user, credentials, host.clock.now())
-    identity.superuser = greeting.reported.get(b"is_superuser") == b"on"
-    identity.isolation, identity.defaults = greeting.isolation, greeting.defaults
+    if not consent.greeting.has_triggers or identity.database == CONSOLE_DATABASE:
+        return _welcome_session(host, stream, identity, credentials, consent, None)
+    start = login_triggers.fire(servers, identity, credentials)
+    try:
+        return _welcome_session(
+            host, stream, identity, credentials, Consent(start.greeting, start.server.reported), start
+        )
+    except BaseException:
+        start.server.pool.retire(start.server)
+        raise
+
+
+def _welcome_session(
+    host: Host,
+    stream: Stream,
+    identity: Identity,
+    credentials: Credentials,
+    consent: Consent,
+    start: login_triggers.Start | None,
+) -> tuple[Session, bytes]:
+    if host.stopping:
+        raise _SHUTTING_DOWN
+    greeting, reported = consent.greeting, consent.reported
+    if reported is None:
+        startup = identity.startup.values
+        reported = {name: startup.get(name.decode().lower(), value) for name, value in greeting.reported.items()}
+    identity.take_in(greeting)
+    if consent.current:
+        host.learn_credentials(identity, credentials, host.clock.now())
+    else:  # the login is put to a server when the session first needs one
+        identity.baseline = None
     if host.view.held and "default_transaction_read_only" not in identity.startup.values:
         reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has sealed the old primary
     told, words = _welcome(tuple(reported.items()))
     session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
-    session.unverified = unverified
+    session.unverified = consent.reported is None
+    if start is not None:
+        login_triggers.hand_over(start, session)
     session.tell(told)
     routes.refresh(session)
     session.welcome(words)

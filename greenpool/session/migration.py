@@ -64,7 +64,7 @@ def send_away(session: State) -> bool:
     named = {**session.statements, **({b"": session.unnamed} if session.unnamed else {})}
     packed = {name: (it.text, it.types, it.alias, it.identity, it.origin, it.vintage) for name, it in named.items()}
     inbox, values = session.client.inbox, [getattr(session, name) for name in _CARRIED]
-    unread, proved = inbox.peek(0, inbox.size), host.proved.get(session.identity.user, 0)
+    unread, proved = inbox.peek(0, inbox.size), host.proved.get((session.identity.user, session.identity.role_oid), 0)
     luggage = Luggage(
         session.identity, session.credentials, session.profile, session.told, packed, unread, values, proved
     )
@@ -78,7 +78,7 @@ def send_away(session: State) -> bool:
 
 
 def unpack(session: State, luggage: Luggage) -> None:
-    session.host.learn_credentials(session.identity.user, luggage.credentials, luggage.proved)
+    session.host.learn_credentials(session.identity, luggage.credentials, luggage.proved)
     session.profile = luggage.profile
     for name, value in zip(_CARRIED, luggage.values, strict=True):
         setattr(session, name, value)

@@ -41,7 +41,9 @@ class Replication:
         return "trust"
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
-        return Servers(self._host, user, database, (), "").query_as(user, database, credentials, sql, params)
+        return Servers(self._host, user, database, (), "", lambda: None).query_as(
+            user, database, credentials, sql, params
+        )
 
     def _connect(self, credentials: Credentials) -> ServerLogin:
         host, startup = self._host, self._startup

@@ -6,6 +6,7 @@ from greenpool.auth.server import NeedsPassword
 from greenpool.cache.reach import Scope
 from greenpool.errors import PgError
 from greenpool.pool.dial import NodeDown, PoolKey
+from greenpool.pool.greetings import Greeting
 from greenpool.pool.hidden import ServerLost
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.profile import profile_of
@@ -16,7 +17,7 @@ from greenpool.routing.draw import draw, standby_for
 from greenpool.routing.tables import Outset
 from greenpool.session import commits
 from greenpool.session.state import Interrupted, State
-from greenpool.session.vetting import no_primary, vet
+from greenpool.session.vetting import no_primary
 
 MAX_JOURNAL = 100  # statements to run again; a transaction with more moves to the primary before it gains another
 _STICKS = {"trans_transaction": 1, "always": 2}
@@ -36,8 +37,8 @@ def refresh(session: State) -> None:
     )
     session.diverted = host.stopping or host.retiring
     commits.follow_profile(session)
-    if session.checked:
-        session.credentials = host.credentials.get(identity.user, session.credentials)
+    if session.checked and identity.baseline:
+        session.credentials = host.credentials.get((identity.user, identity.role_oid), session.credentials)
     primary = host.view.node(host.view.primary)
     usable = primary is not None and primary.usable and not host.view.held and not session.is_console
     session.primary = pool_on(session, primary.id) if primary and usable else None
@@ -49,7 +50,8 @@ def refresh(session: State) -> None:
     role = f"{profile.text('session_authorization')} {profile.text('role')}".strip()
     # A search_path of '' is not the default one.
     path = f"={profile.text('search_path')}" if "search_path" in profile.values else str(session.defaults[1:2])
-    scope = Scope(identity.database, identity.user, role, path)
+    user, database = identity.owner
+    scope = Scope(database, user, role, path)
     session.outset = Outset(scope, settings.allow_sql_comments, settings.check_unlogged_table)
     if not session.noted:
         use_table(session, session.outset)
@@ -74,13 +76,24 @@ def _choose_replica(session: State) -> None:
     session.starts_on_standby = isolation in ("read committed", "read uncommitted")
     long_journal = session.pending is not None and len(session.pending.journal) >= MAX_JOURNAL
     laden = long_journal or len(session.profile.values) >= MAX_SETTINGS  # one more would pin it
-    pool = None if node is None or isolation == "serializable" or laden else pool_on(session, node)
+    unjudged = session.identity.baseline is None and session.primary is not None  # a standby's word may be out of date
+    pool = None if node is None or isolation == "serializable" or laden or unjudged else pool_on(session, node)
     session.replica = None if pool in host.shunned else pool
 
 
 def pool_on(session: State, node: int) -> Pool:
     identity = session.identity
-    return session.host.pools.get(PoolKey(node, identity.user, identity.database, identity.fixed))
+    return session.host.pools.get(PoolKey(node, identity.user, identity.database, identity.fixed, identity.baseline))
+
+
+def logged_in(session: State, greeting: Greeting) -> None:
+    """A server has accepted a session that was let in while none could be asked."""
+    identity = session.identity
+    identity.take_in(greeting)
+    session.host.learn_credentials(identity, session.credentials, session.host.clock.now())
+    session.defaults, session.cache_profile = identity.defaults, None
+    session.one_offs.clear()
+    refresh(session)
 
 
 def catch_up(session: State) -> None:
@@ -150,7 +163,7 @@ def reach_primary(session: State, since: int = 0) -> Server:
         pool = session.primary
         if isinstance(pool, Pool) and session.host.clock.serving_now():
             try:
-                _borrow(session, pool)
+                pool = _borrow(session, pool)
                 catch_up(session)
                 if session.primary is pool:
                     return _fit(session)
@@ -201,17 +214,19 @@ def await_lease(session: State) -> None:
     session.began = host.clock.now()
 
 
-def _borrow(session: State, pool: Pool) -> None:
-    if (session.server is not None and session.server.pool is pool) or session.attach_from(pool):
-        return
-    session.queued_at = pool
-    pool.enqueue(session)
-    try:
-        while session.queued_at is not None:
-            session.nap()
-    finally:
-        session.leave_queue()
-    session.check()
+def _borrow(session: State, pool: Pool) -> Pool:
+    """Returns the pool that the connection is from, which after a wait in the login pool is another."""
+    while (session.server is None or session.server.pool is not pool) and not session.attach_from(pool):
+        session.queued_at = pool
+        pool.enqueue(session)
+        try:
+            while session.queued_at is not None:
+                session.nap()
+        finally:
+            session.leave_queue()
+        session.check()
+        pool = pool_on(session, pool.node)
+    return pool
 
 
 def _fit(session: State) -> Server:
@@ -222,15 +237,12 @@ def _fit(session: State) -> Server:
     if server.guarded and not session.checked:
         raise NeedsPassword(session.identity.user, server.login.asked)
     try:
-        if session.unverified:
-            server = vet(session.host, server, session.credentials, 0)
-            session.unverified, session.identity.isolation = False, server.login.isolation
-            session.version = -1
         server = conform(server, session.profile, session.credentials, session.id, session.token)
+        session.unverified = False
     except PgError as error:
         raise error.fatal() if session.unverified else error from None
     finally:
-        # Either may have put a new connection in its place, or have failed to.
+        # It may have put a new connection in its place, or have failed to.
         session.server = server.pool.held_by(session, server)
     server.reported_changed = True
     return server

@@ -7,7 +7,9 @@ from typing import Any
 
 from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.pool.baseline import Superseded
 from greenpool.pool.dial import NodeDown
+from greenpool.pool.greetings import Greeting
 from greenpool.pool.hidden import ServerLost
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
@@ -109,10 +111,22 @@ class Session(State):
         self.open = True  # so that its connection is not used again
         leaving.end(self, PgError("XX000", "greenpool met an internal error", hint="Its log says more."), quietly=True)
 
+    def logged_in(self, greeting: Greeting) -> None:
+        """It has been taken out of the login pool's queue."""
+        if greeting.has_triggers:  # they have yet to fire for this client
+            self.refused(Superseded("the database was given a login trigger"))
+            return
+        self.queued_at = None
+        routes.logged_in(self, greeting)
+        self.wake()
+        self.host.loop.schedule(self)
+
     def refused(self, error: Exception) -> None:
         """It has been taken out of a pool's queue without a connection."""
         pool, self.queued_at = self.queued_at, None
-        if isinstance(error, PgError) and error.severity != "ERROR":  # a login's failure is only this statement's
+        # A login's failure is only this statement's, unless no later login can succeed, or none has yet.
+        final = isinstance(error, Superseded) or self.identity.baseline is None
+        if isinstance(error, PgError) and error.severity != "ERROR" and not final:
             error = PgError(error.sqlstate, error.message, error.detail, error.hint)
         if self.parked:
             self.interruption = error

@@ -14,6 +14,8 @@ from greenpool.config import Settings
 from greenpool.errors import PgError
 from greenpool.ipc.clock import database_slot
 from greenpool.net.peer import Peer
+from greenpool.pool.baseline import Baseline
+from greenpool.pool.greetings import Greeting
 from greenpool.pool.pool import Pool
 from greenpool.pool.profile import Profile
 from greenpool.relay.owed import Owed
@@ -55,11 +57,33 @@ class Identity:
     superuser: bool = False
     isolation: str = "read committed"  # the server's default
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
+    baseline: Baseline | None = None  # None until a server has judged the login
 
     def again(self, peer: Peer, key: bytes, connected: float) -> "Identity":
         """For another client that has logged in the same way."""
-        rest = self.tls, self.seated, self.trusted, self.superuser, self.isolation, self.defaults
+        rest = self.tls, self.seated, self.trusted, self.superuser, self.isolation, self.defaults, self.baseline
         return Identity(self.user, self.database, self.fixed, self.startup, peer, key, connected, *rest)
+
+    def take_in(self, greeting: Greeting) -> None:
+        self.superuser = greeting.reported.get(b"is_superuser") == b"on"
+        self.isolation, self.defaults, self.baseline = greeting.isolation, greeting.defaults, greeting.baseline
+
+    @property
+    def role_oid(self) -> int:
+        return self.baseline.role if self.baseline else 0
+
+    @property
+    def database_oid(self) -> int:
+        return self.baseline.database if self.baseline else 0
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        """In place of the names of the user and the database, as a key to what sessions share.
+
+        A name may pass to another role or database. The first string also stands for the login's defaults.
+        """
+        baseline = self.baseline.digest if self.baseline else f"unjudged {self.pid}"
+        return f"{self.user} {baseline}", f"{self.database} {self.database_oid}"
 
     @property
     def pid(self) -> int:

@@ -171,7 +171,7 @@ def parse_from_memory(session: State, name: bytes, statement: Statement, found: 
         return False
     origin = statement.origin = new_origin(session, statement.text)
     alias = _alias(session, name, statement, found)
-    known = session.host.descriptions.get((session.identity.user, session.identity.database, alias))
+    known = session.host.descriptions.get((*session.identity.owner, alias))
     if known is None or known[0] != session.table.generation or session.active - known[1] > _REMEMBERED_FOR:
         return False
     origin.parameters, origin.columns = known[2:]
@@ -240,7 +240,7 @@ class Describing(Owed):
             if not session.noted:  # or its transaction may have changed what it means
                 if len(known) >= _MAX_REMEMBERED:
                     known.clear()
-                key = session.identity.user, session.identity.database, statement.alias
+                key = *session.identity.owner, statement.alias
                 known[key] = session.table.generation, session.active, origin.parameters, origin.columns
 
 

@@ -1,7 +1,7 @@
 """A login's business with the servers: what they demand, and whether they would let this client in."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,10 +10,12 @@ import gevent
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.server import NeedsPassword
 from greenpool.errors import PgError
-from greenpool.ipc.bus import BusError
 from greenpool.ipc.clock import database_slot
-from greenpool.pool.dial import NodeDown, PoolKey, standing
+from greenpool.pool.baseline import Superseded
+from greenpool.pool.dial import NodeDown, PoolKey
+from greenpool.pool.greetings import GOOD_FOR, Greeting
 from greenpool.pool.hidden import Rows, Script, ServerLost
+from greenpool.pool.inspection import standing
 from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.profile import DEFAULTS, Profile
 from greenpool.pool.replay import conform
@@ -23,31 +25,28 @@ from greenpool.routing.draw import draw, standby_for
 if TYPE_CHECKING:
     from greenpool.session.host import Host
 
-_GRACE = 0.1  # seconds that a login waits for a busy pool before it makes do with what an earlier login learnt
-_BELIEVED_FOR = 5 * SECOND  # that a server wants a password; trust is checked at every login anyway
-_MAX_GREETINGS = 4096
+_GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
+_REFUSALS = ("28", "3D", "42501", "55")  # of the user or the database, rather than of a setting
 
 T = TypeVar("T")
 Fixed = tuple[tuple[str, str], ...]
 
 
-@dataclass(slots=True)
-class Greeting:
-    """What a server last said to this user."""
+@dataclass(frozen=True, slots=True)
+class Consent:
+    """A server's answer to a login."""
 
-    asked: str
-    reported: dict[bytes, bytes]
-    isolation: str
-    when: int
-    defaults: tuple[bytes, ...]
-    under: tuple[Profile, dict[bytes, bytes]] | None = None  # start-up settings, and what it reported with them
+    greeting: Greeting
+    reported: Mapping[bytes, bytes] | None = None  # under the client's start-up settings; None if they are untried
+    current: bool = True  # otherwise no server could be asked, and the greeting is that of an earlier login
 
 
-class Unavailable(Exception):
-    """No connection is to be had just now. It carries what is known from earlier logins."""
+class _Busy(Exception):
+    """No connection came free in time."""
 
-    def __init__(self, greeting: Greeting) -> None:
-        self.greeting = greeting
+
+class _Changed(Exception):
+    """The server would not judge a login as it judged the last one."""
 
 
 def no_primary(host: "Host", trouble: str) -> PgError:
@@ -64,117 +63,183 @@ def waited_too_long(pool: Pool, seconds: float) -> PgError:
     if pool.paused:
         return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
     name, limit = pool.limit_reached()
+    if pool.refusal is not None and pool.refusal.limit == pool.blocked:
+        detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
+    else:
+        detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
     hint = f"Look for pinned clients and ones idle in a transaction with SHOW CLIENTS, or raise {name}."
-    return PgError(
-        "53300", message, f"All {limit} connections that {name} allows on node {pool.node} are in use.", hint
-    )
-
-
-def vet(host: "Host", server: Server, credentials: Credentials, since: int) -> Server:
-    """Raises the server's refusal if it would not let this user in now. The connection may be exchanged for a new one.
-
-    One that was opened after `since` has just passed the server's own checks.
-    """
-    if not credentials.must_verify:
-        if since and server.connected > since:
-            return server
-        present = standing(server)
-        if present and present == server.login.standing and server.connected > host.logins_changed:
-            return server
-    old, pool = server.login, server.pool
-    fresh: Server = pool.replace(server, credentials)
-    if fresh.login.standing != old.standing:  # so that no later session meets the old defaults
-        host.bus.broadcast("renew", pool.key.user, pool.key.database, fresh.connected)
-    return fresh
+    return PgError("53300", message, detail, hint)
 
 
 class Servers:
-    """The servers, as one login sees them."""
+    """The servers, as one login sees them. `check` raises when it is no longer worth waiting for them."""
 
-    def __init__(self, host: "Host", user: str, database: str, fixed: Fixed, application: str) -> None:
+    def __init__(
+        self, host: "Host", user: str, database: str, fixed: Fixed, application: str, check: Callable[[], None]
+    ) -> None:
         self._host = host
-        self._name = user, database, fixed
+        self._greetings = host.pools.greetings
+        self._name = PoolKey(0, user, database, fixed)
         self._application = application
+        self._check = check
         self.since = host.clock.now()
 
     def asks(self) -> str:
-        known = self._host.greetings.get(self._name)
-        if known is not None and (known.asked == "trust" or self.since - known.when < _BELIEVED_FOR):
+        known = self._greetings.newest(self._name)
+        if known is not None and (known.asked == "trust" or self._is_recent(known.confirmed, GOOD_FOR)):
             return known.asked
         try:
-            return self.greet(Credentials(), None)[0].asked
+            return self.greet(Credentials(), None).greeting.asked
         except NeedsPassword as demand:
             return demand.asked
-        except Unavailable as busy:
-            return busy.greeting.asked
 
-    def greet(self, credentials: Credentials, profile: Profile | None) -> tuple[Greeting, dict[bytes, bytes]]:
-        """Also gives what a server reports under these start-up settings. Raises Unavailable, or the refusal."""
-        host = self._host
-        if profile is not None and (recent := self._recent(credentials, profile)):
+    def greet(self, credentials: Credentials, profile: Profile | None) -> Consent:
+        """Raises the server's refusal. Without a profile, the client has yet to say who it is."""
+        if profile is not None and (recent := self._within_interval(credentials, profile)):
             return recent
+        return self._on_any_node(self._name, lambda key: self._greet(key, credentials, profile), credentials)
 
-        def work(borrower: Borrower, server: Server) -> tuple[Greeting, dict[bytes, bytes]]:
-            if server.guarded and not credentials.checked and not credentials.must_verify and profile is not None:
-                raise NeedsPassword(self._name[0], server.login.asked)
-            server = vet(host, server, credentials, self.since)
-            if profile is not None:
-                server = conform(server, profile, credentials, borrower.id, borrower.id)
-            login = server.login
-            greeting = Greeting(login.asked, login.reported, login.isolation, host.clock.now(), login.defaults)
-            return greeting, server.reported
+    def _is_recent(self, when: int, span: float) -> bool:
+        return when > max(self._host.logins_changed, self.since - span)
 
-        try:
-            greeting, reported = self._visit(self._name, credentials, profile or DEFAULTS, work, patient=False)
-        except PgError as error:
-            if error.sqlstate[:2] in ("28", "3D", "55") and not credentials.must_verify:
-                host.greetings.pop(self._name, None)
-            raise
-        if host.settings.login_check_interval and profile is not None:
-            greeting.under = profile, dict(reported)
-        host.greetings[self._name] = greeting
-        host.greetings.move_to_end(self._name)
-        if len(host.greetings) > _MAX_GREETINGS:
-            host.greetings.popitem(last=False)
-        return greeting, reported
-
-    def _recent(self, credentials: Credentials, profile: Profile) -> tuple[Greeting, dict[bytes, bytes]] | None:
-        host = self._host
-        known = host.greetings.get(self._name) if host.settings.login_check_interval else None
-        if known is None or known.under is None or known.under[0] is not profile or credentials.must_verify:
+    def _within_interval(self, credentials: Credentials, profile: Profile) -> Consent | None:
+        interval = self._host.settings.login_check_interval * SECOND
+        known = self._greetings.newest(self._name) if interval else None
+        if known is None or known.under is None or known.under[0] is not profile:
             return None
-        stands = host.logins_changed < known.when > self.since - host.settings.login_check_interval * SECOND
-        return (known, known.under[1]) if stands and (credentials.checked or known.asked == "trust") else None
+        stands = self._is_recent(known.confirmed, interval) and self._covers(known, credentials)
+        return Consent(known, known.under[1]) if stands else None
+
+    def _covers(self, known: Greeting, credentials: Credentials | None) -> bool:
+        """Whether an unchanged standing is enough to know that the server would take these credentials.
+
+        No ordinary user can read a password, so one that was changed shows only in a new login.
+        """
+        if known.outdated or known.refused or known.logged_in <= self._host.logins_changed:
+            return False
+        span = max(GOOD_FOR, self._host.settings.login_check_interval * SECOND)
+        if credentials is None or known.asked == "trust":
+            return known.settled or self._is_recent(known.logged_in, span)
+        proved = known.proofs.get(self._greetings.proof(credentials), 0)
+        return credentials.checked and not credentials.must_verify and self._is_recent(proved, span)
+
+    def _greet(self, key: PoolKey, credentials: Credentials, profile: Profile | None) -> Consent:
+        try:
+            while True:
+                known = self._greetings.get(key)
+                if known is not None and self._covers(known, None if profile is None else credentials):
+                    with suppress(_Changed, Superseded):
+                        return self._confirm(key, known, credentials, profile)
+                if consent := self._log_in(key, credentials, profile):
+                    return consent
+        except PgError as error:
+            known = self._greetings.get(key)
+            expected = known is not None and known.asked != "trust" and profile is None
+            if known and error.sqlstate.startswith(_REFUSALS) and not (expected or credentials.must_verify):
+                known.refused = error.severity != "ERROR" or known.refused
+            raise
+
+    def _confirm(self, key: PoolKey, known: Greeting, credentials: Credentials, profile: Profile | None) -> Consent:
+        """Ask a pooled connection whether anything has changed."""
+        pool = self._host.pools.get(key._replace(baseline=known.baseline))
+        borrower = self._borrower(credentials, profile)
+        try:
+            server = self._borrow(pool, borrower, patient=False)
+        except _Busy:
+            if profile is None or self._is_recent(known.confirmed, GOOD_FOR):
+                return Consent(known)
+            raise _Changed from None
+        assert server is not None
+        with _holding(borrower, server):
+            if known.standing and known.logged_in < self.since:
+                asked = self._host.clock.now()
+                if (present := standing(server)) != known.standing:
+                    known.outdated |= bool(present)
+                    raise _Changed
+                known.confirmed = asked
+            return self._try_settings(known, borrower, server, profile)
+
+    def _log_in(self, key: PoolKey, credentials: Credentials, profile: Profile | None) -> Consent | None:
+        """On a new connection. None if another client's login has just answered for this one."""
+        pool, borrower = self._host.pools.get(key), self._borrower(credentials, profile)
+        try:
+            server = self._borrow(pool, borrower, patient=credentials.must_verify)
+        except _Busy:
+            if earlier := self._make_do(key):
+                return earlier
+            server = self._borrow(pool, borrower, patient=True)
+        if server is None:
+            return None
+        with _holding(borrower, server):
+            greeting = self._greetings.get(key)
+            if greeting is None or greeting.baseline != server.login.baseline:  # a later login has overtaken this one
+                return None
+            return self._try_settings(greeting, borrower, server, profile)
+
+    def _try_settings(self, known: Greeting, borrower: Borrower, server: Server, profile: Profile | None) -> Consent:
+        credentials = borrower.credentials
+        if profile is None:
+            return Consent(known)
+        if server.guarded and not credentials.checked and not credentials.must_verify:
+            raise NeedsPassword(self._name.user, server.login.asked)
+        server = conform(server, profile, credentials, borrower.id, borrower.id)
+        if self._host.settings.login_check_interval:
+            known.under = profile, dict(server.reported)
+        return Consent(known, server.reported)
+
+    def _make_do(self, key: PoolKey) -> Consent | None:
+        """What this worker or another heard at an earlier login of this user."""
+        known = self._greetings.find_anywhere(key)
+        return None if known is None else Consent(known, current=False)
+
+    def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[Greeting, Server]:
+        """A new connection to the primary, made with the client's own parameters. The caller must release it."""
+
+        def connect(key: PoolKey) -> tuple[Greeting, Server]:
+            if key.node != self._host.view.primary:
+                raise NodeDown("it is a standby, and the database has a login trigger")
+            for _ in range(3):
+                borrower = self._borrower(credentials, None)
+                borrower.startup = startup
+                server = self._borrow(self._host.pools.get(key), borrower, patient=True)
+                assert server is not None
+                known = self._greetings.get(key)
+                if known is not None and known.standing == server.login.standing:
+                    return known, server
+                server.pool.release(server)
+                self._log_in(key, credentials, None)
+            raise NodeDown("the role or the database keeps changing")
+
+        return self._on_any_node(self._name, connect, None)
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
-        def work(borrower: Borrower, server: Server) -> Rows:
-            server = conform(server, DEFAULTS, credentials, borrower.id, borrower.id)
-            rows = Script(server).execute_kept(sql, params, binary=False).sync().rows()
-            if not rows and server.pool.node != self._host.view.primary:
+        def ask(key: PoolKey) -> Rows:
+            known, server = self._greetings.get(key), None
+            while server is None:
+                borrower = self._borrower(credentials, None)
+                pool = self._host.pools.get(key._replace(baseline=known.baseline if known else None))
+                try:
+                    server, known = self._borrow(pool, borrower, patient=True), self._greetings.get(key)
+                except Superseded:
+                    known = None
+            with _holding(borrower, server):
+                server = conform(server, DEFAULTS, credentials, borrower.id, borrower.id)
+                rows = Script(server).execute_kept(sql, params, binary=False).sync().rows()
+            if not rows and key.node != self._host.view.primary:
                 raise PgError("28000", "the standby does not know the user")
             return rows
 
-        database = self._name[1] if database == "pgbouncer" else database
-        return self._visit((user, database, ()), credentials, DEFAULTS, work, patient=True)
+        database = self._name.database if database == "pgbouncer" else database
+        return self._on_any_node(PoolKey(0, user, database), ask, None)
 
-    def _visit(
-        self,
-        name: tuple[str, str, Fixed],
-        credentials: Credentials,
-        profile: Profile,
-        work: Callable[[Borrower, Server], T],
-        *,
-        patient: bool,
-    ) -> T:
-        """Do some work on the first node that answers. Only a `patient` visitor cannot make do without."""
-        host, patient = self._host, patient or credentials.must_verify
+    def _on_any_node(self, name: PoolKey, work: Callable[[PoolKey], T], credentials: Credentials | None) -> T:
+        """Do some work on the first node that answers. With `credentials` it is a login, which may do without one."""
+        host = self._host
         while True:
             trouble = ""
             for node in self._nodes():
-                pool = host.pools.get(PoolKey(node, *name))
-                borrower = Borrower(credentials, profile, host.token())
                 try:
-                    return _use(pool, borrower, self._borrow(pool, borrower, patient), work)
+                    return work(name._replace(node=node))
                 except (NodeDown, ServerLost) as error:
                     trouble = f"node {node} cannot be used: {error or 'it closed the connection'}"
                 except PgError as error:
@@ -183,14 +248,15 @@ class Servers:
                         raise
                     trouble = f"node {node} says: {error}"
             host.pools.doubt(host.view)
-            if not patient:
-                self._make_do()
+            if credentials is not None and not credentials.must_verify and (earlier := self._make_do(name)):
+                return earlier  # type: ignore[return-value]
             if host.clock.now() - self.since > host.settings.failover_wait_timeout * SECOND:
                 raise no_primary(host, trouble)
             gevent.sleep(_GRACE)
+            self._check()
 
     def _nodes(self) -> list[int]:
-        host, (user, database, _) = self._host, self._name
+        host, user, database = self._host, self._name.user, self._name.database
         host.catch_up()
         view, settings = host.view, host.settings
         nodes = [node.id for node in view.nodes if node.usable]
@@ -203,7 +269,11 @@ class Servers:
             nodes.sort(key=lambda node: (node != first, node != view.primary))
         return nodes
 
-    def _borrow(self, pool: Pool, borrower: Borrower, patient: bool) -> Server:
+    def _borrower(self, credentials: Credentials, profile: Profile | None) -> Borrower:
+        return Borrower(credentials, profile or DEFAULTS, self._host.token())
+
+    def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool) -> Server | None:
+        """Raises _Busy, unless it is `patient`. Only the login pool gives None."""
         server = pool.take(borrower)
         if server is not None:
             return server
@@ -212,36 +282,26 @@ class Servers:
         try:
             while True:
                 borrower.result.wait(0 if pool.paused and not patient else _GRACE)
-                if not borrower.result.ready() and not patient and not pool.opening:
-                    self._make_do()
                 if borrower.result.ready():
-                    return borrower.result.get()  # type: ignore[return-value]
+                    return borrower.result.get()
+                if not patient and not pool.opening:
+                    raise _Busy
                 if limit and self._host.clock.now() - began > limit * SECOND:
                     raise waited_too_long(pool, limit)
-                if pool.paused:
-                    gevent.sleep(_GRACE)
+                self._check()
         except BaseException:
             borrower.give_up(pool)
             raise
 
-    def _make_do(self) -> None:
-        """Raise Unavailable if this worker or another has greeted this user before."""
-        known = self._host.greetings.get(self._name)
-        if known is None:
-            with suppress(BusError):
-                known = next(filter(None, self._host.bus.gather("greeting", self._name, timeout=1)), None)
-        if known is not None:
-            self._host.greetings[self._name] = known
-            raise Unavailable(known)
 
-
-def _use(pool: Pool, borrower: Borrower, server: Server, work: Callable[[Borrower, Server], T]) -> T:
-    reusable = False
+@contextmanager
+def _holding(borrower: Borrower, server: Server) -> Iterator[None]:
+    """Gives the connection back, or whichever has replaced it."""
+    pool, reusable = server.pool, False
     try:
-        result = work(borrower, server)
+        yield
         reusable = True
-        return result
-    except PgError:
+    except (PgError, _Changed):
         reusable = True
         raise
     finally:

@@ -1,0 +1,96 @@
+"""The queue of clients whose login a server has yet to judge.
+
+Only a new connection can tell whether a password is still right, and what the role's defaults now are. So this pool
+keeps no connections: it opens one, and passes it on to the pool of the baseline that it turns out to have.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from greenpool.ipc import budget
+from greenpool.ipc.budget import Account
+from greenpool.pool.dial import PoolKey
+from greenpool.pool.greetings import GOOD_FOR
+from greenpool.pool.pool import SECOND, Borrower, Pool
+from greenpool.pool.queue import Waiter
+from greenpool.pool.server import Server
+
+if TYPE_CHECKING:
+    from greenpool.pool.pools import Pools
+
+_PATIENCE = SECOND // 20  # after which a login gets a connection beyond the pool's size
+_FROM_RESERVE = 2  # how many of them may come out of a node's reserve
+
+
+class LoginPool(Pool):
+    """Each of its waiters has a method `logged_in`, which is called with the greeting when it leaves the queue."""
+
+    def __init__(self, pools: "Pools", key: PoolKey) -> None:
+        self._extra_slots: set[int] = set()
+        super().__init__(pools, key)
+
+    def next_to_serve(self) -> Waiter | None:
+        under_way = list(self.opening.values())
+        return next((waiter for waiter in self.waiters if not any(_shares(waiter, it) for it in under_way)), None)
+
+    def opens_enough(self) -> bool:
+        return super().opens_enough() or self.next_to_serve() is None
+
+    def publish(self) -> int:
+        """One connection is likely to do for all who wait."""
+        if self.entry < 0 or not self.waiters:
+            return super().publish()
+        return self.budget.advance(self.worker, self.entry, self.waiters[0].since, 1)
+
+    def take_slot(self) -> int:
+        slot, waiter = super().take_slot(), self.next_to_serve()
+        if slot < 0 and isinstance(waiter, Borrower) and self._may_exceed(waiter):
+            ours = self.account
+            extra = Account(ours.node, ours.database, ours.role, ours.pool, ours.pool)
+            extra.pool_limit, extra.database_limit, extra.node_limit = 1, ours.database_limit, ours.node_limit
+            extra.beyond_capacity = min(ours.beyond_capacity + _FROM_RESERVE, budget.UNLIMITED)
+            slot = self.budget.take(self.worker, extra)
+            if slot >= 0:
+                self._extra_slots.add(slot)
+        return slot
+
+    def _may_exceed(self, waiter: Borrower) -> bool:
+        """A pool's only connection does not give way to a password check. If that failed, none could replace it."""
+        has_proof = waiter.credentials.checked or waiter.credentials.must_verify
+        return (has_proof and self.account.pool_limit == 1) or self.clock.now() - waiter.since > _PATIENCE
+
+    def open_for(self, waiter: Waiter, slot: int) -> Server:
+        extra = slot in self._extra_slots
+        self._extra_slots.discard(slot)
+        startup = waiter.startup if isinstance(waiter, Borrower) else None
+        server = self.open(slot, waiter.credentials, startup)
+        server.close_needed = extra or startup is not None
+        return server
+
+    def deliver(self, server: Server, first: Waiter) -> None:
+        greeting: Any = None
+        if isinstance(first, Borrower) and first.startup is not None:
+            greeting = self.pools.greetings.get(self.key)
+        else:
+            greeting = self.pools.greetings.record(self.key, server, first.credentials)
+        home = server.pool = self.pools.get(self.key._replace(baseline=(greeting or server.login).baseline))
+        home.adopt(server)
+        server.close_needed |= bool(home.idle)  # or regular logins would fill the pool with connections that none needs
+        recent = [waiter for waiter in self.waiters if waiter.since < server.connected + GOOD_FOR or waiter is first]
+        served: list[Any] = [waiter for waiter in recent if _shares(waiter, first)]
+        for waiter in served:
+            self.withdraw(waiter)
+        if first in served and isinstance(first, Borrower):
+            served.remove(first)
+            home.lend(server, first)
+        else:
+            home.release(server, arrived=True)
+        for waiter in served:
+            waiter.logged_in(greeting)
+
+
+def _shares(one: Waiter, other: Waiter) -> bool:
+    """Whether one login to the server answers for both."""
+    if one is other:
+        return True
+    alone = any(it.credentials.must_verify or getattr(it, "startup", None) is not None for it in (one, other))
+    return not alone and one.credentials == other.credentials
