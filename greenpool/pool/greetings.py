@@ -60,6 +60,11 @@ class Greetings:
         newest = max(found, key=lambda greeting: greeting.confirmed, default=None)
         return None if newest is None or newest.refused else newest
 
+    def of_user(self, user: str) -> Greeting | None:
+        """The newest in any database."""
+        found = (it for key, it in self._known.items() if key.user == user and not it.refused)
+        return max(found, key=lambda greeting: greeting.confirmed, default=None)
+
     def find_anywhere(self, key: PoolKey) -> Greeting | None:
         """Like `newest`, but other workers are asked too."""
         found = self.newest(key)

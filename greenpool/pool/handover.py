@@ -67,7 +67,7 @@ class Handover:
 
     def look_for_room(self) -> None:
         for pool in sorted(self._queued, key=lambda pool: pool.waiters[0].since if pool.waiters else 0):
-            if pool.paused:
+            if pool.is_halted():
                 self.leave_queue(pool)
             else:
                 pool.demand()

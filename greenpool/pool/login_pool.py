@@ -4,6 +4,7 @@ Only a new connection can tell whether a password is still right, and what the r
 keeps no connections: it opens one, and passes it on to the pool of the baseline that it turns out to have.
 """
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from greenpool.ipc import budget
@@ -30,7 +31,13 @@ class LoginPool(Pool):
 
     def next_to_serve(self) -> Waiter | None:
         under_way = list(self.opening.values())
-        return next((waiter for waiter in self.waiters if not any(_shares(waiter, it) for it in under_way)), None)
+        return next((waiter for waiter in self._eligible() if not any(_shares(waiter, it) for it in under_way)), None)
+
+    def is_halted(self) -> bool:
+        return self.paused and next(self._eligible(), None) is None
+
+    def _eligible(self) -> Iterator[Waiter]:
+        return (it for it in self.waiters if not self.paused or (isinstance(it, Borrower) and it.despite_pause))
 
     def opens_enough(self) -> bool:
         return super().opens_enough() or self.next_to_serve() is None

@@ -51,6 +51,7 @@ class Borrower(Waiter):
         self.profile = profile
         self.result: AsyncResult[Server | None] = AsyncResult()
         self.startup: Mapping[str, str] | None = None  # with these, the login pool opens a connection for it alone
+        self.despite_pause = False  # the login pool opens one for it even then, and closes it right after
 
     def granted(self, server: Server) -> int:
         self.result.set(server)
@@ -121,7 +122,7 @@ class Pool(PoolQueue):
     def demand(self) -> None:
         """Open connections for the waiters as far as the budget goes, and queue for the rest."""
         self.pools.active.add(self)
-        if self.paused:
+        if self.is_halted():
             return
         while not self.opens_enough():
             refused = self._refused_limit()
@@ -148,6 +149,10 @@ class Pool(PoolQueue):
         """After a refusal one connection is tried at a time."""
         return len(self.opening) >= min(len(self.waiters), 1 if self.refusal else _OPENING_AT_ONCE)
 
+    def is_halted(self) -> bool:
+        """Whether a PAUSE keeps it from opening connections."""
+        return self.paused
+
     def take_slot(self) -> int:
         return self.budget.take(self.worker, self.account)
 
@@ -158,7 +163,7 @@ class Pool(PoolQueue):
     def fill(self, slot: int) -> None:
         """Open a connection in a slot that is already counted under this pool."""
         waiter = self.next_to_serve()
-        if waiter is None or self.paused:
+        if waiter is None or self.is_halted():
             self.budget.free(slot)
             return
         greenlet = gevent.spawn(self._grow, waiter, slot)

@@ -55,7 +55,7 @@ class Pools:
             pool.configure()
             if pool.paused:
                 pool.recycle()
-            elif pool.waiters:
+            if pool.waiters:
                 pool.demand()
 
     def set_paused(self, databases: frozenset[str | None]) -> None:

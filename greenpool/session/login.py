@@ -160,6 +160,7 @@ class Logins:
         database = host.settings.auth_database or "postgres" if console else startup.database
         application = startup.settings.get("application_name", "")
         servers = Servers(host, startup.user, database, identity.fixed, application, lambda: _check(host, stream))
+        servers.for_console = console
         credentials = host.gate.admit(stream, startup, identity.peer, servers)
         identity.trusted = not credentials.checked and not credentials.must_verify
         self._trust()

@@ -83,6 +83,7 @@ class Servers:
         self._application = application
         self._check = check
         self.since = host.clock.now()
+        self.for_console = False  # the client wants only admin commands
 
     def asks(self) -> str:
         known = self._greetings.newest(self._name)
@@ -162,11 +163,13 @@ class Servers:
     def _log_in(self, key: PoolKey, credentials: Credentials, profile: Profile | None) -> Consent | None:
         """On a new connection. None if another client's login has just answered for this one."""
         pool, borrower = self._host.pools.get(key), self._borrower(credentials, profile)
+        borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
         try:
             server = self._borrow(pool, borrower, patient=credentials.must_verify)
         except _Busy:
             if earlier := self._make_do(key):
                 return earlier
+            borrower.despite_pause = True
             server = self._borrow(pool, borrower, patient=True)
         if server is None:
             return None
@@ -175,6 +178,12 @@ class Servers:
             if greeting is None or greeting.baseline != server.login.baseline:  # a later login has overtaken this one
                 return None
             return self._try_settings(greeting, borrower, server, profile)
+
+    def _may_administer(self) -> bool:
+        """Such a client can act during a PAUSE, so an old password must not do for it."""
+        known = self._greetings.of_user(self._name.user)
+        superuser = known is not None and known.reported.get(b"is_superuser") == b"on"
+        return superuser or self.for_console or self._name.user in self._host.settings.admin_users
 
     def _try_settings(self, known: Greeting, borrower: Borrower, server: Server, profile: Profile | None) -> Consent:
         credentials = borrower.credentials
@@ -190,6 +199,8 @@ class Servers:
     def _make_do(self, key: PoolKey) -> Consent | None:
         """What this worker or another heard at an earlier login of this user."""
         known = self._greetings.find_anywhere(key)
+        if known is None and self.for_console and self._greetings.get(key) is None:
+            known = self._greetings.of_user(key.user)
         return None if known is None else Consent(known, current=False)
 
     def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[Greeting, Server]:
@@ -217,10 +228,12 @@ class Servers:
             known, server = self._greetings.get(key), None
             while server is None:
                 borrower = self._borrower(credentials, None)
-                pool = self._host.pools.get(key._replace(baseline=known.baseline if known else None))
+                borrower.despite_pause = True
+                pooled = known is not None and not self._host.pools.is_paused(key.database)
+                pool = self._host.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
                 try:
                     server, known = self._borrow(pool, borrower, patient=True), self._greetings.get(key)
-                except Superseded:
+                except (Superseded, _Busy):
                     known = None
             with _holding(borrower, server):
                 server = conform(server, DEFAULTS, credentials, borrower.id, borrower.id)
@@ -273,7 +286,7 @@ class Servers:
         return Borrower(credentials, profile or DEFAULTS, self._host.token())
 
     def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool) -> Server | None:
-        """Raises _Busy, unless it is `patient`. Only the login pool gives None."""
+        """Raises _Busy unless it is `patient`, which waits out a PAUSE only in the login pool. That may give None."""
         server = pool.take(borrower)
         if server is not None:
             return server
@@ -281,10 +294,10 @@ class Servers:
         limit, began = self._host.settings.query_wait_timeout, self._host.clock.now()
         try:
             while True:
-                borrower.result.wait(0 if pool.paused and not patient else _GRACE)
+                borrower.result.wait(0 if pool.is_halted() and not (patient or pool.opening) else _GRACE)
                 if borrower.result.ready():
                     return borrower.result.get()
-                if not patient and not pool.opening:
+                if not pool.opening and (not patient or (pool.paused and pool.key.baseline)):
                     raise _Busy
                 if limit and self._host.clock.now() - began > limit * SECOND:
                     raise waited_too_long(pool, limit)

@@ -242,3 +242,20 @@ def test_a_silent_client_of_a_user_that_was_trusted_is_sent_away(proxy, cluster,
     if not timeout:
         assert instance.stop("smart") == 0
     assert silent.receive().fields["C"] == ending
+
+
+@pytest.mark.parametrize("source", ["pool_passwd", "auth_user", "allow_clear_text_frontend_auth"])
+def test_an_administrator_logs_in_during_a_pause(proxy, cluster, make_role, connect, source):
+    user = make_role("SUPERUSER PASSWORD 'pw' IN ROLE scram_users")
+    settings = {"auth_user": {"auth_user": "postgres"}, "pool_passwd": {"files": {"pool_passwd": f"{user}:TEXTpw\n"}}}
+    instance = proxy(pool_mode="transaction", **settings.get(source, {source: True}))
+    pauser = connect(instance, "pgbouncer")
+    pauser.query("PAUSE")
+    for database in ("pgbouncer", "postgres"):
+        admin = connect(instance, database, user, password="pw")
+        wait_until(lambda admin=admin: admin.table("SHOW SERVERS") == [], "the check's connection to close")
+    cluster.primary.psql(f"ALTER ROLE {user} PASSWORD 'other'")
+    if source == "pool_passwd":
+        outlast_the_last_check()
+    assert refusal(instance, "pgbouncer", user, password="pw") == "28P01"
+    admin.query("RESUME")
