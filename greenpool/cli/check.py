@@ -9,13 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from greenpool.cli.main import Commands, add_file_options, paths
-from greenpool.config import Config, ConfigError
+from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import read_certificates
 from greenpool.config.loader import MAX_ERRORS_SHOWN, Survey, survey
 from greenpool.config.reference import markdown
 from greenpool.config.review import LineReview, Verdict, advice, review_lines
 from greenpool.config.work_dir import is_emptied_at_boot, nearest_existing
 from greenpool.errors import UserError
+
+_MAX_SOCKET_PATH = 107  # bytes, on Linux
 
 
 def register(commands: Commands) -> None:
@@ -37,7 +39,7 @@ def check(args: argparse.Namespace) -> None:
     if files.config.is_dir():
         files = replace(files, config=files.config / "pgpool.conf")
     found = survey(files)
-    errors = found.errors or list(_tls_errors(found))
+    errors = found.errors or [*_tls_errors(found), *_local_errors(found.config.settings)]
     local = [*_pcp_warnings(found.config.paths.pcp), *_local_warnings(found.config)]
     for line in (*found.config.warnings, *local) if args.quiet else _report(found, local):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
@@ -94,20 +96,50 @@ def _pcp_warnings(path: Path) -> tuple[str, ...]:
         return (str(error),)
 
 
+def _socket_folders(settings: Settings) -> list[tuple[str, Path, str]]:
+    """Each with its parameter, and the name of the socket in it."""
+    folders = [
+        *(
+            ("unix_socket_directories", Path(it), f".s.PGSQL.{settings.port}")
+            for it in settings.unix_socket_directories
+        ),
+        *(("pcp_socket_dir", Path(it), f".s.PGSQL.{settings.pcp_port}") for it in settings.pcp_socket_dir),
+    ]
+    if settings.use_watchdog and settings.wd_arbiter == "builtin":
+        folders.append(("wd_ipc_socket_dir", settings.wd_ipc_socket_dir, ".s.PGPOOLWD_CMD.9000"))
+    return folders
+
+
+def _needed_folders(settings: Settings) -> list[tuple[str, Path]]:
+    pid_folder = settings.pid_file_name.parent
+    existing = pid_folder if os.path.lexists(pid_folder) else pid_folder.parent  # start-up makes one level
+    return [("pid_file_name", existing), *((name, folder) for name, folder, _ in _socket_folders(settings))]
+
+
+def _local_errors(settings: Settings) -> Iterator[str]:
+    """What would stop a start on this host, whoever ran it."""
+    from greenpool.runtime.listeners import group_id
+
+    for name, folder in _needed_folders(settings):
+        if not os.path.isdir(folder) and os.access(nearest_existing(folder), os.R_OK):
+            yield f"{name}: the folder {folder} does not exist. Make it, or name another."
+    for name, folder, socket in _socket_folders(settings):
+        if len(os.fsencode(folder / socket)) > _MAX_SOCKET_PATH:
+            yield f"{name}: the path {folder / socket} is too long for a socket, which allows {_MAX_SOCKET_PATH} bytes"
+    try:
+        group_id(settings.unix_socket_group)
+    except UserError as error:
+        yield str(error)
+
+
 def _local_warnings(config: Config) -> Iterator[str]:
-    """Not errors, since the file may be meant for another host, or for a service that makes its folders."""
+    """Not errors, since the server may run as another user, and starts without its work_dir."""
     settings = config.settings
     if settings.use_watchdog and is_emptied_at_boot(settings.work_dir):
         yield f"work_dir: a reboot may empty {settings.work_dir}, and erase this member's vote and view"
-    pid_folder = settings.pid_file_name.parent
-    folders = [
-        ("pid_file_name", pid_folder if os.path.exists(pid_folder) else pid_folder.parent),  # start-up makes one level
-        ("work_dir", nearest_existing(settings.work_dir) if config.default_work_dir else settings.work_dir),
-        *(("unix_socket_directories", Path(folder)) for folder in settings.unix_socket_directories),
-        *(("pcp_socket_dir", Path(folder)) for folder in settings.pcp_socket_dir),
-    ]
-    for name, folder in folders:
-        if not os.path.isdir(folder):
-            yield f"{name}: the folder {folder} does not exist, and start-up needs it"
-        elif not os.access(folder, os.W_OK | os.X_OK):
+    work_dir = nearest_existing(settings.work_dir) if config.default_work_dir else settings.work_dir
+    if not os.path.isdir(work_dir):
+        yield f"work_dir: the folder {work_dir} does not exist, and start-up needs it"
+    for name, folder in (*_needed_folders(settings), ("work_dir", work_dir)):
+        if os.path.isdir(folder) and not os.access(folder, os.W_OK | os.X_OK):
             yield f"{name}: this user cannot write to {folder}, and start-up needs to"

@@ -89,7 +89,7 @@ def _resolve(host: str, port: int) -> list[tuple[socket.AddressFamily, tuple[str
 
 
 def _bind_unix(into: list[socket.socket], folders: Sequence[str], port: int, settings: Settings, backlog: int) -> None:
-    group = _group_id(settings.unix_socket_group)
+    group = group_id(settings.unix_socket_group)
     for path in dict.fromkeys(Path(folder, f".s.PGSQL.{port}") for folder in folders):
         try:
             into.append(bind_socket_file(str(path), backlog))
@@ -130,7 +130,7 @@ def _remove_if_dead(path: str) -> None:
         raise OSError(errno.EADDRINUSE, "another server is listening on it")
 
 
-def _group_id(name: str) -> int:
+def group_id(name: str) -> int:
     if not name:
         return -1
     try:

@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from greenpool.cli.main import main
 from greenpool.config import Paths, Settings, load
 from greenpool.config.reference import markdown
@@ -57,6 +59,25 @@ def test_quiet_prints_what_start_up_would(tmp_path, capsys):
     status, out, _ = check(capsys, "-q", path)
     missing = f"work_dir: the folder {tmp_path}/absent does not exist, and start-up needs it"
     assert (status, out.splitlines()) == (0, [*load(Paths(path)).warnings, missing])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pcp_socket_dir = 'absent'",
+        "unix_socket_directories = '.,absent'",
+        "unix_socket_directories = 'pgpool.conf'",
+        f"pcp_socket_dir = '{'x' * 100}'",
+        "pid_file_name = 'absent/too/pid'",
+        "unix_socket_group = 'no such group'",
+    ],
+)
+def test_what_would_stop_the_start_on_this_host_is_an_error(tmp_path, capsys, line):
+    (tmp_path / ("x" * 100)).mkdir()
+    (tmp_path / "pgpool.conf").write_text(f"pid_file_name = 'made_at_start/pid'\n{line}")
+    status, _, err = check(capsys, tmp_path)
+    assert (status, err.partition(":")[0]) == (1, line.split()[0])
+    assert err.endswith("would not start: 1 error.\n")
 
 
 def test_the_files_that_are_read_later_are_tried_too(tmp_path, capsys):
