@@ -58,13 +58,14 @@ def test_only_commits_that_changed_data_count(pair, connect):
     for sql in (
         "BEGIN; SAVEPOINT s; UPDATE t SET i = 1; RELEASE s; COMMIT",
         "CREATE ROLE stray",
+        "TRUNCATE t",
         "BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'p'",
         "SELECT pg_switch_wal()",
         "CHECKPOINT",
         "INSERT INTO t VALUES (2)",
     ):
         old.psql(sql)
-    assert foresee(old, new) == 5
+    assert foresee(old, new) == 6
 
 
 def test_a_killed_server_that_is_not_yet_reaped_rejoins_and_with_no_loss_needs_no_consent(pair):

@@ -70,6 +70,8 @@ class Transactions:
 def _is_maintenance(record: WalRecord) -> bool:
     if record.manager in ("XLOG", "Standby"):  # page images for hint bits, and locks
         return True
+    if record.manager == "Storage":  # VACUUM cuts off a table's empty end; TRUNCATE makes a new file
+        return record.description.startswith("TRUNCATE")
     if record.description.startswith(("INPLACE", "PRUNE", "VACUUM", "VISIBLE", "FREEZE")):
         return True
     relations = _RELATION.findall(record.description)
@@ -121,9 +123,13 @@ def _read(wal: Wal, control: Control, timeline: Timeline, fork: int | None, loss
         loss.start = fork if loss.start is None else loss.start
         loss.wal_bytes += reached - fork
         loss.files += [path for begin, path in segments.items() if fork - size < begin < reached]
-    if fork is not None and start > fork >= timeline.begin:
+    if timeline.number == control.timeline:
+        unreadable = reached <= control.checkpoint
+    else:  # only a standby can be on a timeline of which it has no record yet
+        unreadable = not reached and (timeline.end is not None or not control.standby)
+    if fork is not None and start > fork:
         loss.doubt = f"its WAL from {format_lsn(fork)} to {format_lsn(start)} has been recycled"
-    elif reached <= control.checkpoint if timeline.number == control.timeline else not reached and timeline.end:
+    elif unreadable:
         loss.doubt = f"its WAL cannot be read beyond {format_lsn(max(reached, start))}"
     return last_shared
 
