@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from greenpool.cli.main import Commands, add_file_options, paths
@@ -58,7 +59,7 @@ def connect(args: argparse.Namespace) -> "PcpClient":
         return PcpClient(Endpoint(args.host, args.port or DEFAULT_PCP_PORT), args.username)
     # The file may have been broken since the server read it, and that must not stand in the way of a failover.
     endpoint = Endpoint.of(survey(paths(args)).config.settings)
-    return PcpClient(Endpoint(endpoint.host, args.port or endpoint.port), args.username)
+    return PcpClient(replace(endpoint, port=args.port or endpoint.port), args.username)
 
 
 def _add(commands: Commands, name: str, text: str, run: Callable[..., int]) -> argparse.ArgumentParser:
@@ -123,7 +124,7 @@ def _status(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(status, indent=2))
         return 0
-    print(f"{_headline(status)}\n\n{format_nodes(status['nodes'])}")
+    print(_headline(status), *_writes(status.get("writes")), "", format_nodes(status["nodes"]), sep="\n")
     if status["watchdog"]:
         print()
         print_members(status["watchdog"])
@@ -145,6 +146,15 @@ def _headline(status: dict[str, Any]) -> str:
     timeline = f" on timeline {status['timeline']}" if status["timeline"] else ""
     busy = f"; a {status['in_progress']} is under way" if status["in_progress"] else ""
     return f"Primary: node {status['primary']}{timeline} (failover_method = {status['failover_method']}){busy}"
+
+
+def _writes(verdict: dict[str, Any] | None) -> list[str]:
+    if verdict is None:  # a server of an older release
+        return []
+    if not verdict["reason"]:
+        return [f"Writes:     {verdict['state']}"]
+    lines = f"Writes:     {verdict['state']}, since {verdict['reason']}", f"Next step:  {verdict['next_step']}"
+    return [printable(line) for line in lines]
 
 
 def format_nodes(nodes: Sequence[dict[str, Any]]) -> str:

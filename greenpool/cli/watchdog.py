@@ -88,7 +88,7 @@ def describe_members(info: dict[str, Any]) -> Iterator[str]:
         holders = " and ".join(f"member {node['ID']}" for node in nodes if node["Holding"])
         yield f"Virtual IP: {address}, held by {holders or 'no member in touch'}"
     if not nodes[0]["Witness"]:
-        yield "Writes:     " + ("served" if info["Serving"] else "stopped, since this member has no serving lease")
+        yield "Lease:      " + ("held" if info["Serving"] else "none, so this member serves no writes")
     for reason, count in info["DroppedMessages"].items():
         yield f"Dropped:    {count} x {reason}"
     for warning in info["Warnings"]:

@@ -11,7 +11,9 @@ from greenpool.cluster import status
 from greenpool.cluster.arbiter import Arbiter, LocalArbiter
 from greenpool.cluster.fleet import Fleet
 from greenpool.cluster.manager import Manager
+from greenpool.cluster.pause import Pause
 from greenpool.cluster.state import Cluster
+from greenpool.cluster.writes import WriteCheck
 from greenpool.config import Config
 from greenpool.runtime.child import Child
 
@@ -25,18 +27,22 @@ def main(child: Child) -> int:
     cluster = Cluster(fleet.config, child.shared, child.bus, fleet.arbiter)
     manager = Manager(cluster)
     fleet.attach(manager)
+    pause, writes = Pause(manager), WriteCheck(cluster)
+    cluster.extras["writes"] = writes.describe
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
-    http = HttpServer(manager, child.http_listeners)
+    http = HttpServer(manager, writes, child.http_listeners)
 
     def stopping(mode: str) -> None:
         cluster.arbiter.stopping()
         http.stopping(mode)
+        writes.stopping = True
 
     def reconfigure(config: Config) -> None:
         manager.reconfigure(fleet.reconfigure(config))
         cluster.arbiter.reload(config)
 
     manager.start(child.first, child.discard_status)
+    pause.start()
     fleet.start()
     child.bus.handle("config", reconfigure)
     child.bus.handle("stop", stop.set)

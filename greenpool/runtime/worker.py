@@ -15,7 +15,7 @@ from greenpool.pool.pool import SECOND
 from greenpool.runtime.accepting import Acceptor
 from greenpool.runtime.child import Child
 from greenpool.runtime.placer import Placer
-from greenpool.session import cancel, census, leaving, migration, routes, timeouts
+from greenpool.session import cancel, census, leaving, migration, pause, routes, timeouts
 from greenpool.session.host import Host
 from greenpool.session.login import Logins
 from greenpool.session.session import Session, shared_parameters
@@ -62,8 +62,8 @@ class Worker:
             "clients": lambda: census.clients(host),
             "servers": lambda: census.servers(host),
             "open_transactions": lambda: census.open_transactions(host),
-            "pause": self._pause,
-            "resume": self._resume,
+            "paused": lambda: pause.follow(host),
+            "pause_holders": lambda database: pause.holders(host, database),
             "reconnect": self._reconnect,
             "free_database": self._free_database,
             "logins_changed": lambda when: setattr(host, "logins_changed", when),
@@ -189,17 +189,6 @@ class Worker:
         session.begin()
 
     # Steering the pools
-
-    def _pause(self, database: str | None) -> None:
-        pools = self.host.pools
-        pools.set_paused(pools.paused | {database})
-        while database in pools.paused and pools.holds_connections(database):
-            self._close_stale()
-            gevent.sleep(_BRISK)
-
-    def _resume(self, database: str | None) -> None:
-        pools = self.host.pools
-        pools.set_paused(frozenset() if database is None else pools.paused - {database})
 
     def _reconnect(self, database: str | None) -> None:
         self._recycle(database)

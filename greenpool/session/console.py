@@ -50,6 +50,12 @@ class Caller(Protocol):
     def let_go(self) -> bool:
         """Give up the server connection in use, so that it can be closed. False in a transaction, or if pinned."""
 
+    def notice(self, text: str, detail: str) -> None:
+        """Tell the client something while the command still runs."""
+
+    def nap(self, seconds: float) -> None:
+        """Wait. Raises the error of a cancel request, or another exception if the session has ended."""
+
     def forget_cached(self, text: str) -> bool:
         """PGPOOL SET CACHE DELETE: drop the results of this text, and say whether there were any."""
 

@@ -53,6 +53,13 @@ class Caller:
         session.detach()
         return True
 
+    def notice(self, text: str, detail: str) -> None:
+        if logs.is_sent_to_client("NOTICE", self.settings.client_min_messages):
+            self._session.say(backend.notice_response(PgError("00000", text, detail)))
+
+    def nap(self, seconds: float) -> None:
+        self._session.nap(seconds)
+
     def explain(self, statement: str) -> Sequence[tuple[str, str, str]]:
         return explain.explain(self._session, statement)
 

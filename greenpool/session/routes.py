@@ -180,7 +180,26 @@ def reach_primary(session: State, since: int = 0) -> Server:
             raise ServerLost
         if session.host.view.held:  # a switchover has a time limit of its own
             since = session.host.clock.now()
-        _pause(session, since, trouble)
+        if session.host.pools.is_paused(session.identity.database) and not session.pinned:
+            _await_resume(session)
+            since = session.host.clock.now()
+        else:
+            _pause(session, since, trouble)
+
+
+def _await_resume(session: State) -> None:
+    """The primary may be stopped on purpose, so the limit is that of a queue, not failover_wait_timeout."""
+    host, since = session.host, session.host.clock.now()
+    session.waiting_for = "PAUSE"
+    try:
+        while host.pools.is_paused(session.identity.database):
+            limit = host.settings.query_wait_timeout
+            if limit and host.clock.now() > since + limit * SECOND:
+                message = f"the database was not resumed within query_wait_timeout ({limit:g} s)"
+                raise Interrupted("53300", message, "The database is paused.", "An administrator can run RESUME.")
+            session.nap(1.0)
+    finally:
+        session.waiting_for = ""
 
 
 def _pause(session: State, since: int, trouble: str) -> None:

@@ -35,7 +35,7 @@ class Verb(Enum):
 class AdminCommand:
     verb: Verb
     name: str = ""  # a report, a parameter or a database
-    value: str | None = None  # a parameter's value (None for DEFAULT), a statement, or what is invalid
+    value: str | None = None  # a parameter's value (None for DEFAULT), a statement, a timeout, or what is invalid
 
 
 def parse_admin(text: str) -> AdminCommand | None:
@@ -50,10 +50,14 @@ def parse_admin(text: str) -> AdminCommand | None:
     if first == "reload":
         return tokens.alone(AdminCommand(Verb.RELOAD), "RELOAD")
     if first in ("pause", "resume", "reconnect"):
-        words, usage = tokens.rest(), f"{first.upper()} [database]"
+        words, usage, timeout = tokens.rest(), f"{first.upper()} [database]", None
+        if first == "pause":
+            usage += " [TIMEOUT seconds]"
+            if len(words) > 1 and words[-2].lower() == "timeout" and _is_word(words[-1]):
+                words, timeout = words[:-2], _unquote(words[-1])
         if len(words) > 1 or not all(_is_word(word) and _unquote(word) for word in words):
             return _invalid(usage)
-        return tokens.alone(AdminCommand(Verb(first.upper()), "".join(map(_unquote, words))), usage)
+        return tokens.alone(AdminCommand(Verb(first.upper()), "".join(map(_unquote, words)), timeout), usage)
     return None
 
 

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from greenpool.admin.http.messages import Response, text
 from greenpool.cluster.consensus_pulse import a_worker_answers
 from greenpool.cluster.state import Cluster
+from greenpool.cluster.writes import WriteCheck
 
 _WORKER_SECONDS = 2.0
 
 
 class Health:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, writes: WriteCheck) -> None:
+        self._cluster, self._writes = cluster, writes
         self.stopping = False
         self.checks: dict[str, Callable[[], str]] = {
             "/live": lambda: "",
             "": self.unfit,
-            "/primary": lambda: self.unfit() or self._no_primary(),
             "/standby": lambda: self.unfit() or self._no_standby(),
             "/leader": lambda: self.unfit() or ("" if cluster.arbiter.leads else "another member leads, or none does"),
         }
@@ -24,6 +24,12 @@ class Health:
     def answer(self, check: str) -> Response:
         problem = self.checks[check]()
         return text(503, problem) if problem else text(200, "ok")
+
+    def answer_for_writes(self) -> Response:
+        if self._cluster.shared.clock.serving_now() and (problem := self.unfit()):
+            return text(503, problem)
+        verdict = self._writes.verdict()
+        return text(200 if verdict.healthy else 503, str(verdict))
 
     def unfit(self) -> str:
         """Why clients should go to another proxy. A full pool or a lost primary is no reason: that has them too."""
@@ -35,12 +41,6 @@ class Health:
         if not clock.serving_now():
             return "this member has no serving lease: it is out of touch with the others"
         return "" if a_worker_answers(cluster.shared, cluster.bus, _WORKER_SECONDS) else "no worker answers"
-
-    def _no_primary(self) -> str:
-        view = self._cluster.shared.view.read()
-        if (primary := view.node(view.primary)) is None:
-            return "there is no primary"
-        return "" if primary.usable else "the primary does not answer"
 
     def _no_standby(self) -> str:
         view = self._cluster.shared.view.read()

@@ -11,19 +11,20 @@ from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Refusal, Request, Response, data
 from greenpool.admin.http.monitor import Monitor
 from greenpool.cluster.manager import Manager
+from greenpool.cluster.writes import WriteCheck
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class Routes:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: Manager, writes: WriteCheck) -> None:
         self._manager, cluster = manager, manager.cluster
         self._access = Access(cluster)
         self.monitor = Monitor(cluster)
-        self.health = Health(cluster)
+        self.health = Health(cluster, writes)
         self._open: dict[str, Callable[[], Response]] = {
             f"/health{suffix}": partial(self.health.answer, suffix) for suffix in self.health.checks
-        }
+        } | {"/health/primary": self.health.answer_for_writes}
         self._guarded: dict[str, Callable[[], Response]] = {
             "/metrics": lambda: metrics.render(cluster, self.monitor, self.health),
             "/api/status": lambda: data(overview.describe(cluster, self.monitor, self.health)),

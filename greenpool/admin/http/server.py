@@ -11,6 +11,7 @@ import gevent.pool
 from greenpool.admin.http.messages import Exchange, Refusal, Response, text
 from greenpool.admin.http.routes import Routes
 from greenpool.cluster.manager import Manager
+from greenpool.cluster.writes import WriteCheck
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,8 @@ _STOP_SECONDS = 1.0
 
 
 class HttpServer:
-    def __init__(self, manager: Manager, listeners: Iterable[socket.socket]) -> None:
-        self._routes = Routes(manager)
+    def __init__(self, manager: Manager, writes: WriteCheck, listeners: Iterable[socket.socket]) -> None:
+        self._routes = Routes(manager, writes)
         self._listeners = list(listeners)
         self._tasks = gevent.pool.Group()
         self._connections = gevent.pool.Group()

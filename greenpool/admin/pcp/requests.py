@@ -27,6 +27,7 @@ _CALLS: dict[str, tuple[tuple[type, ...], ...]] = {  # the types that each argum
     "switchover": ((int, type(None)), (bool,)),
     "recover": ((int,),),
     "drain": ((bool,), (bool,)),
+    "resume": ((str, type(None)),),
 }
 _MAY_LOSE = ("attach", "detach", "promote", "accept_primary")  # their last argument accepts a loss, and may be left out
 

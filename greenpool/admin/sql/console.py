@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 
 import gevent
 
-from greenpool.admin.sql import parameters
+from greenpool.admin.sql import parameters, pause
 from greenpool.admin.sql.access import require_admin
 from greenpool.admin.sql.reports import REPORTS, Sources, text_columns
 from greenpool.admin.tables.traffic import Averages
 from greenpool.config import Config
+from greenpool.config.kinds import BadValue, Context, Seconds
 from greenpool.errors import PgError, UserError
-from greenpool.ipc.bus import SUPERVISOR, Bus, BusError
+from greenpool.ipc.bus import CONTROL, SUPERVISOR, Bus, BusError
 from greenpool.ipc.memory import Shared
 from greenpool.session.console import Caller, Column, Result
 from greenpool.sql.admin import AdminCommand, Verb, parse_admin
@@ -20,7 +21,7 @@ from greenpool.sql.admin import AdminCommand, Verb, parse_admin
 log = logging.getLogger(__name__)
 
 _EXPLAIN_COLUMNS = text_columns(("question", "answer", "reason"))
-_RELOAD_SECONDS = 60.0
+_RELOAD_SECONDS = _RESUME_SECONDS = 60.0
 _LONGEST_NAP = 2.0  # so that a reload of stats_period is noticed
 
 
@@ -90,10 +91,21 @@ class Console:
         if command.verb is Verb.RESUME and database and None in self._shared.paused():
             raise PgError("55000", "all databases are paused together", hint="Run RESUME without a database.")
         if command.verb is Verb.PAUSE:
-            self._bus.gather("pause", database, timeout=None)  # it lasts as long as the longest transaction
+            timeout = caller.settings.pause_timeout if command.value is None else _seconds(command.value)
+            pause.pause(self._bus, caller, database, timeout, is_new=database not in self._shared.paused())
+        elif command.verb is Verb.RESUME:
+            self._resume(database)
         else:
-            self._bus.gather(tag.lower(), database)
+            self._bus.gather("reconnect", database)
         return Result(tag)
+
+    def _resume(self, database: str | None) -> None:
+        try:
+            self._bus.call(CONTROL, "resume", database, timeout=_RESUME_SECONDS)
+        except BusError:
+            raise
+        except UserError as error:
+            raise PgError("58000", f"RESUME could not be carried out: {error}") from None
 
     def _reload(self) -> list[str]:
         try:
@@ -112,6 +124,13 @@ class Console:
             if (now := time.time()) // period != last // period:
                 self._averages.sample(self._shared.counters.database_totals(), time.monotonic())
                 last = now
+
+
+def _seconds(text: str) -> float:
+    try:
+        return Seconds().parse(text, Context(warn=lambda _: None))
+    except BadValue as problem:
+        raise PgError("22023", f"invalid TIMEOUT: {problem}") from None
 
 
 def _parse(text: str) -> AdminCommand:

@@ -49,7 +49,7 @@ def _help(_sources: Sources) -> list[Row]:
         ("PGPOOL SET name = value", "change a parameter for this session"),
         ("PGPOOL RESET {name | ALL}", "undo PGPOOL SET"),
         ("PGPOOL EXPLAIN statement", "where a statement would go, and why"),
-        ("PAUSE [database]", "hold clients, and close the server connections"),
+        ("PAUSE [database] [TIMEOUT seconds]", "hold clients, and close the server connections"),
         ("RESUME [database]", "end a pause"),
         ("RECONNECT [database]", "replace each server connection when it is next free"),
         ("RELOAD", "read the configuration files again"),

@@ -1,6 +1,17 @@
 """Listening sockets, processes and the files that a running proxy keeps."""
 
-from greenpool.config.kinds import Boolean, Choice, CountOrAuto, FileMode, Integer, ListOf, Location, Port, Text
+from greenpool.config.kinds import (
+    Boolean,
+    Choice,
+    CountOrAuto,
+    FileMode,
+    Integer,
+    ListOf,
+    Location,
+    Port,
+    Seconds,
+    Text,
+)
 from greenpool.config.param import RELOAD, RESTART, Area, Param
 from greenpool.config.work_dir import WorkDir
 
@@ -49,6 +60,7 @@ class Connections(Area):
     tcp_user_timeout = Param(
         Integer(0, 2_000_000, "s"), 0, RELOAD, "How long sent data may go unacknowledged; 0 likewise.", own=True
     )
+    pause_timeout = Param(Seconds(), 20, RELOAD, "Undoes a `PAUSE` that is not complete by then; 0 never.", own=True)
 
 
 class Processes(Area):

@@ -6,9 +6,13 @@ import { capital, count, sentence } from "./words.js";
 const LONG_WAIT = 1;
 
 function* problems({ proxy, cluster, pools }) {
-  const { watchdog } = cluster;
+  const { watchdog, writes } = cluster;
   if (cluster.in_progress) yield ["warn", `a ${cluster.in_progress} is under way`];
-  if (cluster.primary === null) yield ["bad", `there is no primary: ${cluster.problem || "writes wait"}`];
+  if (writes.state !== "served") {
+    const planned = proxy.paused === true || cluster.in_progress === "switchover";
+    const reason = writes.state === "unknown" ? `writes cannot be checked: ${writes.reason}` : writes.reason;
+    yield [writes.state === "stopped" && !planned ? "bad" : "warn", reason, writes.next_step.replaceAll("`", "")];
+  }
   if (proxy.problem) yield cluster.drained ? ["warn", "this proxy is drained: its health route fails"] : ["bad", proxy.problem];
   if (cluster.watchdog_problem) yield ["bad", cluster.watchdog_problem];
   if (watchdog?.QuorumStatus < 0) yield ["bad", "the watchdog has no quorum, or no leader"];
@@ -18,8 +22,7 @@ function* problems({ proxy, cluster, pools }) {
   const missing = watchdog && watchdog.RemoteNodeCount - watchdog.AliveNodeCount;
   if (missing > 0) yield ["warn", `out of touch with ${count(missing, "watchdog member")}`];
   for (const warning of watchdog?.Warnings ?? []) yield ["warn", warning];
-  if (proxy.paused === true) yield ["warn", "all databases are paused"];
-  else if (proxy.paused.length) yield ["warn", `paused: ${proxy.paused.join(", ")}`];
+  if (proxy.paused.length && writes.state !== "partial") yield ["warn", `paused: ${proxy.paused.join(", ")}`];
   for (const pool of pools.filter((pool) => pool.longest_wait >= LONG_WAIT).slice(0, 3)) {
     yield ["warn", `${count(pool.waiting, "client")} waiting for ${pool.database} as ${pool.user}`];
   }
@@ -32,7 +35,7 @@ export function banner(tone, first, ...others) {
 /** The banner, and a word for the tab's title. */
 export function verdict(status) {
   const found = [...problems(status)].sort(([a], [b]) => a.localeCompare(b));
-  if (found.length) return [banner(found[0][0], ...found.map(([, text]) => text)), capital(found[0][1].split(":")[0])];
+  if (found.length) return [banner(found[0][0], ...found.flatMap(([, ...texts]) => texts)), capital(found[0][1].split(":")[0])];
   const { primary, nodes } = status.cluster;
   const others = nodes.length > 1 ? `, and ${count(nodes.length - 1, "other node")} can take reads` : "";
   return [banner("good", "all is well", `node ${primary} takes the writes${others}`), ""];

@@ -1,0 +1,80 @@
+"""PAUSE and RESUME. They are kept in the cluster's record, so they hold on every member, even one that joins later."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from greenpool.cluster.arbiter import Json
+from greenpool.cluster.manager import Manager
+from greenpool.errors import UserError
+
+Paused = frozenset[str | None]  # databases; None stands for all
+
+_WORKER_SECONDS = 5.0
+_NAME_BYTES, _MOST_DATABASES = 63, 200  # so that the names fit the record and shared memory
+
+
+class Pause:
+    def __init__(self, manager: Manager) -> None:
+        """Before the manager starts, since another member may ask as soon as it has."""
+        self._cluster = cluster = manager.cluster
+        manager.offer("pause_as_leader", self._pause_as_leader)
+        manager.offer("unpause_as_leader", lambda database: self._change(lambda paused: paused - {database}))
+        manager.offer("resume_as_leader", self._resume_as_leader)
+        manager.offer("pause_holders", self._holders_here)
+        manager.offer("resume", self.resume)
+        cluster.bus.handle("pause", lambda database: cluster.arbiter.ask_leader("pause_as_leader", database))
+        cluster.bus.handle("unpause", lambda database: cluster.arbiter.ask_leader("unpause_as_leader", database))
+        cluster.bus.handle("resume", self.resume)
+        cluster.bus.handle("pause_holders", lambda database: cluster.arbiter.ask_all("pause_holders", database))
+
+    def start(self) -> None:
+        """Once the manager has a record. A proxy that runs alone ends its pause when it is stopped."""
+        cluster = self._cluster
+        if not cluster.settings.use_watchdog and cluster.record.paused != cluster.shared.paused():
+            cluster.adopt(replace(cluster.record, paused=cluster.shared.paused()))
+        cluster.on_adopt.append(self._follow)
+        self._follow()
+
+    def resume(self, database: str | None) -> None:
+        self._cluster.arbiter.ask_leader("resume_as_leader", database)
+
+    def _pause_as_leader(self, database: str | None) -> None:
+        if database is not None and len(os.fsencode(database)) > _NAME_BYTES:
+            raise UserError(f"the name of a database has at most {_NAME_BYTES} bytes")
+        if database is not None and len(self._cluster.record.paused | {database}) > _MOST_DATABASES:
+            raise UserError(f"at most {_MOST_DATABASES} databases can be paused by name")
+        self._change(lambda paused: paused | {database})
+
+    def _resume_as_leader(self, database: str | None) -> None:
+        if database is not None and None in self._cluster.record.paused:
+            raise UserError("all databases are paused together; resume them without naming one")
+        self._change(lambda paused: frozenset() if database is None else paused - {database})
+
+    def _change(self, edit: Callable[[Paused], Paused]) -> None:
+        """A pause is complete only when each member has it, or has lost the right to serve."""
+        before = self._cluster.record.paused
+        self._cluster.change(lambda record: replace(record, paused=edit(record.paused)), fence=edit(before) > before)
+
+    def _follow(self) -> None:
+        cluster = self._cluster
+        before, after = cluster.shared.paused(), cluster.record.paused
+        if after == before:
+            return
+        cluster.shared.set_paused(after)
+        cluster.bus.broadcast("paused")
+        for database in sorted(after ^ before, key=lambda name: name or ""):
+            what = "all databases are" if database is None else f'the database "{database}" is'
+            cluster.events.tell(f"{what} {'paused' if database in after else 'no longer paused'}")
+
+    def _holders_here(self, database: str | None) -> Json:
+        """What keeps this member's server connections open: how many there are, and words for some of the clients."""
+        cluster = self._cluster
+        if database not in cluster.record.paused:
+            return None
+        parts = cluster.bus.gather("pause_holders", database, timeout=_WORKER_SECONDS)
+        member = f" at the proxy {os.uname().nodename}:{cluster.settings.port}" if cluster.settings.use_watchdog else ""
+        return {
+            "connections": sum(count for count, _ in parts),
+            "clients": [client + member for _, clients in parts for client in clients],
+        }
