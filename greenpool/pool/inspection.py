@@ -45,8 +45,9 @@ _SETTINGS_ROWS = """FROM @pg_db_role_setting s
 # All that a user can read of what decides whether, and with which defaults, that user may log in to this database.
 _STANDING = f"""
 SELECT @sha256(@record_send(ROW(
-    @pg_conf_load_time(), r.oid, r.rolcanlogin, r.rolsuper, r.rolvaliduntil < @now(),
-    d.oid, d.datallowconn, @has_database_privilege(r.oid, d.oid, 'CONNECT'), EXISTS (SELECT {_LOGIN_TRIGGERS}),
+    @pg_conf_load_time(), r.oid, r.rolcanlogin, r.rolsuper, r.rolvaliduntil < @now(), r.rolconnlimit,
+    d.oid, d.datallowconn, d.datconnlimit, @has_database_privilege(r.oid, d.oid, 'CONNECT'),
+    EXISTS (SELECT {_LOGIN_TRIGGERS}),
     ARRAY(SELECT @sha256(@convert_to(ROW(s.setrole, s.setdatabase, s.setconfig)::@text, 'SQL_ASCII'))
           {_SETTINGS_ROWS} ORDER BY 1),
     ARRAY(WITH RECURSIVE held(id, terms) AS (

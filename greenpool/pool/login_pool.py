@@ -7,7 +7,6 @@ keeps no connections: it opens one, and passes it on to the pool of the baseline
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from greenpool.ipc import budget
 from greenpool.ipc.budget import Account
 from greenpool.pool.dial import PoolKey
 from greenpool.pool.greetings import GOOD_FOR
@@ -54,16 +53,20 @@ class LoginPool(Pool):
             ours = self.account
             extra = Account(ours.node, ours.database, ours.role, ours.pool, ours.pool)
             extra.pool_limit, extra.database_limit, extra.node_limit = 1, ours.database_limit, ours.node_limit
-            extra.beyond_capacity = min(ours.beyond_capacity + _FROM_RESERVE, budget.UNLIMITED)
+            extra.beyond_capacity = max(ours.beyond_capacity, _FROM_RESERVE if waiter.startup is None else 0)
             slot = self.budget.take(self.worker, extra)
             if slot >= 0:
                 self._extra_slots.add(slot)
         return slot
 
     def _may_exceed(self, waiter: Borrower) -> bool:
-        """A pool's only connection does not give way to a password check. If that failed, none could replace it."""
-        has_proof = waiter.credentials.checked or waiter.credentials.must_verify
-        return (has_proof and self.account.pool_limit == 1) or self.clock.now() - waiter.since > _PATIENCE
+        if waiter.startup is not None and self.mode != "transaction":  # its connection is not just for a moment
+            return False
+        # A pool's only connection does not give way to a password check. If that failed, none could replace it.
+        known = self.pools.greetings.get(self.key)
+        if known is not None and known.asked != "trust" and self.account.pool_limit == 1:
+            return True
+        return self.clock.now() - waiter.since > _PATIENCE
 
     def open_for(self, waiter: Waiter, slot: int) -> Server:
         extra = slot in self._extra_slots

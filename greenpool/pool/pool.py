@@ -260,6 +260,12 @@ class Pool(PoolQueue):
         self.refusal = Refusal(limit, self.budget.count(self.account, limit, True), now, error.message)
         hint = f"The limit is {_SERVER_LIMITS[limit]}."
         self._warn(f"node {self.node} takes no more connections, so clients share those that are open: {error}", hint)
+        if self.node != self.pools.shared.view.read().primary and not self._will_have_room(limit):
+            self.refuse_all(error)  # the primary can serve them
+
+    def _will_have_room(self, limit: int) -> bool:
+        shares = self.mode == "transaction" and self.budget.count(self.account, budget.BY_POOL, True)
+        return bool(shares or self.budget.idle_holders(self.account, limit))
 
     def _warn(self, message: str, hint: str) -> None:
         if self.clock.now() - self.pools.warned.get(hint, 0) > _WARN_EVERY:
@@ -424,7 +430,8 @@ class Pool(PoolQueue):
     def _leave_room(self, server: Server) -> None:
         """An idle connection must not keep a direct login out by taking the last that a CONNECTION LIMIT allows."""
         limits = (budget.BY_ROLE, server.login.role_limit), (budget.BY_DATABASE, server.login.database_limit)
-        if any(0 <= most <= self.budget.count(self.account, limit, True) for limit, most in limits):
+        exempt = server.login.reported.get(b"is_superuser") == b"on"
+        if not exempt and any(0 <= most <= self.budget.count(self.account, limit, True) for limit, most in limits):
             self.retire(server)
 
 

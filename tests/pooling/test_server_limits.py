@@ -6,7 +6,7 @@ from greenpool.pool.limits import capacity
 from tests.support import wait_until
 from tests.support.client import Client, ServerError
 from tests.support.modes import ROLES, both_pool_modes
-from tests.support.observe import backends, in_parallel, waiting_clients
+from tests.support.observe import backends, in_parallel, port_of, waiting_clients
 
 HOLD = "BEGIN; SELECT txid_current()"
 USERS = [f"user{n}" for n in range(30)]
@@ -82,6 +82,15 @@ def test_a_client_waits_for_a_connection_that_somebody_else_has(proxy, cluster, 
         client.begin("SELECT 1")
         assert 'too many connections for role "single"' in client.receive().fields["D"]
     assert client.finish() == [("1",)]
+
+
+@both_pool_modes
+def test_reads_go_to_the_primary_when_a_standby_has_no_room(shared_proxy, cluster, database, connect, pool_mode):
+    cluster.primary.psql(f"CREATE ROLE {(user := f'reader_{pool_mode}')} LOGIN CONNECTION LIMIT 1")
+    cluster.catch_up()
+    connect(cluster.standby, database, user)
+    instance = shared_proxy(pool_mode=pool_mode, backend_weight0=0, read_your_writes="off")
+    assert port_of(connect(instance, database, user)) == cluster.primary.port
 
 
 def test_pinned_clients_leave_the_pool_to_the_others(proxy, cluster, database, connect):
