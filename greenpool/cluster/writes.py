@@ -66,7 +66,7 @@ class WriteCheck:
     def _obstacle(self) -> Verdict | None:
         """What is known without asking."""
         cluster, view = self._cluster, self._cluster.shared.view.read()
-        primary, pending = view.node(view.primary), cluster.record.pending
+        primary = view.node(view.primary)
         if self.stopping:
             return _stopped("greenpool is stopping", "Use another proxy, or start this one again once it has stopped.")
         if not cluster.shared.clock.serving_now():
@@ -77,9 +77,7 @@ class WriteCheck:
         if view.held:
             return _stopped("a switchover is under way", "Wait for it to end; clients are held meanwhile.")
         if primary is None:
-            step = "If the last primary can be started, start it. The notes on the nodes say what else is safe."
-            waits = pending is not None and not cluster.problem
-            return _stopped(f"there is no primary: {view.problem}", "Wait for it to end." if waits else step)
+            return _stopped(f"there is no primary: {view.problem}", _no_primary_step(cluster))
         if not primary.usable:
             reason = view.problem or f"the primary, node {primary.id}, does not answer"
             return _stopped(reason, _silence_step(cluster, primary.id))
@@ -89,6 +87,13 @@ class WriteCheck:
         names = ", ".join(f'"{name}"' for name in sorted(filter(None, self._cluster.shared.paused())))
         step = "Run RESUME when the work is done. Other databases take writes."
         return Verdict("partial", f"a PAUSE holds {names}", step, healthy=True) if names else None
+
+
+def _no_primary_step(cluster: Cluster) -> str:
+    pending = cluster.record.pending
+    if pending is not None and (pending.started or not cluster.problem):
+        return "Let the change of primary finish, and do not start the old primary meanwhile. The log shows its steps."
+    return "Put that cause right. If no other node has been promoted, starting the last primary again loses nothing."
 
 
 def _silence_step(cluster: Cluster, node: int) -> str:

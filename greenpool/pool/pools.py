@@ -60,7 +60,6 @@ class Pools:
 
     def set_paused(self, databases: frozenset[str | None]) -> None:
         self.paused = databases
-        self.shared.set_paused(databases)
         self.reconfigure(self.config)
 
     def follow(self, before: ClusterView, after: ClusterView) -> None:

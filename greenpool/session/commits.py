@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import gevent
 
+from greenpool.auth.server import connect
 from greenpool.errors import PgError
-from greenpool.pool.dial import NodeDown, dial
+from greenpool.pool.login import Login
 from greenpool.pool.pool import SECOND
 from greenpool.pool.server import Server
 from greenpool.routing.decision import COMMITS, OPENS, Decision
@@ -29,6 +30,7 @@ BY_SETTING, IN_TRANSACTION = 1, 2
 _SETTING = "client_min_messages"
 _WAITING_FUNCTION = b"\0RSyncRepWaitForLSN\0"  # the field that names the warning's source is never translated
 _COMMIT_TAGS = (b"COMMIT", b"PREPARE TRANSACTION")
+_PROCEDURE_TAGS = (b"CALL\0", b"DO\0")
 _LAST_ANSWER = re.compile(rb"T?D*[CE]?Z")
 _ASIDES = b"NSA"
 _POLL = 0.05
@@ -120,10 +122,11 @@ def _first_success(session: State) -> int | None:
     """Where the inbox has the first message from which the client would conclude that it has committed."""
     assert session.server is not None
     failed, tag = session.failed == session.began, None
+    unsynced = session.open and session.status == IDLE and not session.control & OPENS  # no ReadyForQuery need follow
     for reply in _replies(session.server, session.reply_left):
         if reply.is_warning:
             return None
-        if reply.is_commit:
+        if reply.is_commit or (unsynced and reply.kind == b"C" and reply.body in _PROCEDURE_TAGS):
             return reply.start
         if reply.kind == b"Z":
             if reply.body == b"I" and not failed and not (tag and tag.body == b"ROLLBACK\0"):
@@ -183,15 +186,20 @@ def _ask_here(session: State, server: Server) -> list[_Reply]:
 def _ask_elsewhere(session: State, busy: Server) -> list[_Reply]:
     """The session's connection is still at work, or in its next transaction. No pool may have another to lend."""
     host, pool = session.host, busy.pool
-    node = host.view.node(pool.node)
+    node, level = host.view.node(pool.node), session.profile.text("synchronous_commit")
     if node is None:
         return []
-    level = session.profile.text("synchronous_commit")
-    key = pool.key._replace(fixed=(("synchronous_commit", level),) if level else ())
     try:
-        server = dial(host.config, host.loop, node, key, session.credentials, pool)
-    except (NodeDown, PgError) as error:
+        done = connect(
+            *(host.config, node.host, node.port, pool.key.user, pool.key.database, session.credentials),
+            timeout=host.settings.for_node("connect_timeout", node.id) / 1000 or None,
+            parameters={"synchronous_commit": level} if level else {},
+            address=node.address,
+        )
+    except (OSError, PgError) as error:
         return [_Reply(0, 0, b"E", error_response(PgError("08006", str(error)))[5:])]
+    server = Server(host.loop, done.stream.sock, done.stream.leftover(), pool)
+    server.login = Login(busy.login.host, node.port, done.pid, done.secret, done.asked, done.reported)
     try:
         return _ask(session, server)
     finally:
@@ -207,7 +215,7 @@ def _ask(session: State, server: Server) -> list[_Reply]:
     since = clock.now()
     while not (answer := _await_ready(server, start, _POLL)) and not server.ended:
         cancelled = session.cancelled >= session.began and clock.now() > since + _ANSWER_SECONDS * SECOND
-        if cancelled or session.closed:
+        if cancelled or session.closed or session.server is None or session.server.ended:
             server.pool.cancel(server)
             if not (answer := _await_ready(server, start, _ANSWER_SECONDS)):
                 server.close()

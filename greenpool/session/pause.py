@@ -12,8 +12,7 @@ def follow(host: Host) -> None:
     """Take up the pauses that the control process has published."""
     pools, paused = host.pools, host.shared.paused()
     if paused != pools.paused:
-        pools.paused = paused
-        pools.reconfigure(host.config)
+        pools.set_paused(paused)
         host.reroute()  # wakes those that wait with no pool to queue at
     for session in _holders(host, None):
         if session.keeps:

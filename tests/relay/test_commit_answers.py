@@ -35,6 +35,7 @@ COMMITS = {
     "procedure": ("", lambda n: query(f"CALL twice({n})"), True),
     "procedure, extended": ("", lambda n: extended(f"CALL twice({n})") + SYNC, True),
     "commit without a sync": ("BEGIN; " + INSERT, lambda n: extended("COMMIT") + FLUSH, False),
+    "procedure, without a sync": ("", lambda n: extended(f"CALL twice({n})") + FLUSH, False),
     "commit and chain": ("BEGIN; " + INSERT, lambda n: query("COMMIT AND CHAIN"), False),
     "commit and more": ("", lambda n: query(f"BEGIN; {INSERT.format(n)}; COMMIT; SELECT 1"), False),
 }
