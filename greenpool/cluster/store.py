@@ -1,20 +1,17 @@
 """The two files in work_dir that outlive a restart: Pgpool's pgpool_status, and our own record."""
 
-import contextlib
 import json
 import logging
-import os
 import struct
-import tempfile
 from pathlib import Path
 
 from greenpool.cluster.record import Record
 from greenpool.config import ConfigError, Settings
+from greenpool.config.state_files import read_state, write_state
 from greenpool.config.textfile import split_lines
 
 log = logging.getLogger(__name__)
 
-_MAX_BYTES = 1 << 20
 _BINARY_WORDS = ("unused", "waiting", "up", "down")  # Pgpool before 3.4 wrote an array of these numbers
 
 
@@ -35,23 +32,7 @@ def parse_status(data: bytes, path: Path) -> set[int]:
 
 def write_atomically(path: Path, text: str) -> None:
     """After a crash at any point, the file has either its old content or the new."""
-    descriptor, temporary = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-    try:
-        with open(descriptor, "w", encoding="ascii") as file:
-            os.fchmod(descriptor, 0o644)
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    write_state(path, text.encode("ascii"), 0o644)
 
 
 class Store:
@@ -104,8 +85,7 @@ class Store:
 
 def _read(path: Path) -> bytes | None:
     try:
-        with open(path, "rb") as file:
-            return file.read(_MAX_BYTES)
+        return read_state(path)
     except FileNotFoundError:
         return None
     except OSError as error:
