@@ -84,5 +84,12 @@ def point(standby, upstream):
         standby.psql("SELECT pg_reload_conf()")
 
 
+def break_replication(primary):
+    """For good: a restart does not mend it."""
+    primary.hba.insert(0, "host replication all all reject")
+    primary.configure()
+    primary.psql("SELECT pg_terminate_backend(pid) FROM pg_stat_replication")
+
+
 def lines(path):
     return path.read_text().splitlines() if path.exists() else []

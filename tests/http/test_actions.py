@@ -1,5 +1,6 @@
 import base64
 
+from tests.cluster.helpers import break_replication
 from tests.http.web import PASSWORD, USER
 from tests.support import wait_until
 
@@ -23,6 +24,21 @@ def test_detach_attach_and_switchover(serve, make_cluster, connect):
     assert (web.metric("primary_changes_total"), web.metric("node_primary", node="1")) == (1, 1)
     assert f'switchover of node 1 requested by user "{USER}" from 127.0.0.1' in web.instance.log()
     assert PASSWORD not in web.instance.log()
+
+
+def test_a_loss_is_told_beforehand_and_refused_until_it_is_accepted(serve, make_cluster):
+    cluster = make_cluster()
+    web = serve(cluster, failover_method="builtin", recovery_user="postgres", worker_processes=1)
+    assert web.act("detach", 1).status == 200
+    break_replication(cluster.primary)
+    web.instance.psql("CREATE TABLE t ()")
+    assert "none can take over" in web.act("detach", 0).text
+    assert "node 1 is promoted once it is attached. Commits may be lost" in web.act("attach", 1, dry_run=True).text
+    refusal = web.act("attach", 1)
+    assert refusal.status == 409 and "--accept-loss" in refusal.text
+    assert [web.act("attach", 1, accept_loss="yes").status, web.act("switchover", 1, dry_run=True).status] == [400, 400]
+    assert web.states() == ["down", "down"]
+    assert web.act("attach", 1, accept_loss=True).text == "node 1 is attached, and node 1 is the primary\n"
 
 
 def test_an_order_needs_a_login_a_confirmation_and_our_own_page(serve):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cluster.helpers import BUILTIN, break_replication, in_recovery
 from tests.http.browser import open_browser, resize
 from tests.http.web import PASSWORD, USER
 from tests.support import wait_until
@@ -85,3 +86,25 @@ def test_an_action_asks_first(browser, serve):
 
     web.instance.stop()
     page.await_text("#verdict", "does not answer")
+
+
+def test_a_loss_needs_a_second_word_and_the_last_node_promises_no_failover(browser, serve, make_cluster):
+    cluster = make_cluster()
+    web = serve(cluster, **BUILTIN)
+    break_replication(cluster.primary)
+    web.instance.psql("CREATE TABLE t ()")
+    page = Page(browser, web)
+    page.await_text("#node0", "primary")
+    page.find("#node0 [data-action=detach]").click()
+    page.confirm(PASSWORD)
+    page.await_text("#refusal", "commits may be lost: node 1 lacks")
+    assert page.text("#confirm") == "Accept the loss"
+    assert web.states() == ["up", "up"] and in_recovery(cluster.standby)
+
+    page.confirm(PASSWORD)
+    page.await_text("#outcome", "node 1 is promoted in place of node 0")
+    wait_until(lambda: web.status()["cluster"]["primary"] == 1, "the promotion")
+    page = Page(browser, web)
+    page.await_text("#node1", "primary")
+    page.find("#node1 [data-action=detach]").click()
+    assert "No node can take over" in page.text("#consequence")

@@ -13,6 +13,7 @@ from greenpool.errors import PgError, UserError
 
 ACTIONS = ("attach", "detach", "switchover")
 _FIELDS = {"action": str, "node": int, "user": str, "password": str, "confirm_epoch": int}
+_OPTIONS = ("accept_loss", "dry_run")
 
 
 def perform(request: Request, manager: Manager, access: Access) -> Response:
@@ -27,8 +28,13 @@ def perform(request: Request, manager: Manager, access: Access) -> Response:
         raise Refusal(409, "the cluster has changed since you looked, so nothing was done; look again")
     try:
         cluster.require_node(node)
-        cluster.events.tell(f'{action} of node {node} requested by user "{user}" from {request.peer}, over HTTP')
-        return text(200, manager.operate(action, node))
+        if not order.get("dry_run"):
+            cluster.events.tell(f'{action} of node {node} requested by user "{user}" from {request.peer}, over HTTP')
+        if action == "switchover":  # which loses nothing
+            return text(200, manager.operate(action, node))
+        if order.get("dry_run"):
+            return text(200, manager.operate("preview", action, node))
+        return text(200, manager.operate(action, node, False, order.get("accept_loss", False)))
     except (UserError, PgError) as error:
         raise Refusal(409, str(error)) from None
 
@@ -45,6 +51,11 @@ def _read_order(request: Request) -> dict[str, Any]:
     for name, kind in _FIELDS.items():
         if type(order.get(name)) is not kind:
             raise Refusal(400, f'"{name}" must be given, as {"text" if kind is str else "a whole number"}')
+    for name in _OPTIONS:
+        if type(order.get(name, False)) is not bool:
+            raise Refusal(400, f'"{name}" must be true or false')
+        if order.get(name) and order["action"] == "switchover":
+            raise Refusal(400, f'"{name}" does not apply to a switchover, which loses nothing')
     if order["action"] not in ACTIONS:
         raise Refusal(400, f'"action" must be one of {", ".join(ACTIONS)}')
     return order
