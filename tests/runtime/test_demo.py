@@ -1,3 +1,5 @@
+import itertools
+import json
 import os
 import pty
 import re
@@ -9,6 +11,7 @@ from pathlib import Path
 
 from greenpool.lab import host
 from greenpool.lab.postgres import psql_command, run
+from tests.support.marks import long
 
 DEMO = [sys.executable, "-m", "greenpool", "demo", "--seconds", "1"]
 
@@ -47,3 +50,22 @@ def test_on_a_terminal_it_stays_until_told_and_leaves_nothing():
     assert len(children) == 4
     assert not any(map(host.is_alive, children))
     assert not any(folder.exists() for folder in folders)
+
+
+@long
+def test_its_primary_can_be_killed_and_rejoined():
+    with subprocess.Popen([*DEMO, "--stay"], stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            output = "".join(itertools.takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            conf = Path(re.search(r"-f (\S+) status", output)[1])
+            data = Path(re.search(r"data_directory0 = '(.*)'", conf.read_text())[1])
+            greenpool = [sys.executable, "-m", "greenpool", "-f", conf]
+            os.kill(int((data / "postmaster.pid").read_text().split()[0]), signal.SIGKILL)
+            host.wait_until(lambda: "Primary: node 1" in run([*greenpool, "status"]), "the failover", 60)
+            run([*greenpool, "rejoin", 0, "--conninfo", "user=postgres", "--accept-loss"])
+            nodes = json.loads(run([*greenpool, "status", "--json"]))["nodes"]
+            assert [(node["status"], node["pg_role"]) for node in nodes] == [("up", "standby"), ("up", "primary")]
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert demo.wait(60) == 0
+    assert not data.exists()
