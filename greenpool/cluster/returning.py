@@ -15,16 +15,24 @@ def may_return(node: int, record: Record) -> bool:
 
 
 def as_primary(node: int, record: Record, picture: Picture, scripted: bool) -> str:
-    """If `scripted`, a failover_command has run, and a standby that does not show otherwise may have been promoted."""
+    """If `scripted`, a failover_command has run, and a standby that does not show otherwise may have been promoted.
+
+    If no primary has been known, as after a first start or -D, the node is judged as it would be at a start.
+    """
     if record.primary is not None or (record.pending and record.pending.started) or not may_return(node, record):
         return ""
     last = record.pending.old if record.pending else record.evidence.lost
-    if node != last or record.absent[node].cause is not Cause.FAILED or node not in picture.primaries():
+    unknown = last is None and not record.pending
+    if (
+        (node != last and not unknown)
+        or record.absent[node].cause is not Cause.FAILED
+        or node not in picture.primaries()
+    ):
         return ""
     if lineage.objection_to(node, record, picture) or lineage.choose_primary(record, picture, [node]).node != node:
         return ""
-    standbys = picture.standbys()
-    if scripted and not all(other in standbys and standbys[other].streaming for other in record.evidence.standbys):
+    standbys, heirs = picture.standbys(), record.attached if unknown else record.evidence.standbys
+    if scripted and not all(other in standbys and standbys[other].streaming for other in heirs):
         return ""
     return "is back, and no other node has been promoted"
 

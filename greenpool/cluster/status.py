@@ -20,6 +20,7 @@ def describe(cluster: Cluster) -> dict[str, Any]:
         "problem": view.problem,
         "system_id": record.system_id or None,
         "timeline": record.timeline or None,
+        "primary_position": cluster.last_position or record.evidence.position,
         "synchronous": sorted(record.synchronous),
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
