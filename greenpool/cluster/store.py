@@ -42,6 +42,7 @@ class Store:
         self.status_path = Path(settings.work_dir, "pgpool_status")
         self.record_path = Path(settings.work_dir, f"greenpool_cluster.{settings.port}.json")  # work_dir may be shared
         self._written: dict[Path, str] = {}
+        self._attached: frozenset[int] | None = None  # by the record that was saved last
 
     def read_down(self) -> set[int] | None:
         """None if there is no pgpool_status to go by."""
@@ -67,9 +68,19 @@ class Store:
         return record.only(same) if same else None
 
     def save(self, record: Record, settings: Settings) -> None:
+        """Wherever a power cut falls, pgpool_status lists no node as down that the record has attached.
+
+        The next start would take that for an operator's edit, and the node would not return by itself.
+        """
+        if self._attached is not None and record.attached - self._attached:
+            self._save_status(record.attached | self._attached, settings)
         self._write(self.record_path, json.dumps({**record.to_json(), "nodes": _places(settings)}, indent=2) + "\n")
-        if record.attached:  # as Pgpool does: after a total outage, the last node to have served is the one to try
-            words = (_word(node, record, settings) for node in range(max(settings.backends, default=-1) + 1))
+        self._save_status(record.attached, settings)
+        self._attached = record.attached
+
+    def _save_status(self, attached: frozenset[int], settings: Settings) -> None:
+        if attached:  # as Pgpool does: after a total outage, the last node to have served is the one to try
+            words = (_word(node, attached, settings) for node in range(max(settings.backends, default=-1) + 1))
             self._write(self.status_path, "".join(f"{word}\n" for word in words))
 
     def _write(self, path: Path, text: str) -> None:
@@ -97,7 +108,7 @@ def _places(settings: Settings) -> dict[int, str]:
     return {node: f"{backend.host}:{backend.port}" for node, backend in settings.backends.items()}
 
 
-def _word(node: int, record: Record, settings: Settings) -> str:
+def _word(node: int, attached: frozenset[int], settings: Settings) -> str:
     if node not in settings.backends:
         return "unused"
-    return "up" if node in record.attached else "down"
+    return "up" if node in attached else "down"

@@ -2,9 +2,11 @@
 
 import json
 import struct
+from types import SimpleNamespace
 
 import pytest
 
+from greenpool.cluster import store
 from greenpool.cluster.record import Absence, Basis, Cause, Promotion, Record
 from greenpool.cluster.store import parse_status
 from greenpool.config import ConfigError
@@ -63,6 +65,23 @@ def test_pgpool_status_is_read_in_all_its_forms(data, down, tmp_path):
 def test_a_bad_line_in_pgpool_status_is_named(tmp_path):
     with pytest.raises(ConfigError, match=':2: "sideways"'):
         parse_status(b"up\nsideways\n", tmp_path)
+
+
+def test_a_power_cut_between_the_two_files_never_looks_like_an_operators_edit(tmp_path, monkeypatch):
+    backends = {number: SimpleNamespace(host="db", port=number) for number in range(3)}
+    settings = SimpleNamespace(work_dir=tmp_path, port=9999, backends=backends)
+    saved, write, moments = store.Store(settings), store.write_atomically, []
+    saved.save(Record(attached=frozenset({0, 1})), settings)
+
+    def write_and_look(path, text):
+        write(path, text)
+        moments.append(saved.read_record(settings).attached & saved.read_down())
+
+    monkeypatch.setattr(store, "write_atomically", write_and_look)
+    for attached in ({0}, {0, 1}, {1, 2}):
+        saved.save(Record(attached=frozenset(attached)), settings)
+    assert len(moments) >= 6 and not any(moments)
+    assert saved.read_down() == {0}
 
 
 def test_a_detached_node_stays_so_until_the_status_is_discarded(cluster, proxy):
