@@ -1,4 +1,4 @@
-"""Failover, measured on real servers: `python -m bench.failover [resume] [ledger] [faults] [switchover]`."""
+"""Failover, measured on real servers: `python -m bench.failover [resume] [ledger] [kills] [faults] [switchover]`."""
 
 import argparse
 import itertools
@@ -274,14 +274,22 @@ def _resume_targets(args: argparse.Namespace) -> Iterator[Target]:
 
 
 def _ledger_targets(args: argparse.Namespace) -> Iterator[Target]:
-    book, load = ledger(args.rounds), f"ledger, {args.rounds} kills"
+    from bench import power_cuts  # which builds on this module
+
+    yield from power_cuts.targets(args.rounds or 50, args.seed)
+
+
+def _kills_targets(args: argparse.Namespace) -> Iterator[Target]:
+    rounds = args.rounds or 20
+    book, load = ledger(rounds), f"ledger, {rounds} kills"
     yield from _balance(book, load)
     yield Target(load, "seconds to the next write, median", statistics.median(book.pauses))
     yield Target(load, "seconds to the next write, at worst", max(book.pauses))
 
 
 def _faults_targets(args: argparse.Namespace) -> Iterator[Target]:
-    yield from _balance(ledger(args.rounds, FAULTS, "session"), f"ledger, {args.rounds} other faults")
+    rounds = args.rounds or 20
+    yield from _balance(ledger(rounds, FAULTS, "session"), f"ledger, {rounds} other faults")
 
 
 def _balance(book: Ledger, load: str) -> Iterator[Target]:
@@ -308,12 +316,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parts = {
         "resume": _resume_targets,
         "ledger": _ledger_targets,
+        "kills": _kills_targets,
         "faults": _faults_targets,
         "switchover": _switchover_targets,
     }
     parser = argparse.ArgumentParser(prog="python -m bench.failover", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="which to run (default: all)")
-    parser.add_argument("--rounds", type=int, default=20, help="of the ledger (default: 20)")
+    parser.add_argument("--rounds", type=int, help="of ledger (default: 50), and of kills and faults (20)")
+    parser.add_argument("--seed", type=int, default=1, help="for the faults that ledger draws (default: 1)")
     args = parser.parse_args(argv)
     if unknown := set(args.parts) - parts.keys():
         parser.error(f"there is no part {min(unknown)}; the parts are {', '.join(parts)}")

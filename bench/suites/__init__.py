@@ -14,7 +14,7 @@ MODULES = {
     "scaling": ("scaling", "overload"),
     "cache": ("cache_warm", "cache_cold"),
     "limits": ("growth", "endless"),
-    "outages": ("resume", "ledger", "faults", "switchover"),
+    "outages": ("resume", "ledger", "kills", "faults", "switchover"),
     "soak": ("soak",),
 }
 SUITES = {name: module for module, names in MODULES.items() for name in names}

@@ -7,7 +7,7 @@ from bench.rig import Rig
 
 
 def _options(rig: Rig) -> Namespace:
-    return Namespace(rounds=1 if rig.quick else 20)
+    return Namespace(rounds=1 if rig.quick else None, seed=1)
 
 
 def resume(rig: Rig) -> None:
@@ -16,12 +16,17 @@ def resume(rig: Rig) -> None:
 
 
 def ledger(rig: Rig) -> None:
-    """Acknowledged writes through 20 failovers with a synchronous standby."""
+    """Acknowledged writes through 50 rounds of restarts and power cuts, at random moments."""
     rig.targets.extend(failover._ledger_targets(_options(rig)))
 
 
+def kills(rig: Rig) -> None:
+    """Acknowledged writes through 20 failovers with a synchronous standby, and the time to the next write."""
+    rig.targets.extend(failover._kills_targets(_options(rig)))
+
+
 def faults(rig: Rig) -> None:
-    """The same through shutdowns, hangs, double faults and switchovers."""
+    """Acknowledged writes through shutdowns, hangs, double faults and switchovers."""
     rig.targets.extend(failover._faults_targets(_options(rig)))
 
 
