@@ -144,7 +144,7 @@ def objection_to(node: int, record: Record, picture: Picture) -> Objection | Non
         if not seen.in_recovery:
             remedy = f"If pg_upgrade made it so, run `greenpool accept-primary {node}`. {remedy}"
         elif served:
-            remedy += f" If they are right, {rejoin}, which replaces its data."
+            remedy += f" If they are right, stop it, move its data away so that the folder is empty, and {rejoin}."
         return Objection(Fault.FOREIGN, reason, remedy)
     if not seen.in_recovery:
         reason = _against_primary(node, record, picture)

@@ -21,6 +21,7 @@ from tests.cluster.helpers import (
     in_recovery,
     lines,
     node,
+    rejoin,
     states,
     status,
 )
@@ -132,8 +133,10 @@ def replace_with_a_new_database(server):
     server.run(program("initdb"), "--no-sync", "-U", "postgres", server.data)
 
 
-@pytest.mark.parametrize("renew", [replace_with_a_new_database, pytest.param(upgrade, marks=long)])
-def test_one_command_accepts_an_upgraded_primary(make_cluster, proxy, connect, renew):
+@pytest.mark.parametrize(
+    ("renew", "paused"), [(replace_with_a_new_database, False), pytest.param(upgrade, True, marks=long)]
+)
+def test_one_command_accepts_an_upgraded_primary(make_cluster, proxy, connect, renew, paused):
     cluster = make_cluster()
     instance = proxy(cluster, **BUILTIN, pool_mode="transaction")
     with pytest.raises(UserError, match="nothing to accept"):
@@ -143,16 +146,24 @@ def test_one_command_accepts_an_upgraded_primary(make_cluster, proxy, connect, r
     cluster.primary.stop()
     renew(cluster.primary)
     cluster.primary.start()
-    admin.query("RESUME")
+    if not paused:
+        admin.query("RESUME")
     wait_until(lambda: "greenpool accept-primary 0" in node(instance, 0)["note"])
     assert "rejoin" not in node(instance, 0)["note"] and "rebuild" not in node(instance, 0)["note"]
     with pytest.raises(UserError, match="it is a standby"):
         call(instance, "accept_primary", 1)
     done = instance.command("accept-primary", "0")
     assert done.returncode == 0, done.stderr
+    if paused:
+        admin.query("RESUME")
     assert instance.psql(WRITE) == "t" and states(instance) == ["up", "down"]
-    cluster.standby.stop()
-    cluster.standby.standby_of(cluster.primary).start()
+    wait_until(lambda: "the folder is empty, and run `greenpool rejoin 1`" in node(instance, 1)["note"])
+    standby = cluster.standby
+    standby.stop()
+    standby.data.rename(standby.directory / "before")
+    standby.run("mkdir", "-m", "700", standby.data)
+    done = rejoin(instance, cluster, 1)
+    assert done.returncode == 0, done.stderr
     await_serving(instance, 1)
     instance.stop()
     await_primary(instance.start(), 0)
