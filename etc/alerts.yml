@@ -49,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Node {{ $labels.node }} is detached or does not answer"
-          description: "`greenpool status` says why. Once it is mended, run `greenpool attach {{ $labels.node }}`."
+          description: "`greenpool status` says why. If it does not return once it is mended, run `greenpool attach {{ $labels.node }}`."
 
       - alert: GreenpoolStandbyLags
         expr: (greenpool_node_lagging == 1 or greenpool_node_lag_seconds > 60) and greenpool_node_up == 1

@@ -121,8 +121,14 @@ class Failover(Area):
     search_primary_node_timeout = Param(
         Integer(unit="s"), 300, RELOAD, "How long a failover looks for the new primary; 0 for ever."
     )
-    auto_failback = Param(Boolean(), "off", RELOAD, "Attaches a detached standby that is streaming again.")
-    auto_failback_interval = Param(Integer(unit="s"), 60, RELOAD, "The pause before it does so again for that node.")
+    auto_failback = Param(
+        Boolean(),
+        "off",
+        RELOAD,
+        "Attaches a standby that is streaming again, even if an operator detached it.",
+        differs="one that failed returns without this",
+    )
+    auto_failback_interval = Param(Integer(unit="s"), 60, RELOAD, "A standby returns by itself at most this often.")
     pcp_node_info_layout = Param(
         Choice("4.3", "4.4"),
         "4.3",
