@@ -8,6 +8,8 @@ import itertools
 import random
 import re
 import secrets
+import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -206,6 +208,8 @@ def _round(site: Site, tally: Tally, dice: random.Random, synchronous: bool) -> 
 def play(rounds: int, synchronous: bool, seed: int) -> Tally:
     tally, dice, numbers, stop = Tally(), random.Random(seed), itertools.count(), threading.Event()
     with ExitStack() as stack:
+        # A shell's background job ignores SIGINT. greenpool would inherit that, and miss a stop while Python loads.
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
         site = Site(stack, synchronous)
         for host in _HOSTS:
             site.start_proxy(host)
@@ -218,8 +222,9 @@ def play(rounds: int, synchronous: bool, seed: int) -> Tally:
             for _ in range(rounds):
                 _round(site, tally, dice, synchronous)
             _await_writes(tally.book, 30)
-        except Exception as error:
-            error.add_note("".join(f"\nA greenpool's log ends:\n{proxy.log()[-4000:]}" for proxy in site.proxies))
+        except Exception:
+            for proxy in site.proxies:
+                print(f"A greenpool's log ends:\n{proxy.log()[-4000:]}", file=sys.stderr)
             raise
         finally:
             stop.set()
