@@ -38,6 +38,12 @@ def _setting(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _checkout(text: str) -> Path:
+    if not Path(text, "greenpool/__main__.py").exists():
+        raise argparse.ArgumentTypeError(f"{text!r} is no checkout of greenpool")
+    return Path(text).resolve()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
@@ -46,7 +52,12 @@ def _parser() -> argparse.ArgumentParser:
         "The exit status is 1 if a target is missed, and 2 if something could not be measured.",
     )
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help="suites or groups of them (default: all, which leaves out the soak)")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help="suites or groups (default: all, which leaves out instructions and soak)",
+    )
     add("--list", action="store_true", help="list the suites and the groups")
     add("--rounds", type=_count, help="turns of each contender at each load (default: 3)")
     add("--seconds", type=_count, help="of a turn (default: 2)")
@@ -55,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=_pattern, default="", metavar="REGEX", help="contenders to measure, such as 'green|bouncer'")
     add("--rows", type=_pattern, default="", metavar="REGEX", help="loads to measure, such as 'simple$'")
     add("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="a parameter for greenpool")
+    add("--baseline", type=_checkout, metavar="CHECKOUT", help="the built checkout that `instructions` compares with")
     add("--quick", action="store_true", help="tiny sizes and one turn of 1 s, to see that a suite works")
     add("--output", type=Path, metavar="DIRECTORY", help="where to save the results")
     return parser
@@ -75,6 +87,8 @@ def run_suite(rig: Rig, name: str) -> saving.Outcome:
         "Date": time.strftime("%Y-%m-%d"),
         "Rounds": f"{rig.rounds} of {rig.seconds} s, pgbench with up to {rig.threads} threads",
     }
+    if name == "instructions" and rig.baseline:
+        setup["Rounds"], setup["Baseline"] = str(rig.rounds), "greenpool" + saving.commit(rig.baseline)
     began, error = time.monotonic(), ""
     try:
         with rig.suite():
@@ -112,6 +126,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     rounds, seconds = args.rounds or (1 if args.quick else 3), args.seconds or (1 if args.quick else 2)
     rig = Rig(rounds, seconds, args.quick, args.threads, output, args.minutes, dict(args.set), args.only, args.rows)
+    rig.baseline = args.baseline
     outcomes = []
     with closing(rig):
         for name in names:

@@ -93,8 +93,11 @@ class Greenpool(Contender):
         defaults = {"pool_mode": "transaction", "default_pool_size": POOL_SIZE, "max_client_conn": MAX_CLIENTS}
         self.servers, self.parameters = servers, defaults | parameters
 
+    def new_instance(self) -> Instance:
+        return self.instance_class(self.servers, self.parameters)
+
     def __enter__(self) -> Self:
-        self.instance = self.instance_class(self.servers, self.parameters)
+        self.instance = self.new_instance()
         self.port = self.instance.port
         try:
             self.instance.start()

@@ -41,6 +41,7 @@ class Rig:
     parameters: Mapping[str, object] = field(default_factory=dict)  # for every greenpool
     only: str = ""  # a pattern for the contenders to measure
     rows: str = ""  # and one for the loads
+    baseline: Path | None = None  # another checkout, to count instructions beside
     results: list[Results] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     stack: ExitStack = field(default_factory=ExitStack)  # closed when a suite ends

@@ -61,9 +61,9 @@ def _peer(name: str) -> str:
         return "not installed"
 
 
-def _commit() -> str:
+def commit(checkout: Path) -> str:
     try:
-        return f" at {run(['git', '-C', ROOT, 'rev-parse', '--short', 'HEAD']).strip()}"
+        return f" at {run(['git', '-C', checkout, 'rev-parse', '--short', 'HEAD']).strip()}"
     except (UserError, OSError):
         return ""
 
@@ -75,7 +75,7 @@ def machine() -> dict[str, str]:
     return {
         "Machine": f"{len(os.sched_getaffinity(0))} CPUs ({model[0]}), {memory:.0f} GB",
         "Linux": ".".join(platform.release().split(".")[:2]),
-        "greenpool": greenpool.__version__ + _commit(),
+        "greenpool": greenpool.__version__ + commit(ROOT),
         "Python": f"{platform.python_version()}, gevent {metadata.version('gevent')}",
         "PostgreSQL": run([program("postgres"), "--version"]).split()[2],
         "PgBouncer": _peer("pgbouncer"),

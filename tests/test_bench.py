@@ -9,6 +9,7 @@ from bench.probe import changed_lines
 from bench.results import Results, Target
 from bench.rig import CPU, FAIRNESS, MEAN, P99, TPS, Rig, summarise, turns
 from bench.suites.catalog import catalog_queries
+from bench.suites.instructions import BY_QUERY, BY_SECOND, TOTAL, Count, costs
 from greenpool.errors import UserError
 
 
@@ -58,6 +59,14 @@ def test_catalog_queries_are_counted_once_each():
         "3 STATEMENT:  SELECT FROM pg_class\n"
     )
     assert catalog_queries(log) == 2
+
+
+def test_instructions_by_the_clock_do_not_weigh_more_on_a_slow_run():
+    def count(queries, seconds):
+        return Count(9000 * queries + 2_000_000 * seconds, queries, seconds)
+
+    for fast in (count(20_000, 4), count(5000, 5)):
+        assert costs(fast, count(1600, 4)) == {TOTAL: 9200, BY_QUERY: 9000, BY_SECOND: 2_000_000}
 
 
 def test_changed_cache_lines():

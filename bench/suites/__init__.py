@@ -10,7 +10,8 @@ MODULES = {
     "queries": ("protocols", "balanced", "writes", "logins", "workers", "crowd", "session", "tls"),
     "bulk": ("bulk",),
     "clients": ("idle", "shapes"),
-    "catalog": ("relcache", "far"),
+    "catalog": ("relcache", "far", "functions", "partitions"),
+    "instructions": ("instructions",),
     "scaling": ("scaling", "overload"),
     "cache": ("cache_warm", "cache_cold"),
     "limits": ("growth", "endless"),
@@ -20,9 +21,9 @@ MODULES = {
 SUITES = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
 GROUPS["headline"] = ("protocols", "balanced", "writes", "logins", "workers", "crowd", "bulk", "idle", "shapes")
+GROUPS["all"] = tuple(name for name in SUITES if name not in ("instructions", "soak"))
 # Those that need a machine with nothing else to do.
-GROUPS["speed"] = tuple(name for name, module in SUITES.items() if module not in ("limits", "outages", "soak"))
-GROUPS["all"] = tuple(name for name in SUITES if name != "soak")
+GROUPS["speed"] = tuple(name for name in GROUPS["all"] if SUITES[name] not in ("limits", "outages"))
 
 
 def expand(words: Iterable[str]) -> list[str]:

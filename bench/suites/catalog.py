@@ -1,18 +1,24 @@
-"""What it costs to know the catalog: look-ups with and without the shared cache, and a primary that is far away."""
+"""What it costs to know the catalog: the shared cache, a primary that is far away, functions, and many partitions."""
 
 import re
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-from bench.contenders import Contender, Pgpool
+from bench.contenders import Contender, Direct, Pgpool
 from bench.delay import far_away
 from bench.results import Sample
-from bench.rig import TPS, Measure, Rig
+from bench.rig import MEAN, TPS, Measure, Rig
 
 LOOK_UPS, VISIT = "catalog queries", "ms to connect and read"
 _ENTRY = re.compile(r" LOG:  (?:statement|execute [^:\n]*): (.*(?:\n\t.*)*)")
 _CATALOG = re.compile(r"/\* greenpool catalog \*/|\bpg_(?:class|proc|namespace)\b|\bto_regclass\b")
+_FUNCTIONS = {
+    "computes": "RETURN n + 1",
+    "reads a row": "RETURN (SELECT abalance FROM pgbench_accounts WHERE aid = n)",
+    "updates a row": "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = n; RETURN n",
+    "runs dynamic SQL": "EXECUTE 'SELECT $1' INTO n USING n; RETURN n",
+}
 
 
 def catalog_queries(log: str) -> int:
@@ -75,3 +81,47 @@ def far(rig: Rig) -> None:
     results = rig.interleave(load, contenders, lambda each: {VISIT: 1000 / visits(each)[TPS]}, "greenpool, near")
     rig.target(results, VISIT, "greenpool, near", "greenpool, far", most=1.1)  # equal, but for the noise
     rig.target(results, VISIT, "Pgpool-II, near", "Pgpool-II, far")
+
+
+def _script(rig: Rig, text: str) -> str:
+    path = Path(rig.stack.enter_context(tempfile.TemporaryDirectory()), "script.sql")
+    path.write_text(text)
+    return str(path)
+
+
+def functions(rig: Rig) -> None:
+    """A loop of calls to a volatile PL/pgSQL function."""
+    for number, (does, body) in enumerate(_FUNCTIONS.items()):
+        rig.primary.psql(f"CREATE FUNCTION f{number}(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN {body}; END $$")
+        calls = rig.pgbench(16, "-f", _script(rig, f"\\set n random(1, 100000)\nSELECT f{number}(:n);\n"))
+        results = rig.compare(f"-c16, a function that {does}", rig.usual("greenpool", "PgBouncer"), calls)
+        # Dynamic SQL may do anything, so the cleaning after it is the price of safety, and has no target.
+        rig.target(results, TPS, "PgBouncer", **({} if "EXECUTE" in body else {"least": 0.8}))
+
+
+def _partitioned(rig: Rig, count: int) -> str:
+    """The name of a new database, whose table has that many partitions."""
+    rig.primary.psql(f"CREATE DATABASE {(database := f'partitions{count}')}")
+    create = "EXECUTE format('CREATE TABLE part%s PARTITION OF whole FOR VALUES IN (%s)', n, n)"
+    rig.primary.psql("CREATE TABLE whole (k int, v int) PARTITION BY LIST (k)", database)
+    rig.primary.psql(f"DO $$ BEGIN FOR n IN 1..{count} LOOP {create}; COMMIT; END LOOP; END $$", database)
+    rig.primary.psql("INSERT INTO whole VALUES (1, 0)", database)
+    rig.primary.psql("VACUUM ANALYZE pg_class, pg_inherits, pg_attribute, pg_depend, pg_type", database)
+    return database
+
+
+def partitions(rig: Rig) -> None:
+    """A DO block and then an UPDATE of one partition, in a table of 500 partitions and in one of 5,000."""
+    few, many = (50, 500) if rig.quick else (500, 5000)
+    # Nothing shows what this block runs, so it may have been DDL.
+    script = _script(rig, "DO $$ BEGIN EXECUTE lower('SELECT'); END $$;\nUPDATE part1 SET v = v + 1;\n")
+    contenders: dict[str, Contender] = {}
+    measures = {}
+    for count in (few, many):
+        measure = rig.pgbench(1, "-f", script, queries=2, database=_partitioned(rig, count))
+        for name, contender in (("greenpool", rig.greenpool()), ("direct", Direct(rig.primary))):
+            contenders[f"{name}, {count:,}"], measures[contender] = contender, measure
+    load = "DO, then UPDATE of one partition, by their number"
+    results = rig.compare(load, contenders, lambda each: measures[each](each), f"greenpool, {few:,}")
+    rig.target(results, MEAN, f"greenpool, {few:,}", f"greenpool, {many:,}", most=1.1)  # equal, but for the noise
+    rig.target(results, MEAN, f"direct, {few:,}", f"direct, {many:,}")

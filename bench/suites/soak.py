@@ -82,7 +82,7 @@ class _Soak:
         wait_until(lambda: status(self.proxy)["primary"] not in (None, old), "a new primary", HANG_SECONDS)
         self._await_writes()
         self.traffic.expect_errors(False)
-        command(self.proxy, "rejoin", old, "--log", self.cluster.servers[old].log_file)
+        command(self.proxy, "rejoin", old, "--accept-loss", "--log", self.cluster.servers[old].log_file)
         self.await_whole_cluster()
 
     def sample(self) -> None:

@@ -1,0 +1,151 @@
+"""The instructions that a worker runs for a query, counted by callgrind, beside those of another checkout.
+
+Time is too noisy to show a change of 3%. A count is not, but under valgrind a worker serves fewer queries a second, so
+the work that it does by the clock would weigh too much on each. The two kinds of work are therefore told apart.
+"""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from bench.contenders import Contender, Greenpool
+from bench.results import Sample
+from bench.rig import Measure, Rig
+from bench.saving import ROOT
+from greenpool.errors import UserError
+from greenpool.lab.instance import Instance
+from greenpool.lab.postgres import Server, clean_environment, program, run
+
+TOTAL, BY_QUERY, BY_SECOND = "instructions per query", "of which the query's own", "instructions a second by the clock"
+USUAL_RATE = 10_000  # queries a second without valgrind, over which the work by the clock is spread
+CLIENTS = 1  # so that the messages that a turn of the relay finds do not depend on the machine's load
+_SLOW_RATE = 400  # queries a second: still so many that the relay paces itself as it does under load
+_SETTLING = 2  # seconds for the logins, the first sight of each statement, and the relay's change of pace
+
+
+class Count(NamedTuple):
+    instructions: float
+    queries: float
+    seconds: float
+
+
+def costs(fast: Count, slow: Count) -> Sample:
+    """Each count is taken to be a part for each query and a part for each second."""
+    determinant = fast.queries * slow.seconds - slow.queries * fast.seconds
+    by_query = (fast.instructions * slow.seconds - slow.instructions * fast.seconds) / determinant
+    by_second = (fast.queries * slow.instructions - slow.queries * fast.instructions) / determinant
+    return {TOTAL: by_query + by_second / USUAL_RATE, BY_QUERY: by_query, BY_SECOND: by_second}
+
+
+class _UnderCallgrind(Instance):
+    def command_line(self, *words: str) -> list[str]:
+        """It counts nothing until it is told to. -P keeps the current directory's greenpool from being imported."""
+        files = [f"--callgrind-out-file={self.directory}/count.%p", f"--vgdb-prefix={self.directory}/vgdb"]
+        valgrind = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--trace-children=yes", *files]
+        return [*valgrind, sys.executable, "-P", *super().command_line(*words)[1:]]
+
+
+class Counted(Greenpool):
+    """A checkout's code on our own interpreter and libraries, so that nothing else differs."""
+
+    def __init__(self, checkout: Path, servers: Sequence[Server], **parameters: object) -> None:
+        self.checkout, self.servers, self.parameters = checkout, servers, {"worker_processes": 1, **parameters}
+
+    def new_instance(self) -> Instance:
+        environment = {"PYTHONPATH": str(self.checkout), "PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+        return _UnderCallgrind(self.servers, self.parameters, environment=environment)
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        try:
+            names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in self.processes()}
+            (self.worker,) = [pid for pid, name in names.items() if name == "greenpool-work"]
+            if f"{self.checkout}/greenpool/relay/" not in Path(f"/proc/{self.worker}/maps").read_text():
+                raise UserError(f"the compiled modules of {self.checkout} are not built for this Python")
+            self._tell("instrumentation", "on")
+        except BaseException:
+            self.instance.destroy()
+            raise
+        return self
+
+    def _tell(self, *words: str) -> None:
+        run(["vgdb", f"--vgdb-prefix={self.instance.directory}/vgdb", f"--pid={self.worker}", *words])
+
+    def _between_queries(self, pgbench: subprocess.Popen[bytes], command: str) -> float:
+        """Give callgrind a command while pgbench stands still, and return when that was."""
+        pgbench.send_signal(signal.SIGSTOP)
+        try:
+            self._tell(command)
+            return time.time()
+        finally:
+            pgbench.send_signal(signal.SIGCONT)
+
+    def count(self, seconds: int, each: int, *options: object) -> Count:
+        """In the middle of a run of pgbench, whose transactions have `each` queries."""
+        with tempfile.TemporaryDirectory() as logs:
+            load = ["-n", "-c", CLIENTS, "-T", _SETTLING + seconds + 1, "-l", f"--log-prefix={logs}/log", *options]
+            words = [program("pgbench"), *self.place, *map(str, load), "postgres"]
+            with subprocess.Popen(
+                words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=clean_environment()
+            ) as pgbench:
+                time.sleep(_SETTLING)
+                began = self._between_queries(pgbench, "zero")
+                time.sleep(seconds)
+                ended = self._between_queries(pgbench, "dump")
+                output = pgbench.communicate()[0].decode(errors="replace")
+            lines = [line.split() for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
+        ends = [int(line[4]) + int(line[5]) / 1e6 for line in lines]
+        if pgbench.returncode or not ends or not ends[0] < began < ended < ends[-1]:
+            raise UserError(f"pgbench failed, or did not run for as long as the count:\n{output}")
+        (dump,) = self.instance.directory.glob(f"count.{self.worker}.*")
+        instructions = int(re.findall(r"^totals: (\d+)", dump.read_text(errors="replace"), re.MULTILINE)[0])
+        dump.unlink()
+        return Count(instructions, each * sum(began < end < ended for end in ends), ended - began)
+
+
+def _counting(rig: Rig, each: int, *options: str) -> Measure:
+    seconds = rig.seconds if rig.quick else max(rig.seconds, 4)
+
+    def measure(contender: Contender) -> Sample:
+        assert isinstance(contender, Counted)
+        fast = contender.count(seconds, each, *options)
+        slow = contender.count(seconds, each, "-R", _SLOW_RATE / each, *options)
+        if fast.queries < 2 * slow.queries:
+            raise UserError(f"the machine is too busy: only {fast.queries / fast.seconds:.0f} queries a second")
+        return costs(fast, slow)
+
+    return measure
+
+
+def instructions(rig: Rig) -> None:
+    """A worker's instructions for each query, as a ratio to those of the checkout that --baseline names."""
+    if not shutil.which("valgrind"):
+        raise UserError("valgrind was not found: install Debian's valgrind")
+    if rig.baseline is None:
+        raise UserError("--baseline must name a built checkout to compare with, such as one of the last release")
+    reads, writes = ("-S", _counting(rig, 1, "-S")), ("read-write", _counting(rig, 7))
+    transaction = {"pool_mode": "transaction"}
+    for settings, parameters, loads in (
+        ("built-in defaults", {}, (reads, writes)),
+        ("transaction mode", transaction, (reads, writes)),
+        ("transaction mode, on a standby", {**transaction, "backend_weight0": 0}, (reads,)),
+    ):
+        if not any(rig.wants(f"{load}, {settings}") for load, _ in loads):
+            continue
+        servers = [rig.primary, rig.standby()] if "backend_weight0" in parameters else [rig.primary]
+        contenders = {
+            "greenpool": Counted(ROOT, servers, **{**rig.parameters, **parameters}),
+            "baseline": Counted(rig.baseline, servers, **parameters),
+        }
+        for contender in rig.chosen(contenders).values():
+            rig.start(contender, warm=False)
+        for load, measure in loads:
+            results = rig.interleave(f"{load}, {settings}", contenders, measure, "baseline")
+            rig.target(results, TOTAL, "baseline", most=1.03)
