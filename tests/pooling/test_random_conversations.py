@@ -9,27 +9,29 @@ from contextlib import nullcontext
 import pytest
 
 from tests.support import differential, random_talk
-from tests.support.marks import seeds
+from tests.support.marks import LONG, seeds
 from tests.support.modes import MODES, every_mode
 from tests.support.observe import connection_counter, replay_paused
 
-FIRST, _, LAST = os.environ.get("GREENPOOL_SEEDS", "4").partition("-")
+FIRST, _, LAST = os.environ.get("GREENPOOL_SEEDS", "4" if LONG else "1").partition("-")
 SEEDS = range(int(FIRST), int(LAST) + 1) if LAST else seeds(int(FIRST))
 STEPS = 300
 
 
 @pytest.fixture
 def converse(cluster, make_database, shared_proxy):
-    def check(seed, mode, circumstances):
+    def check(seed, mode, circumstances, capped):
         __tracebackhide__ = True
         talk, transcript = random_talk.improvise(seed, cluster.primary, make_database(random_talk.SETUP), STEPS)
-        instance = shared_proxy(**MODES[mode], default_pool_size=2, max_prepared_statements=4)
+        # Pinned clients and login checks may exceed the pool's size, but not max_db_connections.
+        limit = 2 if mode.startswith("transaction") and capped else 0
+        instance = shared_proxy(**MODES[mode], default_pool_size=2, max_db_connections=limit, max_prepared_statements=4)
         database = make_database(talk.setup)
         counters = [connection_counter(server, database) for server in cluster.servers]
         with circumstances:
             differential.compare(talk, transcript, instance, database, with_neighbour=False)
-        if mode.startswith("transaction"):
-            assert max(count()[0] for count in counters) <= 2
+        if limit:
+            assert max(count()[0] for count in counters) <= limit
 
     return check
 
@@ -37,10 +39,10 @@ def converse(cluster, make_database, shared_proxy):
 @every_mode
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_conversation(converse, seed, mode):
-    converse(seed, mode, nullcontext())
+    converse(seed, mode, nullcontext(), capped=seed % 2 == 0)
 
 
 @pytest.mark.parametrize("mode", ["session-standby", "transaction-standby"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_conversation_with_a_lagging_standby(converse, cluster, seed, mode):
-    converse(seed + 1_000_000, mode, replay_paused(cluster.standby))
+    converse(seed + 1_000_000, mode, replay_paused(cluster.standby), capped=seed % 2 == 1)
