@@ -93,7 +93,8 @@ def launcher(user: pwd.struct_passwd | None = None, death_signal: str | None = N
 def process_status(pid: int) -> list[str]:
     """The fields of /proc/PID/stat from the state onward; empty if the process is gone."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:  # children_of reads that of every process
+            return stat.read(4096).rpartition(b")")[2].decode().split()
     except OSError:
         return []
 
