@@ -10,8 +10,9 @@ def test_tables_and_json(make_cluster, proxy):
     cluster = make_cluster(2)
     instance = proxy(cluster, **BUILTIN)
     await_serving(instance, 0, 1, 2)
-    headline, _, heading, *rows = instance.command("status").stdout.splitlines()
-    assert headline == "Primary: node 0 on timeline 1 (failover_method = builtin)"
+    summary, table = instance.command("status").stdout.split("\n\n")[:2]
+    heading, *rows = table.splitlines()
+    assert summary.splitlines()[0] == "Primary: node 0 on timeline 1 (failover_method = builtin)"
     assert heading.split()[:4] == ["NODE", "ADDRESS", "STATUS", "ROLE"]
     assert rows[1].split()[:5] == ["1", f"127.0.0.1:{cluster.standby.port}", "up", "standby", "standby"]
 

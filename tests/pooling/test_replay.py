@@ -1,7 +1,10 @@
 """When a session's state is hard to read back, or can no longer be set."""
 
+import time
+
 import pytest
 
+from greenpool.pool.greetings import GOOD_FOR
 from tests.support.client import ServerError
 
 SETUP = """
@@ -45,12 +48,13 @@ def test_the_shortest_statement_timeout_follows_its_session_and_harms_no_other(p
         assert client.error("SELECT pg_sleep(10)") == "57014"
 
 
-def test_a_login_that_finds_the_pool_busy_is_checked_at_its_first_statement(proxy, cluster, database, connect):
+def test_a_login_that_finds_no_room_is_checked_at_its_first_statement(proxy, cluster, database, connect):
     cluster.primary.psql("CREATE ROLE latecomer LOGIN")
-    pool = proxy(pool_mode="transaction", default_pool_size=1, load_balance_mode=False)
+    pool = proxy(pool_mode="transaction", max_db_connections=1, load_balance_mode=False)
     holder = connect(pool, database, "latecomer")
-    holder.query("BEGIN")
+    holder.query("BEGIN; SELECT txid_current()")
     cluster.primary.psql("ALTER ROLE latecomer NOLOGIN")
+    time.sleep(GOOD_FOR / 1e9)  # for so long the holder's login may answer for another
     late = connect(pool, database, "latecomer")
     holder.query("COMMIT")
     with pytest.raises(ServerError, match="28000"):

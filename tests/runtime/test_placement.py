@@ -168,7 +168,7 @@ def test_a_full_worker_passes_busy_clients_to_another(proxy, connect, database, 
     clients = [client_on(instance, pids[0], pids, database) for _ in range(16)]
     for number, client in enumerate(clients):
         furnish(client, number)
-    wait_until(lambda: homes(instance, clients) == set(pids), "both workers to have clients")
+    wait_until(lambda: keep_busy(clients, 1) or homes(instance, clients) == set(pids), "both workers to have clients")
     for client in clients:
         client.close()
 
