@@ -35,6 +35,10 @@ class Caller(Protocol):
         """A PostgreSQL superuser, or one of admin_users."""
 
     @property
+    def was_superuser(self) -> bool:
+        """At an earlier login. No server has confirmed that for this one."""
+
+    @property
     def read_node(self) -> int | None: ...
 
     @property

@@ -28,6 +28,7 @@ class Caller:
         self._session = session
         self.user, self.database = session.identity.user, session.identity.database
         self.is_admin = session.identity.superuser or self.user in session.settings.admin_users
+        self.was_superuser = session.identity.was_superuser and session.identity.baseline is None
         self.read_node = session.drawn
 
     @property

@@ -281,6 +281,8 @@ def _welcome_session(
         host.learn_credentials(identity, credentials, host.clock.now())
     else:  # the login is put to a server when the session first needs one
         identity.baseline = None
+        if not consent.may_administer:
+            identity.was_superuser, identity.superuser = identity.superuser, False
     if host.view.held and "default_transaction_read_only" not in identity.startup.values:
         reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has sealed the old primary
     told, words = _welcome(tuple(reported.items()))

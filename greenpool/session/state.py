@@ -58,6 +58,7 @@ class Identity:
     isolation: str = "read committed"  # the server's default
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
     baseline: Baseline | None = None  # None until a server has judged the login
+    was_superuser: bool = False  # at an earlier login, when no server could be asked about this one
 
     def again(self, peer: Peer, key: bytes, connected: float) -> "Identity":
         """For another client that has logged in the same way."""

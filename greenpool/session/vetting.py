@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from greenpool.session.host import Host
 
 _GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
+_ADMIN_GRACE = SECOND  # an administrator waits longer, since a login that is not checked gets no admin rights
 _REFUSALS = ("28", "3D", "42501", "55")  # of the user or the database, rather than of a setting
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Consent:
     greeting: Greeting
     reported: Mapping[bytes, bytes] | None = None  # under the client's start-up settings; None if they are untried
     current: bool = True  # otherwise no server could be asked, and the greeting is that of an earlier login
+    may_administer: bool = True  # whether the greeting may make the client an administrator
 
 
 class _Busy(Exception):
@@ -164,10 +166,13 @@ class Servers:
         """On a new connection. None if another client's login has just answered for this one."""
         pool, borrower = self._host.pools.get(key), self._borrower(credentials, profile)
         borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
+        # An operator who has set max_db_connections must be able to look into the pools that have reached it.
+        limited = bool(self._host.config.pool_options(key.database, key.user).max_db_connections)
+        grace = _ADMIN_GRACE if not limited and self._may_administer() else 0
         try:
-            server = self._borrow(pool, borrower, patient=credentials.must_verify)
+            server = self._borrow(pool, borrower, patient=credentials.must_verify, grace=grace)
         except _Busy:
-            if earlier := self._make_do(key):
+            if earlier := self._make_do(key, may_administer=limited and pool.refusal is None):
                 return earlier
             borrower.despite_pause = True
             server = self._borrow(pool, borrower, patient=True)
@@ -196,12 +201,12 @@ class Servers:
             known.under = profile, dict(server.reported)
         return Consent(known, server.reported)
 
-    def _make_do(self, key: PoolKey) -> Consent | None:
+    def _make_do(self, key: PoolKey, may_administer: bool = False) -> Consent | None:
         """What this worker or another heard at an earlier login of this user."""
         known = self._greetings.find_anywhere(key)
         if known is None and self.for_console and self._greetings.get(key) is None:
             known = self._greetings.of_user(key.user)
-        return None if known is None else Consent(known, current=False)
+        return None if known is None else Consent(known, current=False, may_administer=may_administer)
 
     def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[Greeting, Server]:
         """A new connection to the primary, made with the client's own parameters. The caller must release it."""
@@ -285,7 +290,7 @@ class Servers:
     def _borrower(self, credentials: Credentials, profile: Profile | None) -> Borrower:
         return Borrower(credentials, profile or DEFAULTS, self._host.token())
 
-    def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool) -> Server | None:
+    def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool, grace: int = 0) -> Server | None:
         """Raises _Busy unless it is `patient`, which waits out a PAUSE only in the login pool. That may give None."""
         server = pool.take(borrower)
         if server is not None:
@@ -297,9 +302,10 @@ class Servers:
                 borrower.result.wait(0 if pool.is_halted() and not (patient or pool.opening) else _GRACE)
                 if borrower.result.ready():
                     return borrower.result.get()
-                if not pool.opening and (not patient or (pool.paused and pool.key.baseline)):
+                waited = self._host.clock.now() - began
+                if not pool.opening and waited >= grace and (not patient or (pool.paused and pool.key.baseline)):
                     raise _Busy
-                if limit and self._host.clock.now() - began > limit * SECOND:
+                if limit and waited > max(limit * SECOND, grace):
                     raise waited_too_long(pool, limit)
                 self._check()
         except BaseException:

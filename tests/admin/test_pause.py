@@ -142,9 +142,9 @@ def test_an_administrator_can_log_in_for_the_first_time_during_a_pause(instance,
 def test_an_administrator_can_resume_while_every_server_is_down(make_cluster, proxy, connect):
     cluster = make_cluster(0)
     instance = proxy(cluster, worker_processes=1)
-    instance.psql("PAUSE", "template1")
+    (earlier := connect(instance, "template1")).query("PAUSE")
     cluster.primary.stop()
     connect(instance, "pgbouncer").query("RESUME; ")
-    connect(instance, "pgbouncer").query("PAUSE")
+    earlier.query("PAUSE")
     assert instance.command("resume").stdout == "No database is paused.\n"
     assert "paused" not in status(instance)["writes"]["reason"]

@@ -259,3 +259,36 @@ def test_an_administrator_logs_in_during_a_pause(proxy, cluster, make_role, conn
         outlast_the_last_check()
     assert refusal(instance, "pgbouncer", user, password="pw") == "28P01"
     admin.query("RESUME")
+
+
+def test_a_former_superuser_whom_the_server_has_no_room_for_is_no_administrator(proxy, cluster, make_role, connect):
+    user = make_role("SUPERUSER")
+    instance = proxy(pool_mode="transaction", load_balance_mode=False)
+    with Client(instance, user=user) as before:
+        assert before.table("SHOW CLIENTS")
+    cluster.primary.psql(f"ALTER ROLE {user} NOSUPERUSER CONNECTION LIMIT 0")
+    cluster.catch_up()
+    for database in ("postgres", "pgbouncer"):
+        assert connect(instance, database, user).error("SHOW CLIENTS") == "42501"
+
+
+def test_only_admin_users_administer_while_every_server_is_down(proxy, make_cluster, connect):
+    cluster = make_cluster(standbys=0)
+    cluster.primary.psql("CREATE ROLE former SUPERUSER LOGIN; CREATE ROLE listed LOGIN")
+    instance = proxy(cluster, admin_users="listed", backend_flag0="DISALLOW_TO_FAILOVER")
+    for user in ("former", "listed", "postgres"):
+        Client(instance, user=user).close()
+    cluster.primary.psql("ALTER ROLE former NOSUPERUSER")
+    cluster.primary.stop()
+    former, listed, still = (connect(instance, user=user) for user in ("former", "listed", "postgres"))
+    assert former.table("SHOW POOL_NODES") and listed.table("SHOW CLIENTS")
+    assert [client.error(sql) for client in (former, still) for sql in ("SHOW CLIENTS", "PAUSE")] == ["42501"] * 4
+    cluster.primary.start()
+    assert [client.value("SELECT 1") for client in (former, still)] == ["1", "1"]
+    assert former.error("RESUME") == "42501" and still.table("SHOW CLIENTS")
+
+
+def test_a_superuser_can_look_into_pools_that_have_reached_max_db_connections(proxy, database, connect):
+    instance = proxy(pool_mode="transaction", max_db_connections=1, load_balance_mode=False)
+    connect(instance, database).query(HOLD)
+    assert len(connect(instance, "pgbouncer").table("SHOW CLIENTS")) == 2

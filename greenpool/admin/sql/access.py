@@ -5,9 +5,15 @@ from greenpool.session.console import Caller
 
 
 def require_admin(caller: Caller, action: str) -> None:
-    if not caller.is_admin:
+    if caller.is_admin:
+        return
+    message = f"permission denied to {action}"
+    if not caller.was_superuser:
         raise PgError(
-            "42501",
-            f"permission denied to {action}",
-            hint="Connect as a PostgreSQL superuser, or as one of admin_users in pgpool.conf.",
+            "42501", message, hint="Connect as a PostgreSQL superuser, or as one of admin_users in pgpool.conf."
+        )
+    if action != "run RESUME":  # or a pause could outlast the servers that it was made for
+        detail = f'No server could be asked whether "{caller.user}" is still a superuser.'
+        raise PgError(
+            "42501", message, detail, "Connect again, or as one of admin_users, or use the greenpool command."
         )
