@@ -9,6 +9,7 @@ from greenpool.lab.postgres import bin_directory
 from tests.cluster.helpers import CHECKS, SAMPLES, await_serving, await_states, call, in_recovery, states
 from tests.pcp.tools import needs_tools, pcp, pcp_files
 from tests.support import wait_until
+from tests.support.marks import long
 
 RECOVERY = {**CHECKS, "recovery_user": "postgres", "recovery_1st_stage_command": "recovery_1st_stage"}
 
@@ -50,6 +51,7 @@ def test_pcp_recovery_node_rebuilds_and_attaches_a_node(make_cluster, proxy):
     assert (standby.directory / "data.old/PG_VERSION").exists()
 
 
+@long
 def test_the_sample_scripts_reach_another_host_with_their_words_intact(make_cluster):
     cluster = make_cluster()
     primary, standby = cluster.servers

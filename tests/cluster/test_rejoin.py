@@ -11,6 +11,7 @@ import pytest
 from greenpool.lab.postgres import Server, bin_directory
 from tests.cluster.helpers import BUILTIN, await_primary, await_serving, call, in_recovery, rejoin, states
 from tests.support import wait_until
+from tests.support.marks import long
 
 
 def fail_over(cluster, proxy, stray="INSERT INTO t VALUES ('stray')", **parameters):
@@ -98,6 +99,7 @@ def test_what_cannot_be_rewound_is_copied_with_its_linked_folders(make_cluster, 
     assert str(kept) in done.stderr
 
 
+@long
 def test_an_empty_folder_is_filled_and_a_stopped_standby_is_only_started(make_cluster, proxy):
     cluster = make_cluster()
     instance = fail_over(cluster, proxy)
@@ -180,6 +182,7 @@ def test_nothing_is_touched_that_could_not_be_replaced(make_cluster, proxy):
     assert states(instance) == ["down", "up"]
 
 
+@long
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can shut the server's account out of a folder")
 def test_a_run_that_was_killed_is_finished_by_the_next(make_cluster, proxy):
     """Also with no room beside the folder, as when it is a mount point."""

@@ -25,7 +25,9 @@ def test_restarts_and_power_cuts_lose_nothing_that_was_promised(synchronous):
     assert len(tally.promised) >= 100
 
 
-@pytest.mark.parametrize(("method", "pool_mode"), [("builtin", "transaction"), ("command", "session")])
+@pytest.mark.parametrize(
+    ("method", "pool_mode"), [("builtin", "transaction"), pytest.param("command", "session", marks=long)]
+)
 def test_under_pgbench_no_client_gets_an_error_and_no_write_is_lost(method, pool_mode):
     switch = failover.switchover(method, pool_mode, transactions=100)
     assert switch.errors == 0

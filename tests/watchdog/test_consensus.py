@@ -19,6 +19,7 @@ from greenpool.lab.ha_drill import late_writes
 from greenpool.lab.ha_services import Proxy
 from greenpool.lab.host import wait_until
 from greenpool.lab.postgres import program
+from tests.support.marks import long
 from tests.watchdog.conftest import watch
 from tests.watchdog.members import common_parameters
 from tests.watchdog.test_scenarios import await_service
@@ -162,6 +163,7 @@ def test_nothing_is_fenced_or_promoted_while_a_member_that_is_cut_off_can_still_
     assert late_writes(insider.served() + outsider.served()) == 0
 
 
+@long
 def test_with_half_votes_the_survivor_of_a_pair_takes_over_and_says_what_is_given_up(make_pair):
     ha = make_pair(third="")
     old, new = ha.members
@@ -172,6 +174,7 @@ def test_with_half_votes_the_survivor_of_a_pair_takes_over_and_says_what_is_give
     assert "exactly half" in ha.proxies[new].command("status").stdout
 
 
+@long
 def test_the_loss_of_any_one_process_of_the_leader_is_mended(ha):
     with AddressWatch(ha.members, ha.address) as looks:
         for name in ("greenpool-ctl", "greenpool_watchdog"):

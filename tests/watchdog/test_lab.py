@@ -18,6 +18,7 @@ from greenpool.lab.ha import Pair
 from greenpool.lab.ha_client import AddressWatch, Attempt
 from greenpool.lab.ha_network import Lab, unavailable
 from greenpool.lab.host import wait_until
+from tests.support.marks import long
 
 SAMPLE = Path(__file__).parents[2] / "etc/ha/pgpool.conf"
 COMMAND = [sys.executable, "-m", "greenpool", "lab"]
@@ -40,6 +41,7 @@ def processes(lab):
     return [pid for site in Pair.find(lab).members for pid in site.processes()]
 
 
+@long
 def test_up_status_drill_and_down(named):
     assert "is not up" in run(named, "status").stderr
     done = run(named, "up")
@@ -64,6 +66,7 @@ def test_up_status_drill_and_down(named):
     assert "does not exist" in run(named, "down").stdout
 
 
+@long
 def test_a_command_that_is_killed_leaves_nothing_behind(named):
     with subprocess.Popen([*COMMAND, "up", "--name", named.name]) as up:
         pid_file = named.directory / "b/postgres/data/postmaster.pid"

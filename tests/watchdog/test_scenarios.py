@@ -10,6 +10,7 @@ from greenpool.lab.ha_client import AddressWatch, Session, Writer
 from greenpool.lab.ha_drill import late_writes
 from greenpool.lab.ha_services import DATABASE_PORT
 from greenpool.lab.host import wait_until
+from tests.support.marks import long
 
 LEASE = 4.6  # seconds, at the lab's dead time: what it takes to see that nothing happens
 
@@ -46,6 +47,7 @@ def test_the_address_has_one_holder_when_the_leader_is_killed_and_when_it_is_fro
     assert watch.most_holders == 1
 
 
+@long
 def test_a_cut_that_the_third_member_spans_changes_nothing(ha):
     leader, primary = ha.holder(), ha.primary()
     cut_off = other_proxy(ha, primary)
@@ -61,6 +63,7 @@ def test_a_cut_that_the_third_member_spans_changes_nothing(ha):
     wait_until(lambda: ha.primary_through(cut_off.address) == primary.name, "the quarantine to end")
 
 
+@long
 def test_a_leader_that_alone_cannot_reach_the_primary_promotes_nothing(ha):
     primary = ha.primary()
     leader = other_proxy(ha, primary)
@@ -72,6 +75,7 @@ def test_a_leader_that_alone_cannot_reach_the_primary_promotes_nothing(ha):
     assert is_standby(ha, leader) and watch.most_holders == 1
 
 
+@long
 def test_the_last_of_three_drops_the_address_and_promotes_nothing_until_another_returns(ha):
     primary = ha.primary()
     last = other_proxy(ha, primary)
