@@ -1,14 +1,17 @@
 """Real PostgreSQL servers and real greenpool processes for the tests."""
 
 import itertools
+import os
 import re
+import shutil
 
 import pytest
 
 from greenpool.lab.instance import Instance
 from greenpool.lab.postgres import Cluster
-from tests.support import differential
+from tests.support import differential, ordering
 from tests.support.client import Client
+from tests.support.marks import postgres_version
 from tests.support.modes import MODES
 
 # Over TCP, members of these roles are asked for a password: CREATE ROLE x LOGIN PASSWORD 'y' IN ROLE scram_users.
@@ -17,6 +20,7 @@ PASSWORD_GROUPS = {"md5_users": "md5", "scram_users": "scram-sha-256", "password
 HBA = [f"host all +{group} all {method}" for group, method in PASSWORD_GROUPS.items()]
 TWO_WORKERS = {"worker_processes": 2, "client_placement": "spread"}  # the harder case, whatever the load
 CRASH = re.compile("Traceback|internal error")
+MEMORY = "/dev/shm"
 
 WATCHED = pytest.StashKey[list]()
 FAILED = pytest.StashKey[bool]()
@@ -24,8 +28,8 @@ FAILED = pytest.StashKey[bool]()
 _numbers = itertools.count()
 
 
-def start_cluster(standbys, settings, hba=()):
-    cluster = Cluster(standbys, settings, [*hba, *HBA])
+def start_cluster(standbys, settings, hba=(), parent="/tmp"):
+    cluster = Cluster(standbys, settings, [*hba, *HBA], parent)
     cluster.primary.psql("; ".join(f"CREATE ROLE {group}" for group in PASSWORD_GROUPS))
     cluster.catch_up()
     return cluster
@@ -34,7 +38,10 @@ def start_cluster(standbys, settings, hba=()):
 @pytest.fixture(scope="session")
 def cluster():
     """A primary and a standby that the tests of one pytest process share. Leave them as you found them."""
-    with start_cluster(1, {"max_connections": 200, "log_connections": True, "log_disconnections": True}) as shared:
+    settings = {"max_connections": 200, "log_connections": True, "log_disconnections": True}
+    # Its databases come and go by the hundred, which would be gigabytes of writes to a disk.
+    roomy = os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 8 * 2**30
+    with start_cluster(1, settings, parent=MEMORY if roomy else "/tmp") as shared:
         yield shared
 
 
@@ -59,7 +66,8 @@ def make_database(cluster):
 
     def make(setup=""):
         names.append(name := f"db{next(_numbers)}")
-        cluster.primary.psql(f"CREATE DATABASE {name}")
+        with Client(cluster.primary) as admin:  # copying the files is cheaper than writing them to the WAL
+            admin.query(f"CREATE DATABASE {name}" + " STRATEGY file_copy" * (postgres_version() >= 15))
         if setup:
             cluster.primary.psql(setup, name)
         cluster.catch_up()
@@ -167,6 +175,13 @@ def same_as_postgres(cluster, make_database, shared_proxy, _transcripts):
         differential.compare(conversation, _transcripts[key], instance, make_database(conversation.setup))
 
     return check
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):  # in one of several processes
+        places = ordering.places(item.nodeid.partition("::")[0] for item in items)
+        items.sort(key=lambda item: places[item.nodeid.partition("::")[0]])
 
 
 @pytest.hookimpl(hookwrapper=True)

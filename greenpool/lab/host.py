@@ -67,9 +67,9 @@ def unprivileged_user() -> pwd.struct_passwd | None:
         return pwd.getpwnam("nobody")
 
 
-def scratch_directory(label: str, owner: pwd.struct_passwd | None = None) -> Path:
+def scratch_directory(label: str, owner: pwd.struct_passwd | None = None, parent: str = "/tmp") -> Path:
     """A new directory that other accounts can enter, with a path short enough to hold Unix sockets."""
-    directory = Path(tempfile.mkdtemp(prefix=f"gp-{label}-", dir="/tmp"))
+    directory = Path(tempfile.mkdtemp(prefix=f"gp-{label}-", dir=parent))
     directory.chmod(0o755)
     if owner:
         os.chown(directory, owner.pw_uid, owner.pw_gid)

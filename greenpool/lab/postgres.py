@@ -128,13 +128,14 @@ class Server:
         name: str = "server",
         prefix: Sequence[str] = (),
         directory: Path | None = None,
+        parent: str = "/tmp",  # of its directory, unless that is given
         outlive: bool = False,
     ) -> None:
         bin_directory()  # fail before there is anything to clean up
         self.host, self.name, self.prefix = host, name, list(prefix)
         self.port = port or machine.free_port()
         self.owner = machine.unprivileged_user()
-        self.directory = directory or machine.scratch_directory("pg", self.owner)  # holds the Unix socket too
+        self.directory = directory or machine.scratch_directory("pg", self.owner, parent)  # holds the Unix socket too
         if not self.directory.exists():
             self.directory.mkdir(0o755, parents=True)
         if self.owner:
@@ -296,9 +297,13 @@ class Cluster:
     """A running primary and its streaming standbys, named node0, node1 and so on."""
 
     def __init__(
-        self, standbys: int = 1, settings: Mapping[str, object] | None = None, hba: Sequence[str] = ()
+        self,
+        standbys: int = 1,
+        settings: Mapping[str, object] | None = None,
+        hba: Sequence[str] = (),
+        parent: str = "/tmp",
     ) -> None:
-        self.servers = [Server(settings, hba, name=f"node{index}") for index in range(standbys + 1)]
+        self.servers = [Server(settings, hba, name=f"node{index}", parent=parent) for index in range(standbys + 1)]
         self.primary, *self.standbys = self.servers
         try:
             self.primary.initdb().start()
