@@ -7,13 +7,13 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
 from greenpool.wire import frontend
 from tests.auth.pki import TLS, TLS_FILES
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 from tests.support import wait_until
 from tests.support.client import END, Client
+from tests.support.marks import long
+from tests.support.modes import session_mode_when_long
 
 HELLO = frontend.startup({"user": "postgres", "database": "postgres", "options": "-c work_mem=5MB"})
 SAM = frontend.startup({"user": "sam", "database": "postgres"})
@@ -68,7 +68,7 @@ def abuse(client, data, rng):
     client.vanish()
 
 
-@pytest.mark.parametrize("pool_mode", ["session", "transaction"])
+@session_mode_when_long
 def test_broken_packets_leave_a_neighbour_working_and_memory_level(guarded, proxy, pool_mode):
     files = {**TLS_FILES, "pool_passwd": "sam:sam-pw\npat:pat-pw\n"}
     parameters = {"pool_mode": pool_mode, "default_pool_size": 3, "worker_processes": 1, "backend_ssl_mode": "disable"}
@@ -94,6 +94,7 @@ def test_broken_packets_leave_a_neighbour_working_and_memory_level(guarded, prox
     assert instance.processes() == processes
 
 
+@long
 def test_half_open_connections_take_no_place_and_are_ended(guarded, proxy):
     files = {**TLS_FILES, "pool_passwd": "sam:sam-pw\n"}
     instance = proxy(guarded, files, **TLS, num_init_children=4, worker_processes=1, authentication_timeout=600)

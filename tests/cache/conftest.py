@@ -5,6 +5,7 @@ import pytest
 from greenpool.lab.instance import Instance
 from tests.cache.helpers import CACHE, Watch, new_memcached
 from tests.conftest import TWO_WORKERS, WATCHED
+from tests.support.marks import LONG, long
 
 
 @pytest.fixture(scope="module", params=["shmem", "memcached"])
@@ -35,8 +36,10 @@ def memcached():
 
 
 @pytest.fixture
-def cached_proxy(request, proxy, store):
-    """Like `proxy`, with the cache on in each store in turn."""
+def cached_proxy(request, store, proxy):
+    """Like `proxy`, with the cache on in each store in turn. Only the long run tries memcached."""
+    if store == "memcached" and not LONG:
+        pytest.skip(long.kwargs["reason"])
     parameters = request.getfixturevalue("memcached").parameters if store == "memcached" else {}
     return lambda *arguments, **more: proxy(*arguments, **{**CACHE, **parameters, **more})
 

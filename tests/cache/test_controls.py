@@ -6,6 +6,7 @@ from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.client import Endpoint, PcpClient
 from tests.cache.helpers import CACHE, READ, TABLE, Watch
 from tests.support import messages
+from tests.support.marks import long
 from tests.support.modes import ROLES
 
 SCHEMA = f"""{ROLES} {TABLE}
@@ -142,6 +143,7 @@ def test_shared_memory_keeps_its_bounds_and_accounts_for_them(proxy, make_databa
         assert watch.hits(client, sql) and most / 2 < watch.usage()["num_cache_entries"] <= most
 
 
+@long
 def test_an_online_restart_may_turn_the_cache_on_and_resize_it(proxy, make_database, connect):
     database, instance = make_database(TABLE), proxy(**{**CACHE, "memory_cache_enabled": False})
     writer = connect(instance, database)

@@ -12,6 +12,7 @@ import pytest
 from greenpool.lab import host
 from greenpool.lab.host import wait_until
 from tests.cache.helpers import CACHE, ON_STANDBY, READ, TABLE, Watch
+from tests.support.marks import long
 from tests.support.observe import replay_paused, stopped
 
 
@@ -151,6 +152,7 @@ def test_a_start_without_memcached(join, memcached, make_database):
     assert watch.rows(client, READ) == [("1",)]
 
 
+@long
 def test_the_others_wait_for_an_instance_that_is_killed_but_not_for_one_that_stops(join, make_database, connect):
     database = make_database(TABLE)
     (a, watch_a), (b, watch_b) = join(database), join(database)
@@ -184,6 +186,7 @@ def test_a_result_larger_than_memcached_takes_is_left_out(join):
     assert watch.rows(client, "SELECT repeat('x', 900000)") == [("x" * 900_000,)]
 
 
+@long
 def test_memcached_waits_for_the_workers_from_before_it_was_turned_on(join, make_database, connect):
     database = make_database(TABLE)
     writer, watch = join(database, memory_cache_enabled=False)

@@ -78,6 +78,7 @@ def test_a_key_that_cannot_be_read_stops_writes_and_frees_the_lead_until_it_has_
     assert leader_of([instance]).psql(WRITE) == str(cluster.primary.port)
 
 
+@long
 def test_without_etcd_reads_go_on_and_nothing_is_written_or_promoted_until_it_returns(
     make_etcd, make_cluster, proxy, connect
 ):
@@ -116,6 +117,7 @@ def test_without_etcd_reads_go_on_and_nothing_is_written_or_promoted_until_it_re
     assert client.value(WRITE) == instances[1].psql(WRITE) == str(standby.port)
 
 
+@long
 def test_the_budget_follows_the_live_instances_and_is_never_passed(etcd, make_cluster, proxy, connect):
     cluster = make_cluster(0)
     cluster.primary.psql("CREATE ROLE app LOGIN")

@@ -64,6 +64,7 @@ def writer(instance):
         return int(client.value("SELECT inet_server_port() WHERE txid_current() > 0"))
 
 
+@long
 def test_a_member_is_added_without_an_edit_and_every_instance_numbers_them_alike(pair, make_patroni, etcd, proxy):
     leader, standby = settle(pair)
     instances = start_all(

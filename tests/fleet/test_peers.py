@@ -16,6 +16,7 @@ from greenpool.lab.postgres import program
 from tests.auth.pki import TLS, TLS_FILES
 from tests.fleet.helpers import KEY, SLEEP, control_of, in_touch, start_all, status
 from tests.support.client import Client, ServerError, sqlstates
+from tests.support.marks import long
 
 
 @pytest.fixture
@@ -138,6 +139,7 @@ def test_listed_instances_split_the_budget_evenly(peers, connect):
     assert connect(first).error("BEGIN; SELECT txid_current()") is None
 
 
+@long
 def test_a_drained_instance_says_so_and_serves_on_until_its_clients_are_idle(proxy, connect):
     instance = proxy(http_port=free_port(), http_listen_addresses="127.0.0.1", pool_mode="transaction")
     idle, busy = connect(instance), connect(instance)

@@ -4,13 +4,12 @@ import random
 from contextlib import suppress
 from functools import partial
 
-import pytest
-
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 from tests.fuzz.saboteur import Saboteur
 from tests.support import messages as m
 from tests.support import wait_until
 from tests.support.client import Client, ServerError
+from tests.support.modes import session_mode_when_long
 
 SCHEMA = "CREATE TABLE t (i int); CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 1'"
 # Each ends in one ReadyForQuery. Most also make the proxy ask things of its own, whose replies it has to read.
@@ -48,7 +47,7 @@ def damage(rng, message):
     )()
 
 
-@pytest.mark.parametrize("pool_mode", ["session", "transaction"])
+@session_mode_when_long
 def test_damaged_replies_leave_the_worker_and_a_neighbour_working(cluster, make_database, proxy, pool_mode):
     database, rng = make_database(SCHEMA), seeded()
     with Saboteur(cluster.primary, database) as server:

@@ -7,7 +7,7 @@ from greenpool.session.statements import MAX_STATEMENT_BYTES, MAX_STATEMENTS
 from tests.fuzz.mutation import FUZZ_SCALE
 from tests.support import messages as m
 from tests.support.client import checked, rows_of, sqlstates
-from tests.support.marks import LONG
+from tests.support.marks import LONG, long
 
 
 def prepare(client, name, sql="SELECT 1"):
@@ -18,6 +18,7 @@ def pins(scene):
     return [row["pin"] for row in scene.neighbour.table("SHOW CLIENTS") if row["pin"]]
 
 
+@long
 def test_the_number_of_prepared_statements(scene):
     client = scene.client
     for first in range(0, MAX_STATEMENTS, 1000):

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import checked, rows_of
-from tests.support.modes import both_pool_modes
+from tests.support.marks import long
+from tests.support.modes import session_mode_when_long
 from tests.support.observe import await_rest, backends, memory_kb, stopped, worker_of
 
 MEGABYTES = 100
@@ -35,7 +36,7 @@ def scene(proxy, database, connect, pool_mode):
     return Scene(proxy(pool_mode=pool_mode, worker_processes=1, backend_weight0=0), database, connect)
 
 
-@both_pool_modes
+@session_mode_when_long
 @pytest.mark.parametrize("rows", [MEGABYTES * 100, 1], ids=["many rows", "one row"])
 def test_large_result_to_a_client_that_stops_reading(scene, cluster, database, rows):
     width = MEGABYTES * 1_000_000 // rows
@@ -47,7 +48,7 @@ def test_large_result_to_a_client_that_stops_reading(scene, cluster, database, r
     scene.check_memory()
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_large_copy_into_a_stalled_server(scene, cluster, database):
     megabyte = messages.copy_data((b"x" * 99_999 + b"\n") * 10)
     scene.client.begin("COPY sink FROM STDIN")
@@ -61,7 +62,7 @@ def test_large_copy_into_a_stalled_server(scene, cluster, database):
     scene.check_memory()
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_large_bind(scene):
     size = MEGABYTES * 1_000_000
     replies = scene.client.exchange(messages.extended("SELECT octet_length($1::text)", b"x" * size), messages.SYNC)
@@ -69,6 +70,7 @@ def test_large_bind(scene):
     scene.check_memory()
 
 
+@long
 @pytest.mark.parametrize("pool_mode", ["transaction"])
 def test_memory_levels_off_under_ever_new_statements(scene):
     def round_of_statements(first):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.modes import both_pool_modes
+from tests.support.modes import both_pool_modes, session_mode_when_long
 from tests.support.observe import tool
 
 BALANCES = (
@@ -21,7 +21,7 @@ def instance(shared_proxy, pool_mode):
     return shared_proxy(pool_mode=pool_mode, default_pool_size=3, backend_weight0=0)
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_pgbench_in_three_protocols(instance, cluster, database):
     tool("pgbench", instance, "-i", "-q", database)
     cluster.catch_up()
@@ -34,7 +34,7 @@ def test_pgbench_in_three_protocols(instance, cluster, database):
     assert (accounts, branches, count) == (history, history, "450")
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_parallel_dump_and_restore(instance, cluster, make_database, tmp_path):
     source, copy = make_database(TABLES + "SELECT lo_from_bytea(4242, 'a large object')"), make_database()
     for attempt in range(3):
@@ -48,7 +48,7 @@ def test_parallel_dump_and_restore(instance, cluster, make_database, tmp_path):
     assert contents(copy) == contents(source)
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_base_backup(proxy, make_cluster, tmp_path, pool_mode):
     instance = proxy(make_cluster(), pool_mode=pool_mode, backend_weight0=0)
     tool("pg_basebackup", instance, "-D", tmp_path / "backup", "--checkpoint=fast", "--no-sync")

@@ -9,7 +9,7 @@ from greenpool.lab.postgres import Server
 from tests.runtime.helpers import named
 from tests.support import wait_until
 from tests.support.client import Client
-from tests.support.marks import needs_postgres
+from tests.support.marks import long, needs_postgres
 from tests.support.observe import port_of, replay_paused, stopped
 
 COUNTER = "CREATE TABLE counter AS SELECT 0 AS n; CREATE TABLE untouched AS SELECT 1; CHECKPOINT"
@@ -77,7 +77,11 @@ def test_a_standby_goes_on_answering_while_the_primary_is_stopped(proxy, countin
 
 @pytest.mark.parametrize(
     ("user", "parameters"),
-    [("postgres", {"memory_cache_enabled": True}), ("postgres", {"read_your_writes": "session"}), ("barred", {})],
+    [
+        ("postgres", {"memory_cache_enabled": True}),
+        pytest.param("postgres", {"read_your_writes": "session"}, marks=long),
+        pytest.param("barred", {}, marks=long),
+    ],
     ids=["cache", "session", "user who may not ask"],
 )
 def test_a_standby_that_reopens_at_an_earlier_position_is_not_read(proxy, counting, connect, user, parameters):
@@ -104,7 +108,9 @@ def test_a_standby_that_reopens_at_an_earlier_position_is_not_read(proxy, counti
     assert client.value(READ) == "1"
 
 
-@pytest.mark.parametrize(("function", "node"), [("pg_current_wal_flush_lsn", 0), ("pg_last_wal_replay_lsn", 1)])
+@pytest.mark.parametrize(
+    ("function", "node"), [("pg_current_wal_flush_lsn", 0), pytest.param("pg_last_wal_replay_lsn", 1, marks=long)]
+)
 def test_a_refusal_of_the_wal_functions_is_logged_and_not_pressed(proxy, counting, connect, function, node):
     counting.primary.psql("CREATE ROLE checker LOGIN")
     counting.catch_up()

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support import wait_until
 from tests.support.client import Client, rows_of
+from tests.support.marks import long
 from tests.support.messages import SYNC, extended, query
-from tests.support.modes import both_pool_modes
+from tests.support.modes import both_pool_modes, session_mode_when_long
 from tests.support.observe import await_sleeper, port_of, replay_paused
 
 SETUP = """
@@ -100,6 +101,7 @@ def test_sessions_leave_a_standby_past_the_threshold(proxy, make_cluster, connec
     await_reads_from(client, primary, primary)
 
 
+@long
 def test_prefer_lower_delay_standby(proxy, make_cluster, connect):
     cluster = make_cluster(standbys=2)
     parameters = {"backend_weight0": 0, "sr_check_period": 1, "delay_threshold": 2_000_000}
@@ -112,7 +114,7 @@ def test_prefer_lower_delay_standby(proxy, make_cluster, connect):
             await_reads_from(client, cluster.primary, cluster.primary)
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_a_read_cancelled_by_a_recovery_conflict_is_answered_by_the_primary(proxy, make_cluster, pool_mode):
     cluster = make_cluster(max_standby_streaming_delay=0)
     cluster.primary.psql(

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import wait_until
+from tests.support.modes import session_mode_when_long
 from tests.support.observe import client_on, port_of, replay_paused, workers
 
 SETUP = "CREATE TABLE t AS SELECT 1 AS i; CREATE TABLE u AS SELECT 1 AS i; CREATE VIEW v AS SELECT 1.0::float8 AS x"
@@ -71,7 +72,7 @@ def test_a_look_up_needs_no_second_connection(proxy, make_database, connect):
         client.query("COMMIT")
 
 
-@pytest.mark.parametrize("pool_mode", ["session", "transaction"])
+@session_mode_when_long
 def test_a_read_only_session_never_waits_for_the_primary(proxy, make_cluster, connect, pool_mode):
     cluster = make_cluster()
     cluster.primary.psql(SETUP)

@@ -24,6 +24,7 @@ def test_without_a_terminal_it_shows_both_nodes_at_work_and_ends():
     assert not Path(re.search(r"Log +(\S+)", output)[1]).parent.exists()
 
 
+@long
 def test_on_a_terminal_it_stays_until_told_and_leaves_nothing():
     ours, theirs = pty.openpty()
     with open(ours) as terminal, subprocess.Popen(DEMO, stdin=theirs, stdout=theirs, stderr=theirs) as demo:

@@ -4,6 +4,7 @@ from greenpool import __version__
 from greenpool.lab import host
 from tests.runtime.helpers import await_log, named, running_pgbench, settled, workers
 from tests.support import free_port, wait_until
+from tests.support.marks import long
 from tests.support.observe import connection_counter, descriptors, tool
 
 
@@ -12,7 +13,11 @@ def restart(instance):
 
 
 @pytest.mark.parametrize(
-    ("pool_mode", "options"), [("transaction", ["-Mprepared", "-j6"]), ("transaction", ["-C"]), ("session", ["-C"])]
+    ("pool_mode", "options"),
+    [
+        ("transaction", ["-Mprepared", "-j6"]),
+        *(pytest.param(mode, ["-C"], marks=long) for mode in ("transaction", "session")),
+    ],
 )
 def test_pgbench_sees_no_error_and_the_budget_holds(cluster, proxy, connect, database, pool_mode, options):
     """A thread for each client, since pgbench stalls its whole thread, open transactions included, to prepare."""

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.marks import long
+
 # With no weight on the primary, every read that may go to the standby does.
 ON_STANDBY = {"backend_weight0": 0, "read_your_writes": "all"}
 MODES = {
@@ -13,6 +15,8 @@ MODES = {
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 both_pool_modes = pytest.mark.parametrize("pool_mode", ["session", "transaction"])
+# For slow tests, to which the mode matters little.
+session_mode_when_long = pytest.mark.parametrize("pool_mode", [pytest.param("session", marks=long), "transaction"])
 
 # Roles belong to the whole cluster, so an earlier test may have made them.
 ROLES = """
