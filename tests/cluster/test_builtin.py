@@ -70,7 +70,7 @@ def test_the_standby_with_the_most_wal_is_promoted_and_the_other_follows(make_cl
     assert states(instance) == ["down", "up", "up"]
 
 
-def test_f6_the_third_node_is_promoted_when_the_chosen_one_is_lost(make_cluster, proxy):
+def test_the_third_node_is_promoted_when_the_chosen_one_is_lost(make_cluster, proxy):
     cluster = make_cluster(2)
     cluster.primary.configure(synchronous_standby_names="ANY 1 (node1, node2)")
     instance = proxy(cluster, **BUILTIN)

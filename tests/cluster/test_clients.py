@@ -41,7 +41,7 @@ def stored(server):
 
 
 @both_pool_modes
-def test_f2_each_kind_of_session_at_the_primarys_death(pair, proxy, connect, pool_mode, tmp_path):
+def test_each_kind_of_session_at_the_primarys_death(pair, proxy, connect, pool_mode, tmp_path):
     old, new = pair.servers
     instance = proxy(pair, **BUILTIN, pool_mode=pool_mode, fence_command=f"test -e {tmp_path}/go")
     idle, waiter, begun, ending, busy, committing, alone, pinned = (connect(instance) for _ in range(8))
@@ -96,7 +96,7 @@ def commit_waits(server):
     return True
 
 
-def test_f6_waiters_give_up_at_failover_wait_timeout_while_reads_go_on(pair, proxy, connect):
+def test_waiters_give_up_at_failover_wait_timeout_while_reads_go_on(pair, proxy, connect):
     hung = {"failover_command": "exec sleep 20", "failover_command_timeout": 20, "failover_wait_timeout": 1}
     instance = proxy(pair, **CHECKS, **hung, pool_mode="transaction")
     client = connect(instance)
@@ -132,7 +132,7 @@ def test_statements_on_a_hung_primary_are_released(pair, proxy, connect):
 
 
 @both_pool_modes
-def test_f3_a_terminated_backend_is_no_failure(cluster, make_database, proxy, connect, pool_mode):
+def test_a_terminated_backend_is_no_failure(cluster, make_database, proxy, connect, pool_mode):
     database = make_database("CREATE TABLE t (i int)")
     instance = proxy(**CHECKS, pool_mode=pool_mode, failover_on_backend_shutdown=True)
     idle, busy = connect(instance, database), connect(instance, database)
@@ -198,7 +198,7 @@ def island():
 
 @needs_namespaces("nft", "ip", "nsenter")
 @pytest.mark.parametrize(("pool_mode", "flag"), [("session", "ALLOW"), ("transaction", "DISALLOW")])
-def test_f1_a_standbys_loss_is_invisible(island, proxy, connect, pool_mode, flag):
+def test_a_standbys_loss_is_invisible(island, proxy, connect, pool_mode, flag):
     servers, prefix = island
     standby = servers[1]
     instance = proxy(

@@ -102,7 +102,7 @@ def test_with_no_node_left_the_positions_are_kept(cluster, proxy, tmp_path):
     assert wait_until(lambda: lines(tmp_path / "calls")) == ["['-1', '', '', '', '0']"]
 
 
-def test_f6_a_hung_command_is_reported_and_stops_nothing_else(make_cluster, proxy, tmp_path):
+def test_a_hung_command_is_reported_and_stops_nothing_else(make_cluster, proxy, tmp_path):
     cluster = make_cluster(2)
     pid_file = tmp_path / "pid"
     command = f"test %d != %P || {{ echo $$ >{pid_file}; exec sleep 60; }}"

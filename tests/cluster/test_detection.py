@@ -35,7 +35,7 @@ def fill(server, connect):
             connect(server)
 
 
-def test_f3_a_server_that_answers_has_not_failed(make_cluster, proxy, connect):
+def test_a_server_that_answers_has_not_failed(make_cluster, proxy, connect):
     cluster = make_cluster(max_connections=12, superuser_reserved_connections=0)
     primary = connect(cluster.primary)
     primary.query("CREATE ROLE checker LOGIN PASSWORD 'right' IN ROLE scram_users")
@@ -151,7 +151,7 @@ def test_a_false_primary_gets_nothing_and_is_detached_on_request(make_cluster, p
     assert status(instance)["primary"] == 0
 
 
-def test_f5_auto_failback(make_cluster, proxy):
+def test_only_auto_failback_undoes_an_operators_detach(make_cluster, proxy):
     cluster = make_cluster()
     cluster.standby.stop()
     instance = proxy(cluster, **CHECKS, auto_failback=True, auto_failback_interval=0)
@@ -162,11 +162,12 @@ def test_f5_auto_failback(make_cluster, proxy):
         cluster.standby.kill()
     await_states(instance, "up", "down")
     instance.reload(auto_failback=False)
+    call(instance, "detach", 1)
     cluster.standby.start()
     wait_until(lambda: node(instance, 1)["pg_status"] == "up")
     await_checks(instance, count=1)
     assert states(instance) == ["up", "down"]
-    call(instance, "attach", 1)
+    instance.reload(auto_failback=True)
     await_serving(instance, 1)
 
 

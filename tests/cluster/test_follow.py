@@ -17,7 +17,7 @@ def swap(old, new):
     old.start()
 
 
-def test_f4_writes_find_the_primary_after_each_swap(make_cluster, proxy, connect):
+def test_writes_find_the_primary_after_each_swap(make_cluster, proxy, connect):
     cluster = make_cluster()
     cluster.primary.psql("CREATE TABLE t (i int)")
     instance = proxy(cluster, **{**FOLLOW, "health_check_period": 0, "sr_check_period": 10})
@@ -33,7 +33,7 @@ def test_f4_writes_find_the_primary_after_each_swap(make_cluster, proxy, connect
         call(instance, "switchover", 1)
 
 
-def test_f5_service_returns_after_all_nodes_were_stopped(make_cluster, proxy, connect):
+def test_service_returns_after_all_nodes_were_stopped(make_cluster, proxy, connect):
     cluster = make_cluster()
     cluster.primary.psql("CREATE TABLE t (i int)")
     instance = proxy(cluster, **FOLLOW)

@@ -73,7 +73,7 @@ def test_o2_connections_follow_a_name_and_a_slow_resolver_delays_nobody(make_clu
             assert each.value(WRITE) == "127.0.0.2"
 
 
-def test_f3_a_failed_look_up_is_no_failure(cluster, proxy, names):
+def test_a_failed_look_up_is_no_failure(cluster, proxy, names):
     """Not even at a start, when there is no earlier address to use."""
     instance = proxy(prefix=names.prefix, **CHECKS, backend_hostname0="db.test")
     names.address = "fail"
