@@ -8,7 +8,6 @@ import itertools
 import random
 import re
 import secrets
-import signal
 import sys
 import threading
 import time
@@ -27,7 +26,7 @@ from greenpool.errors import UserError
 from greenpool.lab import host as machine
 from greenpool.lab.host import wait_until
 from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster, CommandFailed, Server
+from greenpool.lab.postgres import Cluster, Server
 
 MAX_LAG = 256 * 1024
 _HOSTS = range(3)
@@ -49,6 +48,7 @@ class Tally:
     book: Ledger = field(default_factory=Ledger)
     promised: set[int] = field(default_factory=set)  # the acknowledged rows that the settings promise to keep
     events: Counter[str] = field(default_factory=Counter)
+    crashes: int = 0  # logs that hold a traceback or an internal error
 
     @property
     def broken(self) -> int:
@@ -87,8 +87,11 @@ class Site:
             self.servers[host].start()
 
     def stop_proxy(self, host: int) -> None:
-        if self.proxies[host].processes():
-            self.proxies[host].stop(timeout=_PATIENCE)
+        """Not while Python is still loading, since the signal would then be the interpreter's to handle."""
+        proxy = self.proxies[host]
+        if proxy.processes():
+            wait_until(lambda: len(proxy.processes()) != 1, "greenpool to start its processes", _PATIENCE)
+            proxy.stop(timeout=_PATIENCE)
 
     def cut_power(self, *hosts: int) -> None:
         for host in hosts:
@@ -208,8 +211,6 @@ def _round(site: Site, tally: Tally, dice: random.Random, synchronous: bool) -> 
 def play(rounds: int, synchronous: bool, seed: int) -> Tally:
     tally, dice, numbers, stop = Tally(), random.Random(seed), itertools.count(), threading.Event()
     with ExitStack() as stack:
-        # A shell's background job ignores SIGINT. greenpool would inherit that, and miss a stop while Python loads.
-        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
         site = Site(stack, synchronous)
         for host in _HOSTS:
             site.start_proxy(host)
@@ -233,7 +234,8 @@ def play(rounds: int, synchronous: bool, seed: int) -> Tally:
         tally.book.stored.update(_rows(site.servers[site.primary()]))
         for proxy in site.proxies:
             if crash := re.search("Traceback|internal error", proxy.log()):
-                raise CommandFailed(f"greenpool logged a crash:\n{proxy.log()[crash.start() :][:3000]}")
+                tally.crashes += 1
+                print(f"greenpool logged a crash:\n{proxy.log()[crash.start() :][:3000]}", file=sys.stderr)
     if synchronous:
         tally.promised = tally.book.acknowledged
     return tally
@@ -251,3 +253,4 @@ def targets(rounds: int, seed: int = 1) -> Iterator[Target]:
             yield Target(load, "lost within failover_max_lag", book.lost - tally.broken)
         yield Target(load, "doubled", book.doubled, most=0)
         yield Target(load, "reported as rolled back, yet stored", book.phantoms, most=0)
+        yield Target(load, "logs with an internal error", tally.crashes, most=0)

@@ -52,7 +52,7 @@ def names(tmp_path):
     server.sock.close()
 
 
-def test_o2_connections_follow_a_name_and_a_slow_resolver_delays_nobody(make_cluster, proxy, connect, names):
+def test_connections_follow_a_name_and_a_slow_resolver_delays_nobody(make_cluster, proxy, connect, names):
     old = make_cluster(0).primary
     old.psql("CREATE TABLE t (i int)")
     with Server(host="127.0.0.2", port=old.port) as new:

@@ -21,7 +21,7 @@ def test_the_ledger_has_no_write_lost_or_doubled():
 @pytest.mark.parametrize("synchronous", [True, False])
 def test_restarts_and_power_cuts_lose_nothing_that_was_promised(synchronous):
     tally = power_cuts.play(4, synchronous, SEED)
-    assert (tally.broken, tally.book.doubled, tally.book.phantoms) == (0, 0, 0)
+    assert (tally.broken, tally.book.doubled, tally.book.phantoms, tally.crashes) == (0, 0, 0, 0)
     assert len(tally.promised) >= 100
 
 
