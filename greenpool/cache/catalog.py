@@ -3,24 +3,25 @@
 import pickle
 import time
 import zlib
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, replace
 from typing import NamedTuple, Protocol
 
-from greenpool.cache.catalog_query import QUERY, Node, Wanted, parameters, read_graph
-from greenpool.cache.catalog_rules import UNKNOWN, Judge, merge
-from greenpool.cache.catalog_store import STORE_BYTES, Memory, Store
+from greenpool.cache.catalog_query import QUERY, Graph, Root, parameters
+from greenpool.cache.catalog_rules import TOO_MUCH, Judge, merge
+from greenpool.cache.catalog_sql import array
+from greenpool.cache.catalog_store import Memory, Store
+from greenpool.cache.extensions import STATELESS
 from greenpool.cache.reach import Reach, Scope
-from greenpool.sql.builtins import OPERATORS
-from greenpool.sql.facts import Facts
-
-__all__ = ["STORE_BYTES", "Catalog", "needs_lookup"]
+from greenpool.sql.facts import Facts, Use
 
 Run = Callable[[str, Sequence[bytes | None]], Sequence[Sequence[bytes | None]]]
 
 # Shared memory outlives an online restart, and the next version must not read this one's entries if they differ.
 _FORMAT = zlib.crc32(f"{QUERY}{[field.name for field in fields(Reach)]}".encode())
+_MUST_EXIST = "riudtf"  # kinds of use
+_FIELDS_EACH = 8  # columns far outnumber tables
 
 
 class CatalogSettings(Protocol):
@@ -30,18 +31,13 @@ class CatalogSettings(Protocol):
     def relcache_size(self) -> int: ...
     @property
     def relcache_expire(self) -> int: ...
+    @property
+    def stateless_extensions(self) -> Sequence[str]: ...
 
 
 class _Entry(NamedTuple):
     generation: int
     reach: Reach
-
-
-def needs_lookup(facts: Facts) -> bool:
-    """False for a text that names no relation, no function and no operator but PostgreSQL's own."""
-    return bool(facts.reads or facts.writes or facts.functions or facts.mentions) or any(
-        name.schema not in (None, "pg_catalog") or name.name not in OPERATORS for name in facts.operators
-    )
 
 
 def _boot_time() -> int:
@@ -54,56 +50,59 @@ class Catalog:
         self._size = settings.relcache_size
         self._lifetime = settings.relcache_expire * 1_000_000_000
         self._now = now
+        self.stateless = STATELESS | set(settings.stateless_extensions)
+        self._format = zlib.crc32(array(sorted(self.stateless)), _FORMAT)
         # This process's own: relcache_size names for each use of a name, the least recently used first.
-        self._recent: dict[str, OrderedDict[tuple[Scope, Wanted], _Entry]] = {kind: OrderedDict() for kind in "riudtfo"}
+        self._recent: dict[str, OrderedDict[tuple[Scope, Use], _Entry]] = defaultdict(OrderedDict)
 
     def known(self, scope: Scope, facts: Facts, generation: int) -> Reach | None:
         """The statement's reach, if each of its names was fetched in this generation of the catalog."""
-        parts, unknown = self._recall_all(scope, facts, generation)
-        return None if unknown else merge(parts)
+        parts, unknown = self._recall_all(scope, _uses(facts), generation)
+        if unknown:
+            return None
+        reach = _merged(parts, facts)
+        return self.known(scope.widened(), facts, generation) if _leaves(scope, facts, reach) else reach
 
-    def fetch(self, scope: Scope, facts: Facts, generation: int, run: Run, *, keep: bool = True) -> Reach:
-        """Ask for the names that are not known, in one call of run.
+    def fetch(self, scope: Scope, facts: Facts, generation: int, run: Run) -> Reach:
+        """Ask for the names that are not known: in one call of run, and one more for each level of functions' bodies.
 
-        Read the generation before calling. Pass keep=False if run sees DDL that is not committed, or an old snapshot.
+        Read the generation before calling. Run must not see DDL that is not committed, or an old snapshot.
         """
-        parts, unknown = self._recall_all(scope, facts, generation) if keep else ([], _wanted(facts))
-        if not unknown:
-            return merge(parts)
+        parts, unknown = self._recall_all(scope, _uses(facts), generation)
         expires = self._now() + self._lifetime if self._lifetime else 0
-        graph = read_graph(run(QUERY, parameters(unknown, every_schema=scope.search_path is None)))
-        judge = Judge(graph)
-        missing = []
-        for place, wanted in enumerate(unknown, start=1):
-            root = Node("n", place)
-            reach = None
-            if root in graph.edges or wanted.kind == "o" or not graph.complete:
-                reach = replace(judge.reach(root) if graph.complete else UNKNOWN, expires=expires)
-                parts.append(reach)
-            elif _must_exist(wanted, facts):
-                missing.append(wanted.name)
-            if keep and reach is not None and graph.complete:  # else we cannot tell which name is to blame
-                self._keep(scope, wanted, _Entry(generation, reach))
-        return replace(merge(parts), missing=tuple(dict.fromkeys(missing)))
+        roots = [Root(use, anywhere=scope.search_path is None) for use in unknown]
+        graph = Graph()
+        judge, asked = Judge(graph, self.stateless), roots
+        while asked and graph.complete:
+            graph.add(asked, run(QUERY, parameters(asked, array(self.stateless))))
+            asked = judge.unasked(roots)
+        if not graph.complete:
+            return replace(TOO_MUCH, expires=expires)
+        for root in roots:
+            absent = root.use.kind in _MUST_EXIST and graph.roots[root] not in graph.edges
+            parts[root.use] = replace(judge.reach(root), expires=expires, missing=(root.use.name,) * absent)
+            self._keep(scope, root.use, _Entry(generation, parts[root.use]))
+        reach = _merged(parts, facts)
+        return self.fetch(scope.widened(), facts, generation, run) if _leaves(scope, facts, reach) else reach
 
-    def _recall_all(self, scope: Scope, facts: Facts, generation: int) -> tuple[list[Reach], list[Wanted]]:
-        parts, unknown = [], []
-        for wanted in _wanted(facts):
-            reach = self._recall(scope, wanted, generation)
+    def _recall_all(self, scope: Scope, uses: Collection[Use], generation: int) -> tuple[dict[Use, Reach], list[Use]]:
+        parts, unknown = {}, []
+        for use in uses:
+            reach = self._recall(scope, use, generation)
             if reach is None:
-                unknown.append(wanted)
+                unknown.append(use)
             else:
-                parts.append(reach)
+                parts[use] = reach
         return parts, unknown
 
-    def _recall(self, scope: Scope, wanted: Wanted, generation: int) -> Reach | None:
-        entry = self._recent[wanted.kind].get((scope, wanted))
+    def _recall(self, scope: Scope, use: Use, generation: int) -> Reach | None:
+        entry = self._recent[use.kind].get((scope, use))
         if not self._is_current(entry, generation) and self._shared is not None:
-            stored = self._shared.get(_key(scope, wanted))
+            stored = self._shared.get(self._key(scope, use))
             entry = pickle.loads(stored) if stored else None
         if entry is None or not self._is_current(entry, generation):
             return None
-        self._keep_locally(scope, wanted, entry)
+        self._keep_locally(scope, use, entry)
         return entry.reach
 
     def _is_current(self, entry: _Entry | None, generation: int) -> bool:
@@ -111,34 +110,36 @@ class Catalog:
             return False
         return not entry.reach.expires or self._now() < entry.reach.expires
 
-    def _keep(self, scope: Scope, wanted: Wanted, entry: _Entry) -> None:
-        self._keep_locally(scope, wanted, entry)
+    def _keep(self, scope: Scope, use: Use, entry: _Entry) -> None:
+        self._keep_locally(scope, use, entry)
         if self._shared is not None:
-            self._shared.put(_key(scope, wanted), pickle.dumps(entry))
+            self._shared.put(self._key(scope, use), pickle.dumps(entry))
 
-    def _keep_locally(self, scope: Scope, wanted: Wanted, entry: _Entry) -> None:
-        recent = self._recent[wanted.kind]
-        recent[scope, wanted] = entry
-        recent.move_to_end((scope, wanted))
-        if len(recent) > self._size:
+    def _keep_locally(self, scope: Scope, use: Use, entry: _Entry) -> None:
+        recent = self._recent[use.kind]
+        recent[scope, use] = entry
+        recent.move_to_end((scope, use))
+        if len(recent) > self._size * (_FIELDS_EACH if use.kind == "c" else 1):
             recent.popitem(last=False)
 
-
-def _key(scope: Scope, wanted: Wanted) -> bytes:
-    return ascii((_FORMAT, *scope, wanted.kind, *wanted.name)).encode()
-
-
-def _wanted(facts: Facts) -> list[Wanted]:
-    if not needs_lookup(facts):
-        return []
-    described = {name for name, _ in facts.operations}
-    wanted = {Wanted(operation, name) for name, operation in facts.operations}
-    wanted |= {Wanted(operation, name) for name in facts.writes - described for operation in "iudt"}
-    wanted |= {Wanted("r", name) for name in facts.reads}
-    wanted |= {Wanted("f", name) for name in facts.functions | facts.mentions}
-    wanted |= {Wanted("o", name) for name in facts.operators}
-    return sorted(wanted, key=lambda item: (item.kind, item.name.name, item.name.schema or ""))
+    def _key(self, scope: Scope, use: Use) -> bytes:
+        return ascii((self._format, *scope, use.kind, *use.name)).encode()
 
 
-def _must_exist(wanted: Wanted, facts: Facts) -> bool:
-    return wanted.kind != "f" or wanted.name in facts.functions
+def _uses(facts: Facts) -> list[Use]:
+    return sorted(facts.all_uses(), key=lambda use: (use.kind, use.name.name, use.name.schema or ""))
+
+
+def _merged(parts: dict[Use, Reach], facts: Facts) -> Reach:
+    """A name that is missing may be made at any moment, and then stand for anything."""
+    reach = merge(parts.values())
+    if not reach.missing:
+        return reach
+    needed = replace(facts, uses=frozenset()).all_uses()
+    missing = tuple(dict.fromkeys(use.name for use, part in parts.items() if part.missing and use in needed))
+    return replace(reach, missing=missing, uses_sequences=True, runs_code=True)
+
+
+def _leaves(scope: Scope, facts: Facts, reach: Reach) -> bool:
+    """Whether one part of the statement may change what a name means to another."""
+    return scope.search_path is not None and (reach.rescopes or facts.rescopes)

@@ -1,38 +1,52 @@
 """Judges the catalog's graph: what a name reaches, and what that means for routing, pooling and caching."""
 
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import fields
 from typing import Any
 
-from greenpool.cache.catalog_query import FIRST_USER_OID, Function, Graph, Node, Relation
+from greenpool.cache import extensions
+from greenpool.cache.catalog_query import (
+    CURRENT_SETTING,
+    FUNCTIONS,
+    RELATIONS,
+    SET_CONFIG,
+    Function,
+    Graph,
+    Node,
+    Relation,
+    Root,
+)
+from greenpool.cache.catalog_sql import FIRST_USER_OID
 from greenpool.cache.reach import Reach
-from greenpool.sql.bodies import inspect_body, is_custom_setting
-from greenpool.sql.builtins import NODE_SETTINGS, STABLE_BY_SETTINGS, effect_of, setting_name
-from greenpool.sql.facts import Name
+from greenpool.sql.bodies import STANDARD_SQL, Body, read_body
+from greenpool.sql.builtins import NODE_SETTINGS, SCOPING, STABLE_BY_SETTINGS, effect_of, setting_name
+from greenpool.sql.facts import ANY_RELATION, Name, Use
 from greenpool.sql.scanner import names_a_time
 
 Notes = dict[str, Any]  # some fields of a Reach
 
-_TOO_MUCH = "it reaches too much of the catalog to follow"
-UNKNOWN = Reach(
-    primary_only=_TOO_MUCH,
-    reads_unknown=True,
-    writes_unknown=True,
-    opaque=True,
-    may_pin=True,
-    uses_sequences=True,
-    not_cacheable=_TOO_MUCH,
-)
-
 _SYSTEM_SCHEMAS = ("pg_catalog", "information_schema", "pg_toast")
-# PostgreSQL's own extensions whose volatile functions change no table and leave nothing in the session.
-_HARMLESS_LIBRARIES = ("uuid-ossp", "pgcrypto", "pg_stat_statements", "pg_buffercache", "pgstattuple")
+_READABLE = ("sql", "plpgsql", STANDARD_SQL)
 _LAST_CLOCK_FUNCTION = 8  # SQLValueFunctionOp lists CURRENT_DATE to LOCALTIMESTAMP(n) first
+_REGCLASS = b"2205"
 _FIELDS = [field.name for field in fields(Reach)]
+_OF_ALL_CODE = ("settings", "computes_setting", "pins_for_good", "may_change_catalog", "writes", "writes_unknown")
+
+
+def unproven(why: str) -> Notes:
+    """Code that may have done anything."""
+    flags = "reads_unknown", "writes_unknown", "opaque", "may_pin", "may_change_catalog", "uses_sequences", "runs_code"
+    return {"primary_only": why, "not_cacheable": why, **dict.fromkeys(flags, True)}
+
+
+_TOO_MUCH = "it reaches too much of the catalog to follow"
+UNKNOWN = Reach(**unproven(_TOO_MUCH))
+TOO_MUCH = Reach(**unproven(_TOO_MUCH), pins_for_good=_TOO_MUCH)
 
 
 def merge(parts: Iterable[Reach]) -> Reach:
-    return _combine({name: getattr(part, name) for name in _FIELDS} for part in parts)
+    return _combine({name: value for name in _FIELDS if (value := getattr(part, name))} for part in parts)
 
 
 def _combine(all_notes: Iterable[Notes]) -> Reach:
@@ -58,78 +72,126 @@ def _combine(all_notes: Iterable[Notes]) -> Reach:
     return Reach(**values)
 
 
+Place = tuple[Node, bool]  # a node, and whether the names in the bodies below it may be of any schema
+
+
 class Judge:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._notes: dict[tuple[Node, bool], list[Notes]] = {}  # names share nodes, and a body is slow to read
+    """`stateless` names the languages, among others, whose code is known to keep nothing in a session."""
 
-    def reach(self, root: Node) -> Reach:
-        return _combine(notes for place in self._walk(root) for notes in self._notes_of(*place))
+    def __init__(self, graph: Graph, stateless: Collection[str]) -> None:
+        self._graph, self._stateless = graph, stateless
+        self._notes: dict[Node, list[Notes]] = {}
 
-    def _walk(self, root: Node) -> Iterator[tuple[Node, bool]]:
-        """Each node that root leads to, and whether it is by way of a trigger, a default or a constraint."""
-        pending = [(root, False)]
-        seen = set(pending)
-        for node, indirect in pending:
-            relation = self._graph.relations.get(node.oid) if node.kind in "ariudt" else None
+    def unasked(self, roots: Iterable[Root]) -> list[Root]:
+        """The names in the bodies that these lead to, which the graph does not have yet."""
+        unasked: dict[Root, None] = {}
+        self._walk([(self._graph.roots[root], root.anywhere) for root in roots], unasked)
+        return list(unasked)
+
+    def reach(self, root: Root) -> Reach:
+        places = self._walk([(self._graph.roots[root], root.anywhere)], {}, through_all_code=False)
+        notes = [notes for node, _ in places for notes in self._notes_of(node)]
+        if wildcards := [place for place in places if place[0].kind in "RF"]:
+            notes += self._of_all_code(wildcards)
+        versions = {self._graph.versions[node] for node, _ in places if node in self._graph.versions}
+        return _combine([*notes, {"versions": versions}])
+
+    def _of_all_code(self, wildcards: list[Place]) -> Iterator[Notes]:
+        """A name that is computed may lead to any of the database's code."""
+        yield {**unproven("it computes a name"), "may_change_catalog": False, "writes_unknown": False}
+        for node, _ in self._walk(wildcards, {}):
+            for notes in self._notes_of(node):
+                yield {name: notes[name] for name in _OF_ALL_CODE if name in notes}
+
+    def _walk(self, places: list[Place], unasked: dict[Root, None], through_all_code: bool = True) -> list[Place]:
+        """All that the places lead to."""
+        seen, reached = set(places), []
+        for node, anywhere in places:
+            relation = self._graph.relations.get(node.oid) if node.kind in RELATIONS else None
             if relation and relation.persistence == "t":  # some session's child of a lasting table
                 continue
-            yield node, indirect
-            for target in self._graph.edges.get(node, ()):
-                place = (target, indirect or target.kind == "g")
-                if place not in seen:
-                    seen.add(place)
-                    pending.append(place)
+            reached.append((node, anywhere))
+            if node.kind in "RF" and not through_all_code:
+                continue
+            function = self._graph.functions.get(node.oid) if node.kind in FUNCTIONS else None
+            anywhere = anywhere or node.kind in "RF" or bool(function and function.rescopes)
+            targets = list(self._graph.edges.get(node, ()))
+            for use in self._uses(node, function) if function else ():
+                root = Root(use, anywhere, in_body=True)
+                if root in self._graph.roots:
+                    targets.append(self._graph.roots[root])
+                else:
+                    unasked[root] = None
+            news = [(target, anywhere) for target in targets if (target, anywhere) not in seen]
+            seen.update(news)
+            places += news
+        return reached
 
-    def _notes_of(self, node: Node, indirect: bool) -> list[Notes]:
-        if (node, indirect) not in self._notes:
-            self._notes[node, indirect] = [*self._judge(node, indirect), *self._judge_marks(node)]
-        return self._notes[node, indirect]
+    def _uses(self, node: Node, function: Function) -> Collection[Use]:
+        if node.oid < FIRST_USER_OID:
+            return [ANY_RELATION] if effect_of(function.name.name).reads_any_table else []
+        body = _body(function)
+        return () if body is None else body.uses
 
-    def _judge(self, node: Node, indirect: bool) -> Iterator[Notes]:
-        if node.kind in "ariudt" and (relation := self._graph.relations.get(node.oid)):
-            yield from _read(node.oid, relation) if node.kind == "r" else _written(node.oid, relation)
-        elif node.kind in "fgo" and (function := self._graph.functions.get(node.oid)):
-            compiled = function.language in ("c", "internal")
-            if node.kind == "o" and compiled and function.volatility == "i":
-                return  # such as citext's "=": no statement calls it by name, so no function list would have it
+    def _notes_of(self, node: Node) -> list[Notes]:
+        if node not in self._notes:
+            marks = [notes for mark in self._graph.marks.get(node, ()) for notes in _mark(mark)]
+            self._notes[node] = [*self._judge(node), *marks]
+        return self._notes[node]
+
+    def _judge(self, node: Node) -> Iterator[Notes]:
+        if node.kind in RELATIONS and (relation := self._graph.relations.get(node.oid)):
+            yield {"rewritten": node.oid >= FIRST_USER_OID and (relation.has_rules or relation.row_security)}
+            if node.kind != "m":
+                yield from _read(relation) if node.kind == "r" else _written(relation)
+        elif node.kind in FUNCTIONS and (function := self._graph.functions.get(node.oid)):
+            # Such as citext's "=". They are part of their types, and no function list would have them.
+            believed = function.stateless or function.language in ("c", "internal")
+            if (node.kind == "o" and believed and function.volatility == "i") or (
+                node.kind == "h" and function.stateless
+            ):
+                return
             yield {"functions": {function.name}, "volatile": {function.name} if function.volatility == "v" else None}
             if node.oid < FIRST_USER_OID:
                 yield from _built_in(function)
             else:
                 yield {"not_cacheable": function.volatility != "i" and f"{_show(function.name)}() is not immutable"}
-                yield _compiled(function, indirect) if compiled else _interpreted(function, indirect)
+                yield from self._users_function(function)
 
-    def _judge_marks(self, node: Node) -> Iterator[Notes]:
-        """What a relation's stored expressions show besides the relations and functions in them."""
-        constants = []
-        for mark in self._graph.marks.get(node, ()):
-            if mark == b"IDENTITY":
-                yield {"uses_sequences": True}
-            elif mark == b"ROWMARKCLAUSE":
-                yield {"primary_only": "a view locks rows", "not_cacheable": "a view locks rows"}
-            elif mark == b"TABLESAMPLECLAUSE":
-                yield {"not_cacheable": "a view takes a random sample"}
-            elif mark.startswith(b"SQLVALUEFUNCTION"):
-                clock = int(mark.split()[-1]) <= _LAST_CLOCK_FUNCTION
-                yield {"bound_to_transaction": clock, "not_cacheable": "a view reads the time or the session's names"}
-            else:  # a text's bytes in decimal, after four of length
-                constants.append(bytes(int(byte) & 255 for byte in mark.partition(b"[")[2].split()[4:] if byte != b"-"))
-        if constants:
-            edges = self._graph.edges.get(node, ())
-            called = (self._graph.functions.get(target.oid) for target in edges if target.kind in "fg")
-            yield from _constants(constants, {function.name.name for function in called if function})
+    def _users_function(self, function: Function) -> Iterator[Notes]:
+        shown = f"{_show(function.name)}()"
+        if (body := _body(function)) is not None:
+            yield from _interpreted(shown, body, function.stateless)
+            for language in body.facts.languages:
+                yield from self._foreign(f"{shown} runs code in {language}", language)
+        elif function.stateless:
+            yield from _of_extension(function)
+        elif function.language != "internal":  # or else it leads to the built-in function that it stands for
+            yield from self._foreign(f"{shown} is written in {function.language}", function.language)
+
+    def _foreign(self, why: str, language: str) -> Iterator[Notes]:
+        yield unproven(why)
+        yield {"pins_for_good": language not in self._stateless and why}
+
+
+def _body(function: Function) -> Body | None:
+    """None if it is not to be read. Of a known extension, only a volatile function may do more than it says."""
+    if function.language not in _READABLE or (function.stateless and function.volatility != "v"):
+        return None
+    return read_body(function.source, function.language, function.parameters)
 
 
 def _show(name: Name) -> str:
     return f"{name.schema}.{name.name}"
 
 
-def _read(oid: int, relation: Relation) -> Iterator[Notes]:
+def _read(relation: Relation) -> Iterator[Notes]:
     name = relation.name
-    yield {"relations": {name}, "reads": {oid} if relation.kind != "v" else None}
+    yield {"relations": {name}, "reads": {relation.root} if relation.kind != "v" else None}
     if relation.kind == "v" or relation.persistence == "u":
         yield {"views_or_unlogged": {name}}
+    if relation.kind == "S":
+        yield {"sequences": {relation.root}}
     what = {"S": "a sequence", "f": "a foreign table"}.get(relation.kind)
     if name.schema in _SYSTEM_SCHEMAS:
         what = "a system catalog"
@@ -142,12 +204,12 @@ def _read(oid: int, relation: Relation) -> Iterator[Notes]:
         yield {"not_cacheable": f"{_show(name)} has row security"}
 
 
-def _written(oid: int, relation: Relation) -> Iterator[Notes]:
+def _written(relation: Relation) -> Iterator[Notes]:
     if relation.kind != "v":
-        yield {"writes": {oid}}
+        yield {"writes": {relation.root}}
     if relation.name.schema in _SYSTEM_SCHEMAS:
-        yield from _read(oid, relation)
-        yield {"may_change_catalog": relation.kind != "v", "opaque": True}
+        yield from _read(relation)
+        yield {"may_change_catalog": relation.kind != "v", "opaque": True, "rescopes": True}
 
 
 def _built_in(function: Function) -> Iterator[Notes]:
@@ -158,53 +220,88 @@ def _built_in(function: Function) -> Iterator[Notes]:
         "bound_to_transaction": effect.bound_to_transaction,
         "may_pin": effect.may_pin,
         "pins_for_good": effect.pins_for_good,
-        "uses_sequences": effect.uses_sequences,
+        "uses_sequences": effect.uses_sequences and not effect.reads_sequence_state,
         "reads_sequence_state": effect.reads_sequence_state,
-        "reads_unknown": effect.reads_any_table or effect.runs_sql,
-        "writes_unknown": effect.runs_sql,
-        "opaque": effect.runs_sql or name == "set_config",
     }
+    if effect.runs_sql:
+        yield from _unreadable(effect.primary_only)
+    if name == "set_config":  # behind an operator or under another name, where its arguments do not show
+        yield from _sets("*")
     if function.volatility != "i" and name not in STABLE_BY_SETTINGS:
         yield {"not_cacheable": f"{name}() is not immutable"}
 
 
-def _compiled(function: Function, indirect: bool) -> Notes:
-    """There is no body to read, so its declared volatility is believed."""
-    if function.volatility == "i" or function.library.rpartition("/")[2] in _HARMLESS_LIBRARIES:
-        return {}
-    if function.volatility == "s":
-        return {"reads_unknown": True}
-    unseen = dict.fromkeys(("opaque", "may_change_catalog", "uses_sequences"), not indirect)
-    return {"reads_unknown": True, "writes_unknown": True, **unseen}
+def _unreadable(why: str) -> Iterator[Notes]:
+    yield unproven(why)
+    yield {"computes_setting": why, "lists_prepared": True, "reads_settings": {"*"}}
 
 
-def _interpreted(function: Function, indirect: bool) -> Notes:
-    """Triggers fire with ordinary writes, so they are held only to what their bodies show."""
-    body = inspect_body(function.source, function.language)
-    volatile = function.volatility == "v"
-    unseen = body.dynamic and not indirect
-    reads_unknown = body.reads or body.writes or body.dynamic
-    return {
-        "settings": body.settings,
-        "opaque": unseen or body.changes_settings or body.may_pin or bool(body.pins_for_good),
-        "may_pin": body.may_pin,
-        "pins_for_good": body.pins_for_good,
-        "may_change_catalog": body.runs_ddl or (unseen and volatile),
-        "uses_sequences": body.dynamic and (volatile or indirect),
-        "reads_unknown": reads_unknown,
-        "writes_unknown": body.writes or body.runs_ddl or (body.dynamic and (volatile or indirect)),
-        "bound_to_transaction": body.bound_to_transaction,
-        "primary_only": body.needs_primary and f"{_show(function.name)}() needs the primary",
-        "not_cacheable": (reads_unknown or body.bound_to_transaction or body.changes_settings)
-        and f"{_show(function.name)}() depends on more than its arguments",
+def _sets(name: str) -> Iterator[Notes]:
+    yield {"opaque": True, "rescopes": name in SCOPING, "volatile": {Name("pg_catalog", "set_config")}}
+    yield {"not_cacheable": "it changes a setting", "pins_for_good": name == "seed" and "setseed"}
+    yield {"computes_setting": "set_config() is given a name that is computed"} if name == "*" else {"settings": {name}}
+
+
+def _of_extension(function: Function) -> Iterator[Notes]:
+    name = function.name.name
+    yield {"reads_unknown": function.volatility == "s", "opaque": name in extensions.CHANGE_A_SETTING}
+    yield {"pins_for_good": name in extensions.KEEP_STATE and name, "uses_sequences": name in extensions.USE_SEQUENCES}
+    if name in extensions.RUN_SQL:
+        yield from _unreadable(f"{name}() runs a query")
+
+
+def _interpreted(shown: str, body: Body, stateless: bool) -> Iterator[Notes]:
+    facts = body.facts
+    sets = facts.sets | facts.sets_locally
+    touches_tables = any(use.kind in "riudtR" for use in body.uses)
+    if facts.unreadable:
+        why = f"{shown} cannot be followed: {facts.unreadable}"
+        yield from [unproven(why)] if stateless else _unreadable(why)
+    yield {
+        "runs_code": True,
+        "settings": sets - {"*"},
+        "computes_setting": facts.computes_setting and f"{shown} sets a setting whose name it computes",
+        "reads_settings": facts.reads_settings,
+        "rescopes": facts.rescopes,
+        "opaque": bool(
+            sets or facts.opaque or facts.may_pin or facts.pins_for_good or facts.resets_all or body.runs_ddl
+        ),
+        "may_pin": facts.may_pin,
+        "pins_for_good": facts.pins_for_good,
+        "may_change_catalog": body.runs_ddl,
+        "uses_sequences": body.runs_ddl,
+        "writes_unknown": body.runs_ddl or body.writes_any_table,
+        "lists_prepared": facts.lists_prepared,
+        "bound_to_transaction": facts.bound_to_transaction,
+        "primary_only": body.needs_primary and f"{shown} needs the primary",
+        "not_cacheable": (touches_tables or facts.bound_to_transaction or bool(facts.not_cacheable))
+        and f"{shown} depends on more than its arguments",
     }
 
 
-def _constants(constants: list[bytes], called: set[str]) -> Iterator[Notes]:
-    names = {setting_name(constant.decode("utf-8", "surrogateescape")): constant for constant in constants}
-    if "set_config" in called:
-        yield {"settings": {name for name, constant in names.items() if is_custom_setting(constant)}}
-    if "current_setting" in called and names.keys() & (NODE_SETTINGS - {"all"}):
-        yield {"primary_only": "a view reads a setting that tells a standby from the primary"}
-    if any(map(names_a_time, constants)):
+def _mark(mark: bytes) -> Iterator[Notes]:
+    """What a stored expression shows besides the relations, functions and types in it."""
+    first, second, *_ = (*mark.split(), b"")
+    # A constant's bytes are in decimal. Those of a text come after four of length.
+    constant = bytes(int(byte) & 255 for byte in mark.partition(b"[")[2].split() if byte != b"-")
+    name = setting_name(constant[4:].decode("utf-8", "surrogateescape")) if constant else "*"
+    if first == b"IDENTITY":
+        yield {"uses_sequences": True, "sequences": {int(second)} - {0}}
+    elif first == b"ROWMARKCLAUSE":
+        yield {"primary_only": "a view locks rows", "not_cacheable": "a view locks rows"}
+    elif first == b"TABLESAMPLECLAUSE":
+        yield {"not_cacheable": "a view takes a random sample"}
+    elif first == b"SQLVALUEFUNCTION":
+        clock = int(mark.split()[-1]) <= _LAST_CLOCK_FUNCTION
+        yield {"bound_to_transaction": clock, "not_cacheable": "a view reads the time or the session's names"}
+    elif first == b":funcid" and int(second) == SET_CONFIG:
+        yield from _sets(name)
+    elif first == b":funcid" and int(second) in CURRENT_SETTING:
+        yield {"not_cacheable": "current_setting() is not immutable"}
+        yield {"reads_settings": {name} if name == "*" or "." in name else None}
+        if name == "*" or name in NODE_SETTINGS:
+            yield {"primary_only": "a view may read a setting that tells a standby from the primary"}
+    elif second == _REGCLASS:  # as nextval is given
+        yield {"sequences": {int.from_bytes(constant[:4], sys.byteorder)}}
+    elif names_a_time(constant[4:]):
         yield {"bound_to_transaction": True, "not_cacheable": "a string in a view may be a time such as 'now'"}

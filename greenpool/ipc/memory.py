@@ -12,12 +12,13 @@ from greenpool.native.memfd import memfd_create
 from greenpool.native.words import Words
 
 RELCACHE_BYTES = 16 * 1024 * 1024
+_CATALOG_CHECKS_BYTES = 1024 * 1024
 _HEADER_BYTES = mmap.PAGESIZE
 _NOTICE_BYTES = 64 * 1024
 _MEMCACHED_BYTES = 8 * (clock.DATABASE_SLOTS + 128)
 _REGIONS = (
     *(workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
-    *(marks.BYTES, _MEMCACHED_BYTES),
+    *(marks.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES),
 )
 _MEANING = 2  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
 LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
@@ -48,6 +49,7 @@ class Shared:
         self._paused = regions[6]
         self.marks = marks.Marks(regions[7])
         self.memcached = Words(regions[8])  # see cache/trust.py
+        self.catalog_checks = regions[9]  # see cache/catalog_watch.py
         if fd is None:
             self.clock.serve_until(clock.FOR_EVER)  # with a watchdog, the control process sets it to 0 first of all
             self.set_paused(frozenset())

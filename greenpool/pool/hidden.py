@@ -50,6 +50,7 @@ class Outcome:
     results: list[Rows] = field(default_factory=list)  # one for each statement that completed
     described: list[tuple[int, bytes]] = field(default_factory=list)
     notifications: bytes = b""
+    notices: list[PgError] = field(default_factory=list)
     error: PgError | None = None
 
     def rows(self) -> Rows:
@@ -129,6 +130,13 @@ class Script:
             prepared.update((name, UNKNOWN) for name, identity in list(prepared.items()) if name == identity)
             prepared[SCRATCH] = UNKNOWN
         return outcome
+
+
+def hidden_command(command: bytes) -> list[tuple[str, bytes]]:
+    """The messages, each with its kind, that run a command of ours inside the client's pipeline."""
+    close_statement, close_portal = ("C", frontend.close("S", SCRATCH)), ("C", _CLOSE_PORTAL)
+    run = ("B", frontend.bind(SCRATCH, SCRATCH)), ("E", _EXECUTE)
+    return [close_statement, ("P", frontend.parse(SCRATCH, command)), close_portal, *run, close_portal, close_statement]
 
 
 def simple(server: Server, sql: Text) -> Outcome:
@@ -218,5 +226,7 @@ def _take_note(server: Server, outcome: Outcome, kind: int, body: bytes) -> None
         server.reported_changed = True
     elif kind == ord("A"):
         outcome.notifications += message(b"A", body)
+    elif kind == ord("N"):
+        outcome.notices.append(read_error(body))
     elif kind in b"tTn":
         outcome.described.append((kind, body))

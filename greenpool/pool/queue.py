@@ -59,13 +59,13 @@ class PoolQueue(Actor):
         if best < 0:
             return None
         server = self.idle[best]
-        if waiter.wants_last_server or server.profile is not waiter.profile or server.private_to:
+        if waiter.wants_last_server or server.profile is not waiter.profile or server.private_to or server.ran_by:
             for index in range(len(self.idle)):
                 server = self.idle[index]
                 if server.last_client == waiter.id:
                     best = index
                     break
-                if server.profile is waiter.profile and not server.private_to:
+                if server.profile is waiter.profile and not server.private_to and not server.ran_by:
                     best = index
         server = self.idle.pop(best)
         self.budget.set_idle(server.slot, False)

@@ -79,6 +79,7 @@ def _conform(server: Server, profile: Profile, owner: int, token: int) -> None:
         server.prepared[name] = UNKNOWN
         script.close(name)
     changes = [] if server.profile is profile else _changes(server, profile.values)
+    server.custom_settings.update(name for name, _ in changes if "." in name)
     if changes or script:
         outcome = (add_sets(script, changes) if changes else script).sync()
         if outcome.error and outcome.error.sqlstate == _NOT_ALLOWED and changes[-1][0] in IDENTITY:

@@ -8,11 +8,14 @@ from greenpool.pool.profile import DEFAULTS, Profile
 from greenpool.transport.channel import Channel, Loop
 
 UNKNOWN = b"?"  # in place of a prepared statement's identity: it may or may not exist, so close it before reuse
+SEVERAL = -1  # in place of a session's id
+_MAX_UNCHECKED = 200
 
 # What goes with the socket when it moves to another worker.
 _PORTABLE = (
     *("login", "slot", "profile", "prepared", "reported", "placeholders", "private_to", "dirtied_by", "sequences"),
     *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed", "quiet"),
+    *("used_by", "last_user", "generation", "ran_by", "unchecked", "ran_unknown", "custom_settings"),
 )
 
 
@@ -25,6 +28,7 @@ class Server(Channel):
         self.client: Any = None  # the waiter that holds it
         self.profile: Profile = DEFAULTS
         self.placeholders: set[str] = set()  # custom settings that exist here, if only as ''
+        self.custom_settings: set[str] = set()  # those that may
         self.reported: dict[bytes, bytes] = {}  # the last ParameterStatus of each name
         self.reported_changed = False
         self.prepared: dict[bytes, bytes] = {}  # name -> identity, least recently used first
@@ -34,6 +38,12 @@ class Server(Channel):
         self.dirtied_by = 0  # it has run code that may have left state we cannot see
         self.sequences = 0  # whose values currval and lastval would give
         self.last_client = 0
+        self.used_by = 0  # who has run statements since it was last known to be clean; SEVERAL if more than one has
+        self.last_user = 0  # the latest of them
+        self.generation = 0  # of the catalog, when the first of them ran
+        self.ran_by = 0  # whose statements must be checked before another session's run. See session/reuse.py
+        self.unchecked: set[Any] = set()  # the versions of the catalog's rows that they were judged by
+        self.ran_unknown = False  # or they could not be judged
         self.guarded = False  # the server asked for a password, so only a client that gave one may use it
         self.cancels = 0  # cancel requests on their way; it must not change hands until they have landed
         self.close_needed = False
@@ -49,6 +59,15 @@ class Server(Channel):
         for name, value in zip(_PORTABLE, values, strict=True):
             setattr(self, name, value)
         self.unnamed = UNKNOWN
+
+    def note_unchecked(self, session: int, versions: Any) -> int:
+        """With no versions, the session has run code that is not known."""
+        self.ran_by = session
+        if versions is None or len(self.unchecked) > _MAX_UNCHECKED:
+            self.ran_unknown = True
+        else:
+            self.unchecked.add(versions)
+        return 0
 
     def discarded(self) -> None:
         """DISCARD ALL has run."""

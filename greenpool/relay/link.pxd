@@ -24,7 +24,7 @@ cdef class Link(Waiter):
     cdef public DecisionTable table
     cdef public dict statements, portals, one_offs
     cdef public Statement unnamed, parsed_unnamed, unnamed_before
-    cdef public bytes retry
+    cdef public bytes retry, stand_in, opener
     cdef readonly Buffer withheld
     cdef readonly list owed
     cdef readonly set tables_written
@@ -33,7 +33,7 @@ cdef class Link(Waiter):
     cdef public int64_t version, token, sequences, last_write, active, began, transaction_began
     cdef public bint keeps, checked, unverified, pinned, diverted, tracing, parked, closed, just_granted, prepared
     cdef public bint open, flushed, barrier, careful, copying, skipping, discarding, refused_by_standby
-    cdef public bint changed, wrote, wrote_anywhere, altered, noted, read_back, fixed, has_snapshot
+    cdef public bint changed, wrote, wrote_anywhere, altered, noted, read_back, bound, catalog_checked, holds_sequences
     cdef public bint starts_on_standby, has_written, has_written_in_transaction, standby_transaction, reframing
     cdef public bint shuns_standby, has_read
     cdef public int sticks, quiet
@@ -50,6 +50,7 @@ cdef class Link(Waiter):
     cpdef bint attach_from(self, PoolQueue pool) except -1
     @cython.locals(server=Server)
     cpdef bint server_matches(self) except -1
+    cpdef bint may_reuse(self, Server server) except -1
     @cython.locals(now=int64_t)
     cpdef int stamp(self) except -1
     cpdef int end_transaction(self) except -1

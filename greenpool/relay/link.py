@@ -61,19 +61,25 @@ class Link(Waiter):
         self.database_slot = 0
         self.trust_lexer = 0  # bits: 1 not with backslashes, 2 not beyond ASCII
         self.prepared = False  # the work that the next message needs has been done
+        self.catalog_checked = False  # for this request
 
         # Prepared statements
         self.statements: dict[bytes, Statement] = {}
         self.unnamed: Statement | None = None
         self.parsed_unnamed: Statement | None = None  # the last that a server has confirmed
         self.portals: dict[bytes, Owed] = {}  # those whose execution must be watched
-        self.sequences = 0
+        self.stand_in: bytes | None = None  # the name of a statement to bind in place of the client's
+
+        # Sequences
+        self.sequences = 0  # equal to its server's if what currval would say there is its own
+        self.holds_sequences = False  # it keeps its server until those values have been saved
 
         # The conversation
         self.status = ord("I")  # as in the last ReadyForQuery that the client got
         self.owed: list[Owed] = []
         self.owed_head = 0
         self.open = False  # messages have gone to the server since the last Sync or Query
+        self.bound = False  # a Bind is among them
         self.flushed = False
         self.barrier = False  # the next message waits for all replies
         self.careful = False  # the next Query or pipeline does
@@ -89,13 +95,13 @@ class Link(Waiter):
         self.shuns_standby = False  # this is the second try
 
         # The transaction
+        self.opener: bytes | None = None  # its BEGIN, for as long as nothing else has run
         self.control = 0  # how the statements in flight leave it
         self.changed = self.wrote = self.wrote_anywhere = self.altered = False
         self.tables_written: set[int] = set()
         self.noted = self.read_back = False
         self.quiet = 0  # the server may not warn of a cancelled wait for a standby. Bits: 1 by a setting, 2 for now
         self.standby_transaction = self.has_read = False
-        self.fixed = self.has_snapshot = False  # it is REPEATABLE READ; and has read, so that it cannot move
 
     def copy_routes(self, other: "Link") -> None:
         self.version, self.primary, self.replica, self.table = other.version, other.primary, other.replica, other.table
@@ -136,7 +142,7 @@ class Link(Waiter):
     def detach(self) -> int:
         """Let go of a server that is between transactions. Session mode keeps it for later."""
         server, self.server = self.server, None
-        self.just_granted = False
+        self.just_granted = self.holds_sequences = False
         if server is None:
             return 0
         if self.keeps and not server.close_needed:
@@ -168,7 +174,16 @@ class Link(Waiter):
             and server.private_to in (0, self.token)
             and (self.checked or not server.guarded)
             and not self.unverified
+            and self.may_reuse(server)
         )
+
+    def may_reuse(self, server: Server) -> bool:
+        """Whether nothing can be left of what other sessions have run there."""
+        if self.pinned or server.used_by == 0 or server.used_by == self.id:
+            return True
+        if self.keeps and server.last_user == self.id:  # it was reset then, and now holds this session's own state
+            return True
+        return server.generation >= self.table.generation and (server.ran_by == 0 or server.ran_by == self.id)
 
     def stamp(self) -> int:
         """Record that the transaction's writes may have been committed by now."""
@@ -186,7 +201,7 @@ class Link(Waiter):
             self.tables_written.clear()
         if self.portals:
             self.portals.clear()
-        self.changed = self.wrote = self.wrote_anywhere = self.altered = self.fixed = self.has_snapshot = False
+        self.changed = self.wrote = self.wrote_anywhere = self.altered = False
         self.standby_transaction = self.has_read = False
         self.quiet &= 1
         if self.noted:
@@ -235,6 +250,21 @@ class Link(Waiter):
     def on_foreign_sequences(self, simple: bool) -> None:
         raise NotImplementedError
 
+    def on_sequences_advance(self, decision: Decision, text: bytes) -> None:
+        raise NotImplementedError
+
+    def on_sequences_held(self) -> None:
+        raise NotImplementedError
+
+    def on_catalog_due(self, decision: Decision) -> bool:
+        raise NotImplementedError
+
+    def on_reads_settings(self, decision: Decision) -> bool:
+        raise NotImplementedError
+
+    def on_user_types(self, statement: Statement) -> None:
+        raise NotImplementedError
+
     def on_error(self, body: bytes) -> bytes:
         raise NotImplementedError
 
@@ -275,6 +305,12 @@ class Link(Waiter):
         raise NotImplementedError
 
     def need_preparation(self, decision: Decision, statement: Statement | None) -> None:
+        raise NotImplementedError
+
+    def need_own_sequences(self) -> None:
+        raise NotImplementedError
+
+    def need_saved_sequences(self) -> None:
         raise NotImplementedError
 
     def need_answer(self, decision: Decision | None) -> None:

@@ -253,13 +253,15 @@ class ReplyRelay(Link):
         self._count()
         self.say_ready()
         self.control = 0
-        self.careful = self.barrier = self.shuns_standby = False
+        self.careful = self.barrier = self.shuns_standby = self.bound = False
         if self.one_offs:
             self.one_offs.clear()
         if self.status == ord("I"):
             self.end_transaction()
             server = self.server
-            if server is not None and not self.pinned and (not self.keeps or server.close_needed):
+            if server is not None and self.holds_sequences:
+                self.on_sequences_held()
+            elif server is not None and not self.pinned and (not self.keeps or server.close_needed):
                 self.detach()
         return 0
 
@@ -279,7 +281,7 @@ class ReplyRelay(Link):
         while bucket < _BUCKETS and now - self.began > _FIRST_BOUND << bucket:
             bucket += 1
         self.stats.tally(_LATENCY + bucket, 1)
-        self.began = now
+        self.began, self.catalog_checked = now, False
         if self.status == ord("I"):
             self.stats.tally(_TRANSACTIONS, 1)
             self.stats.tally(_TRANSACTION_TIME, now - self.transaction_began)

@@ -9,10 +9,13 @@ from greenpool.relay.owed cimport Owed, Statement
 from greenpool.routing.decision cimport Decision
 
 cdef Py_ssize_t _WHOLE, _MAX_PARSE, _MAX_MESSAGE, _MAX_SMALL, _RECEIVED, _CLIENT_PARSES, _SERVER_PARSES, _BINDS
-cdef int _HIT, _COMMITS, _OPENS, _CLOSES, _READ, _SET_LOCAL, _END, _SELECT
+cdef int _HIT, _SEVERAL, _COMMITS, _OPENS, _CLOSES, _READ, _SET_LOCAL, _END, _SELECT
 cdef Owed _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE, _PARSE
 cdef Decision _MALFORMED, _UNSEEN
 cdef bytes _TERMINATE, _CLOSE_COMPLETE
+
+@cython.locals(at=Py_ssize_t)
+cdef bint _has_user_type(bytes types) except -1
 
 
 cdef class Relay(Caching):
@@ -31,16 +34,19 @@ cdef class Relay(Caching):
     cpdef bint discard(self, Py_ssize_t total) except -1
     cdef inline int _took(self, Py_ssize_t total) except -1
     cdef inline bint _copy(self, int kind, Py_ssize_t total) except -1
+    cdef inline bint _is_current(self, Decision found) except -1
+    cdef inline int _note_use(self, Server server, Decision found) except -1
+    cdef inline bint _way_is_clear(self, Decision found) except -1
     cdef inline bint _admit(self, Decision found, Statement statement) except -1
     cdef inline int _follow_control(self, Decision found) except -1
     cdef inline bint _is_notable(self, Decision found) except -1
-    @cython.locals(pool=PoolQueue, sequences=bint)
+    @cython.locals(pool=PoolQueue, server=Server, sequences=bint, first=bint)
     cdef inline int _running(self, Decision found, bytes text, bint simple) except -1
     @cython.locals(inbox=Buffer, text=bytes, found=Decision, owed=Owed, outcome=int)
     cdef inline bint _query(self, int kind, Py_ssize_t total) except -1
     cdef inline bint _sync(self, Py_ssize_t total) except -1
     @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, text=bytes,
-                   outcome=int)
+                   outcome=int, alone=bint, waits=bint)
     cdef inline bint _parse(self, Py_ssize_t total) except -1
     @cython.locals(inbox=Buffer, start=Py_ssize_t, stop=Py_ssize_t, found=Decision, statement=Statement, name=bytes,
                    held=Py_ssize_t, owed=Owed, outcome=int)

@@ -5,6 +5,7 @@ Each step returns whether the relay may go on. One that cannot leaves its messag
 
 from greenpool.ipc.counters import DATABASE_COUNTERS, NODE_COUNTERS
 from greenpool.pool.queue import PoolQueue
+from greenpool.pool.server import SEVERAL, Server
 from greenpool.relay.caching import HIT, Caching
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import decision, policy
@@ -17,7 +18,7 @@ _WHOLE = 1024 * 1024  # a longer Query or Bind is passed on as it arrives
 _MAX_MESSAGE, _MAX_SMALL = 0x3FFFFFFF, 10_000  # PostgreSQL's own limits
 _COMMITS, _READ, _SET_LOCAL, _END = decision.COMMITS, decision.READ, decision.SET_LOCAL, decision.END
 _OPENS, _CLOSES = decision.OPENS, decision.CLOSES
-_HIT = HIT
+_HIT, _SEVERAL = HIT, SEVERAL
 _SELECT = NODE_COUNTERS.index("select")
 _TERMINATE, _CLOSE_COMPLETE = TERMINATE, CLOSE_COMPLETE
 _QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE = Owed("Q"), Owed("S"), Owed("B"), Owed("D"), Owed("E"), Owed("C")
@@ -29,6 +30,14 @@ _RECEIVED = DATABASE_COUNTERS.index("received")
 _CLIENT_PARSES = DATABASE_COUNTERS.index("client_parse_count")
 _SERVER_PARSES = DATABASE_COUNTERS.index("server_parse_count")
 _BINDS = DATABASE_COUNTERS.index("bind_count")
+
+
+def _has_user_type(types: bytes) -> bool:
+    """`types` is the end of a Parse message. The oids of users' types begin at 0x4000."""
+    for at in range(2, len(types) - 3, 4):  # noqa: SIM110
+        if types[at] or types[at + 1] or types[at + 2] >= 0x40:
+            return True
+    return False
 
 
 class Relay(Caching):
@@ -60,6 +69,8 @@ class Relay(Caching):
             if not self.context.clock.serving_now():
                 self.need_lease()
                 return 0
+        if self.open or self.owes():  # so the request is not at a boundary, where the time is taken
+            self.active = self.context.clock.now()
         self.client.touch()
         while inbox.size and not self.parked:
             if self.client.full() if self.server is None else self.server.full():
@@ -199,6 +210,10 @@ class Relay(Caching):
 
     # Statements
 
+    def _is_current(self, found: Decision) -> bool:
+        """Whether the catalog has been checked lately enough for this decision."""
+        return self.active < self.table.due or not found.needs_facts or self.on_catalog_due(found)
+
     def _admit(self, found: Decision, statement: Statement | None) -> bool:
         """Get a server ready for a message about this statement."""
         if found.local:
@@ -207,6 +222,9 @@ class Relay(Caching):
             return False
         if not self._route(found):
             return False
+        if found.reads_settings is not None and self.server.custom_settings:  # type: ignore[union-attr]  # noqa: SIM102
+            if not self.on_reads_settings(found):
+                return False
         if found.needs_preparing and not self.prepared:
             if self.settle():
                 self.need_preparation(found, statement)
@@ -215,9 +233,14 @@ class Relay(Caching):
 
     def _running(self, found: Decision, text: bytes, simple: bool) -> int:
         """A statement is about to be sent: take in what it may do."""
-        assert self.server is not None
-        pool: PoolQueue = self.server.pool
+        server = self.server
+        assert server is not None
+        pool: PoolQueue = server.pool
         pool.counters.tally(found.counter, 1)
+        self._note_use(server, found)
+        if found.only_begins or self.opener is not None:
+            first = self.status == ord("I") and not self.bound and not self.control and not self.changed
+            self.opener = text if found.only_begins and first else None
         if self.tracing:
             self.on_trace("statement", 0, text)
         if self.retry is not None and not found.plain and not self.standby_transaction:
@@ -225,7 +248,6 @@ class Relay(Caching):
         if found.control or self.control:
             self._follow_control(found)
         if self.standby_transaction and found.place == _READ:
-            self.has_snapshot = self.fixed
             self.has_read |= found.counter == _SELECT
         self.changed |= found.changes
         if found.writes:
@@ -236,9 +258,22 @@ class Relay(Caching):
             else:
                 self.tables_written.update(found.written)
         sequences = found.uses_sequences and not self.standby_transaction  # a standby has no values to give away
-        if sequences and (not self.sequences or self.server.sequences != self.sequences):
+        if sequences and (not self.sequences or server.sequences != self.sequences):
             self.on_foreign_sequences(simple)
+        if found.advances is not None and not self.keeps:
+            self.on_sequences_advance(found, text)
         return 0 if self.results is None else self._sending(found)
+
+    def _note_use(self, server: Server, found: Decision) -> int:
+        if server.used_by == 0:
+            server.used_by, server.generation = self.id, self.table.generation
+        elif server.used_by != self.id:
+            server.used_by = _SEVERAL
+        server.last_user = self.id
+        if found.versions is not None and (found.runs_code or self.active >= self.context.optional_checks_from):
+            self.wants_last_server = True  # which spares the check
+            server.note_unchecked(self.id, found.versions)
+        return 0
 
     def _follow_control(self, found: Decision) -> int:
         """A change commits by itself behind the end of one transaction, and ahead of the beginning of another."""
@@ -263,7 +298,9 @@ class Relay(Caching):
             if inbox.find_nul(5, total) == total - 1:
                 text = inbox.peek(5, total - 1)
                 found = self.decide(text)
-                if self.results is not None and found is not None:
+                if found is None or not self._is_current(found):
+                    return False
+                if self.results is not None:
                     outcome = self._look_up_query(found, text, total)
                     if outcome:
                         return outcome == _HIT
@@ -287,7 +324,7 @@ class Relay(Caching):
         return self._forward(total, _QUERY if owed is None else owed)
 
     def _sync(self, total: int) -> bool:
-        self.skipping = False
+        self.skipping = self.bound = False
         if self.open:
             return self._forward(total, _SYNC)
         if not self.settle():
@@ -304,7 +341,8 @@ class Relay(Caching):
             return self._admit(_MALFORMED, None) and self._forward(total, _PARSE)
         text = inbox.peek(start, stop)
         found = self.decide(text)
-        if found is None:
+        alone = start > 6 and inbox.size == total + 5 and inbox.byte(total) == ord("S")  # so nothing is run yet
+        if found is None or not (alone or self._is_current(found)):
             return False
         statement = Statement(text, inbox.peek(stop + 1, total))
         self._attach_decision(statement, found)
@@ -313,10 +351,8 @@ class Relay(Caching):
             if outcome:
                 return outcome == _HIT
         if not self._admit(found, None):
-            alone = (
-                self.queued_at is not None and start > 6 and inbox.size == total + 5 and inbox.byte(total) == ord("S")
-            )
-            return alone and self.on_parse_waits(self.name_at(5, start - 1), statement, found) and self.discard(total)
+            waits = alone and self.queued_at is not None
+            return waits and self.on_parse_waits(self.name_at(5, start - 1), statement, found) and self.discard(total)
         self.stats.tally(_CLIENT_PARSES, 1)
         self.stats.tally(_SERVER_PARSES, 1)
         if start > 6:
@@ -347,19 +383,26 @@ class Relay(Caching):
                 self._sending(_UNSEEN)
             return self._forward(total, owed)
         found = self.decide_statement(statement)
-        if self.results is not None and found is not None and kind == ord("B"):
+        if found is None or not self._is_current(found):
+            return False
+        if self.results is not None and kind == ord("B"):
             outcome = self._look_up_pipeline(found, statement, 0)
             if outcome:
                 return outcome == _HIT
-        if found is None or not self._admit(found, statement):
+        if not self._admit(found, statement):
             return False
         if not self._at_hand(name, statement):
             if self.settle():
                 self.need_preparation(found, statement)
             return False
         if kind == ord("B"):
+            if found.stands_alone and not self._way_is_clear(found):
+                return False
             self.stats.tally(_BINDS, 1)
             self._running(found, statement.text, False)
+            self.bound = True
+            if len(statement.types) > 2 and _has_user_type(statement.types):
+                self.on_user_types(statement)
             watcher = None
             if self._is_notable(found):
                 watcher = self.on_note(found, statement.text, statement, inbox.peek(stop + 1, held))
@@ -369,9 +412,23 @@ class Relay(Caching):
                 self.portals.pop(self.name_at(5, start - 1), None)
         elif not name:
             owed = self.on_describe_unnamed(statement)
+        if self.stand_in is not None:
+            name, self.stand_in = self.stand_in, None
+            return self._forward_as(name, kind, start, stop, total, owed)
         if not name:
             return self._forward(total, owed)
         return self._forward_as(statement.alias, kind, start, stop, total, owed)
+
+    def _way_is_clear(self, found: Decision) -> bool:
+        """Whether the first Bind of a pipeline can go with no Execute of ours ahead of it."""
+        assert self.server is not None
+        if self.bound or self.status != ord("I") or not found.uses_sequences:
+            return True
+        if not self.server.sequences or self.server.sequences == self.sequences:
+            return True
+        if self.settle():
+            self.need_own_sequences()
+        return False
 
     def _at_hand(self, name: bytes, statement: Statement) -> bool:
         """Whether the server has a copy of the statement. If so, it counts as just used."""

@@ -8,8 +8,8 @@ from greenpool.relay.owed cimport Statement
 from greenpool.relay.replies cimport ReplyRelay
 from greenpool.routing.decision cimport Decision
 
-cdef int _PRIMARY, _READ, _READ_ALONE, _SET, _SET_LOCAL, _BEGIN, _BEGIN_MOVABLE, _BEGIN_SNAPSHOT, _END, _ANYWHERE
-cdef int _ENDS_FIRST, _LOOK_AHEAD, _NAME_BYTES
+cdef int _PRIMARY, _READ, _READ_ALONE, _SET, _SET_LOCAL, _BEGIN, _END, _ANYWHERE
+cdef int _ENDS_FIRST, _MAX_MOVES, _LOOK_AHEAD, _NAME_BYTES
 cdef Decision _UNKNOWN_NAME
 
 
@@ -38,7 +38,7 @@ cdef class Router(ReplyRelay):
     cdef inline Statement _statement(self, bytes name)
     @cython.locals(now=int64_t, generation=int64_t)
     cdef bint _at_boundary(self) except -1
-    @cython.locals(server=Server, pool=PoolQueue)
+    @cython.locals(server=Server, pool=PoolQueue, stays=bint)
     cdef inline bint _route(self, Decision first) except -1
     @cython.locals(server=Server)
     cdef inline bint _route_in_transaction(self, Decision first) except -1

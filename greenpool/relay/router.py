@@ -7,8 +7,9 @@ from greenpool.routing.decision import Decision
 
 _PRIMARY, _READ, _READ_ALONE, _SET = decision.PRIMARY, decision.READ, decision.READ_ALONE, decision.SET
 _SET_LOCAL, _END, _ANYWHERE = decision.SET_LOCAL, decision.END, decision.ANYWHERE
-_BEGIN, _BEGIN_MOVABLE, _BEGIN_SNAPSHOT = decision.BEGIN, decision.BEGIN_MOVABLE, decision.BEGIN_SNAPSHOT
+_BEGIN = decision.BEGIN
 _ENDS_FIRST = decision.ENDS_FIRST
+MAX_MOVES = _MAX_MOVES = 2  # transactions in a row that had to move; the next begins on the primary
 _LOOK_AHEAD = 512  # messages; a Sync beyond them is not in sight
 _NAME_BYTES = 63  # PostgreSQL tells prepared statements apart by no more
 _UNKNOWN_NAME = Decision("no such prepared statement")
@@ -116,7 +117,8 @@ class Router(ReplyRelay):
             self.on_draw()
         if not self._look_ahead(first):
             return False
-        if self.server is not None and self.server.close_needed and not (self.pinned or self.just_granted):
+        stays = self.pinned or self.just_granted or self.holds_sequences
+        if self.server is not None and self.server.close_needed and not stays:
             self.detach()
         server, pool = self.server, self.primary
         if _outlook.standby and not (self.just_granted and server is not None and server.pool is pool):  # noqa: SIM102
@@ -124,6 +126,9 @@ class Router(ReplyRelay):
                 pool = self.replica
         if self.pinned and pool is not None:
             pool = server.pool  # type: ignore[union-attr]
+        if self.holds_sequences and server is not None and server.pool is not pool:
+            self.need_saved_sequences()
+            return False
         if pool is None or (pool is self.primary and not self.context.clock.serving(self.active)):
             self.need_server(first, None)
             return False
@@ -149,7 +154,7 @@ class Router(ReplyRelay):
         if server is not None:
             if not self._look_ahead(first):
                 return False
-            if self.has_snapshot or self.status == ord("E"):
+            if self.status == ord("E"):
                 if _outlook.standby or not _outlook.ends:
                     return True
             elif _outlook.standby and server.pool is self.replica and self._fresh(self.replica.node):
@@ -252,7 +257,7 @@ class Router(ReplyRelay):
             _outlook.sealed = place == _END or found.rescopes
         else:
             allowed = not _outlook.in_transaction and not _outlook.statements
-            allowed &= (place != _BEGIN or self.starts_on_standby) and (self.moves < 2 or place == _BEGIN_SNAPSHOT)
+            allowed &= (place != _BEGIN or self.starts_on_standby) and self.moves < _MAX_MOVES
             allowed &= not (self.sticks and self.has_written_in_transaction)
             _outlook.in_transaction = True
         if runs:
@@ -262,6 +267,5 @@ class Router(ReplyRelay):
             allowed = not self.context.primary_patterns.matches(text.decode("utf-8", "replace"))
         _outlook.standby &= allowed
         if _outlook.standby and self.context.read_your_writes == 2:
-            reads = None if self.fixed or place == _BEGIN_SNAPSHOT else found.reads  # one snapshot serves all its reads
-            _outlook.written = max(_outlook.written, self.context.clock.written(self.database_slot, reads))
+            _outlook.written = max(_outlook.written, self.context.clock.written(self.database_slot, found.reads))
         return 0

@@ -6,16 +6,16 @@ from libc.stdint cimport int64_t
 cdef class Decision:
     cdef public int place, counter, control
     cdef public bint plain, changes, writes, ddl, uses_sequences, rescopes, noted, needs_preparing, executes, local
-    cdef public bint by_literal
+    cdef public bint by_literal, stands_alone, needs_facts, runs_code, blind, only_begins
     cdef public tuple reads, written
     cdef public int64_t expires
-    cdef public object why, facts, reach, command, cache
+    cdef public object why, facts, reach, command, cache, advances, versions, reads_settings
 
 
 @cython.final
 cdef class DecisionTable:
     cdef readonly object scope
-    cdef public int64_t generation, stamp
+    cdef public int64_t generation, stamp, due
     cdef dict _recent, _older
     cdef object __weakref__
 

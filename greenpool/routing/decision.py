@@ -11,9 +11,8 @@ SET = 3  # likewise
 SET_LOCAL = 4  # on a standby inside a transaction; it is run again if the transaction moves
 BEGIN = 5  # as the session's default isolation allows
 BEGIN_MOVABLE = 6
-BEGIN_SNAPSHOT = 7  # REPEATABLE READ and READ ONLY: it stays where it takes its snapshot
-END = 8
-ANYWHERE = 9  # an empty query
+END = 7
+ANYWHERE = 8  # an empty query
 
 # Decision.control: how it leaves the transaction, as bits.
 OPENS = 1
@@ -37,6 +36,13 @@ class Decision:
         self.reads: tuple[int, ...] | None = ()  # slots of the freshness clock; None for any table
         self.written: tuple[int, ...] | None = ()
         self.uses_sequences = False
+        self.advances: Any = None  # its reach, if it may draw values from a sequence
+        self.stands_alone = False  # it may commit, or refuse to run, behind another statement of its pipeline
+        self.needs_facts = False  # it rests on the catalog, or begins a transaction whose statements will
+        self.versions: Any = None  # of the catalog's rows, to be checked before its connection serves another client
+        self.only_begins = False  # it is a lone BEGIN
+        self.runs_code = False  # that check is never left out
+        self.reads_settings: Any = None  # the names of custom ones
         self.rescopes = False  # names may mean something else after it
         self.noted = False  # the session must take note of it as it is sent
         self.needs_preparing = False  # the session has work to do on the server first
@@ -45,7 +51,8 @@ class Decision:
         self.by_literal = False  # stands in for a shape whose decisions are kept by exact text
         self.expires = 0
         self.facts: Any = None  # kept only where the session needs them
-        self.reach: Any = None  # beside facts, None if its names were not looked up
+        self.reach: Any = None  # beside facts
+        self.blind = False  # its names were not looked up, so `reach` is only what is assumed until they are
         self.command: Any = None  # the facts that say what preparation it needs
         self.cache: Any = None
 
@@ -59,6 +66,7 @@ class Decision:
 _FIELDS = (
     *("place", "counter", "control", "plain", "changes", "writes", "ddl", "reads", "written", "uses_sequences"),
     *("rescopes", "noted", "needs_preparing", "executes", "local", "expires", "facts", "reach", "command", "cache"),
+    *("advances", "stands_alone", "needs_facts", "versions", "runs_code", "reads_settings", "blind", "only_begins"),
 )
 
 
@@ -67,6 +75,7 @@ class DecisionTable:
 
     def __init__(self, scope: Any, generation: int) -> None:
         self.scope = scope
+        self.due = 0  # when the catalog must be checked for changes
         self.reset(generation)
 
     def reset(self, generation: int) -> None:

@@ -1,9 +1,10 @@
 """From what is known of a statement to the decision that the relay acts on."""
 
 import copy
+from dataclasses import replace
 from functools import cache
 
-from greenpool.cache.catalog_rules import UNKNOWN
+from greenpool.cache.catalog_rules import UNKNOWN, merge, unproven
 from greenpool.cache.reach import Reach
 from greenpool.config import Patterns, Settings
 from greenpool.ipc.clock import table_slot
@@ -12,7 +13,6 @@ from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.facts import Facts, Kind, Name, Statement
 
-SCOPING = frozenset({"search_path", "role", "session_authorization", "*"})  # settings that say what a name means
 NOT_LOOKED_UP = "its names cannot be looked up in the middle of a transaction"
 
 _ABOUT_PREPARED = frozenset({Kind.PREPARE, Kind.EXECUTE, Kind.DEALLOCATE})
@@ -27,17 +27,17 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     kinds = {statement.kind for statement in facts.statements}
     if Kind.ADMIN in kinds:
         return local()
-    blind = reach is None
     executes = len(facts.statements) == 1 and _executes(facts.statements[0])
     if facts.unsure or (not executes and any(map(_executes, facts.statements))):
         reach = UNKNOWN
-    reach = reach or _BLIND
+    blind = reach is None
+    reach = _with_blocks(facts, reach or _BLIND, settings)
     writer = _writing_function(facts, reach, settings)
     place, why = _place(facts, reach, settings, writer)
     found = Decision(why)
     found.place, found.executes = place, executes
     found.counter = NODE_COUNTERS.index(facts.statements[0].counter)
-    found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, reach)
+    found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, reach, blind)
     _add_writes(found, kinds, reach, database, bool(writer and settings.write_function_list))
     found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or reach.uses_sequences
     found.control = _control(facts, found.changes)
@@ -50,19 +50,37 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
         or reach.lists_prepared
         or facts.frees_database
     )
+    found.advances = reach if reach.uses_sequences else None
+    found.stands_alone = any(statement.stands_alone for statement in facts.statements)
+    found.needs_facts = bool(facts.all_uses() or found.control & OPENS or executes)
+    found.only_begins = [statement.kind for statement in facts.statements] == [Kind.BEGIN]
+    found.runs_code = reach.runs_code
+    found.versions = (reach.versions or None) if reach.runs_code or reach.rewritten or reach.writes else None
+    found.reads_settings = facts.reads_settings | reach.reads_settings or None
     found.expires = reach.expires
     _add_notes(found, facts, reach, kinds, blind)
     return found
 
 
+def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:
+    """Add the code in the statement itself that cannot be followed."""
+    notes = [unproven(facts.unreadable), {"computes_setting": facts.unreadable}] if facts.unreadable else []
+    for language in sorted(facts.languages):
+        why = f"a DO block in {language}"
+        notes += [unproven(why), {"pins_for_good": "" if language in settings.stateless_extensions else why}]
+    if facts.computes_setting:
+        notes.append({"computes_setting": "set_config() is given a name that is computed"})
+    return replace(merge([reach, *(Reach(**each) for each in notes)]), missing=reach.missing) if notes else reach
+
+
 def _uses_sequences(facts: Facts, reach: Reach) -> bool:
-    return reach.uses_sequences or facts.opaque or facts.reads_sequence_state
+    return reach.uses_sequences or reach.reads_sequence_state or facts.opaque or facts.reads_sequence_state
 
 
-def claims_sequences_later(facts: Facts, reach: Reach | None) -> bool:
+def claims_sequences_later(facts: Facts, reach: Reach) -> bool:
     """A DISCARD ahead of this Query could take the snapshot too early, or be refused by a failed transaction."""
     leads_in = len(facts.statements) > 1 and facts.statements[0].kind in (Kind.LOCAL, Kind.SET, *_ENDS)
-    return leads_in and _uses_sequences(facts, reach or _BLIND)
+    return leads_in and _uses_sequences(facts, reach)
 
 
 def local() -> Decision:
@@ -74,7 +92,9 @@ def local() -> Decision:
 @cache
 def unseen(why: str = "it is too large to look at") -> Decision:
     """For a statement that may do anything."""
-    facts = Facts((Statement(Kind.OTHER, why),), unsure=why, may_pin=True, opaque=True, not_cacheable=why)
+    facts = Facts(
+        (Statement(Kind.OTHER, why, stands_alone=True),), unsure=why, may_pin=True, opaque=True, not_cacheable=why
+    )
     return decide(facts, UNKNOWN, Settings(), 0)
 
 
@@ -110,8 +130,13 @@ def executing(outer: Decision, inner: Decision | None) -> Decision:
     found.reads = None if None in (outer.reads, inner.reads) else (*(outer.reads or ()), *(inner.reads or ()))
     found.written = None if outer.written != () else inner.written
     found.cache = None
+    found.needs_facts = True
+    found.runs_code |= outer.runs_code
+    found.versions = frozenset().union(inner.versions or (), outer.versions or ()) or None
+    found.reads_settings = frozenset().union(inner.reads_settings or (), outer.reads_settings or ()) or None
+    found.advances = UNKNOWN if outer.advances else inner.advances
     if outer.noted and not inner.noted:
-        found.noted, found.facts, found.reach = True, outer.facts, outer.reach
+        found.noted, found.facts, found.reach, found.blind = True, outer.facts, outer.reach, outer.blind
     return found
 
 
@@ -137,11 +162,11 @@ def _control(facts: Facts, changes: bool) -> int:
     return control | (ENDS_FIRST if facts.statements[0].kind in _ENDS else 0)
 
 
-def _changes_catalog(facts: Facts, reach: Reach) -> bool:
+def _changes_catalog(facts: Facts, reach: Reach, blind: bool) -> bool:
     kinds = {statement.kind for statement in facts.statements}
-    # CALL is judged by its procedure's body. DO and COMMIT PREPARED have none to go by.
-    unseen = Kind.OTHER in kinds and (facts.by_literal or not facts.opaque or bool(reach.missing) or reach is _BLIND)
-    return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or reach.may_change_catalog or reach is UNKNOWN
+    # CALL and DO are judged by their bodies. COMMIT PREPARED has none to go by.
+    unseen = Kind.OTHER in kinds and (facts.runs_ddl or not facts.opaque or bool(reach.missing) or blind)
+    return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or reach.may_change_catalog
 
 
 def _add_writes(found: Decision, kinds: set[Kind], reach: Reach, database: int, listed: bool) -> None:
@@ -159,15 +184,16 @@ def _repeatable(facts: Facts, reach: Reach, kinds: set[Kind]) -> bool:
 def _add_notes(found: Decision, facts: Facts, reach: Reach, kinds: set[Kind], blind: bool) -> None:
     opaque = facts.opaque or reach.opaque
     names = facts.sets | facts.sets_locally
-    found.rescopes = bool(names & SCOPING or facts.resets_all or facts.setting_parameters or opaque)
+    found.rescopes = facts.rescopes or opaque
     found.noted = bool(
         (blind or found.ddl or found.rescopes or names or reach.settings or facts.copies_in or facts.changes_logins)
-        or (facts.may_pin or reach.may_pin or facts.pins_for_good or reach.pins_for_good)
+        or (facts.may_pin or reach.may_pin or facts.pins_for_good or reach.pins_for_good or reach.computes_setting)
+        or facts.reads_sequence_state
         or not kinds.isdisjoint({Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD})
         or claims_sequences_later(facts, reach)
     )
     if found.noted or found.executes:
-        found.facts, found.reach = facts, None if blind else reach
+        found.facts, found.reach, found.blind = facts, reach, blind
     if found.needs_preparing:
         found.command = facts
 
@@ -224,8 +250,6 @@ def _place_of_begin(begin: Statement) -> tuple[int, str]:
         return places.BEGIN, "a READ COMMITTED transaction can move to the primary when it must"
     if begin.isolation in ("read committed", "read uncommitted"):
         return places.BEGIN_MOVABLE, "a READ COMMITTED transaction can move to the primary when it must"
-    if begin.isolation == "repeatable read" and begin.read_only:
-        return places.BEGIN_SNAPSHOT, "the transaction is declared READ ONLY"
     return places.PRIMARY, f"a {begin.isolation.upper()} transaction cannot move to the primary later"
 
 
@@ -248,7 +272,7 @@ def _against_standby(facts: Facts, reach: Reach, settings: Settings) -> str:
         return reach.primary_only
     if reach.writes or reach.writes_unknown:
         return "a function that it calls writes"
-    if facts.may_pin or reach.may_pin or reach.pins_for_good:
+    if facts.may_pin or reach.may_pin or reach.pins_for_good or reach.computes_setting:
         return "it may leave state on its connection"
     if facts.sets or (facts.setting_parameters and not facts.parameters_set_locally):
         return "it changes a setting"

@@ -7,15 +7,10 @@ import gevent
 from greenpool.cache.catalog_rules import UNKNOWN
 from greenpool.cache.policy import rule_for
 from greenpool.cache.reach import Reach
-from greenpool.errors import PgError
-from greenpool.pool.hidden import ServerLost
-from greenpool.pool.pool import Pool
-from greenpool.pool.server import Server
-from greenpool.routing import decision as places
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
-from greenpool.session import routes
-from greenpool.session.state import IDLE, IN_TRANSACTION, Interrupted, State
+from greenpool.session import catalog_lookup
+from greenpool.session.state import State
 from greenpool.sql.analyze import analyze, scan_unsure
 from greenpool.sql.facts import Facts
 
@@ -38,7 +33,7 @@ def classify(session: State, text: bytes) -> None:
     else:
         facts = facts_of(session, text)
         reach = _recall(session, facts)
-        if reach is None and _can_look_up(session):
+        if reach is None and catalog_lookup.can_ask(session):
             session.start(_classify_slowly, text, facts)
             return
         _keep(session, text, facts, reach, session.table.generation)
@@ -46,10 +41,12 @@ def classify(session: State, text: bytes) -> None:
 
 
 def _classify_slowly(session: State, text: bytes, facts: Facts | None) -> None:
-    table, generation = session.table, session.table.generation
+    table = session.table
     if facts is None:
         facts = gevent.get_hub().threadpool.apply(facts_of, (session, text))
-    reach = reach_of(session, facts)
+    reach, generation = _reach_and_generation(session, facts)
+    if reach is not None and session.table.generation < generation:  # the look-up has met a change
+        session.table.reset(generation)
     _keep(session, text, facts, reach, generation if table is session.table else None)
     session.check()
 
@@ -64,67 +61,20 @@ def facts_of(session: State, text: bytes) -> Facts:
 
 def reach_of(session: State, facts: Facts) -> Reach | None:
     """None if the catalog cannot be asked just now."""
-    reach = _recall(session, facts)
-    return _look_up(session, facts) if reach is None and _can_look_up(session) else reach
+    return _reach_and_generation(session, facts)[0]
 
 
 def _recall(session: State, facts: Facts) -> Reach | None:
-    outset, host = session.table.scope, session.host
-    reach = host.knowledge.recall(outset.scope, facts, session.table.generation, host.clock.now())
-    return None if outset.blind and reach != Reach() else reach
+    outset = session.table.scope
+    if outset.blind and facts.all_uses():
+        return None
+    return session.host.knowledge.catalog.known(outset.scope, facts, session.table.generation)
 
 
-def _can_look_up(session: State) -> bool:
-    """A query of ours inside the client's transaction could take its snapshot, or fail it; unless it can move."""
-    if session.open or session.table.scope.blind:
-        return False
-    if session.status == IDLE:
-        return True
-    movable = session.standby_transaction and not session.fixed and session.status == IN_TRANSACTION
-    return (
-        movable
-        and session.server is not None
-        and session.host.has_catalog(session.server.pool.node, session.database_slot)
-    )
-
-
-def _look_up(session: State, facts: Facts) -> Reach | None:
-    scope, generation = session.table.scope.scope, session.table.generation
-    try:
-        server = _server_to_ask(session, facts) if session.status == IDLE else session.server
-        assert server is not None
-        if server.login.defaults != session.defaults:  # it may not see names as the scope says
-            session.take_defaults(server)
-            return None
-        return session.host.knowledge.fetch(server, scope, facts, generation, session.host.clock.now())
-    except Interrupted:
-        raise
-    except ServerLost:
-        if session.pinned:
-            raise
-        session.drop_server()
-    except PgError as error:
-        if error.severity != "ERROR":
-            raise
-        if session.status != IDLE:  # it has failed the transaction there; the journal begins it again on the primary
-            session.drop_server()
-    finally:
-        session.just_granted = False
-    return None
-
-
-def _server_to_ask(session: State, facts: Facts) -> Server:
-    replica = session.replica
-    serving = session.primary is not None and session.host.clock.serving_now()
-    wanted = session.settings.relcache_query_target == "load_balance_node" or not serving
-    wanted &= not session.pinned
-    if wanted and isinstance(replica, Pool) and session.host.has_catalog(replica.node, session.database_slot):
-        reads_only = policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
-        if reads_only and routes.reach_standby(session, replica) and session.server is not None:
-            if session.host.has_catalog(replica.node, session.database_slot):  # it may have restarted meanwhile
-                return session.server
-            session.detach()
-    return routes.reach_primary(session)
+def _reach_and_generation(session: State, facts: Facts) -> tuple[Reach | None, int]:
+    reach, generation = _recall(session, facts), session.table.generation
+    answer = catalog_lookup.look_up(session, facts) if reach is None and catalog_lookup.can_ask(session) else None
+    return answer or (reach, generation)
 
 
 def decision_for(session: State, text: bytes, facts: Facts, reach: Reach | None) -> Decision:

@@ -1,14 +1,14 @@
-"""SQL commands that concern what greenpool keeps for a session: PREPARE, EXECUTE, DEALLOCATE, DISCARD, sequences."""
+"""SQL commands that concern what greenpool keeps for a session: PREPARE, EXECUTE, DEALLOCATE and DISCARD."""
 
 from contextlib import suppress
 
 from greenpool.ipc.bus import BusError
-from greenpool.pool.hidden import OURS, SCRATCH
+from greenpool.pool.hidden import OURS, hidden_command
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
-from greenpool.session import resets, statements
+from greenpool.session import resets, sequences, statements
 from greenpool.session.copies import end_pipeline, prepare_again
 from greenpool.session.state import FAILED, IDLE, State
 from greenpool.sql import facts as sql
@@ -18,27 +18,22 @@ from greenpool.wire.backend import NO_DATA
 from greenpool.wire.codec import encode, message
 
 _WITH_EFFECTS = (Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD)
+_STORING = (Kind.DDL, Kind.PREPARE)
+_STAND_IN = OURS + b"stand_in"
 _BY_TAG = {  # for a text that was not understood
     b"DEALLOCATE ALL\0": sql.Statement(Kind.DEALLOCATE),
     b"DISCARD ALL\0": sql.Statement(Kind.DISCARD, name="all"),
+    b"DISCARD SEQUENCES\0": sql.Statement(Kind.DISCARD, name="sequences"),
 }
-
-
-def _hidden(command: bytes) -> list[tuple[str, bytes]]:
-    """The messages that run a command of ours inside the client's pipeline."""
-    close_statement, close_portal = ("C", frontend.close("S", SCRATCH)), ("C", frontend.close("P", SCRATCH))
-    run = ("B", frontend.bind(SCRATCH, SCRATCH)), ("E", frontend.execute(SCRATCH))
-    return [close_statement, ("P", frontend.parse(SCRATCH, command)), close_portal, *run, close_portal, close_statement]
-
-
-_DISCARD_SEQUENCES = _hidden(b"DISCARD SEQUENCES")
 
 
 def executed(session: State, outer: Decision) -> Decision | None:
     """The decision for an EXECUTE. None if the session has yet to work out that of the statement that it names."""
     statement = session.statements.get(encode(outer.command.statements[0].name))
-    inner = None if statement is None else session.known(statement.text)
-    if statement is not None and inner is None:
+    if statement is None or (statement.origin and statement.origin.types_run_code):
+        return policy.executing(outer, None)
+    inner = session.known(statement.text)
+    if inner is None:
         if session.settle():
             session.need_decision(statement.text)
         return None
@@ -60,8 +55,10 @@ def prepare_for(session: State, found: Decision, statement: Statement | None) ->
     elif copies or (facts and facts.frees_database):
         # Parsing takes a snapshot, which would be too early for a BEGIN ISOLATION LEVEL in the same Query or pipeline.
         # And PostgreSQL 18 does not commit a Query that follows an Execute of ours with no Sync between them.
-        leads = session.client.inbox.byte(0) in b"DQ"
-        apart = leads and session.status == IDLE and not session.open
+        leads = (session.client.inbox.byte(0) in b"DQ" and not session.open) or (
+            found.stands_alone and not session.bound
+        )
+        apart = leads and session.status == IDLE
         session.start(_prepare_slowly, server, copies, facts and facts.frees_database, bool(apart))
     else:
         session.prepared = True
@@ -121,45 +118,67 @@ def _prepare_slowly(
     session.check()
 
 
-def watcher(session: State, facts: Facts, query: bytes | None, claims: bool) -> Owed | None:
+def watcher(session: State, found: Decision, query: bytes | None, claims: bool) -> Owed | None:
     """What is to follow the replies to these statements, if the next message depends on how they go.
 
     `query` is their text if they come in a Query. With `claims`, they use sequences and have yet to claim them.
     """
-    effects = Effects(session, facts, "E" if query is None else "Q")
+    facts: Facts = found.facts
+    effects = Effects(session, found, "E" if query is None else "Q")
     if query is None:
         effects.follow_up = resets.restoring(session, facts.statements[0])
     else:
+        effects.rewritten = sequences.with_saved_values(session, query) if reads_sequences(facts) else None
+        query = effects.rewritten or query
         restores = len(facts.statements) > 1 or session.status != IDLE  # else the read-back is soon enough
         additions = [
             resets.restoring(session, it) if restores and it.kind is Kind.SET else [] for it in facts.statements
         ]
-        claims = claims and not _has_sequences(session)
+        claims = claims and not sequences.is_claimed(session)
         if claims and session.server is not None and session.server.sequences and (lead := resets.lead_in(query)):
             additions[min(lead, len(additions)) - 1].append(b"DISCARD SEQUENCES")
             effects.discards = True
         effects.spliced = resets.spliced(query, additions)
         if claims and effects.discards and effects.spliced:
-            _own_sequences(session)
+            sequences.own(session)
         elif claims:
-            claim_sequences(session, not session.open)
-    watched = facts.unsure or facts.copies_in or effects.follow_up or effects.spliced
+            sequences.claim(session, not session.open)
+    watched = facts.unsure or facts.copies_in or effects.follow_up or effects.spliced or effects.rewritten
     return effects if watched or any(part.kind in _WITH_EFFECTS for part in facts.statements) else None
+
+
+def reads_sequences(facts: Facts) -> bool:
+    """Whether it calls currval or lastval, and does not store such a call for later."""
+    return facts.reads_sequence_state and all(part.kind not in _STORING for part in facts.statements)
+
+
+def bind_saved_values(session: State, statement: Statement) -> None:
+    """Have the relay bind a copy of the statement that gives the session's own currval and lastval."""
+    assert session.server is not None
+    if text := sequences.with_saved_values(session, statement.text):
+        types = (statement.origin and statement.origin.parameters) or statement.types
+        session.server.prepared[_STAND_IN], session.stand_in = UNKNOWN, _STAND_IN
+        statements.send(session, frontend.close("S", _STAND_IN), Owed("C", hidden=True))
+        statements.send(session, message(b"P", b"%b\0%b\0%b" % (_STAND_IN, text, types)), Owed("P", hidden=True))
 
 
 class Effects(Owed):
     """Takes in each statement's effect as it completes. No rollback undoes these."""
 
-    def __init__(self, session: State, facts: Facts, request: str) -> None:
+    def __init__(self, session: State, found: Decision, request: str) -> None:
         Owed.__init__(self, request, watched=True)
-        self._session, self._unsure, self._left = session, facts.unsure, iter(facts.statements)
+        self._session, self._unsure, self._left = session, found.facts.unsure, iter(found.facts.statements)
+        self._runs_code = found.blind or found.runs_code or bool(found.reach.volatile or found.reach.opaque)
+        self.is_unparsed_and_unanswered = bool(self._unsure)
+        self.rewritten: bytes | None = None
         self._ours = 0  # how many of the next completions are of statements that we put in
         self.follow_up: list[bytes] = []
         self.discards = False  # DISCARD SEQUENCES is among those that we put in
         self.spliced: tuple[bytes, list[int], list[tuple[int, int]]] | None = None
 
     def instead(self) -> bytes | None:
-        return frontend.query(self.spliced[0]) if self.spliced else None
+        text = self.spliced[0] if self.spliced else self.rewritten
+        return text and frontend.query(text)
 
     def undo(self, failed: bool) -> None:
         if self.discards:
@@ -171,6 +190,7 @@ class Effects(Owed):
     def hear(self, kind: int, body: bytes) -> bool:
         if kind != ord("C") or self._session.server is None:
             return False
+        self.is_unparsed_and_unanswered = False
         if self._ours:
             self._ours -= 1
             return True
@@ -178,7 +198,7 @@ class Effects(Owed):
             self._ours = self.spliced[1].pop(0)
         self._completed(self._session, self._session.server, body)
         for command in self.follow_up:
-            for request, data in _hidden(command):
+            for request, data in hidden_command(command):
                 statements.send(self._session, data, Owed(request, hidden=True))
         return False
 
@@ -187,7 +207,7 @@ class Effects(Owed):
         if part is None or part.kind not in _WITH_EFFECTS:
             return
         if part.kind is Kind.PREPARE:
-            _prepared(session, server, part)
+            _prepared(session, server, part, self._runs_code)
         elif part.kind is Kind.DEALLOCATE and part.name is not None:
             statements.forget(session, encode(part.name))
             server.prepared.pop(encode(part.name), None)
@@ -196,12 +216,14 @@ class Effects(Owed):
             session.statement_bytes = 0
             server.prepared.clear()
             statements.disown_copies(session)
+        if part.kind is Kind.DISCARD and part.name in ("all", "sequences"):
+            sequences.forget(session)
         if part.kind is Kind.DISCARD and part.name == "all":
             session.pin_for_good = ""
             session.portals.clear()
 
 
-def _prepared(session: State, server: Server, part: sql.Statement) -> None:
+def _prepared(session: State, server: Server, part: sql.Statement, types_run_code: bool) -> None:
     name = encode(part.name or "")
     if statements.over_limit(session, part.text) or name.startswith(OURS):
         session.pin_for_good = "prepared statements that cannot follow it"
@@ -210,50 +232,7 @@ def _prepared(session: State, server: Server, part: sql.Statement) -> None:
         return
     statement = Statement(part.body, b"\0\0")
     origin = statement.origin = statements.new_origin(session, part.text)
-    origin.sql, origin.has_own_copies = part.text, True
+    origin.sql, origin.has_own_copies, origin.types_run_code = part.text, True, types_run_code
     statement.alias, statement.identity = name, origin.own
     statements.remember(session, name, statement)
     server.prepared[name], server.private_to = origin.own, session.token
-
-
-def claim_sequences(session: State, simple: bool) -> None:
-    """What currval and lastval would say on this connection is another session's, or out of date."""
-    server = session.server
-    assert server is not None
-    session.careful |= bool(server.sequences)  # the DISCARD may be skipped, or fail
-    if server.sequences and simple:
-        server.write(frontend.query("DISCARD SEQUENCES"))
-        session.expect(_Discarding(session, server, "Q"))
-    elif server.sequences:
-        for request, data in _DISCARD_SEQUENCES:
-            statements.send(session, data, _Discarding(session, server, request))
-    _own_sequences(session)
-
-
-def _has_sequences(session: State) -> bool:
-    return session.server is not None and session.server.sequences == session.sequences != 0
-
-
-def _own_sequences(session: State) -> None:
-    assert session.server is not None
-    session.server.sequences = session.sequences = session.host.token()
-    session.wants_last_server = True
-
-
-def spoil_sequences(session: State) -> None:
-    """DDL may draw values, as for a new serial column. A DISCARD ahead of it would break CONCURRENTLY."""
-    server = session.server
-    if server is not None and not _has_sequences(session):
-        unused, server.sequences = not server.sequences, session.host.token()
-        if unused and not session.sequences:
-            session.sequences = server.sequences
-
-
-class _Discarding(Owed):
-    def __init__(self, session: State, server: Server, request: str) -> None:
-        Owed.__init__(self, request, hidden=True)
-        self._session, self._server = session, server
-
-    def undo(self, failed: bool) -> None:
-        self._session.sequences = 0
-        self._server.prepared[SCRATCH] = UNKNOWN

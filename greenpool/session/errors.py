@@ -29,6 +29,8 @@ def from_server(session: State, body: bytes) -> bytes:
     session.failed = session.began
     if session.pending is not None:
         session.pending.simple &= all("." in name for name in session.pending.names)
+        if error.sqlstate == "42601" and "P" in error.fields and "W" not in error.fields:  # so none of it has run
+            session.pending.unparsed = max(session.pending.unparsed - _is_unparsed(session), 0)
     if session.substitute is not None and error.sqlstate == "42601" and _OUR_SYNTAX_ERROR in error.message:
         error, session.substitute = session.substitute, None
         return error_response(error)
@@ -41,6 +43,12 @@ def from_server(session: State, body: bytes) -> bytes:
         error.message = named
         return error_response(error)
     return message(b"E", body)
+
+
+def _is_unparsed(session: State) -> bool:
+    """Whether the request that is being answered is a Query that greenpool did not understand."""
+    head = session.owed[session.owed_head] if session.owes() else None
+    return isinstance(head, commands.Effects) and head.request == ord("Q") and head.is_unparsed_and_unanswered
 
 
 def _consider_retry(session: State, error: PgError) -> None:

@@ -1,6 +1,7 @@
 """PGPOOL EXPLAIN: what would be done with a statement, and why."""
 
 from greenpool.cache.reach import Reach
+from greenpool.relay.router import MAX_MOVES
 from greenpool.routing import decision as places
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
@@ -19,7 +20,11 @@ def explain(session: State, statement: str) -> list[Row]:
         inner, facts, reach = _study(session, named.text)
         found = policy.executing(found, inner)
     cached = caching.explain(session, found, reach)
-    return [("node", *_node(session, found, statement)), ("cached", *cached), ("pins", *_pins(facts, reach))]
+    return [
+        ("node", *_node(session, found, statement)),
+        ("cached", *cached),
+        ("pins", *_pins(session, facts, reach and (found.reach or reach))),
+    ]
 
 
 def _study(session: State, text: bytes) -> tuple[Decision, Facts, Reach | None]:
@@ -31,8 +36,6 @@ def _study(session: State, text: bytes) -> tuple[Decision, Facts, Reach | None]:
 def _node(session: State, found: Decision, statement: str) -> tuple[str, str]:
     if found.local:
         return "none", found.why
-    if session.has_snapshot and session.server is not None:
-        return f"standby {session.server.pool.node}", "the transaction has taken its snapshot there"
     why = found.why if found.place == places.PRIMARY else _against_standby(session, found, statement)
     if why or session.replica is None:
         primary = session.host.view.primary
@@ -52,9 +55,17 @@ def _against_standby(session: State, found: Decision, statement: str) -> str:
         return "no transaction is open"
     if found.place == places.BEGIN and not session.starts_on_standby:
         return "a transaction at the session's isolation level cannot move later"
+    if found.place in (places.BEGIN, places.BEGIN_MOVABLE):
+        if in_transaction:
+            return "a transaction is already open"
+        if session.sticks and session.has_written_in_transaction:
+            level = session.settings.disable_load_balance_on_write
+            return f"a transaction of the session has written, and disable_load_balance_on_write is {level}"
+        if session.moves >= MAX_MOVES:
+            return "the session's last transactions had to move there"
     if session.sticks == 2 and session.has_written:
         return "the session has written, and disable_load_balance_on_write is always"
-    if host.primary_patterns is not None and host.primary_patterns.matches(statement):
+    if found.place <= places.READ_ALONE and host.primary_patterns and host.primary_patterns.matches(statement):
         return "it matches primary_routing_query_pattern_list"
     if session.replica is None:
         if not host.settings.load_balance_mode:
@@ -72,9 +83,11 @@ def _against_standby(session: State, found: Decision, statement: str) -> str:
     return ""
 
 
-def _pins(facts: Facts, reach: Reach | None) -> tuple[str, str]:
+def _pins(session: State, facts: Facts, reach: Reach | None) -> tuple[str, str]:
     if reason := facts.pins_for_good or (reach and reach.pins_for_good):
-        return "yes", f"{reason} leaves state that cannot be replayed"
+        return "yes", f"it may leave state that cannot be replayed: {reason}"
+    if reach and reach.computes_setting and session.settings.pin_for_computed_settings:
+        return "yes", f"it may leave a setting that cannot be found: {reach.computes_setting}"
     if facts.may_pin or facts.opaque or reach is None or reach.may_pin or reach.opaque:
         return "perhaps", "if it leaves temporary objects, advisory locks, LISTEN or held cursors"
     return "no", "it leaves nothing that cannot be replayed"

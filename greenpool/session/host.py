@@ -41,7 +41,7 @@ class Host(RelayContext):
         self.gate = Gate(config)
         self.pools = Pools(config, shared, bus, index, self.loop)
         self.tables = Tables()
-        self.knowledge = Knowledge(shared.relcache, config.settings)
+        self.knowledge = Knowledge(shared, config.settings, index)
         cached = config.settings.memory_cache_enabled
         self.results = Results(self.loop, shared, config.settings, index) if cached else None
         self.seats = Seats(self)
@@ -50,6 +50,7 @@ class Host(RelayContext):
         self.sessions: dict[bytes, State] = {}  # by cancel key
         self.replications: dict[bytes, Replication] = {}
         self.sleepers: set[State] = set()
+        self.holding: set[State] = set()  # those that may be keeping a connection for its sequences' values
         self.timed: set[State] = set()  # those with a client_idle_limit of their own
         self.shunned: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
         # By a role's name and oid: its newest credentials, so that old sessions outlive a new password.
@@ -80,6 +81,7 @@ class Host(RelayContext):
         settings = self.settings
         # Slony gives no position that a replica's progress could be judged by.
         slony = settings.backend_clustering_mode == "slony"
+        self.has_physical_standbys = not slony and settings.backend_clustering_mode != "logical_replication"
         self.read_your_writes = READ_YOUR_WRITES["off" if slony else settings.read_your_writes]
         self.stamps_tables = settings.read_your_writes == "all" or settings.memory_cache_enabled
         self.draws_each_time = settings.statement_level_load_balance

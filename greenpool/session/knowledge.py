@@ -1,85 +1,63 @@
-"""The relation cache as sessions use it: with a short memory of names that do not exist, and one look-up at a time."""
+"""The relation cache as sessions use it: over a server connection, and with one question of a kind at a time."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from gevent.event import Event
 
-from greenpool.cache.catalog import Catalog, needs_lookup
+from greenpool.cache.catalog import Catalog
+from greenpool.cache.catalog_watch import CatalogWatch
 from greenpool.cache.reach import Reach, Scope
 from greenpool.config import Settings
+from greenpool.ipc.memory import Shared
 from greenpool.pool.hidden import Rows, Script, reading
-from greenpool.pool.pool import SECOND
 from greenpool.pool.server import Server
-from greenpool.sql.facts import Facts, Name
+from greenpool.sql.facts import Facts
 
-_NOTHING = Reach()
-_MISSING_FOR = SECOND  # a temporary table is missing for good, but one made behind our back must soon be found
-_MAX_MISSING = 4096
 _PATIENCE = 1.0
+_PLAN_ONCE = """
+SELECT pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true), pg_catalog.set_config('jit', 'off', true)
+"""
+
+
+def query(server: Server, sql: str, values: Sequence[bytes | None], idle: bool) -> Rows:
+    """Of the catalog. These take longer to plan than to run, but a client's transaction must keep its own settings."""
+    script = Script(server).execute_kept(_PLAN_ONCE) if idle else Script(server)
+    return script.execute_kept(sql, values, binary=False).sync().rows()
 
 
 class Knowledge:
-    def __init__(self, store: memoryview, settings: Settings) -> None:
-        self._catalog = Catalog(store, settings)
-        self._missing: dict[tuple[Scope, Name], tuple[int, int]] = {}  # the catalog's generation, and until when
-        self._fetching: dict[object, Event] = {}
+    def __init__(self, shared: Shared, settings: Settings, worker: int) -> None:
+        self.catalog = Catalog(shared.relcache, settings)
+        self.watch = CatalogWatch(shared.catalog_checks, shared.clock, worker)
+        self._asking: dict[object, Event] = {}
 
-    def recall(self, scope: Scope, facts: Facts, generation: int, now: int) -> Reach | None:
-        if not needs_lookup(facts):
-            return _NOTHING
-        reach = self._catalog.known(scope, facts, generation)
-        if reach is not None or not self._missing:
-            return reach
-        names = facts.reads | facts.writes | facts.functions | facts.mentions
-        absent = {name for name in names if self._is_missing(scope, name, generation, now)}
-        reach = self._catalog.known(scope, _without(facts, absent), generation) if absent else None
-        return reach and _with_missing(reach, tuple(absent - (facts.mentions - facts.functions)), now)
-
-    def _is_missing(self, scope: Scope, name: Name, generation: int, now: int) -> bool:
-        known_in, until = self._missing.get((scope, name), (0, 0))
-        return known_in == generation and now < until
-
-    def fetch(self, server: Server, scope: Scope, facts: Facts, generation: int, now: int) -> Reach:
+    def fetch(self, server: Server, scope: Scope, facts: Facts, slot: int, generation: int, idle: bool) -> Reach:
         """The connection must see names as `scope` says, and have no uncommitted DDL or old snapshot."""
-        key = scope, facts.reads, facts.writes, facts.functions
-        if other := self._fetching.get(key):
+
+        self.watch.note_fetch(slot, generation)
+        with self.turn((scope, facts.all_uses())), reading(server, TypeError):
+            return self.catalog.fetch(scope, facts, generation, partial(query, server, idle=idle))
+
+    def is_asking(self, question: object) -> bool:
+        return question in self._asking
+
+    @contextmanager
+    def turn(self, question: object) -> Iterator[None]:
+        """Waits a little for a session that is asking the same, whose answer may then be at hand."""
+        if other := self._asking.get(question):
             other.wait(_PATIENCE)
-        done = self._fetching[key] = Event()
-
-        def run(sql: str, values: object) -> Rows:
-            return Script(server).execute_kept(sql, values, binary=False).sync().rows()  # type: ignore[arg-type]
-
+        done = self._asking[question] = Event()
         try:
-            with reading(server, TypeError):
-                reach = self._catalog.fetch(scope, facts, generation, run)
+            yield
         finally:
-            self._fetching.pop(key, None)
+            if self._asking.get(question) is done:
+                del self._asking[question]
             done.set()
-        if len(self._missing) > _MAX_MISSING:
-            self._missing.clear()
-        self._missing.update({(scope, name): (generation, now + _MISSING_FOR) for name in reach.missing})
-        return _with_missing(reach, reach.missing, now)
 
 
 def union(one: Facts, other: Facts) -> Facts:
     """Just the names of both."""
-    fields = ("reads", "writes", "operations", "functions", "operators", "mentions")
+    fields = ("reads", "writes", "operations", "functions", "operators", "uses")
     return Facts(**{field: getattr(one, field) | getattr(other, field) for field in fields})
-
-
-def _without(facts: Facts, names: set[Name]) -> Facts:
-    return Facts(
-        reads=facts.reads - names,
-        writes=facts.writes - names,
-        operations=frozenset(item for item in facts.operations if item[0] not in names),
-        functions=facts.functions - names,
-        operators=facts.operators,
-        mentions=facts.mentions - names,
-    )
-
-
-def _with_missing(reach: Reach, missing: tuple[Name, ...], now: int) -> Reach:
-    if not missing:
-        return reach
-    until = now + _MISSING_FOR
-    return replace(reach, missing=missing, uses_sequences=True, expires=min(until, reach.expires or until))

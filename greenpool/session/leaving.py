@@ -172,6 +172,8 @@ def release(session: State) -> None:
     session.spares.clear()
     if server is None:
         return
+    if session.pending is not None and session.pending.unlearnt:
+        server.note_unchecked(session.id, None)
     if session.owes() or session.open or session.request_left or session.copying or server.ended:
         if server.pool.forget(server):
             gevent.spawn_raw(_abandon, session, server)

@@ -15,7 +15,10 @@ from greenpool.session.state import Identity, State
 
 Packed = tuple[bytes, bytes, bytes, bytes, Any, Any]  # a statement's text, types, alias, identity, origin and vintage
 
-_CARRIED = ("unverified", "overrides", "last_write", "has_written", "has_written_in_transaction", "active", "drawn")
+_CARRIED = (
+    *("unverified", "overrides", "last_write", "has_written", "has_written_in_transaction", "active", "drawn"),
+    "sequence_values",
+)
 
 
 @dataclass(slots=True)
@@ -33,7 +36,7 @@ class Luggage:
 def can_move(session: State) -> bool:
     """TLS cannot; nor can a session-mode client whose connection holds state that we cannot see."""
     held = [server for server in (session.server, *session.spares) if server is not None]
-    unseen = session.keeps and any(server.dirtied_by or server.sequences for server in held)
+    unseen = session.holds_sequences or (session.keeps and any(it.dirtied_by or it.sequences for it in held))
     quiet = session.at_rest() and not session.client.outbox.size and not session.client.ended and not session.portals
     return quiet and session.client.tls is None and not session.pinned and not unseen and not session.read_back
 

@@ -1,22 +1,26 @@
 """Takes note, as a statement is sent, of what it may do to the session. The truth is read back afterwards."""
 
 import re
+from collections.abc import Iterable
 
+from greenpool.cache.catalog_rules import UNKNOWN
+from greenpool.cache.catalog_sql import FIRST_USER_OID
 from greenpool.cache.reach import Reach
 from greenpool.errors import PgError
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import decision as places
 from greenpool.routing.decision import Decision
-from greenpool.routing.policy import SCOPING, claims_sequences_later
-from greenpool.session import commands, routes
+from greenpool.routing.policy import claims_sequences_later
+from greenpool.session import commands, routes, sequences
 from greenpool.session.knowledge import union
 from greenpool.session.state import IDLE, Pending, State
-from greenpool.sql.bodies import MAX_GUESSES
-from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
-from greenpool.sql.facts import Facts, Kind
+from greenpool.sql.builtins import SCOPING, TRANSACTION_SETTINGS, setting_name
+from greenpool.sql.facts import ANY_FUNCTION, Facts, Kind, Name, Use
+from greenpool.sql.guesses import MAX_GUESSES
 from greenpool.wire.codec import Reader, decode
 
 _MAX_UNLEARNT = 2000  # names
+ALL_CODE = Facts(uses=frozenset({ANY_FUNCTION}))
 _SCANNED_BYTES = 64 * 1024
 _DOTTED = re.compile(rb"(?<![\w$.])[A-Za-z_][\w$]{0,62}+(?:\.[A-Za-z_][\w$]{0,62}+){1,4}+")
 
@@ -27,34 +31,57 @@ def take_note(
     """Returns what is to watch the reply, if anything must."""
     pending = session.changes()
     if session.standby_transaction and places.SET_LOCAL <= found.place < places.END:
-        _journal(session, found, (text, statement.types, arguments) if statement else (text, b"\0\0", None))
+        _journal(session, (text, statement.types, arguments) if statement else (text, b"\0\0", None))
     facts: Facts | None = found.facts
     if facts is None:
         return None
     bound = _bound_names(facts, arguments) if statement and facts.setting_parameters else None
     _note_settings(session, pending, facts, bound, text + b" " + arguments[:_SCANNED_BYTES])
-    if found.reach is None:
-        _learn_later(session, pending, facts)
-    else:
-        note_reach(session, pending, found.reach)
+    note_reach(session, pending, found.reach)
+    if found.blind:
+        learn_later(session, pending, facts)
+    elif found.reach is UNKNOWN:
+        pending.unparsed += 1
+        session.read_back = True
     _note_pins(session, pending, facts)
-    if found.ddl:  # it may run a default, an index's expression or an event trigger, which no look-up has followed
+    if found.ddl:
         suspect_anything(session, pending)
+    if found.ddl or facts.only_temp_ddl:
+        pending.ddl = pending.pins = session.read_back = True
     if found.rescopes and (bound is None or bound & SCOPING or (facts.sets | facts.sets_locally) & SCOPING):
         _rescope(session, blind=found.ddl)
     elif found.ddl:
         _rescope(session, blind=True)
     session.careful |= session.read_back
     claims = not statement and not session.standby_transaction and claims_sequences_later(facts, found.reach)
-    watcher = commands.watcher(session, facts, None if statement else text, claims)
+    watcher = commands.watcher(session, found, None if statement else text, claims)
     if found.ddl and not session.standby_transaction:
-        commands.spoil_sequences(session)
+        sequences.spoil(session)
+    if statement and commands.reads_sequences(facts):
+        commands.bind_saved_values(session, statement)
     return watcher
 
 
-def _journal(session: State, found: Decision, entry: tuple[bytes, bytes, bytes | None]) -> None:
+def note_types(session: State, statement: Statement) -> None:
+    """A Bind makes values of the types that Parse declared, which runs a domain's CHECK."""
+    types, table = statement.types, session.table
+    oids = {int.from_bytes(types[at : at + 4]) for at in range(2, len(types) - 3, 4)}
+    facts = Facts(uses=frozenset(Use("Y", Name(None, str(oid))) for oid in oids if oid >= FIRST_USER_OID))
+    reach = (
+        None if table.scope.blind else session.host.knowledge.catalog.known(table.scope.scope, facts, table.generation)
+    )
+    if reach is None:
+        learn_later(session, session.changes(), facts)
+    elif reach.runs_code or reach.volatile:
+        note_reach(session, session.changes(), reach)
+    if reach is None or reach.writes or reach.writes_unknown:
+        session.wrote_anywhere = True
+        session.changed = session.wrote = session.wrote or reach is not None
+    session.careful |= session.read_back
+
+
+def _journal(session: State, entry: tuple[bytes, bytes, bytes | None]) -> None:
     journal = session.changes().journal
-    session.fixed |= found.place == places.BEGIN_SNAPSHOT
     session.undo_on_retry(_JournalEntry(journal))
     journal.append(entry)
     if len(journal) >= routes.MAX_JOURNAL:
@@ -88,12 +115,15 @@ def _note_settings(session: State, pending: Pending, facts: Facts, bound: set[st
         guesses = _DOTTED.findall(text[: 2 * _SCANNED_BYTES])[:MAX_GUESSES]
         pending.names.update(setting_name(decode(name)) for name in guesses)
         session.read_back = True
+    if "*" in lasting and bound is None and facts.setting_parameters:
+        _pin_for_computed(session, "set_config() is given a name that cannot be read")
     if "*" in lasting or facts.opaque:
         suspect_anything(session, pending)
     pending.in_flux |= facts.resets_all or any("." not in name for name in lasting | local)
     # A custom setting comes into being with its first SET LOCAL, and is '' from then on.
     names = lasting | {name for name in local if "." in name and name not in session.profile.values}
     names -= {"*", "", *TRANSACTION_SETTINGS}
+    _note_custom(session, names)
     if names or facts.resets_all:
         session.read_back = True
         pending.names |= names
@@ -109,12 +139,29 @@ def _note_settings(session: State, pending: Pending, facts: Facts, bound: set[st
 def note_reach(session: State, pending: Pending, reach: Reach) -> None:
     if reach.settings:  # as by a trigger
         pending.names |= reach.settings
+        _note_custom(session, reach.settings)
         session.read_back = True
     if reach.opaque:
         suspect_anything(session, pending)
     if reach.may_pin:
         pending.pins = pending.locks = session.read_back = True
+    if reach.runs_code and session.server is not None:
+        session.server.note_unchecked(session.id, reach.versions or None)
     _pin_for_good(session, reach.pins_for_good)
+    _pin_for_computed(session, reach.computes_setting)
+
+
+def _note_custom(session: State, names: Iterable[str]) -> None:
+    if session.server is not None:
+        session.server.custom_settings.update(name for name in names if "." in name)
+
+
+def _pin_for_computed(session: State, reason: str) -> None:
+    """PostgreSQL cannot list custom settings, so one whose name is not known cannot follow the session."""
+    if reason and session.settings.pin_for_computed_settings:
+        _pin_for_good(session, session.pin_for_good or reason)
+    elif reason and session.server is not None:
+        session.server.note_unchecked(session.id, None)
 
 
 def suspect_anything(session: State, pending: Pending) -> None:
@@ -139,15 +186,22 @@ def _pin_for_good(session: State, reason: str) -> None:
         session.server.close_needed = session.read_back = session.changes().pins = True
 
 
-def _learn_later(session: State, pending: Pending, facts: Facts) -> None:
+def learn_later(session: State, pending: Pending, facts: Facts) -> None:
     outset = session.table.scope
     names = union(pending.unlearnt.get(outset, Facts()), facts)
     session.read_back = True
-    if len(names.reads) + len(names.operations) + len(names.functions) > _MAX_UNLEARNT:
+    if len(names.all_uses()) > _MAX_UNLEARNT:
         suspect_anything(session, pending)
-        session.altered = True
-    else:
-        pending.unlearnt[outset] = names
+        session.altered, names = True, ALL_CODE
+    pending.unlearnt[outset] = names
+
+
+def distrust_facts(session: State) -> None:
+    """Until the transaction ends, since the catalog cannot be checked before then."""
+    session.changes()
+    outset = session.table.scope
+    routes.use_table(session, outset._replace(blind=True))
+    session.one_offs.clear()
 
 
 def _rescope(session: State, blind: bool) -> None:

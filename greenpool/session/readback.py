@@ -11,9 +11,10 @@ from greenpool.pool.hidden import CANCELLED, OURS, Outcome, Rows, Script, readin
 from greenpool.pool.profile import IDENTITY, profile_of
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.session import notes, routes, statements
+from greenpool.session import catalog_lookup, notes, routes, sequences, statements
 from greenpool.session.state import Pending, State
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
+from greenpool.sql.facts import EVENT_TRIGGERS, Facts
 from greenpool.wire.codec import decode, encode
 
 
@@ -30,7 +31,8 @@ SELECT EXISTS (SELECT FROM @pg_depend
                WHERE refclassid = '@pg_namespace'::@regclass::@oid AND refobjid = @pg_my_temp_schema()),
        EXISTS (SELECT FROM @pg_locks WHERE locktype = 'advisory' AND pid = @pg_backend_pid()),
        EXISTS (SELECT FROM @pg_listening_channels()),
-       EXISTS (SELECT FROM @pg_cursors WHERE is_holdable)
+       EXISTS (SELECT FROM @pg_cursors WHERE is_holdable),
+       EXISTS (SELECT FROM @pg_event_trigger WHERE NOT evtevent = 'login' AND NOT evtenabled = 'D')
 """)
 _REASONS = ("temporary objects", "advisory locks", "LISTEN", "held cursors")
 _PREPARED = _qualified("SELECT @convert_to(name, 'SQL_ASCII') FROM @pg_prepared_statement()")
@@ -55,6 +57,9 @@ def read_back(session: State) -> None:
 
 def _settle(session: State, server: Server, pending: Pending) -> None:
     try:
+        sequences.save(session)
+        if pending.unparsed:
+            notes.learn_later(session, pending, notes.ALL_CODE)
         if pending.names or pending.everything or pending.pins or session.pinned:
             _read(session, server, pending)
         if pending.unlearnt:
@@ -65,6 +70,7 @@ def _settle(session: State, server: Server, pending: Pending) -> None:
         session.log(logging.WARNING, f"the session keeps its connection, since its state could not be read: {error}")
         _pin(session, "its state could not be read")
         pending.pins = pending.everything = True
+        server.note_unchecked(session.id, None)
         return
     session.read_back = False
     if pending.logins:
@@ -76,6 +82,7 @@ def _settle(session: State, server: Server, pending: Pending) -> None:
 def _read(session: State, server: Server, pending: Pending) -> None:
     if pending.pins and _REASONS[0] in session.pin:  # no look-up sees what a temporary view or trigger has run
         notes.suspect_anything(session, pending)
+        server.note_unchecked(session.id, None)
     pins = pending.pins or session.pin == "its state could not be read"
     values, extra = _ask(session, server, pending, _names_to_ask(session, pending), pins)
     values.update(_restore(session, server, pending, values))
@@ -90,8 +97,14 @@ def _read(session: State, server: Server, pending: Pending) -> None:
         session.profile = profile
         routes.refresh(session)
     server.profile = session.profile
+    server.custom_settings.update(name for name in session.profile.values if "." in name)
     if pins or too_many:
-        found = [reason for reason, flag in zip(_REASONS, extra[0][0], strict=True) if flag == b"\1"] if pins else []
+        *flags, has_event_triggers = [flag == b"\1" for flag in extra[0][0]] if pins else [False]
+        found = [reason for reason, flag in zip(_REASONS, flags, strict=pins) if flag]
+        if has_event_triggers and pending.ddl:
+            notes.learn_later(session, pending, Facts(uses=frozenset({EVENT_TRIGGERS})))
+        if _REASONS[0] in found:
+            server.note_unchecked(session.id, None)
         if pins and _reconcile(session, server, {name or b"" for (name,) in extra[1]}):
             found.append("statements prepared inside a function")
         _pin(session, ", ".join(filter(None, [*found, session.pin_for_good])))
@@ -186,28 +199,24 @@ def _pin(session: State, reason: str) -> None:
 
 def _learn(session: State, server: Server, pending: Pending) -> None:
     """Look up the names that could not be looked up in the transaction, and act on what they turn out to do."""
-    host, unlearnt, after = session.host, pending.unlearnt, Pending()
+    unlearnt, after = pending.unlearnt, Pending()
     pending.unlearnt = {}
     session.read_back = False
-    if session.on_standby() and not session.host.has_catalog(server.pool.node, session.database_slot):
-        notes.suspect_anything(session, after)
-        unlearnt = {}
     routes.catch_up(session)
     for outset, facts in unlearnt.items():
         scope = outset.scope
         if session.outset is None or scope != session.outset.scope:
-            scope = scope._replace(search_path=None, role="")
-        generation = host.clock.catalog_generation(session.database_slot)
+            scope = scope.widened()
         try:
-            reach = host.knowledge.recall(scope, facts, generation, host.clock.now())
-            reach = reach or host.knowledge.fetch(server, scope, facts, generation, host.clock.now())
+            reach = catalog_lookup.recall_or_fetch(session, server, scope, facts)
         except PgError:
             reach = None
         if reach is None or not facts.functions.isdisjoint(reach.missing):
             notes.suspect_anything(session, after)
+            server.note_unchecked(session.id, None)
         if reach is not None:
             notes.note_reach(session, after, reach)
-        if reach is None or reach.may_change_catalog:
+        if (reach is None or reach.may_change_catalog) and not session.altered and not session.on_standby():
             session.altered = True
             session.stamp()
     if session.read_back:

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
-from greenpool.pool.dial import is_going_down
+from greenpool.pool.dial import NodeDown, is_going_down
 from greenpool.pool.hidden import Script, ServerLost
 from greenpool.pool.server import Server
 from greenpool.relay.owed import Owed
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
-from greenpool.session import commits, errors, routes
+from greenpool.session import commits, errors, reuse, routes
 from greenpool.session.state import FAILED, IDLE, IN_TRANSACTION, State
 from greenpool.transport.waiting import at_most
 from greenpool.wire.backend import command_complete, error_response
@@ -58,7 +58,7 @@ def move(session: State, found: Decision | None) -> None:
         except ServerLost:
             session.drop_server()
     session.moves += session.standby_transaction
-    session.standby_transaction = session.fixed = session.has_snapshot = False
+    session.standby_transaction = False
     session.just_granted = True
     session.check()
 
@@ -89,6 +89,25 @@ def _roll_back(session: State) -> None:
     session.drop_server()
 
 
+def change_connection(session: State) -> None:
+    """Put a new connection in place of one on which the transaction has done no more than begin."""
+    session.retry = None
+    try:
+        reuse.replace(session)
+        server = routes.fit(session)
+        if session.status != IDLE and session.opener is not None:
+            Script(server).execute(session.opener).sync().rows()
+    except (NodeDown, ServerLost) as error:  # the relay finds a server for it in the usual way
+        session.drop_server()
+        _lose_idle(session, str(error) or "its connection was lost")
+        return
+    except PgError as error:
+        session.drop_server()
+        raise PgError(error.sqlstate, error.message, error.detail, error.hint) from None
+    session.just_granted = True
+    session.check()
+
+
 def retry(session: State) -> None:
     """Put the messages of a read back, to be sent to the primary. The client has seen nothing of the first try."""
     assert session.retry is not None
@@ -105,7 +124,7 @@ def retry(session: State) -> None:
     session.unnamed = session.parsed_unnamed = session.unnamed_before
     session.retry = session.rewind = session.unnamed_before = None
     session.refused_by_standby = session.open = session.skipping = session.barrier = session.concluding = False
-    session.prepared = False
+    session.prepared = session.bound = False
     session.control = 0
     session.portals.clear()
     session.tries = session.tries if session.shuns_standby else 0
@@ -196,7 +215,7 @@ def _rolled_back(lost: str) -> PgError:
 
 
 def _lose_idle(session: State, lost: str) -> None:
-    movable = session.standby_transaction and not session.has_snapshot
+    movable = session.standby_transaction
     if session.status == IN_TRANSACTION and not movable:
         session.doomed = _rolled_back(lost)
     if session.status != IDLE and not movable:

@@ -15,7 +15,7 @@ from greenpool.pool.server import Server
 from greenpool.routing.decision import Decision
 from greenpool.routing.draw import draw, standby_for
 from greenpool.routing.tables import Outset
-from greenpool.session import commits
+from greenpool.session import commits, reuse
 from greenpool.session.state import Interrupted, State
 from greenpool.session.vetting import no_primary
 
@@ -135,7 +135,7 @@ def _give_up_settings(session: State, decision: Decision | None, error: PgError)
 def reach_standby(session: State, pool: Pool) -> bool:
     try:
         _borrow(session, pool)
-        _fit(session)
+        fit(session)
     except Interrupted:
         raise
     except ServerLost:
@@ -166,7 +166,7 @@ def reach_primary(session: State, since: int = 0) -> Server:
                 pool = _borrow(session, pool)
                 catch_up(session)
                 if session.primary is pool:
-                    return _fit(session)
+                    return fit(session)
             except NodeDown as error:
                 trouble = f"node {pool.node} cannot be used: {error}"
             except ServerLost:
@@ -248,13 +248,14 @@ def _borrow(session: State, pool: Pool) -> Pool:
     return pool
 
 
-def _fit(session: State) -> Server:
+def fit(session: State) -> Server:
     server = session.server
     assert server is not None
     if session.server_matches():
         return server
     if server.guarded and not session.checked:
         raise NeedsPassword(session.identity.user, server.login.asked)
+    server = reuse.make_safe(session)
     try:
         server = conform(server, session.profile, session.credentials, session.id, session.token)
         session.unverified = False

@@ -19,6 +19,7 @@ from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.session import (
     caching,
+    catalog_lookup,
     classify,
     commands,
     commits,
@@ -29,7 +30,9 @@ from greenpool.session import (
     notes,
     readback,
     recovery,
+    reuse,
     routes,
+    sequences,
     statements,
     tracing,
 )
@@ -181,7 +184,24 @@ class Session(State):
             self.changed = self.wrote = self.wrote_anywhere = True
 
     def on_foreign_sequences(self, simple: bool) -> None:
-        commands.claim_sequences(self, simple)
+        sequences.claim(self, simple)
+
+    def on_sequences_advance(self, decision: Decision, text: bytes) -> None:
+        sequences.advancing(self, decision, text)
+
+    def on_sequences_held(self) -> None:
+        sequences.hold(self)
+
+    def on_catalog_due(self, decision: Decision) -> bool:
+        return catalog_lookup.may_go_on(self, decision)
+
+    def on_reads_settings(self, decision: Decision) -> bool:
+        if reuse.shows_placeholder(self, decision.reads_settings):
+            self.start(recovery.change_connection)
+        return not self.parked
+
+    def on_user_types(self, statement: Statement) -> None:
+        notes.note_types(self, statement)
 
     def on_error(self, body: bytes) -> bytes:
         return errors.from_server(self, body)
@@ -253,6 +273,12 @@ class Session(State):
 
     def need_preparation(self, decision: Decision, statement: Statement | None) -> None:
         commands.prepare_for(self, decision, statement)
+
+    def need_own_sequences(self) -> None:
+        self.start(sequences.claim_apart)
+
+    def need_saved_sequences(self) -> None:
+        self.start(sequences.save_and_let_go)
 
     def need_answer(self, decision: Decision | None) -> None:
         self.start(local.answer, decision)

@@ -103,6 +103,8 @@ class Pending:
     locks: bool = False  # it may hold something that a rollback would not have undone
     opaque: bool = False
     logins: bool = False
+    unparsed: int = 0  # statements that were not understood, less those that the server did not understand either
+    ddl: bool = False  # which may have fired event triggers
     committed: bool = False  # some of it may be for good already, as after COMMIT AND CHAIN
     in_flux: bool = False  # the settings that parsing reads may differ from the profile
     unlearnt: dict[Outset, Facts] = field(default_factory=dict)  # names that could not be looked up
@@ -114,7 +116,7 @@ class State(Relay):
         *("alarm", "concluding", "doomed", "drawn", "draws", "host", "identity", "interruption", "leftovers", "outset"),
         *("overrides", "pending", "pin", "pin_for_good", "preparing", "rewind", "settings", "statement_bytes"),
         *("substitute", "told", "traced", "tries", "waiting_for"),
-        *("cancelled", "confirmed", "departed", "failed"),
+        *("cancelled", "confirmed", "departed", "failed", "sequence_values"),
     )
 
     def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
@@ -135,6 +137,7 @@ class State(Relay):
         self.draws = -1
         self.pending: Pending | None = None
         self.pin = self.pin_for_good = ""
+        self.sequence_values: Any = None  # see sequences.py
         self.statement_bytes = 0
         self.leftovers: list[bytes] | None = None  # names of closed statements that its server may still have
         self.rewind: tuple[bytes, list[Owed]] | None = None  # what to undo if these messages are sent again
@@ -235,6 +238,6 @@ class State(Relay):
     def drop_server(self) -> None:
         """Close the connection. The server rolls back what is open on it."""
         server, self.server = self.server, None
-        self.just_granted = False
+        self.just_granted = self.holds_sequences = False
         if server is not None:
             server.pool.retire(server)

@@ -49,6 +49,7 @@ class Origin:
     columns: bytes | None = None
     sql: bytes | None = None  # the PREPARE that made it
     has_own_copies: bool = False
+    types_run_code: bool = False  # those that PREPARE declared may, as a domain's CHECK does
 
 
 def parse_settings(session: State, text: bytes) -> ParseSettings:

@@ -5,9 +5,10 @@ import re
 from dataclasses import replace
 
 from greenpool.sql.admin import parse_admin
-from greenpool.sql.bodies import custom_settings
+from greenpool.sql.bodies import read_blocks
 from greenpool.sql.facts import Facts, Kind, Statement, Survey
 from greenpool.sql.findings import Findings
+from greenpool.sql.guesses import custom_settings
 from greenpool.sql.lexer import MAX_TEXT_BYTES, condense
 from greenpool.sql.parser import NotUnderstood, Parsed, parse
 from greenpool.sql.scanner import survey, tokens
@@ -52,7 +53,7 @@ def scan_unsure(text: bytes, why: str = "it was not parsed") -> Facts:
             name = match[1].replace(b'""', b'"') if match[1] else match[2] or match[3].lower()
             database = name.decode("utf-8", "surrogateescape")
     return Facts(
-        statements=(Statement(Kind.OTHER, why),),
+        statements=(Statement(Kind.OTHER, why, stands_alone=True),),
         unsure=why,
         by_literal=True,
         sets=frozenset(sets),
@@ -87,6 +88,7 @@ def _parse_and_gather(text: bytes) -> Facts:
         raise NotUnderstood("it cannot be parsed")
     found = Findings()
     statements = [_statement(parsed, found) for parsed in parse(text, surveyed)] or [Statement(Kind.EMPTY)]
+    read_blocks(found)
     _note_text(surveyed, statements, found)
     facts = found.facts(statements)
     if not text.isascii():
@@ -122,7 +124,7 @@ def _note_text(surveyed: Survey, statements: list[Statement], found: Findings) -
 
 def _check_lengths(facts: Facts) -> None:
     """The parser cuts a name at 63 bytes of UTF-8, and the server at 63 of its own encoding, which we do not know."""
-    names = [part for name in facts.reads | facts.writes | facts.functions for part in name]
+    names = [part for use in facts.all_uses() for part in use.name]
     for name in (*names, *(statement.name for statement in facts.statements)):
         if name and not name.isascii():
             raw = name.encode("utf-8", "surrogateescape")

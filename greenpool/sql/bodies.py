@@ -1,107 +1,142 @@
-"""Guesses at what code does that we cannot parse: a function's body, a DO block, a text too large. They err on yes."""
+"""What the body of a function or a DO block does, from its parse tree."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from greenpool.sql.builtins import NODE_SETTINGS, setting_name
-from greenpool.sql.scanner import names_a_time, tokens
+from greenpool.sql.dynamic import ANY, possible_texts
+from greenpool.sql.facts import ANY_FUNCTION, ANY_RELATION, EVENT_TRIGGERS, Facts, Kind, Name, Statement, Use
+from greenpool.sql.findings import Findings, Node
+from greenpool.sql.guesses import custom_settings
+from greenpool.sql.parser import NotUnderstood, parse_all
+from greenpool.sql.plpgsql import parse_body
+from greenpool.sql.queries import walk
+from greenpool.sql.scanner import names_a_time
+from greenpool.sql.statements import classify
 
-MAX_GUESSES = 200
+MAX_BODY_BYTES = 1 << 19
+STANDARD_SQL = "standard sql"  # in place of a language: BEGIN ATOMIC or RETURN, as the server writes it out
 
-_PART = rb"[a-z_\x80-\xff][\w$\x80-\xff]{0,62}+"
-_CUSTOM = rb"%s(?:\.%s){1,4}+" % (_PART, _PART)
-_CUSTOM_NAME = re.compile(_CUSTOM, re.I)
-_QUOTED_CUSTOM_NAME = re.compile(rb"['$](%s)['$]" % _CUSTOM, re.I)
-_SET_CONFIG = re.compile(rb"set_config\"?\s*+\(\s*+(?:e?'++(%s)'++\s*+[,:])?" % _CUSTOM, re.I)
-_SET = re.compile(rb'set\s++(?:(?:session|local)\s++)?("?%s"?(?:\s*+\.\s*+"?%s"?){1,4}+)' % (_PART, _PART), re.I)
-_CALL = re.compile(rb'(?:"([^"]{1,63})"|(?<![\w$\x80-\xff])(%s))\s*+\(' % _PART, re.I)
-
-# These run over the code's words in lower case, one space apart.
-_START = rb"(?:^|;|'|\b(?:begin|atomic|then|else|loop)) ?"
-_CHANGES_SETTINGS = re.compile(_START + rb"(?:set (?!constraints )|reset |discard )|\b(?:set_config|pg_settings) ")
-_TEMP = rb"(?:or replace )?(?:global |local )?temp(?:orary)? "
-_PINS = re.compile(
-    rb"\b(?:create|into) %s|\bpg_temp |\bwith hold |pg_(?:try_)?advisory_(?!xact)|%s(?:un)?listen " % (_TEMP, _START)
-)
-_DDL = re.compile(
-    rb"%s(?:create (?!%s)|(?:alter|drop|grant|revoke|refresh|import|reassign|security label) )" % (_START, _TEMP)
-)
-_SELECT_INTO = re.compile(rb"(?<!insert )(?<!merge )\binto ")
-_DYNAMIC = re.compile(rb"\bexecute |%s(?:do|prepare|deallocate|load) " % _START)
-_WRITES = re.compile(rb"\b(?:insert|update|delete|merge|truncate|copy) ")
-_READS = re.compile(rb"(?<!distinct )\bfrom |\b(?:table|fetch) ")
-_NEEDS_PRIMARY = re.compile(
-    _START + rb"(?:open|lock|notify|show|declare \S+ (?:\w+ ){0,4}cursor) |\bfor (?:key )?share "
-)
-_TIME = re.compile(rb"\b(?:current_(?:date|time|timestamp)|localtime|localtimestamp) ")
-_FOR_GOOD = re.compile(rb"\b(setseed) |%s(load) " % _START)
+Parameters = tuple[tuple[str, str], ...]  # names and types
 
 
 @dataclass(frozen=True, slots=True)
 class Body:
-    settings: frozenset[str]  # the custom settings that it may set
-    changes_settings: bool
-    may_pin: bool
-    pins_for_good: str
-    runs_ddl: bool
-    dynamic: bool  # runs SQL that it builds, or is not SQL at all: the other fields tell only what shows
-    reads: bool
-    writes: bool
+    facts: Facts  # of all its statements together
+    uses: frozenset[Use]
+    writes_any_table: bool  # one whose name it computes
     needs_primary: bool
-    bound_to_transaction: bool
+    runs_ddl: bool
 
 
-def inspect_body(source: bytes, language: str) -> Body:
-    code = _code(source) if language in ("sql", "plpgsql") else None
-    dynamic = code is None or bool(_DYNAMIC.search(code))
-    if code is None or dynamic:  # then its strings may be code too
-        code = (
-            (code or b"") + b"; " + b" ".join(re.findall(rb"\w+|[;']", re.sub(rb"[\"$]", b"'", source.lower()))) + b" "
-        )
-    for_good = _FOR_GOOD.search(code)
+@lru_cache(maxsize=2048)
+def read_body(source: bytes, language: str, parameters: Parameters = ()) -> Body:
+    """Never raises. Where `facts.unreadable` says so, the rest tells only of the part that could be read."""
+    found, statements = Findings(), list[Statement]()
+    try:
+        if len(source) > MAX_BODY_BYTES:
+            raise NotUnderstood("it is too large to read")
+        statements += _statements(source, language, parameters, found)
+        read_blocks(found)
+    except NotUnderstood as reason:
+        found.note(unreadable=str(reason))
+    except Exception:  # nested too deeply, not UTF-8, or a tree of a form that a newer pglast brings
+        found.note(unreadable="it cannot be parsed")
+    if "unreadable" in found.flags:
+        found.sets |= custom_settings(source)
+    found.note(bound_to_transaction=names_a_time(source))
+    return _summary(found, statements)
+
+
+def read_blocks(found: Findings) -> None:
+    """Add what the DO blocks among the statements do."""
+    for source, language in found.blocks:
+        if language != "plpgsql":
+            found.languages.add(language)
+            continue
+        body = read_body(source, language)
+        inner = body.facts
+        found.uses |= body.uses
+        found.sets |= inner.sets
+        found.sets_locally |= inner.sets_locally
+        found.languages |= inner.languages
+        found.reads_settings |= inner.reads_settings
+        found.note(runs_ddl=body.runs_ddl, **{name: getattr(inner, name) for name in _OF_A_BLOCK})
+
+
+_OF_A_BLOCK = (
+    *("unreadable", "computes_setting", "pins_for_good", "reads_sequence_state", "lists_prepared", "changes_logins"),
+)
+
+
+def _statements(source: bytes, language: str, parameters: Parameters, found: Findings) -> Iterator[Statement]:
+    if language == "sql":
+        trees = [parsed.tree for parsed in parse_all(source)]
+    elif language == STANDARD_SQL:
+        trees = _standard_body(parse_all(b"CREATE FUNCTION f() " + source)[0].tree["CreateFunctionStmt"]["sql_body"])
+    else:
+        trees = list(_plpgsql_body(source, parameters, found))
+    for tree in trees:
+        found.begin_statement()
+        if "ReturnStmt" in tree:
+            walk(tree, found)
+            yield Statement(Kind.LOCAL if found.why_primary else Kind.READ)
+        else:
+            yield classify(tree, found)
+        if "PrepareStmt" in tree:  # it stays on the connection, where no decision of ours is made about it
+            classify(tree["PrepareStmt"]["query"], found)
+
+
+def _standard_body(node: Node) -> list[Node]:
+    if "List" not in node:
+        return [node] if node else []
+    return [tree for item in node["List"].get("items", []) for tree in _standard_body(item)]
+
+
+def _plpgsql_body(source: bytes, parameters: Parameters, found: Findings) -> Iterator[Node]:
+    # To the grammar all bytes over 127 are alike, so Latin-1 carries the server's encoding, whichever it is.
+    program = parse_body(source.decode("latin-1"), dict(parameters))
+    if program.opens_cursor:
+        yield {"FetchStmt": {}}
+    for text in program.statements:
+        yield from (parsed.tree for parsed in parse_all(text.encode("latin-1")))
+    for expression in program.dynamic:
+        try:
+            for text in possible_texts(expression, program):
+                yield from (parsed.tree for parsed in parse_all(text.encode("latin-1")))
+        except NotUnderstood:
+            found.note(unreadable="it runs SQL that it puts together")
+
+
+def _summary(found: Findings, statements: list[Statement]) -> Body:
+    kinds = {statement.kind for statement in statements}
+    if Kind.EXECUTE in kinds or any(statement.name and statement.kind is not Kind.DISCARD for statement in statements):
+        found.note(lists_prepared=True, opaque=True, may_pin=True)
+        found.note(unreadable=Kind.PREPARE not in kinds and "it uses a statement that was prepared elsewhere")
+    computed = {name for name in found.sets | found.sets_locally if ANY in name}
+    found.note(computes_setting=bool(computed & found.sets or found.parameters_set_for_session))
+    found.sets_locally |= {"*"} if computed or found.setting_parameters else set()
+    found.sets -= computed
+    found.sets_locally -= computed
+    facts = found.facts(statements)
+    uses = {_widened(use) for use in facts.all_uses()} | ({EVENT_TRIGGERS} if Kind.DDL in kinds else set())
+    uses |= {_widened(Use("r", _relation_named(name))) for name in found.sequences - {"*"}}
     return Body(
-        settings=custom_settings(source),
-        changes_settings=bool(_CHANGES_SETTINGS.search(code)),
-        may_pin=bool(_PINS.search(code)),
-        pins_for_good=("setseed" if for_good[1] else "LOAD") if for_good else "",
-        runs_ddl=bool(_DDL.search(code) or (language == "sql" and _SELECT_INTO.search(code))),
-        dynamic=dynamic,
-        reads=bool(_READS.search(code)),
-        writes=bool(_WRITES.search(code)),
-        needs_primary=bool(_NEEDS_PRIMARY.search(code)) or _reads_node_setting(source),
-        bound_to_transaction=bool(_TIME.search(code)) or names_a_time(source),
+        facts=replace(facts, statements=tuple({Statement(statement.kind) for statement in statements})),
+        uses=frozenset(uses),
+        writes_any_table=any(use.kind in "iudt" and _widened(use) != use for use in facts.all_uses()),
+        needs_primary=not kinds <= {Kind.READ, Kind.SET, Kind.EMPTY},
+        runs_ddl=found.lasting_ddl or facts.runs_ddl,
     )
 
 
-def _code(source: bytes) -> bytes | None:
-    """The words and semicolons, with a mark for each other token, and no comment or string."""
-    found = tokens(source)
-    if found is None:
-        return None
-    words = (source[start:end].lower().strip(b'"') if kind in "wq;" else b"?" for kind, start, end in found)
-    return b" ".join(words) + b" "
+def _widened(use: Use) -> Use:
+    if ANY not in f"{use.name.schema}.{use.name.name}":
+        return use
+    return ANY_FUNCTION if use.kind == "f" else ANY_RELATION
 
 
-def _reads_node_setting(source: bytes) -> bool:
-    lowered = source.lower()
-    return any(name.encode() in lowered for name in NODE_SETTINGS - {"all"})
-
-
-def is_custom_setting(name: bytes) -> bool:
-    return bool(_CUSTOM_NAME.fullmatch(name))
-
-
-def custom_settings(source: bytes) -> frozenset[str]:
-    """The names with a dot that the text may set. pg_settings lists no such name, so it has to be known."""
-    names = _SET_CONFIG.findall(source)
-    if b"" in names:  # a name that is computed, perhaps from a string nearby
-        names += _QUOTED_CUSTOM_NAME.findall(source)
-    names += [re.sub(rb'[\s"]', b"", name) for name in _SET.findall(source)[:MAX_GUESSES]]
-    distinct = [name for name in dict.fromkeys(names) if name][:MAX_GUESSES]
-    return frozenset(setting_name(name.decode("utf-8", "surrogateescape")) for name in distinct)
-
-
-def called_names(source: bytes) -> list[str]:
-    """Each name that stands before a parenthesis."""
-    names = dict.fromkeys(quoted or bare.lower() for quoted, bare in _CALL.findall(source))
-    return [name.decode("utf-8", "surrogateescape") for name in names][:MAX_GUESSES]
+def _relation_named(spelling: str) -> Name:
+    """As a regclass is written."""
+    *schema, name = (part[1:-1] if part.startswith('"') else part.lower() for part in spelling.split("."))
+    return Name(schema[-1] if schema else None, name)

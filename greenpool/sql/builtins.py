@@ -28,6 +28,11 @@ _EFFECTS = [
         r"pg_replication_origin_session_setup",
         Effect("sets the session's origin", pins_for_good="a replication origin"),
     ),
+    (r"pg_(backup_start|start_backup)", Effect("begins a backup", pins_for_good="a backup")),
+    (
+        r"pg_(create|copy)_\w+_replication_slot",
+        Effect("makes a replication slot", pins_for_good="a replication slot that may be temporary"),
+    ),
     (
         r"txid_\w+|pg_current_(xact_id\w*|snapshot)|pg_export_snapshot|pg_xact_\w+|pg_last_committed_xact|mxid_age",
         Effect("concerns transactions' ids or snapshots", bound_to_transaction=True),
@@ -76,17 +81,14 @@ STABLE_BY_SETTINGS = _words(
     phraseto_tsquery websearch_to_tsquery ts_headline"""
 )
 
-OPERATORS = _words(
-    """! !! !~ !~* !~~ !~~* # ## #- #> #>> % & && &< &<| &> * *< *<= *<> *= *> *>= + - -> ->> -|- / < <-> << <<= <<| <=
-    <> <@ <^ = > >= >> >>= >^ ? ?# ?& ?- ?-| ?| ?|| @ @-@ @> @? @@ @@@ ^ ^@ | |&> |/ |>> || ||/ ~ ~* ~<=~ ~<~ ~= ~>=~
-    ~>~ ~~ ~~*"""
-)
-
 # These belong to the transaction and cannot be replayed. transaction_timeout is an ordinary setting.
 TRANSACTION_SETTINGS = _words("transaction_isolation transaction_read_only transaction_deferrable")
 
 # Drivers read these to tell a primary from a standby, and through the proxy they have found a primary.
 NODE_SETTINGS = _words("transaction_read_only default_transaction_read_only in_hot_standby all")
+
+# Settings that say what a name means.
+SCOPING = _words("search_path role session_authorization *")
 
 _OLD_NAMES = {"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from greenpool.sql.builtins import SCOPING
+
 
 class Kind(Enum):
     EMPTY = auto()
@@ -40,6 +42,26 @@ class Name(NamedTuple):
     name: str
 
 
+class Use(NamedTuple):
+    """A name to look up in the catalog, and what a statement does with it.
+
+    r        reads the relation                          f  calls the function
+    i u d t  inserts, updates, deletes or truncates      o  applies the operator
+    m        rebuilds or checks it, as REINDEX does      y  makes a value of the type; Y if it is given by its oid
+    c        selects the field, which may be a call: PostgreSQL reads `u.f` as `f(u)`
+    """
+
+    kind: str
+    name: Name
+
+
+# These stand for no one name.
+ANY_RELATION = Use("R", Name(None, ""))  # a relation, a column or a type whose name is computed
+ANY_FUNCTION = Use("F", Name(None, ""))
+EVENT_TRIGGERS = Use("E", Name(None, ""))
+IMPLICIT_CODE = Use("K", Name(None, ""))  # users' casts between built-in types, and their operator classes
+
+
 @dataclass(frozen=True, slots=True)
 class Statement:
     """One statement of a query. It is answered by exactly one CommandComplete, unless it is EMPTY or fails."""
@@ -56,6 +78,7 @@ class Statement:
     read_only: bool | None = None  # BEGIN: as declared
     resets: str = ""  # the setting that it gives its default for the session; "*" for all
     chains: bool = False  # COMMIT or ROLLBACK AND CHAIN
+    stands_alone: bool = False  # it may commit, or refuse a transaction block: CALL, DO, VACUUM, DDL
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,21 +96,27 @@ class Facts:
     operators: frozenset[Name] = frozenset()
     # How each of writes is changed: i(nsert, or a column's default), u(pdate), d(elete), t(runcate).
     operations: frozenset[tuple[Name, str]] = frozenset()
-    mentions: frozenset[Name] = frozenset()  # what looks like a call in a DO body; it need not exist
+    uses: frozenset[Use] = frozenset()  # those that need not exist: types, fields, and the names in DDL or a DO body
 
     # Settings, by lower-case name; "role" and "session_authorization" included.
     sets: frozenset[str] = frozenset()  # for the session: SET, RESET, set_config(..., false); names seen in a DO body
     sets_locally: frozenset[str] = frozenset()  # SET LOCAL, set_config(..., true). "*" in either: a computed name
     setting_parameters: tuple[int, ...] = ()  # set_config($n, ...): the n whose bound values are settings' names
     parameters_set_locally: bool = False  # every set_config($n, ...) lasts for the transaction only
+    computes_setting: bool = False  # it may set a custom setting for the session, under a name that cannot be known
+    reads_settings: frozenset[str] = frozenset()  # custom ones, by current_setting or SHOW; "*" for a computed name
     resets_all: bool = False  # RESET ALL, DISCARD ALL: no name is listed, yet every setting may have changed
     resets: bool = False  # RESET, SET ... TO DEFAULT, DISCARD ALL: a start-up value may have to be put back
 
     # State that cannot be replayed.
     may_pin: bool = False  # takes or releases temp objects, session advisory locks, LISTEN or held cursors
     pins_for_good: str = ""  # a reason that no catalog shows afterwards: setseed, LOAD
-    opaque: bool = False  # runs code that we cannot see: DO, CALL
+    opaque: bool = False  # the whole session must be read back after it: DO, CALL
+    unreadable: str = ""  # why some of the code that it runs cannot be known, such as SQL that is put together
+    languages: frozenset[str] = frozenset()  # of its DO blocks, other than PL/pgSQL
+    runs_ddl: bool = False  # the body of a DO block does
     reads_sequence_state: bool = False  # currval, lastval
+    returns_rows: bool = False  # a write with RETURNING
     lists_prepared: bool = False  # names pg_prepared_statements
 
     copies_in: bool = False  # COPY FROM STDIN
@@ -99,3 +128,16 @@ class Facts:
     leading_space: bool = False
     hints: frozenset[str] = frozenset()  # "NO LOAD BALANCE", "NO QUERY CACHE", "FORCE QUERY CACHE"
     not_cacheable: str = ""  # why the text alone forbids caching its result
+
+    @property
+    def rescopes(self) -> bool:
+        """It may change the search path or the role."""
+        return bool((self.sets | self.sets_locally) & SCOPING or self.resets_all or self.setting_parameters)
+
+    def all_uses(self) -> frozenset[Use]:
+        return self.uses | {
+            *(Use(operation, name) for name, operation in self.operations),
+            *(Use("r", name) for name in self.reads),
+            *(Use("f", name) for name in self.functions),
+            *(Use("o", name) for name in self.operators),
+        }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from greenpool.sql.builtins import TRANSACTION_SETTINGS
-from greenpool.sql.facts import Facts, Name, Statement
+from greenpool.sql.facts import IMPLICIT_CODE, Facts, Name, Statement, Use
 
 Node = dict[str, Any]  # of PostgreSQL's parse tree, in libpg_query's JSON form, which leaves out false, 0 and NULL
 
@@ -13,7 +13,11 @@ class Findings:
         self.reads: set[Name] = set()
         self.operations: set[tuple[Name, str]] = set()
         self.functions: set[Name] = set()
-        self.mentions: set[Name] = set()
+        self.uses: set[Use] = set()
+        self.blocks: list[tuple[bytes, str]] = []  # DO blocks that are yet to be read: the source and the language
+        self.languages: set[str] = set()
+        self.reads_settings: set[str] = set()
+        self.sequences: set[str] = set()  # as nextval and setval are given them; "*" for one that is computed
         self.operators: set[Name] = set()
         self.sets: set[str] = set()
         self.sets_locally: set[str] = set()
@@ -51,6 +55,7 @@ class Findings:
         names = {name, "role"} if name == "session_authorization" else {name}  # which resets the role
         if session:
             self.sets |= names
+            self.note(computes_setting=name == "*")
         if local:
             self.sets_locally |= names
 
@@ -67,13 +72,17 @@ class Findings:
             self.operations |= {(name, "i") for name in writes}
         if self.casts_to_time and Name(None, "||") in self.operators:
             self.note(not_cacheable="it may build a time such as 'now' from text")
+        if self.reads or self.operations or self.functions or self.operators or self.uses:
+            self.uses.add(IMPLICIT_CODE)
         return Facts(
             statements=tuple(statements),
             reads=frozenset(self.reads),
             writes=writes,
             operations=frozenset(self.operations),
             functions=frozenset(self.functions),
-            mentions=frozenset(self.mentions),
+            uses=frozenset(self.uses),
+            languages=frozenset(self.languages),
+            reads_settings=frozenset(self.reads_settings),
             operators=frozenset(self.operators),
             sets=frozenset(self.sets),
             sets_locally=frozenset(self.sets_locally),

@@ -7,6 +7,7 @@ from pglast.parser import ParseError, parse_sql_json
 
 from greenpool.sql.facts import Survey
 from greenpool.sql.findings import Node
+from greenpool.sql.scanner import survey
 
 # libpg_query writes its tree by recursion, without looking at the stack. This depth takes under 1 MB of it.
 MAX_DEPTH = 10_000
@@ -28,18 +29,18 @@ class Parsed(NamedTuple):
     text: bytes
 
 
-def parse(text: bytes, survey: Survey) -> list[Parsed]:
+def parse(text: bytes, surveyed: Survey) -> list[Parsed]:
     """Each statement of the text. May raise RecursionError too."""
-    if survey.depth > MAX_DEPTH:
+    if surveyed.depth > MAX_DEPTH:
         raise RecursionError
-    if survey.tokens > MAX_TOKENS:
+    if surveyed.tokens > MAX_TOKENS:
         raise NotUnderstood("it is too large to parse")
     if b"/*" in text and b"*" * (MAX_SYMBOL_RUN + 1) in text.translate(_SYMBOLS):
         raise NotUnderstood("it has too long a run of symbols to parse")
     # pglast takes only Unicode. To the grammar all bytes over 127 are alike, so Latin-1 carries any other encoding.
     encoding = "utf-8" if _is_utf8(text) else "latin-1"
     source = text.decode(encoding)
-    if encoding != "utf-8" and survey.unicode_escapes:
+    if encoding != "utf-8" and surveyed.unicode_escapes:
         raise NotUnderstood("it has Unicode escapes and is not UTF-8")
     try:
         tree = parse_sql_json(source)
@@ -56,6 +57,13 @@ def parse(text: bytes, survey: Survey) -> list[Parsed]:
     ]
 
 
+def parse_all(text: bytes) -> list[Parsed]:
+    surveyed = survey(text)
+    if surveyed is None:
+        raise NotUnderstood("it cannot be parsed")
+    return parse(text, surveyed)
+
+
 def _is_utf8(text: bytes) -> bool:
     try:
         text.decode()
@@ -65,8 +73,8 @@ def _is_utf8(text: bytes) -> bool:
 
 
 def _pruned(node: Node) -> Node:
-    """Without the commonest leaves, which no fact depends on: columns, and the values in a row or an IN list."""
-    if "ColumnRef" in node:
+    """Without the commonest leaves, which no fact depends on: bare columns, and the values in a row or an IN list."""
+    if "ColumnRef" in node and len(node["ColumnRef"]["fields"]) == 1:
         return _COLUMN
     if "items" in node:
         node["items"] = [item for item in node["items"] if "A_Const" not in item and "ParamRef" not in item]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from greenpool.sql.builtins import NODE_SETTINGS, effect_of, setting_name
-from greenpool.sql.facts import Name
+from greenpool.sql.facts import ANY_RELATION, IMPLICIT_CODE, Name, Use
 from greenpool.sql.findings import Findings, Node
 
 MAX_WITH_NAMES = 1000  # each has a scope of its own, so their cost is quadratic
@@ -12,6 +12,7 @@ MAX_WITH_NAMES = 1000  # each has a scope of its own, so their cost is quadratic
 _OPERATIONS = {"InsertStmt": "i", "UpdateStmt": "u", "DeleteStmt": "d", "MergeStmt": "iud"}
 _LEAVES = frozenset({"A_Const", "ColumnRef", "ParamRef", "String", "alias", "lockingClause", "intoClause"})
 _TIME_TYPES = frozenset({"date", "time", "timestamp", "timestamptz"})
+_BETWEEN = frozenset(Name(None, name) for name in ("<", "<=", ">", ">="))
 _CLOCKS = ("SVFOP_CURRENT_DATE", "SVFOP_CURRENT_TIME", "SVFOP_LOCALTIME")
 
 
@@ -70,18 +71,19 @@ def note_write(relation: Node, operations: str, found: Findings) -> None:
 
 def _target(kind: str, statement: Node, found: Findings) -> Node:
     """Note the table that is written, which is never a WITH name, and return the rest."""
+    found.note(returns_rows="returningList" in statement or "returningClause" in statement)
     upserts = statement.get("onConflictClause", {}).get("action") == "ONCONFLICT_UPDATE"
     note_write(statement["relation"], "iu" if upserts else _OPERATIONS[kind], found)
     return {key: child for key, child in statement.items() if key != "relation"}
 
 
-def _qualified(parts: list[Node]) -> Name:
+def qualified(parts: list[Node]) -> Name:
     words = [part["String"]["sval"] for part in parts]
     return Name(words[-2] if len(words) > 1 else None, words[-1])
 
 
 def _call(call: Node, found: Findings) -> None:
-    name = _qualified(call["funcname"])
+    name = qualified(call["funcname"])
     if name.schema in (None, "pg_catalog") and name.name == "set_config":
         _set_config(call.get("args", []), found)
         return
@@ -93,6 +95,8 @@ def _call(call: Node, found: Findings) -> None:
         return
     if name.name == "current_setting":
         _current_setting(call.get("args", []), found)
+    elif name.name in ("nextval", "setval") and call.get("args"):
+        found.sequences.add(string_of(uncast(call["args"][0], ("text", "regclass"))) or "*")
     effect = effect_of(name.name)
     found.needs_primary(effect.primary_only)
     found.note(
@@ -101,29 +105,34 @@ def _call(call: Node, found: Findings) -> None:
         pins_for_good=effect.pins_for_good,
         reads_sequence_state=effect.reads_sequence_state,
         opaque=effect.runs_sql,
+        unreadable=effect.runs_sql and effect.primary_only,
     )
+    if effect.reads_any_table:
+        found.uses.add(ANY_RELATION)
 
 
-def _uncast(argument: Node, types: tuple[str, ...]) -> Node:
+def uncast(argument: Node, types: tuple[str, ...]) -> Node:
     """The argument without the casts that change nothing."""
     while cast := argument.get("TypeCast"):
-        if "typmods" in cast["typeName"] or _qualified(cast["typeName"]["names"]).name not in types:
+        if "typmods" in cast["typeName"] or qualified(cast["typeName"]["names"]).name not in types:
             break
         argument = cast["arg"]
     return argument
 
 
-def _string(argument: Node) -> str | None:
+def string_of(argument: Node) -> str | None:
     constant = argument.get("A_Const", {})
     return str(constant["sval"].get("sval", "")) if "sval" in constant else None
 
 
 def _truth(argument: Node) -> bool | None:
-    argument = _uncast(argument, ("bool",))
+    argument = uncast(argument, ("bool",))
     constant = argument.get("A_Const", {})
     if "boolval" in constant:
         return bool(constant["boolval"].get("boolval"))
-    return {"t": True, "true": True, "on": True, "f": False, "false": False, "off": False}.get(_string(argument) or "")
+    return {"t": True, "true": True, "on": True, "f": False, "false": False, "off": False}.get(
+        string_of(argument) or ""
+    )
 
 
 def _set_config(arguments: list[Node], found: Findings) -> None:
@@ -131,36 +140,53 @@ def _set_config(arguments: list[Node], found: Findings) -> None:
     if len(arguments) != 3:
         found.setting("*", session=True, local=True)
         return
-    name = _uncast(arguments[0], ("text", "varchar"))
+    name = uncast(arguments[0], ("text", "varchar"))
     is_local = _truth(arguments[2])
-    found.note(resets=_uncast(arguments[1], ("text", "varchar")).get("A_Const", {}).get("isnull"))
+    found.note(resets=uncast(arguments[1], ("text", "varchar")).get("A_Const", {}).get("isnull"))
     if "ParamRef" in name:
         found.setting_parameters.add(name["ParamRef"].get("number", 0))
         found.parameters_set_for_session |= is_local is not True
     else:
-        found.setting(setting_name(_string(name) or "*"), session=is_local is not True, local=is_local is not False)
+        found.setting(setting_name(string_of(name) or "*"), session=is_local is not True, local=is_local is not False)
 
 
 def _current_setting(arguments: list[Node], found: Findings) -> None:
-    name = _string(_uncast(arguments[0], ("text", "varchar"))) if arguments else None
+    name = string_of(uncast(arguments[0], ("text", "varchar"))) if arguments else None
+    if name is None or "." in name:
+        found.reads_settings.add(setting_name(name or "*"))
     if name is None or setting_name(name) in NODE_SETTINGS:
         found.needs_primary("it may read a setting that tells a standby from the primary")
 
 
 def _operator(parts: list[Node], found: Findings) -> None:
-    name = _qualified(parts)
-    if not name.name[0].isalpha():  # BETWEEN stands where an operator would
-        found.operators.add(name)
+    name = qualified(parts)
+    # BETWEEN stands where an operator would.
+    found.operators |= _BETWEEN if name.name[0].isalpha() else {name}
+
+
+def _compares(found: Findings, does: object) -> None:
+    """Some syntax applies whichever "=" the search path gives."""
+    if does:
+        found.operators.add(Name(None, "="))
+
+
+def _fields(parts: list[Node], found: Findings) -> None:
+    found.uses |= {Use("c", Name(None, part["String"]["sval"])) for part in parts if "String" in part}
+
+
+def _column(column: Node, found: Findings) -> None:
+    _fields(column.get("fields", [])[1:][-1:], found)
 
 
 def _expression(expression: Node, found: Findings) -> None:
     # The grammar folds a minus sign into a number but not into $1, and the two can share a shape.
-    if "lexpr" in expression or _qualified(expression["name"]) != Name(None, "-"):
+    if "lexpr" in expression or qualified(expression["name"]) != Name(None, "-"):
         _operator(expression["name"], found)
 
 
 def _type(type_name: Node, found: Findings) -> None:
-    name = _qualified(type_name["names"]).name
+    schema, name = qualified(type_name["names"])
+    found.uses.add(IMPLICIT_CODE if schema == "pg_catalog" else Use("y", Name(schema, name)))
     found.casts_to_time |= name in _TIME_TYPES
     if name == "timetz":
         found.note(not_cacheable="a time with time zone depends on today's date")
@@ -188,6 +214,12 @@ _VISITORS: dict[str, Callable[[Any, Findings], None]] = {
     "operName": _operator,
     "useOp": _operator,
     "typeName": _type,
+    "TypeName": _type,
+    "ColumnRef": _column,
+    "A_Indirection": lambda node, found: _fields(node["indirection"], found),
+    "CaseExpr": lambda node, found: _compares(found, "arg" in node),
+    "JoinExpr": lambda node, found: _compares(found, "usingClause" in node or "isNatural" in node),
+    "SubLink": lambda node, found: _compares(found, "testexpr" in node and "operName" not in node),
     "SQLValueFunction": _value_function,
     "SetToDefault": _default,
     "intoClause": _into,

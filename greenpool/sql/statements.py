@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from greenpool.sql.bodies import called_names, inspect_body
 from greenpool.sql.builtins import NODE_SETTINGS, setting_name
-from greenpool.sql.facts import Kind, Name, Statement
+from greenpool.sql.facts import ANY_RELATION, Kind, Statement, Use
 from greenpool.sql.findings import Findings, Node
-from greenpool.sql.parser import NotUnderstood
 from greenpool.sql.queries import note_write, relation_name, walk
 
 _CURSOR_WITH_HOLD = 0x20
-_MAX_DO_BYTES = 1 << 17
 _COUNTERS = {"SelectStmt": "select", "InsertStmt": "insert", "UpdateStmt": "update", "DeleteStmt": "delete"}
 _CHANGES_LOGINS = {
     *("AlterRoleStmt", "AlterRoleSetStmt", "DropRoleStmt", "GrantRoleStmt"),
@@ -19,6 +16,11 @@ _CHANGES_LOGINS = {
 }
 _NEVER_TEMPORARY = {*_CHANGES_LOGINS, "CreatedbStmt", "CreateRoleStmt", "GrantStmt", "CommentStmt", "IndexStmt"}
 _CREATED_RELATION = {"CreateStmt": "relation", "ViewStmt": "view", "CreateSeqStmt": "sequence"}
+# These evaluate the expressions that they hold, or those of their relations' indexes, constraints and queries.
+_EVALUATING = {
+    *("AlterTableStmt", "AlterDomainStmt", "IndexStmt", "RefreshMatViewStmt", "ReindexStmt", "ClusterStmt"),
+    "VacuumStmt",
+}
 _LOCAL = {
     "LockStmt": "it takes a lock",
     "FetchStmt": "it uses a cursor",
@@ -34,11 +36,24 @@ def classify(wrapped: Node, found: Findings) -> Statement:
     if node_type in _COUNTERS or node_type == "MergeStmt":
         walk(wrapped, found)
         return _by_effects(found, _COUNTERS.get(node_type, "other"))
+    if node_type in _EVALUATING:
+        _evaluates(node_type, node, found)
     if node_type in _LOCAL:
-        return Statement(Kind.LOCAL, _LOCAL[node_type])
+        return Statement(Kind.LOCAL, _LOCAL[node_type], stands_alone=node_type == "VacuumStmt")
     if node_type in _HANDLERS:
         return _HANDLERS[node_type](node, found)
     return _ddl(node_type, node, found)
+
+
+def _evaluates(node_type: str, node: Node, found: Findings) -> None:
+    inner = Findings()
+    walk(node, inner)
+    names = inner.facts([])
+    found.uses |= {Use("m", use.name) if use.kind == "r" else use for use in names.all_uses()}
+    if not names.reads and node_type != "AlterDomainStmt":  # all of a database
+        found.uses.add(ANY_RELATION)
+    found.sets |= names.sets
+    found.note(computes_setting=names.computes_setting, pins_for_good=names.pins_for_good, unreadable=names.unreadable)
 
 
 def _by_effects(found: Findings, counter: str = "other") -> Statement:
@@ -73,7 +88,7 @@ def _ddl(node_type: str, node: Node, found: Findings) -> Statement:
         found.note(frees_database=node["subname"])
     elif node.get("objtype") == "OBJECT_DATABASE":  # REVOKE CONNECT
         found.note(changes_logins=True)
-    return Statement(Kind.DDL, "it changes the catalog", "ddl")
+    return Statement(Kind.DDL, "it changes the catalog", "ddl", stands_alone=True)
 
 
 def _create_table_as(node: Node, found: Findings) -> Statement:
@@ -123,6 +138,8 @@ def _set(node: Node, found: Findings) -> Statement:
 
 def _show(node: Node, found: Findings) -> Statement:
     found.note(not_cacheable="it reads a setting")
+    if "." in node["name"]:
+        found.reads_settings.add(setting_name(node["name"]))
     if setting_name(node["name"]) in NODE_SETTINGS:
         found.needs_primary("it reads a setting that tells a standby from the primary")
     return _by_effects(found)
@@ -160,6 +177,7 @@ def _explain(node: Node, found: Findings) -> Statement:
         found.reads |= planned.reads | {name for name, _ in planned.operations}
         found.functions |= planned.functions  # the planner runs the stable ones
         found.operators |= planned.operators
+        found.uses |= planned.uses
     return Statement(Kind.LOCAL, "the plan is the primary's", name=inner.name)
 
 
@@ -171,6 +189,9 @@ def _declare(node: Node, found: Findings) -> Statement:
 
 def _prepare(node: Node, found: Findings) -> Statement:
     found.note(by_literal=True)
+    declared = Findings()
+    walk(node.get("argtypes", []), declared)
+    found.uses |= {use for use in declared.uses if use.kind == "y"}  # each EXECUTE makes values of these types
     return Statement(Kind.PREPARE, "it prepares a statement", name=node["name"])
 
 
@@ -191,21 +212,15 @@ def _discard(node: Node, found: Findings) -> Statement:
 
 def _do(node: Node, found: Findings) -> Statement:
     options = {name: value["String"].get("sval", "") for name, value in _options(node["args"]).items()}
-    source = options.get("as", "").encode("utf-8", "surrogateescape")
-    if len(source) > _MAX_DO_BYTES:
-        raise NotUnderstood("its DO block is too large to read")
-    body = inspect_body(source, options.get("language", "plpgsql"))
-    found.sets |= body.settings
-    found.mentions |= {Name(None, name) for name in called_names(source)}
-    found.note(by_literal=True, opaque=True, may_pin=True, pins_for_good=body.pins_for_good)
-    found.note(reads_sequence_state=bool(found.mentions & {Name(None, "currval"), Name(None, "lastval")}))
-    return Statement(Kind.OTHER, "a DO block may do anything")
+    found.blocks.append((options.get("as", "").encode("utf-8", "surrogateescape"), options.get("language", "plpgsql")))
+    found.note(by_literal=True, opaque=True, may_pin=True)
+    return Statement(Kind.OTHER, "a DO block may do anything", stands_alone=True)
 
 
 def _call(node: Node, found: Findings) -> Statement:
     walk({"FuncCall": node["funccall"]}, found)
     found.note(opaque=True, may_pin=True)
-    return Statement(Kind.OTHER, "a procedure may do anything")
+    return Statement(Kind.OTHER, "a procedure may do anything", stands_alone=True)
 
 
 def _load(_node: Node, found: Findings) -> Statement:

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from greenpool.cache import catalog_query
-from greenpool.cache.catalog import STORE_BYTES, Catalog, needs_lookup
+from greenpool.cache.catalog import Catalog
+from greenpool.cache.catalog_store import STORE_BYTES
 from greenpool.cache.reach import Reach, Scope
 from greenpool.sql.analyze import analyze
-from greenpool.sql.facts import Name
+from greenpool.sql.facts import Name, Use
 from tests.support.client import Client
 
 DATABASE = "catalog_facts"
@@ -19,15 +20,19 @@ SCOPE = Scope(DATABASE, "postgres", "", "")
 
 
 def settings(shared=True, size=256, expire=0):
-    return SimpleNamespace(enable_shared_relcache=shared, relcache_size=size, relcache_expire=expire)
+    return SimpleNamespace(
+        enable_shared_relcache=shared, relcache_size=size, relcache_expire=expire, stateless_extensions=()
+    )
 
 
 class Session(Client):
-    lookups = 0
+    lookups = rows = 0
 
     def run(self, sql, parameters):
         self.lookups += 1
-        return [[None if cell is None else cell.encode() for cell in row] for row in self.query(sql, *parameters)]
+        rows = self.query(sql, *parameters)
+        self.rows += len(rows)
+        return [[None if cell is None else cell.encode() for cell in row] for row in rows]
 
     def reach(self, sql, scope=SCOPE):
         facts = analyze(sql if isinstance(sql, bytes) else sql.encode())
@@ -60,9 +65,10 @@ def session(cluster, schema):
 FLAGS = (
     *("primary_only", "unlogged_only", "volatile", "reads_unknown", "writes_unknown", "opaque", "may_change_catalog"),
     *("may_pin", "settings", "uses_sequences", "bound_to_transaction", "not_cacheable", "reads_sequence_state"),
-    "missing",
+    *("missing", "computes_setting", "pins_for_good"),
 )
-WRITER = "volatile reads_unknown writes_unknown not_cacheable"
+WRITER = "volatile primary_only not_cacheable"
+ANYTHING = f"{WRITER} reads_unknown writes_unknown opaque may_pin may_change_catalog uses_sequences"
 CASES = {
     "SELECT a + 1 FROM plain WHERE a = 1": "",
     "SELECT count(*), lower(name), date_trunc('day', made) FROM customers JOIN orders USING (id) GROUP BY 2, 3": "",
@@ -95,8 +101,8 @@ CASES = {
     "SELECT * FROM v_sets": "volatile opaque settings not_cacheable",
     "SELECT * FROM guarded": "not_cacheable",
     "SELECT current_setting('port'), inet_server_port()": "not_cacheable",
-    "SELECT lies()": "reads_unknown not_cacheable",
-    "SELECT count_scratch()": "reads_unknown not_cacheable primary_only unlogged_only",
+    "SELECT lies()": "not_cacheable",
+    "SELECT count_scratch()": "not_cacheable primary_only unlogged_only",
     "SELECT bump()": WRITER,
     "SELECT * FROM v_bump": WRITER,
     "SELECT noisy_sum(1)": WRITER,
@@ -104,18 +110,18 @@ CASES = {
     "SELECT * FROM v_operator": WRITER,
     "SELECT login()": "volatile opaque settings not_cacheable",
     "DO $$ BEGIN IF (true) THEN PERFORM login(); END IF; END $$": "volatile opaque settings not_cacheable",
-    "SELECT make_temp()": "volatile opaque may_pin reads_unknown not_cacheable",
-    "SELECT migrate()": f"{WRITER} may_change_catalog",
-    "SELECT run('x')": f"{WRITER} opaque may_change_catalog uses_sequences",
-    "SELECT compiled('a.b', '', false)": f"{WRITER} opaque may_change_catalog uses_sequences",
-    "SELECT last_id()": "volatile primary_only uses_sequences reads_sequence_state not_cacheable",
+    "SELECT make_temp()": f"{WRITER} opaque may_pin",
+    "SELECT migrate()": f"{WRITER} may_change_catalog opaque may_pin uses_sequences writes_unknown",
+    "SELECT run('x')": f"{ANYTHING} computes_setting",
+    "SELECT compiled('a.b', '', false)": "volatile opaque computes_setting not_cacheable",
+    "SELECT last_id()": "volatile primary_only reads_sequence_state not_cacheable",
     "SELECT overloaded(1)": "volatile not_cacheable",
     "SELECT with_default()": "volatile not_cacheable",
     "UPDATE touched SET at = NULL": "volatile bound_to_transaction not_cacheable",
     "INSERT INTO audited VALUES (1)": "",
-    "DELETE FROM audited": f"{WRITER} uses_sequences primary_only",
+    "DELETE FROM audited": f"{WRITER} uses_sequences",
     "INSERT INTO remembered_1 VALUES (1)": "volatile primary_only opaque may_pin settings not_cacheable",
-    "SELECT nowhere() FROM nothing": "missing",
+    "SELECT nowhere() FROM nothing": "missing uses_sequences",
 }
 
 
@@ -126,17 +132,17 @@ def flags_of(reach):
 @pytest.mark.parametrize("sql", CASES)
 def test_what_a_statement_reaches(session, sql):
     assert flags_of(session.reach(sql)) == set(CASES[sql].split())
-    assert session.lookups == 1
 
 
 @pytest.mark.parametrize(
     ("sql", "tables"),
     [
         ("SELECT * FROM v_nested", "plain customers"),
-        ("SELECT * FROM events", "events events_1 events_1a events_2"),
-        ("SELECT * FROM events_1", "events_1 events_1a"),
+        ("SELECT * FROM events", "events"),
+        ("SELECT * FROM events_1", "events"),
         ("SELECT * FROM guarded", "guarded tenants"),
         ("SELECT * FROM frozen", "frozen"),
+        ("SELECT count_scratch()", "plain scratch"),
     ],
 )
 def test_tables_read(session, sql, tables):
@@ -151,9 +157,11 @@ def test_tables_read(session, sql, tables):
         ("UPDATE customers SET id = 2", "customers"),
         ("DELETE FROM customers", "customers orders items"),
         ("TRUNCATE customers CASCADE", "customers orders items notes"),
-        ("COPY events_1 FROM STDIN", "events events_1 events_1a"),
+        ("COPY events_1 FROM STDIN", "events"),
         ("DELETE FROM parent", "parent child"),
         ("UPDATE v_plain SET a = 1", "plain"),
+        ("SELECT * FROM v_operator", "plain"),
+        ("DELETE FROM audited", "audited audit"),
         ("INSERT INTO ruled VALUES (1)", "ruled audit"),
         ("WITH gone AS (DELETE FROM plain RETURNING a) SELECT * FROM gone, tenants", "plain"),
     ],
@@ -250,9 +258,20 @@ def test_a_name_is_read_in_the_clients_encoding(session):
 
 
 def test_the_plan_is_too_cheap_for_jit(session):
-    wanted = [catalog_query.Wanted("r", Name(None, f"t{number}")) for number in range(500)]
-    plan = session.value(f"EXPLAIN (FORMAT JSON) {catalog_query.QUERY}", *catalog_query.parameters(wanted, False))
+    wanted = [catalog_query.Root(Use("r", Name(None, f"t{number}")), False) for number in range(500)]
+    plan = session.value(f"EXPLAIN (FORMAT JSON) {catalog_query.QUERY}", *catalog_query.parameters(wanted, b"{}"))
     assert json.loads(plan)[0]["Plan"]["Total Cost"] < float(session.value("SHOW jit_above_cost")) / 2
+
+
+@pytest.mark.parametrize("sql", ["UPDATE events_2 SET day = 11", "UPDATE events SET day = 1", "TABLE events"])
+def test_the_answer_does_not_grow_with_the_partitions(session, sql):
+    session.query("BEGIN")
+    session.reach(sql)
+    few, session.rows = session.rows, 0
+    for day in range(20, 70):
+        session.query(f"CREATE TABLE events_{day} PARTITION OF events FOR VALUES FROM ({day}) TO ({day + 1})")
+    session.reach(sql)
+    assert session.rows == few
 
 
 def test_an_answer_that_is_cut_short_assumes_the_worst(session, monkeypatch):
@@ -260,10 +279,10 @@ def test_an_answer_that_is_cut_short_assumes_the_worst(session, monkeypatch):
     assert {"primary_only", "writes_unknown", "opaque", "not_cacheable"} <= flags_of(session.reach("TABLE events"))
 
 
-@pytest.mark.parametrize("sql", ["SELECT 1", "BEGIN", "SELECT 1 + 2 = 3, 'a' || 'b'", "SET a.b = 1", "SHOW port", ""])
+@pytest.mark.parametrize("sql", ["SELECT 1", "BEGIN", "SELECT -1, 'a'", "SET a.b = 1", "SHOW port", ""])
 def test_some_statements_need_no_lookup(sql):
     facts = analyze(sql.encode())
-    assert not needs_lookup(facts)
+    assert not facts.all_uses()
     assert Catalog(None, settings()).known(SCOPE, facts, 1) == Reach()
 
 
@@ -284,12 +303,12 @@ def test_facts_are_kept_by_name_for_every_worker(session):
     assert Catalog(memory, settings(shared=False)).known(SCOPE, PLAIN, 1) is None
 
 
-def test_what_is_missing_or_uncommitted_is_not_kept(session):
+def test_a_name_stays_missing_until_the_catalog_changes(session):
     catalog, facts = Catalog(None, settings()), analyze(b"TABLE newcomer")
     assert catalog.fetch(SCOPE, facts, 1, session.run).missing
     session.query("BEGIN; CREATE TABLE newcomer ()")
-    assert catalog.fetch(SCOPE, facts, 1, session.run, keep=False).reads
-    assert catalog.known(SCOPE, facts, 1) is None
+    assert catalog.known(SCOPE, facts, 1).missing
+    assert catalog.fetch(SCOPE, facts, 2, session.run).reads
 
 
 def test_facts_expire(session):

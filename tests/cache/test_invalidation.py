@@ -117,7 +117,7 @@ def test_a_read_that_raced_with_a_write_is_not_stored(instance, watch, cluster, 
     hold = "CREATE FUNCTION hold(int8) RETURNS void IMMUTABLE LANGUAGE internal AS 'pg_advisory_xact_lock_int8';"
     database = make_database(TABLE + hold)
     read, slow, writer = (
-        "SELECT v FROM t WHERE hold(id + v - v)::text = ''",
+        "/*FORCE QUERY CACHE*/ SELECT v FROM t WHERE hold(id + v - v)::text = ''",
         *(connect(instance, database) for _ in "12"),
     )
     assert watch.rows(slow, read) == [("0",)]

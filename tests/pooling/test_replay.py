@@ -17,7 +17,11 @@ CREATE FUNCTION computed(part text) RETURNS text LANGUAGE sql AS $$ SELECT set_c
 def pair(shared_proxy, make_database, connect):
     """Two clients of one connection."""
     pool = shared_proxy(
-        pool_mode="transaction", default_pool_size=1, load_balance_mode=False, custom_settings="app.listed"
+        pool_mode="transaction",
+        default_pool_size=1,
+        load_balance_mode=False,
+        custom_settings="app.listed",
+        pin_for_computed_settings=False,
     )
     database = make_database(SETUP)
     return connect(pool, database), connect(pool, database)

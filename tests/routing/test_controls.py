@@ -114,8 +114,10 @@ def test_disable_load_balance_on_write(balancer, database, connect, where):
         client.query("BEGIN")
         actual[mode] = []
         for sql in ("UPDATE t SET i = i", "COMMIT", "BEGIN"):
+            explained = client.query(f"PGPOOL EXPLAIN {sql}")[0][1]
             client.query(sql)
             actual[mode].append(where(client, f"{PORT} FROM t"))
+        assert explained.startswith(actual[mode][-1])
     assert actual == expected
 
 

@@ -58,7 +58,7 @@ def test_a_policy_costs_no_more_than_it_promises(proxy, cluster, make_database, 
         writer.query("INSERT INTO t VALUES (1)")
         assert [client.value("SELECT count(*) FROM t") for client in (writer, other)] == [own, others]
         assert where(other, "SELECT inet_server_port() FROM untouched") == "standby"
-        other.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        other.query("BEGIN READ ONLY")
         assert [other.value(f"SELECT count(*) FROM {table}") for table in ("untouched", "t")] == ["1", others]
 
 

@@ -20,8 +20,9 @@ def test_one_look_up_serves_every_worker(proxy, cluster, make_database, shared, 
     pids = workers(instance)
 
     def look_ups():
+        name = b"far_apart".hex()
         # The reads run on the standby, so only a look-up brings this name into the primary's log.
-        return sum(f"@{database} " in line and "far_apart" in line for line in cluster.primary.log().splitlines())
+        return sum(f"@{database} " in line and name in line for line in cluster.primary.log().splitlines())
 
     cluster.primary.psql("SET log_statement = none; ALTER TABLE u RENAME TO far_apart", database)
     cluster.catch_up()
@@ -52,6 +53,22 @@ def test_ddl_reaches_every_worker_at_commit(proxy, make_database, where):
     author.query("COMMIT")
     for client in (reader, author):
         assert [where(client, read_function), where(client, READ_VIEW)] == ["primary", "primary"]
+
+
+def test_a_block_without_ddl_keeps_the_facts(proxy, cluster, make_database, connect):
+    database = make_database(SETUP)
+    cluster.primary.psql(f"ALTER DATABASE {database} SET log_statement = 'all'")
+    client = connect(proxy(pool_mode="transaction", load_balance_mode=False), database)
+
+    def look_ups_after(block):
+        before = cluster.primary.log().count("greenpool catalog")
+        client.query(f"DO $$ BEGIN {block}; END $$")
+        client.query("UPDATE t SET i = 1")
+        return cluster.primary.log().count("greenpool catalog") - before
+
+    assert look_ups_after("NULL") == 1
+    assert look_ups_after("NULL") == 0
+    assert look_ups_after("ALTER TABLE t ADD j int") > 0
 
 
 def test_relcache_expire_covers_ddl_made_elsewhere(proxy, cluster, make_database, connect, where):

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.support import wait_until
 from tests.support.client import rows_of
-from tests.support.differential import Conversation, synced
+from tests.support.differential import Conversation, q, synced
 from tests.support.messages import SYNC, extended, parse, run
 from tests.support.modes import both_pool_modes
 
@@ -47,7 +48,7 @@ DESTINATIONS = {
     f"{PORT} FROM s": "primary",
     f"{PORT} FROM over_sequence": "primary",
     f"{PORT} FROM pg_class LIMIT 1": "primary",
-    f"{PORT}, lies()": "primary",  # the standby refuses it, unseen
+    f"{PORT}, lies()": "primary",
     f"{PORT}; UPDATE t SET i = i": "primary",
 }
 
@@ -96,7 +97,7 @@ def test_reads_inside_transactions(client, where):
     expected = {
         ("BEGIN",): "standby",
         ("BEGIN READ ONLY",): "standby",
-        ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",): "standby",
+        ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",): "primary",
         ("BEGIN", "SET LOCAL work_mem = '5MB'"): "standby",
         ("BEGIN ISOLATION LEVEL REPEATABLE READ",): "primary",
         ("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY",): "primary",
@@ -143,6 +144,7 @@ def test_explain_tells_where_and_why_and_runs_nothing(client):
     assert client.value("SELECT count(*) FROM t WHERE random() < 2") == "1"
 
 
+SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 CONVERSATIONS = {
     "reads that write": Conversation(
         [
@@ -173,6 +175,23 @@ CONVERSATIONS = {
         SETUP,
         expect="42P01.*25P02.*42P01",
     ),
+    "a read-only snapshot keeps a setting": Conversation(
+        [
+            *(SNAPSHOT, "TABLE t", "SET app.tenant = '2'", "COMMIT; BEGIN", "SHOW app.tenant", "COMMIT"),
+            *(SNAPSHOT, "TABLE t", "SET app.tenant = '3'", "COMMIT AND CHAIN", "SHOW app.tenant", "COMMIT"),
+            *(SNAPSHOT, "TABLE t", "SELECT 1; COMMIT; INSERT INTO t VALUES (9)", "SHOW app.tenant"),
+        ],
+        SETUP,
+        expect="INSERT 0 1.*'3'",
+    ),
+    "a read-only snapshot locks and notifies": Conversation(
+        [
+            *(q("SELECT pg_advisory_lock(5)", "b"), SNAPSHOT, "TABLE t", "SELECT pg_try_advisory_xact_lock(5)"),
+            *("SELECT txid_current() > 0", "SELECT pg_notify('news', 'x')", "COMMIT"),
+        ],
+        SETUP,
+        expect="'f'.*'t'",
+    ),
     "it is too late to change the isolation level after a read": Conversation(
         ["BEGIN", "SELECT 1", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "ROLLBACK"], expect="25001"
     ),
@@ -186,22 +205,20 @@ def test_replies_match_postgres(same_as_postgres, name, pool_mode):
 
 
 @both_pool_modes
-def test_a_transaction_that_cannot_move_stays_failed(client, cluster, where):
+def test_a_transaction_that_cannot_move_stays_failed(instance, client, cluster, where):
     cluster.primary.psql("CREATE ROLE fleeting")
     cluster.catch_up()
     client.query("SET ROLE fleeting")
     client.query("BEGIN")
     assert where(client) == "standby"
     cluster.primary.psql("DROP ROLE fleeting")
+    instance.psql("RECONNECT")  # so that no connection to the primary still has the role
     assert client.error("SAVEPOINT s") == "22023"
     assert client.status == "E"
 
 
 @both_pool_modes
 def test_a_read_on_the_standby_leaves_currval_alone(client, where):
-    where(client)  # a statement whose names are unknown would move the transaction
     own = client.value("SELECT nextval('s')")
-    client.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-    assert [where(client), where(client, f"{PORT} FROM plain")] == ["standby", "standby"]
-    client.query("COMMIT")
+    wait_until(lambda: where(client, f"{PORT} FROM plain") == "standby", "the standby to answer")
     assert client.value("SELECT currval('s')") == own

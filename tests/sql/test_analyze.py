@@ -102,10 +102,10 @@ def test_names(sql, reads, writes, functions):
 
 def test_operators():
     facts = analyze(b"SELECT a <+> b, a OPERATOR(s.=) b, a BETWEEN 1 AND 2, a @@@ ALL (TABLE t) ORDER BY a USING <<<")
-    assert facts.operators == names("<+> s.= @@@ <<<")
+    assert facts.operators == names("<+> s.= @@@ <<< < <= > >=")
 
 
-DESCRIBED_ELSEWHERE = {"statements", "reads", "writes", "operations", "functions", "operators", "mentions"}
+DESCRIBED_ELSEWHERE = {"statements", "reads", "writes", "operations", "functions", "operators", "uses"}
 EFFECTS = {
     "SELECT a FROM t WHERE b = 'unknown'": {},
     "INSERT INTO t VALUES (1)": {},
@@ -120,7 +120,7 @@ EFFECTS = {
     "SELECT set_config('A.b'::text, $1, 't')": {"sets_locally": {"a.b"}},
     "SELECT set_config('a.b', '', $1)": {"sets": {"a.b"}, "sets_locally": {"a.b"}},
     "SELECT set_config(a, '', true) FROM t": {"sets_locally": {"*"}},
-    "SELECT set_config('a.bc'::varchar(3), '', false)": {"sets": {"*"}},
+    "SELECT set_config('a.bc'::varchar(3), '', false)": {"sets": {"*"}, "computes_setting": True},
     "SELECT set_config($3, $4, true), set_config($1, $2, true)": {
         "setting_parameters": (1, 3),
         "parameters_set_locally": True,

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -30,3 +31,8 @@ def postgres_version():
 def needs_postgres(version):
     reason = f"it needs PostgreSQL {version}, and runs in scripts/test --long"
     return pytest.mark.skipif(postgres_version() < version, reason=reason)
+
+
+def needs_extension(name):
+    folder = Path(run([program("pg_config"), "--sharedir"]).strip(), "extension")
+    return pytest.mark.skipif(not (folder / f"{name}.control").exists(), reason=f"it needs the extension {name}")

@@ -57,7 +57,7 @@ class RelationCache(Area):
     """Relation cache"""
 
     relcache_expire = Param(
-        Integer(0, BIGINT_MAX, "s"), 0, RESTART, "How long a fact from the catalog is believed; 0 is until DDL is seen."
+        Integer(0, BIGINT_MAX, "s"), 0, RESTART, "How long a fact from the catalog is believed; 0 is until it changes."
     )
     relcache_size = Param(Integer(), 256, RESTART, "Catalog facts that a worker keeps for itself.")
     enable_shared_relcache = Param(Boolean(), "on", RESTART, "What one worker looks up serves them all.")

@@ -63,6 +63,27 @@ class Pooling(Area):
         "Custom settings that functions may set, to be read back so that they follow the session.",
         own=True,
     )
+    pin_for_computed_settings = Param(
+        Boolean(),
+        "on",
+        RELOAD,
+        "Pins a session after code that may set a custom setting under a name that cannot be known.",
+        own=True,
+    )
+    stateless_extensions = Param(
+        ListOf(),
+        "",
+        RESTART,
+        "More extensions and languages whose code keeps nothing in a session, so that it need not pin.",
+        own=True,
+    )
+    carry_sequence_values = Param(
+        Boolean(),
+        "on",
+        RELOAD,
+        "Keeps currval and lastval after an autocommit statement, in transaction mode.",
+        own=True,
+    )
     login_check_interval = Param(
         Seconds(),
         0,

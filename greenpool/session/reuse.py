@@ -1,0 +1,88 @@
+"""Makes sure that a connection holds nothing of its earlier clients' before a session gets it.
+
+A statement is judged by facts that may be 2 s old. If they were wrong, it may have left state that nobody noted. So
+before the connection serves another client, the catalog's rows behind those facts are read again.
+"""
+
+import logging
+
+from greenpool.cache.catalog_sql import array
+from greenpool.cache.catalog_versions import HAS_FOREIGN_CODE, VERSIONS, versions_question
+from greenpool.errors import PgError
+from greenpool.pool.hidden import Script, reading
+from greenpool.pool.pool import SECOND
+from greenpool.pool.replay import discard_all
+from greenpool.pool.server import Server
+from greenpool.session import sequences
+from greenpool.session.state import IDLE, IN_TRANSACTION, State
+
+# Writes, views and policies that are not known to call a user's function are checked only at this rate in a worker.
+_OPTIONAL_EVERY = SECOND // 10
+_OPTIONAL_BURST = 5 * SECOND
+
+
+def make_safe(session: State) -> Server:
+    """The session's connection, or a new one in its place."""
+    server = session.server
+    assert server is not None
+    if session.may_reuse(server):
+        return server
+    try:
+        with reading(server):
+            safe = _clean(session, server)
+    except PgError as error:  # such as from the last client's statement_timeout
+        session.log(logging.DEBUG, f"a connection is replaced, since it could not be checked: {error}")
+        safe = False
+    return server if safe else replace(session)
+
+
+def _clean(session: State, server: Server) -> bool:
+    """Returns whether the connection can be used."""
+    host = session.host
+    generation = host.clock.catalog_generation(session.database_slot)
+    outdated = server.generation != generation
+    if server.unchecked and (host.has_physical_standbys or not session.on_standby()):
+        host.optional_checks_from = max(host.optional_checks_from, host.clock.now() - _OPTIONAL_BURST) + _OPTIONAL_EVERY
+        values, unchanged = versions_question(frozenset().union(*server.unchecked))
+        if Script(server).execute_kept(VERSIONS, values, binary=False).sync().rows() != [[unchanged]]:
+            if not outdated:
+                host.knowledge.watch.void(session.database_slot)
+            return False
+    if outdated or server.ran_unknown:
+        sequences.save(session)
+        discard_all(server)
+        stateless = array(host.knowledge.catalog.stateless)
+        if Script(server).execute(HAS_FOREIGN_CODE, [stateless]).sync().rows() != [[b"f"]]:
+            return False
+        server.used_by = 0
+    server.ran_by, server.ran_unknown = 0, False
+    server.unchecked.clear()
+    return True
+
+
+def replace(session: State) -> Server:
+    server = session.server
+    assert server is not None
+    if session.status == IDLE:
+        sequences.save(session)
+    try:
+        session.server = fresh = server.pool.replace(server, session.credentials)
+    except BaseException:
+        session.server = None
+        raise
+    return fresh  # type: ignore[no-any-return]
+
+
+def shows_placeholder(session: State, names: frozenset[str]) -> bool:
+    """Whether a custom setting that the session never made would read as '' on its connection, and not as NULL.
+
+    PostgreSQL cannot forget a setting's name, so only a new connection helps, and only before a transaction has run
+    anything.
+    """
+    server = session.server
+    assert server is not None
+    unused = session.status == IDLE or (session.status == IN_TRANSACTION and session.opener is not None)
+    if not unused or session.open or session.owes() or session.pinned or server.dirtied_by == session.id:
+        return False
+    present = server.custom_settings if "*" in names else server.custom_settings & names
+    return not present <= session.profile.values.keys() and not (session.keeps and sequences.is_claimed(session))
