@@ -29,8 +29,9 @@ sys.stdin.read()
 """
 
 WRITERS = """
-import logging, os, pathlib, sys
+import logging, os, pathlib, sys, warnings
 from greenpool import config, log
+warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside the log's thread; only __main__ shows it
 settings = config.Settings().replace(
     logging_collector=True, log_directory=pathlib.Path(sys.argv[1]), log_line_prefix="", log_filename="%s.log"
 )
