@@ -90,23 +90,27 @@ class Counted(Greenpool):
     def count(self, seconds: int, each: int, *options: object) -> Count:
         """In the middle of a run of pgbench, whose transactions have `each` queries."""
         with tempfile.TemporaryDirectory() as logs:
-            load = ["-n", "-c", CLIENTS, "-T", _SETTLING + seconds + 1, "-l", f"--log-prefix={logs}/log", *options]
+            load = ["-n", "-c", CLIENTS, "-T", seconds + 120, "-l", f"--log-prefix={logs}/log", *options]
             words = [program("pgbench"), *self.place, *map(str, load), "postgres"]
             with subprocess.Popen(
                 words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=clean_environment()
             ) as pgbench:
-                time.sleep(_SETTLING)
-                began = self._between_queries(pgbench, "zero")
-                time.sleep(seconds)
-                ended = self._between_queries(pgbench, "dump")
+                try:
+                    time.sleep(_SETTLING)
+                    began = self._between_queries(pgbench, "zero")
+                    time.sleep(seconds)
+                    ended = self._between_queries(pgbench, "dump")
+                    outlasted = pgbench.poll() is None
+                finally:
+                    pgbench.send_signal(signal.SIGALRM)  # its time is up
                 output = pgbench.communicate()[0].decode(errors="replace")
             lines = [line.split() for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
         ends = [int(line[4]) + int(line[5]) / 1e6 for line in lines]
-        if pgbench.returncode or not ends or not ends[0] < began < ended < ends[-1]:
-            raise UserError(f"pgbench failed, or did not run for as long as the count:\n{output}")
         (dump,) = self.instance.directory.glob(f"count.{self.worker}.*")
         instructions = int(re.findall(r"^totals: (\d+)", dump.read_text(errors="replace"), re.MULTILINE)[0])
         dump.unlink()
+        if pgbench.returncode or not (outlasted and ends and ends[0] < began):
+            raise UserError(f"pgbench failed, or did not run for as long as the count:\n{output}")
         return Count(instructions, each * sum(began < end < ended for end in ends), ended - began)
 
 
