@@ -12,7 +12,7 @@ from greenpool.cache.catalog_query import QUERY, Graph, Root, parameters
 from greenpool.cache.catalog_rules import TOO_MUCH, Judge, merge
 from greenpool.cache.catalog_sql import array
 from greenpool.cache.catalog_store import Memory, Store
-from greenpool.cache.extensions import STATELESS
+from greenpool.cache.extensions import stateless
 from greenpool.cache.reach import Reach, Scope
 from greenpool.sql.facts import Facts, Use
 
@@ -50,7 +50,7 @@ class Catalog:
         self._size = settings.relcache_size
         self._lifetime = settings.relcache_expire * 1_000_000_000
         self._now = now
-        self.stateless = STATELESS | set(settings.stateless_extensions)
+        self.stateless = stateless(settings.stateless_extensions)
         self._format = zlib.crc32(array(sorted(self.stateless)), _FORMAT)
         # This process's own: relcache_size names for each use of a name, the least recently used first.
         self._recent: dict[str, OrderedDict[tuple[Scope, Use], _Entry]] = defaultdict(OrderedDict)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from greenpool.cache.catalog_rules import UNKNOWN, merge, unproven
+from greenpool.cache.extensions import stateless
 from greenpool.cache.reach import Reach
 from greenpool.config import Patterns, Settings
 from greenpool.ipc.clock import table_slot
@@ -67,7 +68,7 @@ def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:
     notes = [unproven(facts.unreadable), {"computes_setting": facts.unreadable}] if facts.unreadable else []
     for language in sorted(facts.languages):
         why = f"a DO block in {language}"
-        notes += [unproven(why), {"pins_for_good": "" if language in settings.stateless_extensions else why}]
+        notes += [unproven(why), {"pins_for_good": "" if language in stateless(settings.stateless_extensions) else why}]
     if facts.computes_setting:
         notes.append({"computes_setting": "set_config() is given a name that is computed"})
     return replace(merge([reach, *(Reach(**each) for each in notes)]), missing=reach.missing) if notes else reach

@@ -176,7 +176,7 @@ def test_a_languages_globals_end_with_their_client(shared_proxy, make_database, 
 @needs_extension("plpython3u")
 def test_a_language_can_be_declared_stateless(shared_proxy, make_database, connect):
     database = make_database(f"CREATE EXTENSION plpython3u; {REMEMBER}")
-    instance = shared_proxy(pool_mode="transaction", stateless_extensions="plpython3u")
+    instance = shared_proxy(pool_mode="transaction", stateless_extensions="PLPython3u")
     connect(instance, database).query("SELECT remember(1)")
     assert pins(instance, database) == []
 
