@@ -58,6 +58,7 @@ def test_a_primary_that_is_late_for_a_start_with_no_saved_state_is_taken_when_it
     assert instance.psql(WRITE) == "t" and in_recovery(cluster.standby)
 
 
+@long
 def test_a_standby_that_failed_returns_unless_an_operator_keeps_it_out(make_cluster, proxy):
     cluster = make_cluster()
     instance = proxy(cluster, **CHECKS, auto_failback_interval=0)

@@ -59,6 +59,7 @@ def test_a_refusal_outlives_a_restart_and_a_power_cut(make_cluster, proxy):
     assert instance.psql("SELECT count(*) FROM t, txid_current()") == "10000" and in_recovery(cluster.standby)
 
 
+@long
 def test_a_primary_that_was_lost_while_greenpool_was_stopped_is_not_replaced_unasked(make_cluster, proxy):
     cluster = make_cluster()
     instance = proxy(cluster, **BUILTIN)
@@ -121,7 +122,8 @@ def test_commits_that_lack_a_standby_after_a_failover_are_warned_of(make_cluster
 
 
 @pytest.mark.parametrize(
-    ("state", "watchdog"), [("refusing", False), ("refusing", True), pytest.param("serving", True, marks=long)]
+    ("state", "watchdog"),
+    [("refusing", False), *(pytest.param(state, True, marks=long) for state in ("refusing", "serving"))],
 )
 def test_the_first_releases_files_open_and_what_they_lack_counts_as_unknown(make_cluster, proxy, state, watchdog):
     cluster, port = make_cluster(), machine.free_port()

@@ -3,6 +3,7 @@ import base64
 from tests.cluster.helpers import break_replication
 from tests.http.web import PASSWORD, USER
 from tests.support import wait_until
+from tests.support.marks import long
 
 
 def patiently(request):
@@ -26,6 +27,7 @@ def test_detach_attach_and_switchover(serve, make_cluster, connect):
     assert PASSWORD not in web.instance.log()
 
 
+@long
 def test_a_loss_is_told_beforehand_and_refused_until_it_is_accepted(serve, make_cluster):
     cluster = make_cluster()
     web = serve(cluster, failover_method="builtin", recovery_user="postgres", worker_processes=1)

@@ -4,6 +4,7 @@ from tests.cluster.helpers import BUILTIN, break_replication, in_recovery
 from tests.http.browser import open_browser, resize
 from tests.http.web import PASSWORD, USER
 from tests.support import wait_until
+from tests.support.marks import long
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 
@@ -88,6 +89,7 @@ def test_an_action_asks_first(browser, serve):
     page.await_text("#verdict", "does not answer")
 
 
+@long
 def test_a_loss_needs_a_second_word_and_the_last_node_promises_no_failover(browser, serve, make_cluster):
     cluster = make_cluster()
     web = serve(cluster, **BUILTIN)
