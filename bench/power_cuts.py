@@ -32,6 +32,7 @@ MAX_LAG = 256 * 1024
 _HOSTS = range(3)
 _PATIENCE = 180
 _FILLER = f"SELECT pg_logical_emit_message(true, 'filler', repeat('x', {4 * MAX_LAG}))"
+_SETUPS = {True: "synchronous, three members", False: "asynchronous, one greenpool"}
 _SETTINGS = {
     **CHECKS,
     "worker_processes": 1,
@@ -113,11 +114,20 @@ class Site:
         primary: int = wait_until(self.reports, "a primary", _PATIENCE)[0]["primary"]
         return primary
 
+    def revive(self, events: Counter[str]) -> None:
+        """Start any server that has ended by itself, as a service manager would."""
+        for server in self.servers:
+            if not server.pid:
+                print(f"{server.name} ended by itself. Its log ends:\n{server.log()[-6000:]}", file=sys.stderr)
+                events["servers that ended by themselves"] += 1
+                server.start()
+
     def repair(self, events: Counter[str]) -> None:
         """Rejoin the nodes for which `greenpool status` keeps advising that, until all serve."""
         advised: dict[int, float] = {}
 
         def is_whole() -> bool:
+            self.revive(events)
             reports, now = self.reports(), time.monotonic()
             for node in reports[0]["nodes"] if reports else ():
                 number = node["id"]
@@ -202,6 +212,7 @@ def _round(site: Site, tally: Tally, dice: random.Random, synchronous: bool) -> 
     for at, step in steps:
         time.sleep(max(0, began + at - time.monotonic()))
         step()
+    site.revive(tally.events)
     for server in site.servers:
         server.configure()
     site.repair(tally.events)
@@ -242,7 +253,7 @@ def play(rounds: int, synchronous: bool, seed: int) -> Tally:
 
 
 def targets(rounds: int, seed: int = 1) -> Iterator[Target]:
-    for synchronous, setup in ((True, "synchronous, three members"), (False, "asynchronous, one greenpool")):
+    for synchronous, setup in _SETUPS.items():
         tally, load = play(rounds, synchronous, seed), f"ledger, {rounds} rounds, {setup}"
         book = tally.book
         yield from (Target(load, what, count) for what, count in sorted(tally.events.items()))
