@@ -54,6 +54,7 @@ class Evidence:
     away: frozenset[int] = frozenset()  # absent standbys that could confirm commits if they came back
     outsiders: int = 0  # standbys that can confirm commits, and are not nodes
     by_default: bool = False  # commits wait for a standby unless their session says otherwise
+    away_outsiders: int = 0  # those that were `away` when they left the configuration
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +124,13 @@ class Record:
         return replace(self, fenced=self.fenced | {node for node in nodes if node is not None})
 
     def only(self, nodes: Iterable[int]) -> "Record":
-        """Without any trace of the nodes that have left the configuration."""
-        kept, known = frozenset(nodes), self.evidence
+        """Without the nodes that have left the configuration. Those that may hold commits become outsiders."""
+        kept = frozenset(nodes)
+        known = replace(
+            self.evidence,
+            outsiders=self.evidence.outsiders + len(self.synchronous - kept),
+            away_outsiders=self.evidence.away_outsiders + len(self.evidence.away - kept),
+        )
         lost = known.lost if known.lost in kept else None
         return replace(
             self,
@@ -211,4 +217,5 @@ def _evidence(data: Any) -> Evidence:
         away=frozenset(map(int, data["away"])),
         outsiders=int(data["outsiders"]),
         by_default=bool(data["by_default"]),
+        away_outsiders=int(data.get("away_outsiders", 0)),
     )

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import gevent
 
@@ -32,6 +33,7 @@ class Recorder:
         if cluster.settings.failover_method != "builtin":
             return
         noted = self._with_confirmers(record, primary, picture)
+        noted = replace(noted, evidence=replace(noted.evidence, away_outsiders=0))  # any that came back are found now
         if primary.position is not None and time.monotonic() >= self._stored_at + _POSITION_INTERVAL:
             noted = safety.with_position(noted, primary.position, cluster.settings.failover_max_lag)
         if noted != record:

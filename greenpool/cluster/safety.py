@@ -75,12 +75,13 @@ def risk(node: int, record: Record, picture: Picture, limits: Limits, readings: 
             return f"node {other} is still replaying its WAL, and may hold more than node {node}"
     position = max(record.evidence.position or 0, *(theirs.held for theirs in heirs.values()), 0)
     unproven = _unaccounted(node, record, picture, readings)
-    outsiders, needed = record.evidence.outsiders, record.confirmations
+    known, needed = record.evidence, record.confirmations
+    outsiders = known.outsiders + (0 if known.final else known.away_outsiders)
     if limits.synchronous and outsiders and not unproven and outsiders >= needed:
         return "acknowledged commits may be only on a synchronous standby that is not one of greenpool's nodes"
     demands = Demands(position, limits.max_lag, unproven if limits.synchronous else frozenset(), needed - outsiders)
     reason = lineage.shortfall(node, seen.held, demands)
-    proven = record.evidence.by_default and len(unproven) + outsiders < needed
+    proven = known.by_default and len(unproven) + outsiders < needed
     if not reason and not proven:
         reason = _without_proof(node, position - seen.held, record, limits)
     return f"node {node} is still replaying its WAL; so far, {reason}" if reason and seen.replaying else reason
