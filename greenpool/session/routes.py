@@ -258,12 +258,14 @@ def fit(session: State) -> Server:
     server = reuse.make_safe(session)
     try:
         server = conform(server, session.profile, session.credentials, session.id, session.token)
-        session.unverified = False
     except PgError as error:
         raise error.fatal() if session.unverified else error from None
     finally:
         # It may have put a new connection in its place, or have failed to.
         session.server = server.pool.held_by(session, server)
+    if session.unverified:  # tell it now: this connection may be just for a look-up, and not run the statement
+        session.unverified = False
+        session.on_parameters_changed()
     server.reported_changed = True
     return server
 
