@@ -89,6 +89,7 @@ class Counted(Greenpool):
 
     def count(self, seconds: int, each: int, *options: object) -> Count:
         """In the middle of a run of pgbench, whose transactions have `each` queries."""
+        run([program("pgbench"), *self.place, "-n", "-t", 10, *options, "postgres"])  # a first login takes seconds
         with tempfile.TemporaryDirectory() as logs:
             load = ["-n", "-c", CLIENTS, "-T", seconds + 120, "-l", f"--log-prefix={logs}/log", *options]
             words = [program("pgbench"), *self.place, *map(str, load), "postgres"]
