@@ -123,7 +123,8 @@ def _left_behind(node: int, now: Situation) -> str:
         return f"node {node} {objection.reason}"
     if node == now.old:
         return ""
-    if node in record.fenced:
+    measurable = now.end is not None and seen.forked is not None and node in record.attached
+    if node in record.fenced and not measurable:
         return f"another primary has taken writes since node {node} left the cluster"
     if now.end is not None and now.end > (seen.forked or 0):
         return f"node {now.old} is still a primary, and has written WAL that node {node} never received"

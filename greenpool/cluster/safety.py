@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from greenpool.cluster import lineage
-from greenpool.cluster.lineage import Choice, Demands
+from greenpool.cluster.lineage import Choice, Demands, Fault
 from greenpool.cluster.observation import Picture
-from greenpool.cluster.record import Record
+from greenpool.cluster.record import Basis, Record
 from greenpool.config import Settings
 
 POSITION_STEPS = 16  # the record's position is renewed each time the primary has written this part of the limit
@@ -41,6 +41,25 @@ def with_position(record: Record, position: int, max_lag: int) -> Record:
     if stored is not None and (not max_lag or abs(position - stored) < max(max_lag // POSITION_STEPS, _LEAST_STEP)):
         return record
     return replace(record, evidence=replace(record.evidence, position=position))
+
+
+def with_rivals_fenced(record: Record, picture: Picture, paused: bool) -> Record:
+    """We have seen a second primary and kept to ours, so its timeline must not win later, as at the next start.
+
+    Under a PAUSE an operator may be changing the primary by hand, so a rival that lacks nothing is let be.
+    The fence of an attached node ends when it is a standby again.
+    """
+    primary = None if record.primary is None else picture.seen.get(record.primary)
+    if primary is None or record.basis is not Basis.ASKED or not lineage.stands(primary, record):
+        return record
+    for node, seen in picture.seen.items():
+        objection = lineage.objection_to(node, record, picture)
+        complete = seen.timeline > record.timeline and 0 < primary.held <= (seen.forked or 0)
+        if objection and objection.fault is Fault.RIVAL and not (paused and complete):
+            record = record.fence(node)
+        elif objection is None and seen.in_recovery and node in record.attached:
+            record = record.attach(node)
+    return record
 
 
 def at_loss(record: Record, position: int | None) -> Record:

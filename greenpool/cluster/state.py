@@ -205,10 +205,22 @@ class Cluster:
         if self.record.primary is not None:
             return f"node {self.record.primary} is no longer the primary"
         if self.problem:
-            return self.problem
+            return self.problem + self._other_ways()
         if self.record.pending:
             return f"a {'switchover' if self.record.pending.planned else 'failover'} is under way"
         return "the primary is detached" if self.record.attached else "every node is detached"
+
+    def _other_ways(self) -> str:
+        """Sentences to follow the reason why there is no primary, on nodes that an operator may turn to."""
+        for node in sorted(self.record.attached & self.nodes.keys()):
+            if self._is_rival(node):
+                text = f"Node {node} left recovery while another node was the primary, and may lack commits"
+                return f". {text}: see `greenpool promote {node} --dry-run`"
+        return ""
+
+    def _is_rival(self, node: int) -> bool:
+        seen = self.nodes[node].seen
+        return node in self.record.fenced and seen is not None and not seen.in_recovery
 
     def renew(self, node: int) -> None:
         """The node may be another server than it was: trust neither its connections nor what we knew of its data."""
@@ -263,7 +275,7 @@ class Cluster:
         pg_role = "unknown" if not condition.seen else "standby" if condition.seen.in_recovery else "primary"
         by_time = bool(settings.delay_threshold_by_time) and node != primary
         lag = Lag() if node == primary else condition.lag
-        doubtful = self.asks_roles and (not condition.vetted or condition.objection is not None)
+        doubtful = self.asks_roles and (not condition.vetted or condition.objection is not None or self._is_rival(node))
         return NodeView(
             id=node,
             host=backend.host,

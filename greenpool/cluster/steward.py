@@ -1,8 +1,9 @@
 """What the leader does about each survey: follow a change of roles, put false primaries out, take nodes back."""
 
 import time
+from dataclasses import replace
 
-from greenpool.cluster import lineage, returning
+from greenpool.cluster import lineage, returning, safety
 from greenpool.cluster.failover import Failover
 from greenpool.cluster.lineage import Fault
 from greenpool.cluster.observation import Picture
@@ -33,7 +34,7 @@ class Steward:
             cluster.spawn(self._take_up)
             return
         self._steering.review(picture.seen)
-        for step in (self._review_primary, self._recorder.note, self._police, self._take_back):
+        for step in (self._review_primary, self._recorder.note, self._review_fences, self._police, self._take_back):
             if cluster.record.decides_as(record) and (cluster.asks_roles or step == self._take_back):
                 step(picture)
 
@@ -42,13 +43,21 @@ class Steward:
         picture = cluster.credible(picture)
         follow = settings.failover_method == "follow"
         yields = follow or (settings.detach_false_primary and lineage.deserted(record, picture))
-        choice = lineage.review_primary(record, picture, cluster.nodes if follow else record.attached, yields)
+        # A rival that all standbys have gone over to wins, although it was fenced before they did.
+        judged = replace(record, fenced=record.fenced - record.attached) if yields else record
+        choice = lineage.review_primary(judged, picture, cluster.nodes if follow else record.attached, yields)
         if choice.node is None:
             cluster.problem = choice.reason
         cluster.change(lambda now: now.led_by(choice.node, choice.basis, picture.seen) if now is record else now)
         if cluster.record.primary is None:
             cluster.publish()
             cluster.tell_primary()
+
+    def _review_fences(self, picture: Picture) -> None:
+        cluster, record = self._cluster, self._cluster.record
+        if cluster.settings.failover_method != "follow":
+            reviewed = safety.with_rivals_fenced(record, picture, cluster.paused)
+            cluster.change(lambda now: reviewed if now is record else now)
 
     def _police(self, picture: Picture) -> None:
         cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings
@@ -63,12 +72,10 @@ class Steward:
                 continue
             if objection.fault is Fault.ASTRAY:
                 self._repoint(node)
-            elif node not in record.attached:
-                # We have seen it and kept to our primary, so its timeline must not win at the next start.
-                if objection.fault is Fault.RIVAL and settings.failover_method != "follow":
-                    cluster.change(lambda now, node=node: now.fence(node) if now is record else now)  # type: ignore[misc]
-            elif settings.backends[node].allow_failover and (
-                settings.detach_false_primary or settings.failover_method != "command"
+            elif (
+                node in record.attached
+                and settings.backends[node].allow_failover
+                and (settings.detach_false_primary or settings.failover_method != "command")
             ):
                 self._failover.detach(node, Cause.REFUSED, objection.explain(settings))
 

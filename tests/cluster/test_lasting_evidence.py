@@ -1,15 +1,27 @@
 """What greenpool knows of acknowledged commits outlasts restarts, new settings and servers that were replaced."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
-from greenpool.cluster import safety, synchronous
+from greenpool.cluster import forecast, safety, synchronous
 from greenpool.cluster.observation import Picture
 from greenpool.cluster.safety import Readings
-from tests.cluster.helpers import BUILTIN, await_problem, in_recovery
+from tests.cluster.helpers import (
+    BUILTIN,
+    CHECKS,
+    await_primary,
+    await_problem,
+    await_serving,
+    in_recovery,
+    node,
+    point,
+    status,
+)
 from tests.cluster.test_builtin import await_synchronous, unfed
-from tests.cluster.test_safety_rules import LIMITS, confirmed_by, lost, standby
+from tests.cluster.test_safety_rules import LIMITS, SERVING, confirmed_by, lost, primary, situation, standby, without
+from tests.support import wait_until
 from tests.support.marks import long
 
 
@@ -60,3 +72,60 @@ def test_a_synchronous_standby_is_waited_for_after_it_has_left_the_configuration
         assert instance.command("reload").returncode == 0
     await_problem(instance, "not one of greenpool's nodes")
     assert in_recovery(lagging)
+
+
+@pytest.mark.parametrize(
+    ("record", "nodes", "paused", "fenced"),
+    [
+        (SERVING, {0: primary(), 1: primary(timeline=3, forked=100)}, False, True),
+        (without(1), {0: primary(), 1: primary(timeline=3, forked=100)}, False, True),
+        (SERVING, {0: primary(), 1: primary(timeline=3, forked=100)}, True, False),
+        (SERVING, {0: primary(), 1: primary(timeline=3, forked=99)}, True, True),
+        (SERVING, {1: primary(timeline=3)}, False, False),
+        (SERVING.fence(1), {0: primary(), 1: standby()}, False, False),
+        (SERVING.fence(1), {0: primary(), 1: standby(timeline=3)}, False, True),
+        (without(1).fence(1), {0: primary(), 1: standby()}, False, True),
+    ],
+)
+def test_a_rival_of_a_sound_primary_is_fenced_until_it_serves_as_a_standby(record, nodes, paused, fenced):
+    assert safety.with_rivals_fenced(record, Picture(nodes), paused) == replace(record, fenced={1} if fenced else set())
+
+
+@pytest.mark.parametrize(("end", "loses"), [(100, False), (101, True), (None, True)])
+def test_an_attached_rival_may_be_promoted_freely_only_if_it_is_seen_to_lack_nothing(end, loses):
+    nodes = {1: primary(timeline=3, forked=100), **({0: primary(end)} if end else {})}
+    assert bool(forecast.promote(1, situation(SERVING.fence(1), nodes)).loss) == loses
+
+
+@long
+def test_a_standby_that_was_promoted_by_hand_wins_neither_a_restart_nor_a_failover(make_cluster, proxy):
+    cluster = make_cluster()
+    instance = proxy(cluster, **CHECKS)
+    cluster.standby.promote()
+    wait_until(lambda: node(instance, 1)["fenced"])
+    instance.psql("CREATE TABLE t AS SELECT generate_series(1, 100)")
+    cluster.primary.kill()
+    await_problem(instance, "greenpool promote 1 --dry-run")
+    assert not node(instance, 1)["serving"] and "--accept-loss" in instance.command("promote", "1").stderr
+    cluster.primary.start()
+    await_primary(instance, 0)
+    instance.stop()
+    assert instance.start().psql("SELECT count(*) FROM t, txid_current()") == "100"
+    assert status(instance)["primary"] == 0 and "rejoin 0" not in str(status(instance))
+
+
+@long
+def test_a_fenced_rival_wins_under_detach_false_primary_once_the_standbys_follow_it(make_cluster, proxy):
+    cluster = make_cluster(2)
+    _, rival, follower = cluster.servers
+    instance = proxy(cluster, **CHECKS)
+    follower.stop()
+    rival.promote()
+    wait_until(lambda: node(instance, 1)["fenced"])
+    point(follower, rival)
+    follower.start()
+    wait_until(lambda: rival.psql("SELECT state FROM pg_stat_replication") == "streaming")
+    assert instance.command("attach", "2", "--force").returncode == 0
+    instance.reload(detach_false_primary=True)
+    await_primary(instance, 1)
+    await_serving(instance, 2)
