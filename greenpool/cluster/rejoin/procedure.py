@@ -14,12 +14,12 @@ from greenpool.cluster.rejoin.copying import Copy
 from greenpool.cluster.rejoin.folder import DataFolder, last_command, read_text
 from greenpool.cluster.rejoin.loss import Loss, assess
 from greenpool.cluster.rejoin.programs import ProgramFailed, Programs, account, acting_as, find_programs, run_command
-from greenpool.cluster.rejoin.replacement import PREFIX, OwnFiles, contents, remove
+from greenpool.cluster.rejoin.replacement import PREFIX, OwnFiles, contents, fingerprint, remove
 from greenpool.cluster.rejoin.source import Source
 from greenpool.cluster.rejoin.wal_copy import WalCopy
 from greenpool.errors import UserError
 
-_UNSOUND = "rejoin_needs_copy"  # in a folder that pg_rewind has left half done
+_UNSOUND = "rejoin_needs_copy"  # in a folder that pg_rewind has left half done; it holds the folder's fingerprint
 _HOPELESS = re.compile(r".*(has already been removed|forked off|not in this server's history|is ahead of the WAL).*")
 _SHUT_OUT = re.compile(r"could not connect to the primary.*(authentication failed|no password|pg_hba.conf|role \").*")
 _WAYS = {"follow": "point it at the primary", "rewind": "rewind it", "copy": "replace its data by a copy"}
@@ -163,9 +163,16 @@ class _Procedure:
 
     def _assess(self) -> Loss:
         control = self._folder.control()
-        if self._unsound or control is None:  # the run that began to overwrite it had seen to its WAL
+        begun = (*self._own_files.fingerprints, *read_text(self._path / _UNSOUND).split())
+        if control is None or fingerprint(self._path) in begun:  # the run that began to overwrite it saw to its WAL
             return Loss()
-        return assess(self._folder, control, self._source, self._facts.timeline)
+        try:
+            return assess(self._folder, control, self._source, self._facts.timeline)
+        except (UserError, OSError, ValueError) as error:
+            if not self._unsound:
+                raise
+            files = sorted(path for path in self._path.glob("pg_wal/*") if path.is_file())
+            return Loss(doubt=f"an earlier rejoin was cut short, and the WAL cannot be read ({error})", files=files)
 
     def announce(self) -> Outcome:
         """Say what will happen. Raises UserError for a loss that the operator does not accept."""
@@ -220,6 +227,8 @@ class _Procedure:
         self._stop()
         self._provide_slot()
         self._keep_wal()
+        if stale := self._own_files.set_aside_if_stale():
+            self._tell(f"The configuration files that an earlier rejoin left are not used. They are now in {stale}")
         for way in self._ways:
             try:
                 self._stop()
@@ -273,16 +282,17 @@ class _Procedure:
     def _replace(self) -> None:
         self._tell(f"Copying {self._source.place} to {self._copy.data.new}")
         self._copy.fetch(*self._sync)
-        with self._overwriting():
+        with self._overwriting(self._copy.data.new):
             self._copy.put_in_place()
 
     @contextmanager
-    def _overwriting(self) -> Iterator[None]:
-        with self._own_files.preserved():
+    def _overwriting(self, incoming: Path | None = None) -> Iterator[None]:
+        with self._own_files.preserved(incoming):
             try:
                 yield
             except BaseException:
                 (self._path / _UNSOUND).touch(0o600)
+                (self._path / _UNSOUND).write_text(fingerprint(self._path))
                 raise
 
     def _start(self) -> None:

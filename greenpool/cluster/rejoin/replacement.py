@@ -1,5 +1,6 @@
 """Replacing what a folder holds, such that a failure or a kill at any point loses none of it."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -8,17 +9,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from greenpool.cluster.rejoin.folder import read_text
 from greenpool.config.state_files import sync
 from greenpool.errors import UserError
 
 PREFIX = ".rejoin"
 # pg_rewind and pg_basebackup bring the primary's, with its port, addresses and keys.
 _OWN_FILES = ("*.conf", "conf.d", "*.crt", "*.crl", "*.key", "*.pem", "postmaster.opts")
+_FINGERPRINTS = "fingerprints"  # among the kept files: those of the data that they belong with
 
 
 def contents(folder: Path) -> list[str]:
     names = os.listdir(folder) if folder.exists() else []
     return [name for name in names if name != "lost+found" and not name.startswith(PREFIX)]
+
+
+def fingerprint(folder: Path) -> str:
+    """Of pg_control, or "" if there is none. It changes as soon as a server runs in the folder."""
+    control = folder / "global/pg_control"
+    return hashlib.sha256(control.read_bytes()).hexdigest() if control.exists() else ""
 
 
 def has_room_beside(folder: Path) -> bool:
@@ -72,11 +81,25 @@ class OwnFiles:
 
     @property
     def stranded(self) -> bool:
-        """Whether an earlier run was killed while it wrote to the folder."""
+        """Whether an earlier run was killed while it wrote to the folder, which may have been rebuilt since."""
         return self._kept.exists()
 
+    @property
+    def fingerprints(self) -> list[str]:
+        """Of the data that such a run was overwriting, and of the copy that it was putting in place."""
+        return read_text(self._kept / _FINGERPRINTS).split()
+
+    def set_aside_if_stale(self) -> Path | None:
+        """Files that were kept for other data than the folder now holds must not be restored. Returns their place."""
+        # pg_rewind can outlive a killed run. Its label stays until a server starts.
+        rewound = "BACKUP METHOD: pg_rewind" in read_text(self._folder / "backup_label")
+        if not self.stranded or rewound or fingerprint(self._folder) in ("", *self.fingerprints):
+            return None
+        return self._kept.rename(f"{self._kept}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+
     @contextmanager
-    def preserved(self) -> Iterator[None]:
+    def preserved(self, incoming: Path | None = None) -> Iterator[None]:
+        """`incoming` holds the data that is to take the folder's place."""
         if not self.stranded:
             partial = self._kept.with_name(f"{self._kept.name}.partial")
             try:
@@ -85,12 +108,20 @@ class OwnFiles:
             except OSError as error:
                 raise UserError(f"the configuration files cannot be kept in {partial}: {error.strerror}") from None
             _copy_own_files(self._folder, partial)
+            self._note_fingerprints(partial, incoming)
             partial.rename(self._kept)
+        else:
+            self._note_fingerprints(self._kept, incoming)
         try:
             yield
         finally:
             _copy_own_files(self._kept, self._folder)
             remove(self._kept)
+
+    def _note_fingerprints(self, kept: Path, incoming: Path | None) -> None:
+        with (kept / _FINGERPRINTS).open("a") as file:
+            file.writelines(f"{fingerprint(folder)}\n" for folder in (self._folder, incoming) if folder)
+        sync(kept / _FINGERPRINTS)
 
 
 def _copy_own_files(source: Path, target: Path) -> None:
