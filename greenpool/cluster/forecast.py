@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from greenpool.cluster import lineage, safety
+from greenpool.cluster import lineage, returning, safety
 from greenpool.cluster.lineage import Demands
 from greenpool.cluster.observation import Picture
-from greenpool.cluster.record import Record
+from greenpool.cluster.record import Cause, Record
 from greenpool.config import Settings
 
 
@@ -121,8 +121,11 @@ def _left_behind(node: int, now: Situation) -> str:
     record, seen = now.record, now.picture.seen[node]
     if objection := lineage.objection_to(node, replace(record, primary=None), now.picture):
         return f"node {node} {objection.reason}"
+    if now.old in (None, node) and (missing := returning.missing_wal(node, record, now.picture)):
+        return f"node {node} {missing}"
     if node == now.old:
-        return ""
+        absence = record.absent.get(node)
+        return f"node {node} was refused: {absence.reason}" if absence and absence.cause is Cause.REFUSED else ""
     measurable = now.end is not None and seen.forked is not None and node in record.attached
     if node in record.fenced and not measurable:
         return f"another primary has taken writes since node {node} left the cluster"

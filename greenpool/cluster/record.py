@@ -79,6 +79,11 @@ class Record:
     def main(self) -> int | None:
         return min(self.attached, default=None)
 
+    @property
+    def last_primary(self) -> int | None:
+        """The one that was taken out, while no other has its place."""
+        return self.pending.old if self.pending else self.evidence.lost
+
     def detach(self, nodes: Iterable[int], cause: Cause, reason: str) -> "Record":
         gone = self.attached & frozenset(nodes)
         return replace(
@@ -102,6 +107,8 @@ class Record:
             record = record._with_new_history(seen.get(node))
         if node not in seen or seen[node].in_recovery:
             return record
+        if node != self.primary and seen[node].held < (record.evidence.position or 0):  # that loss has been accepted
+            record = replace(record, evidence=replace(record.evidence, position=seen[node].position))
         system_id, timeline = seen[node].system_id or self.system_id, seen[node].timeline or self.timeline
         return replace(record, basis=Basis.ASKED, system_id=system_id, timeline=timeline)
 

@@ -21,7 +21,7 @@ def as_primary(node: int, record: Record, picture: Picture, scripted: bool) -> s
     """
     if record.primary is not None or (record.pending and record.pending.started) or not may_return(node, record):
         return ""
-    last = record.pending.old if record.pending else record.evidence.lost
+    last = record.last_primary
     unknown = last is None and not record.pending
     if (
         (node != last and not unknown)
@@ -31,10 +31,31 @@ def as_primary(node: int, record: Record, picture: Picture, scripted: bool) -> s
         return ""
     if lineage.objection_to(node, record, picture) or lineage.choose_primary(record, picture, [node]).node != node:
         return ""
+    if missing_wal(node, record, picture):
+        return ""
     standbys, heirs = picture.standbys(), record.attached if unknown else record.evidence.standbys
     if scripted and not all(other in standbys and standbys[other].streaming for other in heirs):
         return ""
     return "is back, and no other node has been promoted"
+
+
+def missing_wal(node: int, record: Record, picture: Picture) -> str:
+    """What a returning primary lacks, as after a restore from a backup. It completes "node 1 ...".
+
+    A crash loses only WAL that was not flushed, and neither our record nor a standby has any of that.
+    """
+    seen, was_last = picture.seen[node], node == record.last_primary and record.timeline > 0
+    if seen.position is None:
+        return ""
+    timeline, end = seen.timeline, seen.position
+    if was_last and timeline > record.timeline:  # recovered from an archive: what it wrote since does not count
+        timeline, end = record.timeline, seen.forked or end
+    for other, theirs in sorted(picture.standbys().items()):
+        if (theirs.system_id, theirs.timeline) == (seen.system_id, timeline) and theirs.held > end:
+            return f"has come back without {theirs.held - end} bytes of WAL that node {other} holds"
+    if was_last and (lacking := (record.evidence.position or 0) - end) > 0:
+        return f"has come back without {lacking} bytes of the WAL that it had flushed"
+    return ""
 
 
 def as_standby(node: int, record: Record, picture: Picture, auto_failback: bool) -> str:

@@ -204,14 +204,21 @@ class Cluster:
             return "no backend is configured"
         if self.record.primary is not None:
             return f"node {self.record.primary} is no longer the primary"
+        return self._obstacle() + self._other_ways()
+
+    def _obstacle(self) -> str:
         if self.problem:
-            return self.problem + self._other_ways()
+            return self.problem
         if self.record.pending:
             return f"a {'switchover' if self.record.pending.planned else 'failover'} is under way"
         return "the primary is detached" if self.record.attached else "every node is detached"
 
     def _other_ways(self) -> str:
         """Sentences to follow the reason why there is no primary, on nodes that an operator may turn to."""
+        last = self.record.last_primary
+        if last is not None and self.cause_of_absence(last) is Cause.REFUSED:
+            text = f"Node {last} was refused, because {self.why_down(last)}"
+            return f". {text}. Promoting a standby may keep more commits than attaching it"
         for node in sorted(self.record.attached & self.nodes.keys()):
             if self._is_rival(node):
                 text = f"Node {node} left recovery while another node was the primary, and may lack commits"

@@ -1,14 +1,15 @@
 """What the leader does about each survey: follow a change of roles, put false primaries out, take nodes back."""
 
+import logging
 import time
 from dataclasses import replace
 
 from greenpool.cluster import lineage, returning, safety
 from greenpool.cluster.failover import Failover
 from greenpool.cluster.lineage import Fault
-from greenpool.cluster.observation import Picture
+from greenpool.cluster.observation import Observation, Picture
 from greenpool.cluster.operations import Operations
-from greenpool.cluster.record import Basis, Cause
+from greenpool.cluster.record import Absence, Basis, Cause
 from greenpool.cluster.recorder import Recorder
 from greenpool.cluster.state import Cluster
 from greenpool.cluster.steering import Steering
@@ -24,10 +25,12 @@ class Steward:
         self._recorder = Recorder(cluster)
         self._taken_back: dict[int, float] = {}
         self._repointed: dict[int, float] = {}
+        self._standbys: dict[int, Observation] = {}  # in the last picture
 
     def act(self, picture: Picture) -> None:
         """Does one thing at most: after a change the picture is out of date, and a new one is taken at once."""
         cluster, record = self._cluster, self._cluster.record
+        self._refuse_restored(picture)
         if self._failover.promoting.locked() or cluster.changing:
             return
         if record.pending:  # its owner lost the lead, or the quorum, for a moment
@@ -37,6 +40,27 @@ class Steward:
         for step in (self._review_primary, self._recorder.note, self._review_fences, self._police, self._take_back):
             if cluster.record.decides_as(record) and (cluster.asks_roles or step == self._take_back):
                 step(picture)
+
+    def _refuse_restored(self, picture: Picture) -> None:
+        """A failed primary that lacks WAL must stay out even when it has written enough of its own to hide that.
+
+        The standbys' positions are from the look before: in one look, a standby may seem ahead of a busy primary.
+        """
+        cluster, record = self._cluster, self._cluster.record
+        earlier, self._standbys = self._standbys, picture.standbys()
+        followed = cluster.settings.failover_method == "follow"
+        if record.primary is not None or cluster.paused or cluster.changing or followed:
+            return
+        for node, seen in picture.primaries().items():
+            failed = returning.may_return(node, record) and cluster.cause_of_absence(node) is Cause.FAILED
+            if not failed or record.last_primary not in (None, node) or not lineage.stands(seen, record):
+                continue
+            if missing := returning.missing_wal(node, record, Picture({**earlier, node: seen})):
+                absence = Absence(Cause.REFUSED, f"it {missing}, as after a restore from a backup")
+                refused = replace(record, absent={**record.absent, node: absence})
+                cluster.events.tell(f"{cluster.name(node)} stays detached: {absence.reason}", logging.ERROR)
+                cluster.change(lambda now, refused=refused: refused if now is record else now)  # type: ignore[misc]
+                return
 
     def _review_primary(self, picture: Picture) -> None:
         cluster, record, settings = self._cluster, self._cluster.record, self._cluster.settings

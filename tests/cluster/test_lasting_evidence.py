@@ -5,18 +5,22 @@ from dataclasses import replace
 
 import pytest
 
-from greenpool.cluster import forecast, safety, synchronous
+from greenpool.cluster import forecast, returning, safety, synchronous
 from greenpool.cluster.observation import Picture
+from greenpool.cluster.record import Basis
 from greenpool.cluster.safety import Readings
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,
+    await_checks,
     await_primary,
     await_problem,
     await_serving,
+    await_states,
     in_recovery,
     node,
     point,
+    states,
     status,
 )
 from tests.cluster.test_builtin import await_synchronous, unfed
@@ -129,3 +133,58 @@ def test_a_fenced_rival_wins_under_detach_false_primary_once_the_standbys_follow
     instance.reload(detach_false_primary=True)
     await_primary(instance, 1)
     await_serving(instance, 2)
+
+
+@pytest.mark.parametrize(
+    ("record", "nodes", "loss"),
+    [
+        (lost(), {0: primary(100), 1: standby(100)}, ""),
+        (lost(), {0: primary(100, forked=90)}, ""),  # a crash cut off a record that was flushed in part
+        (lost(), {0: primary(None)}, ""),
+        (lost(), {0: primary(99)}, "1 bytes of the WAL that it had flushed"),
+        (lost(), {0: primary(100), 1: standby(105)}, "5 bytes of WAL that node 1 holds"),
+        (lost(), {0: primary(100), 1: standby(105, timeline=1), 2: standby(105, system_id="other")}, ""),
+        (lost(), {0: primary(200, timeline=3, forked=90)}, "10 bytes"),
+        (lost(), {0: primary(200, timeline=3, forked=100)}, ""),
+        (without(0), {0: primary(90), 1: standby(100)}, "node 1 holds"),
+    ],
+)
+def test_a_primary_that_comes_back_with_less_wal_needs_an_operators_consent(record, nodes, loss):
+    foreseen = forecast.attach(0, situation(record, nodes))
+    assert loss in foreseen.loss and bool(foreseen.loss) == bool(loss)
+    assert bool(returning.as_primary(0, record, Picture(nodes), scripted=False)) == (not loss)
+
+
+def test_a_loss_that_was_accepted_is_not_held_against_the_primary_again():
+    accepted = replace(lost().led_by(0, Basis.ASKED, {0: primary(40)}), pending=None)
+    assert returning.as_primary(0, lost(accepted, 50), Picture({0: primary(50)}), scripted=False)
+
+
+@long
+def test_a_primary_that_was_restored_from_a_snapshot_stays_out_and_one_that_crashed_does_not(make_cluster, proxy):
+    cluster = make_cluster()
+    old, snapshot = cluster.primary, cluster.primary.directory / "snapshot"
+    old.stop()
+    old.run("cp", "-a", old.data, snapshot)
+    old.start()
+    instance = proxy(cluster, **CHECKS)
+    old.psql("SET synchronous_commit = off; CREATE TABLE unflushed AS SELECT generate_series(1, 10000)")
+    old.kill()
+    await_states(instance, "down", "up")
+    old.start()
+    await_primary(instance, 0)
+
+    instance.psql("CREATE TABLE t AS SELECT generate_series(1, 10000)")
+    await_checks(instance)
+    old.kill()
+    await_states(instance, "down", "up")
+    old.data.rename(old.directory / "dead")
+    snapshot.rename(old.data)
+    old.start()
+    await_problem(instance, "has come back without")
+    assert "has come back without" in node(instance, 0)["note"]
+    old.psql("CREATE TABLE more AS SELECT generate_series(1, 100000)")  # which takes it past the position that it had
+    await_checks(instance, 1)
+    assert states(instance) == ["down", "up"] and "--accept-loss" in instance.command("attach", "0").stderr
+    assert instance.command("attach", "0", "--accept-loss").returncode == 0
+    await_primary(instance, 0)
