@@ -71,6 +71,26 @@ def at_loss(record: Record, position: int | None) -> Record:
     return replace(record, evidence=evidence)
 
 
+def unwatched(record: Record) -> Record:
+    """The lost primary may have run again while nobody looked. A promotion that has begun is finished all the same."""
+    if record.pending and record.pending.started:
+        return record
+    return replace(record, evidence=replace(record.evidence, final=False))
+
+
+def as_witnessed(ours: Record, shared: Record, position: int | None) -> Record:
+    """A shared record may have lain on disk while all members were down, so we trust only a loss that we witnessed.
+
+    `position` is our own last sight of the primary in this run, if there was one.
+    """
+    known = shared.evidence
+    if not known.final or (ours.evidence.final and ours.evidence.lost == known.lost):
+        return shared
+    if position is None or ours.primary != known.lost:
+        return unwatched(shared)
+    return replace(shared, evidence=replace(known, position=max(position, known.position or 0)))
+
+
 def choose(record: Record, picture: Picture, limits: Limits, readings: Readings) -> Choice:
     """The standby to promote, or why there is none yet."""
     best = lineage.choose_successor(record, picture, Demands())

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from greenpool.cluster import lineage
+from greenpool.cluster import lineage, safety
 from greenpool.cluster.observation import Picture
 from greenpool.cluster.record import Absence, Basis, Cause, Record
 from greenpool.config import Settings
@@ -24,7 +24,7 @@ def recall(settings: Settings, saved: Record | None, down: Collection[int] | Non
     if pending and not pending.planned and not pending.started and pending.old in attached:
         primary, pending = pending.old, None
     return replace(
-        saved.only(nodes),
+        safety.unwatched(saved.only(nodes)),
         primary=primary if primary in attached else None,
         attached=attached,
         absent={node: saved.absent.get(node, listed) for node in nodes - attached},

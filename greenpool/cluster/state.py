@@ -11,7 +11,7 @@ import gevent.event
 import gevent.lock
 import gevent.pool
 
-from greenpool.cluster import lineage
+from greenpool.cluster import lineage, safety
 from greenpool.cluster.arbiter import Arbiter
 from greenpool.cluster.events import Events
 from greenpool.cluster.lag import Lag
@@ -125,7 +125,8 @@ class Cluster:
         self.arbiter.commit(replace(record, epoch=self.record.epoch + (not same_epoch)).to_json(), fence)
 
     def adopt(self, record: Record) -> None:
-        old, new = self.record, record.only(self.nodes)
+        old = self.record
+        new = safety.as_witnessed(old, record.only(self.nodes), self.last_position)
         self.record = new
         for follow in self.on_adopt:
             follow()

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from greenpool.cluster import forecast, returning, safety, synchronous
+from greenpool.cluster import forecast, returning, safety, startup, synchronous
 from greenpool.cluster.observation import Picture
-from greenpool.cluster.record import Basis
+from greenpool.cluster.record import Basis, Promotion, Record
 from greenpool.cluster.safety import Readings
+from greenpool.lab import host as machine
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,
@@ -188,3 +189,48 @@ def test_a_primary_that_was_restored_from_a_snapshot_stays_out_and_one_that_cras
     assert states(instance) == ["down", "up"] and "--accept-loss" in instance.command("attach", "0").stderr
     assert instance.command("attach", "0", "--accept-loss").returncode == 0
     await_primary(instance, 0)
+
+
+def test_after_a_restart_the_last_sight_of_a_lost_primary_is_not_taken_for_its_end():
+    settings, begun = situation(SERVING, {}).settings, replace(lost(), pending=Promotion(0, 1, started=True))
+    assert [startup.recall(settings, each, {0}).evidence.final for each in (lost(), begun)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("ours", "position", "outcome"),
+    [
+        (SERVING, 100, "received the most"),
+        (lost(), None, "received the most"),
+        (SERVING, 200, "lacks 100 bytes"),
+        (SERVING, None, "was not watching"),
+        (replace(SERVING, primary=2), 100, "was not watching"),
+        (safety.unwatched(lost()), None, "was not watching"),
+        (Record(), None, "was not watching"),
+    ],
+)
+def test_a_member_relies_only_on_a_loss_that_it_witnessed(ours, position, outcome):
+    record = safety.as_witnessed(ours, lost(), position)
+    assert outcome in safety.choose(record, Picture({1: standby()}), LIMITS, Readings()).reason
+
+
+@long
+@pytest.mark.parametrize("watchdog", [False, True])
+def test_a_primary_that_ran_again_while_greenpool_was_stopped_is_not_replaced_unasked(make_cluster, proxy, watchdog):
+    cluster, port = make_cluster(), machine.free_port()
+    member = {"use_watchdog": True, "wd_heartbeat_deadtime": 2, "hostname0": "127.0.0.1", "wd_port0": port}
+    member |= {"heartbeat_hostname0": "127.0.0.1", "heartbeat_port0": port}
+    instance = proxy(cluster, {"pgpool_node_id": "0\n"}, start=False, **BUILTIN, **(member if watchdog else {}))
+    instance.configure(wd_ipc_socket_dir=instance.directory, failover_max_lag="10kB", fence_command="false")
+    await_checks(instance.start())
+    cluster.primary.kill()
+    await_problem(instance, "fence_command")
+    instance.stop()
+    cluster.standby.stop()
+    cluster.primary.start()
+    cluster.primary.psql("CREATE TABLE t AS SELECT generate_series(1, 10000)")
+    cluster.primary.kill()
+    cluster.standby.start()
+    instance.configure(fence_command="true")
+    await_problem(instance.start(), "was not watching the primary")
+    cluster.primary.start()
+    assert instance.psql("SELECT count(*) FROM t, txid_current()") == "10000" and in_recovery(cluster.standby)
