@@ -90,9 +90,17 @@ def attach(node: int, now: Situation) -> Forecast:
 def accept_primary(node: int, now: Situation) -> Forecast:
     """For a primary with a new system identifier, as pg_upgrade gives it."""
     effect = f"node {node} becomes the primary, and the nodes that hold the former database are detached"
-    for other, seen in sorted(now.picture.primaries().items()):
-        if other != node and lineage.stands(seen, now.record):
+    for other, theirs in sorted(now.picture.primaries().items()):
+        if other != node and lineage.stands(theirs, now.record):
             return Forecast(effect, f"node {other} is a primary of the former database, and may have later commits")
+    seen = now.picture.primaries().get(node)
+    if seen is None:
+        return Forecast(effect, f"node {node} does not answer as a primary, so what it holds is unknown")
+    # pg_upgrade carries the position forward, and initdb does not.
+    if seen.held < safety.known_end(now.record, now.picture, now.position):
+        loss = f"node {node} has less WAL than the former database, so it is no upgrade of that one's latest state"
+        heir = lineage.choose_successor(now.record, now.picture, Demands()).node
+        return Forecast(effect, loss if heir is None else f"{loss}, and node {heir} may hold the only copy")
     if now.old not in (None, node) or node in now.record.fenced:
         return Forecast(effect, f"node {node} was not the last primary, so the former database may have later commits")
     return Forecast(effect)

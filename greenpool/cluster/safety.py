@@ -91,6 +91,12 @@ def as_witnessed(ours: Record, shared: Record, position: int | None) -> Record:
     return replace(shared, evidence=replace(known, position=max(position, known.position or 0)))
 
 
+def known_end(record: Record, picture: Picture, position: int | None) -> int:
+    """How far the WAL of the record's database is known to reach. `position` is our last sight of its primary."""
+    held = (seen.held for seen in picture.standbys().values() if lineage.is_heir(seen, record))
+    return max(record.evidence.position or 0, position or 0, *held)
+
+
 def choose(record: Record, picture: Picture, limits: Limits, readings: Readings) -> Choice:
     """The standby to promote, or why there is none yet."""
     best = lineage.choose_successor(record, picture, Demands())

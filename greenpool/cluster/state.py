@@ -224,6 +224,18 @@ class Cluster:
             if self._is_rival(node):
                 text = f"Node {node} left recovery while another node was the primary, and may lack commits"
                 return f". {text}: see `greenpool promote {node} --dry-run`"
+        return self._way_past_an_empty_primary()
+
+    def _way_past_an_empty_primary(self) -> str:
+        record = self.record
+        picture = Picture({node: condition.seen for node, condition in self.nodes.items() if condition.seen})
+        heir = lineage.choose_successor(record, picture, lineage.Demands()).node
+        end = safety.known_end(record, picture, self.last_position)
+        for node, seen in sorted(picture.primaries().items()):
+            if heir is not None and seen.system_id not in ("", record.system_id) and seen.held < end:
+                builtin = self.settings.failover_method == "builtin"
+                step = f"see `greenpool promote {heir} --dry-run`" if builtin else "promote that server"
+                return f". Node {node} has too little WAL to be an upgrade. To go on with node {heir}'s data, {step}"
         return ""
 
     def _is_rival(self, node: int) -> bool:

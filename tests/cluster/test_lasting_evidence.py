@@ -25,6 +25,7 @@ from tests.cluster.helpers import (
     status,
 )
 from tests.cluster.test_builtin import await_synchronous, unfed
+from tests.cluster.test_routine_work import replace_with_a_new_database
 from tests.cluster.test_safety_rules import LIMITS, SERVING, confirmed_by, lost, primary, situation, standby, without
 from tests.support import wait_until
 from tests.support.marks import long
@@ -234,3 +235,32 @@ def test_a_primary_that_ran_again_while_greenpool_was_stopped_is_not_replaced_un
     await_problem(instance.start(), "was not watching the primary")
     cluster.primary.start()
     assert instance.psql("SELECT count(*) FROM t, txid_current()") == "10000" and in_recovery(cluster.standby)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "loss"),
+    [
+        ({0: primary(101, system="new"), 1: standby(), 2: standby(200, system_id="new")}, ""),
+        ({0: primary(99, system="new")}, "less WAL than the former database"),
+        ({0: primary(101, system="new"), 1: standby(102)}, "node 1 may hold the only copy"),
+        ({1: standby()}, "what it holds is unknown"),
+    ],
+)
+def test_a_new_database_with_less_wal_is_not_taken_for_an_upgrade(nodes, loss):
+    foreseen = forecast.accept_primary(0, situation(lost(), nodes))
+    assert loss in foreseen.loss and bool(foreseen.loss) == bool(loss)
+
+
+@long
+def test_status_leads_from_an_emptied_primary_to_the_standby_that_has_the_data(make_cluster, proxy):
+    cluster = make_cluster()
+    instance = proxy(cluster, **BUILTIN, health_check_max_retries=60)
+    instance.psql("CREATE TABLE t AS SELECT 1")
+    wait_until(lambda: cluster.standby.psql("SELECT to_regclass('t')") == "t")
+    cluster.primary.kill()
+    replace_with_a_new_database(cluster.primary)
+    cluster.primary.start()
+    await_problem(instance, "greenpool promote 1 --dry-run")
+    assert "Commits may be lost" in instance.command("accept-primary", "0", "--dry-run").stdout
+    assert instance.command("promote", "1", "--accept-loss").returncode == 0
+    assert instance.psql("SELECT count(*) FROM t, txid_current()") == "1"

@@ -15,6 +15,7 @@ from tests.cluster.helpers import (
     await_checks,
     await_log,
     await_primary,
+    await_problem,
     await_serving,
     await_states,
     call,
@@ -154,6 +155,10 @@ def test_one_command_accepts_an_upgraded_primary(make_cluster, proxy, connect, r
     with pytest.raises(UserError, match="it is a standby"):
         call(instance, "accept_primary", 1)
     done = instance.command("accept-primary", "0")
+    if renew is replace_with_a_new_database:
+        assert done.returncode == 1 and "node 1 may hold the only copy" in done.stderr
+        await_problem(instance, "greenpool promote 1 --dry-run")
+        done = instance.command("accept-primary", "0", "--accept-loss")
     assert done.returncode == 0, done.stderr
     if paused:
         admin.query("RESUME")
