@@ -119,7 +119,7 @@ class Catalog:
         recent = self._recent[use.kind]
         recent[scope, use] = entry
         recent.move_to_end((scope, use))
-        if len(recent) > self._size * (_FIELDS_EACH if use.kind == "c" else 1):
+        if len(recent) > self._size * (_FIELDS_EACH if use.kind in "ce" else 1):
             recent.popitem(last=False)
 
     def _key(self, scope: Scope, use: Use) -> bytes:

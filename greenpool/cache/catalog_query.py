@@ -42,6 +42,8 @@ _PARAMETERS = """@array_to_string(ARRAY(
   FROM ROWS FROM (@unnest(p.proargnames), @unnest(COALESCE(p.proallargtypes, p.proargtypes::@oid[]))) a(name, type)
   WHERE a.name <> ''), ',')""".format(as_hex("a.name"), USER)
 _STATELESS = member_of_extensions("p.oid", "$7")
+_EXTENSION = """(SELECT extname::@text FROM @pg_extension WHERE oid = (SELECT refobjid FROM @pg_depend
+  WHERE classid = '@pg_proc'::@regclass::@oid AND objid = p.oid AND deptype = 'e' LIMIT 1))"""
 _OF_TYPE = "d.refclassid = '@pg_type'::@regclass::@oid AND d.refobjid = ANY (ARRAY[g.oid, typarray])"
 
 # $1 to $5 describe the names: the kind of use, the schema or '', the name, the encoding that those two are in, and
@@ -61,7 +63,7 @@ UNION ALL (WITH RECURSIVE path AS MATERIALIZED (
   SELECT a.kind, d.name::@name, a.place::@oid, a.anywhere AND (a.schema = '') AS anywhere,
     CASE WHEN a.schema = '' THEN ARRAY(SELECT oid FROM path ORDER BY place)
       ELSE ARRAY(SELECT oid FROM @pg_namespace WHERE nspname = d.schema::@name) END AS schemas,
-    CASE WHEN a.kind ~ '[riudtm]' THEN 'R' WHEN a.kind ~ '[fc]' THEN 'F' WHEN a.kind = 'y' THEN 'Y'
+    CASE WHEN a.kind ~ '[riudtm]' THEN 'R' WHEN a.kind ~ '[fce]' THEN 'F' WHEN a.kind = 'y' THEN 'Y'
       WHEN a.kind = 'o' THEN 'O' WHEN a.kind = 'K' THEN 'K' END AS versioned
   FROM ROWS FROM (@unnest((SELECT $1::@text[])), @unnest((SELECT $2::@text[])), @unnest((SELECT $3::@text[])),
       @unnest((SELECT $4::@bool[])), @unnest((SELECT $5::@bool[])))
@@ -79,12 +81,15 @@ UNION ALL (WITH RECURSIVE path AS MATERIALIZED (
     UNION ALL
     -- Many columns bear the name of a built-in function, which matters only if it has an effect.
     SELECT 'f', p.oid FROM @pg_proc p
-    WHERE a.kind ~ '[fc]' AND p.proname = a.name AND (a.anywhere OR p.pronamespace = ANY (a.schemas))
+    WHERE a.kind ~ '[fce]' AND p.proname = a.name AND (a.anywhere OR p.pronamespace = ANY (a.schemas))
       AND (a.kind = 'f' OR (pronargs > 0 AND (pronargs - pronargdefaults) <= 1 AND prokind <> 'p'
+        AND proargtypes[0] <> '@internal'::@regtype::@oid
+        AND (a.kind = 'e' OR (SELECT typtype::@text FROM @pg_type WHERE oid = proargtypes[0]) ~ '[cdp]')
         AND (provolatile = 'v' OR (p.oid >= {USER} AND NOT {_STATELESS}))))
     UNION ALL
     SELECT 'y', t.oid FROM @pg_type t
-    WHERE a.kind ~ '[fcy]' AND t.typname = a.name AND (a.kind = 'y' OR t.typrelid = 0::@oid)
+    WHERE a.kind ~ '[fcey]' AND t.typname = a.name AND (a.kind = 'y' OR t.typrelid = 0::@oid)
+      AND (a.kind <> 'c' OR t.typbasetype >= {USER})
       AND (a.anywhere OR t.typnamespace = ANY (a.schemas))
     UNION ALL
     SELECT 'y', a.name::@text::@oid WHERE a.kind = 'Y'
@@ -269,7 +274,7 @@ FROM graph g LEFT JOIN LATERAL (
     provolatile::@text,
     CASE WHEN p.prosrc = '' THEN '{STANDARD_SQL}'
       ELSE (SELECT lanname::@text FROM @pg_language WHERE oid = prolang) END,
-    (p.oid >= {USER} AND {_STATELESS})::@text,
+    CASE WHEN p.oid >= {USER} AND {_STATELESS} THEN {_EXTENSION} END,
     (prosecdef OR COALESCE(proconfig::@text ~ '(search_path|role|authorization)=', false))::@text,
     CASE WHEN p.oid >= {USER} AND probin IS NULL THEN {as_hex(_SOURCE)} END,
     CASE WHEN p.oid >= {USER} AND probin IS NULL THEN {_PARAMETERS} END
@@ -309,7 +314,7 @@ class Function(NamedTuple):
     name: Name
     volatility: str
     language: str
-    stateless: bool  # it belongs to an extension that is known to be
+    stateless: str  # the name of its extension, if that is known to be
     rescopes: bool  # it runs under another role or search path than its caller
     source: bytes
     parameters: Parameters
@@ -361,7 +366,7 @@ class Graph:
         elif name:
             pairs = (item.partition(":") for item in sixth.split(",") if item)
             parameters = tuple((bytes.fromhex(digits).decode("latin-1"), kind) for digits, _, kind in pairs)
-            self.functions[node.oid] = Function(full, first, second, *flags, bytes.fromhex(fifth), parameters)
+            self.functions[node.oid] = Function(full, first, second, third, flags[1], bytes.fromhex(fifth), parameters)
 
 
 def parameters(roots: Sequence[Root], stateless: bytes) -> list[bytes | None]:

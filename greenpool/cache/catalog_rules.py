@@ -161,7 +161,7 @@ class Judge:
     def _users_function(self, function: Function) -> Iterator[Notes]:
         shown = f"{_show(function.name)}()"
         if (body := _body(function)) is not None:
-            yield from _interpreted(shown, body, function.stateless)
+            yield from _interpreted(shown, body, bool(function.stateless))
             for language in body.facts.languages:
                 yield from self._foreign(f"{shown} runs code in {language}", language)
         elif function.stateless:
@@ -246,6 +246,7 @@ def _of_extension(function: Function) -> Iterator[Notes]:
     name = function.name.name
     yield {"reads_unknown": function.volatility == "s", "opaque": name in extensions.CHANGE_A_SETTING}
     yield {"pins_for_good": name in extensions.KEEP_STATE and name, "uses_sequences": name in extensions.USE_SEQUENCES}
+    yield {"writes_unknown": function.volatility == "v" and function.stateless not in extensions.WRITE_NO_TABLE}
     if name in extensions.RUN_SQL:
         yield from _unreadable(f"{name}() runs a query")
 
@@ -270,6 +271,7 @@ def _interpreted(shown: str, body: Body, stateless: bool) -> Iterator[Notes]:
         "pins_for_good": facts.pins_for_good,
         "may_change_catalog": body.runs_ddl,
         "uses_sequences": body.runs_ddl,
+        "computes_sequence": body.computes_sequence,
         "writes_unknown": body.runs_ddl or body.writes_any_table,
         "lists_prepared": facts.lists_prepared,
         "bound_to_transaction": facts.bound_to_transaction,

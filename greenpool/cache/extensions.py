@@ -10,6 +10,7 @@ _STATELESS = """
     pgstattuple plpgsql postgis postgis_raster postgis_sfcgal postgis_topology postgres_fdw seg sslinfo tablefunc
     tcn tsm_system_rows tsm_system_time unaccent uuid-ossp vector
 """
+WRITE_NO_TABLE = frozenset(_STATELESS.split()) - {"postgis_topology"}  # from compiled code
 
 # Their functions that do more.
 CHANGE_A_SETTING = frozenset({"set_limit"})

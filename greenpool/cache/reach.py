@@ -42,6 +42,7 @@ class Reach:
     rescopes: bool = False  # it may change what the statement's other names mean
     uses_sequences: bool = False  # may call nextval or setval: by defaults, identity and triggers too
     sequences: frozenset[int] = frozenset()  # oids of those that it is seen to use
+    computes_sequence: bool = False  # a function's body may use any other
     bound_to_transaction: bool = False  # a view reads the transaction's time or id
     not_cacheable: str = ""  # why its result must not be cached
     views_or_unlogged: frozenset[Name] = frozenset()  # for cache_safe_memqcache_table_list

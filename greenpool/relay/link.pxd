@@ -33,7 +33,7 @@ cdef class Link(Waiter):
     cdef public int64_t version, token, sequences, last_write, active, began, transaction_began
     cdef public bint keeps, checked, unverified, pinned, diverted, tracing, parked, closed, just_granted, prepared
     cdef public bint open, flushed, barrier, careful, copying, skipping, discarding, refused_by_standby
-    cdef public bint changed, wrote, wrote_anywhere, altered, noted, read_back, bound, catalog_checked, holds_sequences
+    cdef public bint changed, wrote, wrote_anywhere, altered, noted, read_back, bound, catalog_checked, holds_sequences, has_temporary_code
     cdef public bint starts_on_standby, has_written, has_written_in_transaction, standby_transaction, reframing
     cdef public bint shuns_standby, has_read
     cdef public int sticks, quiet

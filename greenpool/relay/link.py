@@ -39,6 +39,7 @@ class Link(Waiter):
         self.spares: list[Server] = []  # session mode: its connections to the other nodes
         self.keeps = False  # session mode
         self.pinned = False
+        self.has_temporary_code = False  # such as a view or a function, which no look-up sees
         self.checked = False  # the client proved who it is
         self.unverified = False  # no server was at hand to confirm the login
         self.queued_at: PoolQueue | None = None

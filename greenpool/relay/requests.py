@@ -257,6 +257,8 @@ class Relay(Caching):
                 self.wrote_anywhere = True
             else:
                 self.tables_written.update(found.written)
+        if self.has_temporary_code and found.needs_facts:
+            self.changed = self.wrote = self.wrote_anywhere = True
         sequences = found.uses_sequences and not self.standby_transaction  # a standby has no values to give away
         if sequences and (not self.sequences or server.sequences != self.sequences):
             self.on_foreign_sequences(simple)

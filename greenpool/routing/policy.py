@@ -14,6 +14,7 @@ from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.facts import Facts, Kind, Name, Statement
 
+COMPUTED_NAME = "set_config() is given a name that is computed"
 NOT_LOOKED_UP = "its names cannot be looked up in the middle of a transaction"
 
 _ABOUT_PREPARED = frozenset({Kind.PREPARE, Kind.EXECUTE, Kind.DEALLOCATE})
@@ -21,6 +22,7 @@ _WRITING = frozenset({Kind.WRITE, Kind.DDL, Kind.OTHER})
 _ENDS = frozenset({Kind.COMMIT, Kind.ROLLBACK})
 # What is assumed until the names have been looked up, which happens before the connection changes hands.
 _BLIND = Reach(primary_only=NOT_LOOKED_UP, reads_unknown=True, writes_unknown=True, uses_sequences=True)
+_UNFOLLOWED = replace(_BLIND, primary_only="it runs a prepared statement that cannot be followed", opaque=True)
 
 
 def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int, may_be_ddl: bool = True) -> Decision:
@@ -28,10 +30,12 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     kinds = {statement.kind for statement in facts.statements}
     if Kind.ADMIN in kinds:
         return local()
-    executes = len(facts.statements) == 1 and _executes(facts.statements[0])
-    if facts.unsure or (not executes and any(map(_executes, facts.statements))):
+    executes = len(facts.statements) == 1 and runs_prepared(facts.statements[0])
+    if facts.unsure:
         reach = UNKNOWN
-    blind = reach is None
+    elif not executes and any(map(runs_prepared, facts.statements)):
+        reach = _UNFOLLOWED
+    blind = reach is None or reach is _UNFOLLOWED
     reach = _with_blocks(facts, reach or _BLIND, settings)
     writer = _writing_function(facts, reach, settings)
     place, why = _place(facts, reach, settings, writer)
@@ -39,7 +43,8 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     found.place, found.executes = place, executes
     found.counter = NODE_COUNTERS.index(facts.statements[0].counter)
     found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, reach, blind)
-    _add_writes(found, kinds, reach, database, bool(writer and settings.write_function_list))
+    suspect = bool(writer and settings.write_function_list) or not facts.functions.isdisjoint(reach.missing)
+    _add_writes(found, kinds, reach, database, suspect)
     found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or reach.uses_sequences
     found.control = _control(facts, found.changes)
     found.plain = _repeatable(facts, reach, kinds) and not found.changes
@@ -70,7 +75,7 @@ def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:
         why = f"a DO block in {language}"
         notes += [unproven(why), {"pins_for_good": "" if language in stateless(settings.stateless_extensions) else why}]
     if facts.computes_setting:
-        notes.append({"computes_setting": "set_config() is given a name that is computed"})
+        notes.append({"computes_setting": COMPUTED_NAME})
     return replace(merge([reach, *(Reach(**each) for each in notes)]), missing=reach.missing) if notes else reach
 
 
@@ -110,10 +115,15 @@ def function_call(oid: int) -> Decision:
     return _LARGE_OBJECT if oid in _LARGE_OBJECT_OIDS else unseen("it calls a function by its number")
 
 
+@cache
+def _unfollowed() -> Decision:
+    return decide(Facts((Statement(Kind.WRITE, _UNFOLLOWED.primary_only),)), _UNFOLLOWED, Settings(), 0)
+
+
 def executing(outer: Decision, inner: Decision | None) -> Decision:
     """SQL EXECUTE: the prepared statement's decision, with that of the arguments added. None stands for unknown."""
     if inner is None or inner.executes or inner.local or inner.needs_preparing or (outer.noted and inner.noted):
-        inner = unseen("it runs a prepared statement that cannot be followed")
+        inner = _unfollowed()
     found = copy.copy(inner)
     found.needs_preparing, found.command = True, outer.facts
     if outer.place != places.READ and outer.place != places.READ_ALONE:
@@ -141,7 +151,7 @@ def executing(outer: Decision, inner: Decision | None) -> Decision:
     return found
 
 
-def _executes(statement: Statement) -> bool:
+def runs_prepared(statement: Statement) -> bool:
     """EXECUTE, alone or inside EXPLAIN or CREATE TABLE AS."""
     return statement.name is not None and statement.kind not in (Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD)
 
@@ -170,8 +180,8 @@ def _changes_catalog(facts: Facts, reach: Reach, blind: bool) -> bool:
     return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or reach.may_change_catalog
 
 
-def _add_writes(found: Decision, kinds: set[Kind], reach: Reach, database: int, listed: bool) -> None:
-    unknown = reach.writes_unknown or listed or found.ddl or Kind.OTHER in kinds
+def _add_writes(found: Decision, kinds: set[Kind], reach: Reach, database: int, suspect: bool) -> None:
+    unknown = reach.writes_unknown or suspect or found.ddl or Kind.OTHER in kinds
     unknown |= bool(reach.missing) and not kinds.isdisjoint(_WRITING)
     found.writes = unknown or bool(reach.writes) or Kind.WRITE in kinds
     found.written = None if unknown else tuple({table_slot(database, oid) for oid in reach.writes})

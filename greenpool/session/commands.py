@@ -30,7 +30,7 @@ _BY_TAG = {  # for a text that was not understood
 def executed(session: State, outer: Decision) -> Decision | None:
     """The decision for an EXECUTE. None if the session has yet to work out that of the statement that it names."""
     statement = session.statements.get(encode(outer.command.statements[0].name))
-    if statement is None or (statement.origin and statement.origin.types_run_code):
+    if statement is None or _types_may_run_code(session, statement):
         return policy.executing(outer, None)
     inner = session.known(statement.text)
     if inner is None:
@@ -38,6 +38,17 @@ def executed(session: State, outer: Decision) -> Decision | None:
             session.need_decision(statement.text)
         return None
     return policy.executing(outer, inner)
+
+
+def _types_may_run_code(session: State, statement: Statement) -> bool:
+    """As a domain's CHECK does."""
+    if not statement.origin or not statement.origin.types:
+        return False
+    table = session.table
+    reach = session.host.knowledge.catalog.known(
+        table.scope.scope, Facts(uses=statement.origin.types), table.generation
+    )
+    return reach is None or reach.runs_code or bool(reach.volatile)
 
 
 def prepare_for(session: State, found: Decision, statement: Statement | None) -> None:
@@ -168,7 +179,6 @@ class Effects(Owed):
     def __init__(self, session: State, found: Decision, request: str) -> None:
         Owed.__init__(self, request, watched=True)
         self._session, self._unsure, self._left = session, found.facts.unsure, iter(found.facts.statements)
-        self._runs_code = found.blind or found.runs_code or bool(found.reach.volatile or found.reach.opaque)
         self.is_unparsed_and_unanswered = bool(self._unsure)
         self.rewritten: bytes | None = None
         self._ours = 0  # how many of the next completions are of statements that we put in
@@ -207,7 +217,7 @@ class Effects(Owed):
         if part is None or part.kind not in _WITH_EFFECTS:
             return
         if part.kind is Kind.PREPARE:
-            _prepared(session, server, part, self._runs_code)
+            _prepared(session, server, part)
         elif part.kind is Kind.DEALLOCATE and part.name is not None:
             statements.forget(session, encode(part.name))
             server.prepared.pop(encode(part.name), None)
@@ -223,7 +233,7 @@ class Effects(Owed):
             session.portals.clear()
 
 
-def _prepared(session: State, server: Server, part: sql.Statement, types_run_code: bool) -> None:
+def _prepared(session: State, server: Server, part: sql.Statement) -> None:
     name = encode(part.name or "")
     if statements.over_limit(session, part.text) or name.startswith(OURS):
         session.pin_for_good = "prepared statements that cannot follow it"
@@ -232,7 +242,7 @@ def _prepared(session: State, server: Server, part: sql.Statement, types_run_cod
         return
     statement = Statement(part.body, b"\0\0")
     origin = statement.origin = statements.new_origin(session, part.text)
-    origin.sql, origin.has_own_copies, origin.types_run_code = part.text, True, types_run_code
+    origin.sql, origin.has_own_copies, origin.types = part.text, True, part.types
     statement.alias, statement.identity = name, origin.own
     statements.remember(session, name, statement)
     server.prepared[name], server.private_to = origin.own, session.token

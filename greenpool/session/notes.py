@@ -10,14 +10,15 @@ from greenpool.errors import PgError
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import decision as places
 from greenpool.routing.decision import Decision
-from greenpool.routing.policy import claims_sequences_later
+from greenpool.routing.policy import COMPUTED_NAME, claims_sequences_later, runs_prepared
 from greenpool.session import commands, routes, sequences
 from greenpool.session.knowledge import union
 from greenpool.session.state import IDLE, Pending, State
+from greenpool.sql.analyze import analyze
 from greenpool.sql.builtins import SCOPING, TRANSACTION_SETTINGS, setting_name
 from greenpool.sql.facts import ANY_FUNCTION, Facts, Kind, Name, Use
-from greenpool.sql.guesses import MAX_GUESSES
-from greenpool.wire.codec import Reader, decode
+from greenpool.sql.guesses import MAX_GUESSES, custom_settings
+from greenpool.wire.codec import Reader, decode, encode
 
 _MAX_UNLEARNT = 2000  # names
 ALL_CODE = Facts(uses=frozenset({ANY_FUNCTION}))
@@ -40,6 +41,8 @@ def take_note(
     note_reach(session, pending, found.reach)
     if found.blind:
         learn_later(session, pending, facts)
+        if found.command is not None:
+            _note_executed(session, pending, found.command)
     elif found.reach is UNKNOWN:
         pending.unparsed += 1
         session.read_back = True
@@ -47,7 +50,9 @@ def take_note(
     if found.ddl:
         suspect_anything(session, pending)
     if found.ddl or facts.only_temp_ddl:
-        pending.ddl = pending.pins = session.read_back = True
+        pending.ddl = pending.pins = session.read_back = session.has_temporary_code = True
+        if len(session.guessed_settings) < MAX_GUESSES:  # a function that it defines may be gone by the look-up
+            session.guessed_settings |= custom_settings(text[:_SCANNED_BYTES])
     if found.rescopes and (bound is None or bound & SCOPING or (facts.sets | facts.sets_locally) & SCOPING):
         _rescope(session, blind=found.ddl)
     elif found.ddl:
@@ -60,6 +65,23 @@ def take_note(
     if statement and commands.reads_sequences(facts):
         commands.bind_saved_values(session, statement)
     return watcher
+
+
+def _note_executed(session: State, pending: Pending, command: Facts) -> None:
+    """Of EXECUTE, where no decision could be made about the statements that it names."""
+    bodies = {part.name: part.body for part in command.statements if part.kind is Kind.PREPARE}
+    every = [command]
+    for name in {part.name or "" for part in command.statements if runs_prepared(part)}:
+        kept = session.statements.get(encode(name))
+        texts = [bodies.get(name), kept and kept.text, kept and kept.origin and kept.origin.sql]
+        every += [analyze(text) for text in texts if isinstance(text, bytes)]
+        pending.unparsed += session.pinned and not any(texts)  # a function may have prepared it
+    for facts in every:
+        _note_settings(session, pending, facts, None, b"")
+        _note_pins(session, pending, facts)
+        _pin_for_computed(session, facts.unreadable or facts.computes_setting * COMPUTED_NAME)
+        learn_later(session, pending, facts)
+        pending.unparsed += bool(facts.unsure)
 
 
 def note_types(session: State, statement: Statement) -> None:

@@ -32,7 +32,11 @@ SELECT EXISTS (SELECT FROM @pg_depend
        EXISTS (SELECT FROM @pg_locks WHERE locktype = 'advisory' AND pid = @pg_backend_pid()),
        EXISTS (SELECT FROM @pg_listening_channels()),
        EXISTS (SELECT FROM @pg_cursors WHERE is_holdable),
-       EXISTS (SELECT FROM @pg_event_trigger WHERE NOT evtevent = 'login' AND NOT evtenabled = 'D')
+       EXISTS (SELECT FROM @pg_event_trigger WHERE NOT evtevent = 'login' AND NOT evtenabled = 'D'),
+       EXISTS (SELECT FROM @pg_depend
+               WHERE refclassid = '@pg_namespace'::@regclass::@oid AND refobjid = @pg_my_temp_schema()
+                 AND (NOT classid = '@pg_class'::@regclass::@oid
+                      OR (SELECT relhasrules OR relhastriggers FROM @pg_class WHERE oid = objid)))
 """)
 _REASONS = ("temporary objects", "advisory locks", "LISTEN", "held cursors")
 _PREPARED = _qualified("SELECT @convert_to(name, 'SQL_ASCII') FROM @pg_prepared_statement()")
@@ -80,6 +84,7 @@ def _settle(session: State, server: Server, pending: Pending) -> None:
 
 
 def _read(session: State, server: Server, pending: Pending) -> None:
+    pending.names |= session.guessed_settings
     if pending.pins and _REASONS[0] in session.pin:  # no look-up sees what a temporary view or trigger has run
         notes.suspect_anything(session, pending)
         server.note_unchecked(session.id, None)
@@ -99,7 +104,10 @@ def _read(session: State, server: Server, pending: Pending) -> None:
     server.profile = session.profile
     server.custom_settings.update(name for name in session.profile.values if "." in name)
     if pins or too_many:
-        *flags, has_event_triggers = [flag == b"\1" for flag in extra[0][0]] if pins else [False]
+        flags = [flag == b"\1" for flag in extra[0][0]] if pins else [False, session.has_temporary_code]
+        *flags, has_event_triggers, session.has_temporary_code = flags
+        if not session.has_temporary_code:
+            session.guessed_settings = frozenset()
         found = [reason for reason, flag in zip(_REASONS, flags, strict=pins) if flag]
         if has_event_triggers and pending.ddl:
             notes.learn_later(session, pending, Facts(uses=frozenset({EVENT_TRIGGERS})))
@@ -140,6 +148,7 @@ def _ask(
     if values is None:
         values = dict(session.profile.values)
     values.update({name: value for name, (value,) in zip(names, asked, strict=True) if value is not None})
+    server.custom_settings -= {name for name, (value,) in zip(names, asked, strict=True) if value is None}
     if timeout is not None and "statement_timeout" in values:
         values["statement_timeout"] = timeout
     for name in TRANSACTION_SETTINGS:

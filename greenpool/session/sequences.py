@@ -20,21 +20,22 @@ from greenpool.session import statements
 from greenpool.session.state import IDLE, State
 from greenpool.sql.scanner import tokens
 from greenpool.wire import frontend
+from greenpool.wire.codec import encode
 
 LASTVAL = 0  # in place of a sequence's oid
 _HOLD = 0.005
 _MAX_SEQUENCES = 100
 _DISCARD = hidden_command(b"DISCARD SEQUENCES")
 _DRAWS = re.compile(rb"(?:next|set)val", re.I)
-_NAMED = re.compile(rb"(?:next|set)val\s*+\(\s*+'([ -&(-\[\]-~]{1,140})'", re.I)
+_NAMED = re.compile(rb"(?:next|set)val\s*+\(\s*+'([ -&(-\[\]-~]{1,140})'(?:::[a-z]++)?\s*+[,)]", re.I)
 # Either function fails if it has no value to give. INFO reaches us whatever client_min_messages says.
 _READ = """DO $$DECLARE s pg_catalog.text; BEGIN
-  BEGIN RAISE INFO '0 %%', pg_catalog.lastval(); EXCEPTION WHEN OTHERS THEN END;
+  BEGIN RAISE INFO '0 %% -', pg_catalog.lastval(); EXCEPTION WHEN OTHERS THEN END;
   FOREACH s IN ARRAY '{%s}'::pg_catalog.text[] LOOP
     DECLARE r pg_catalog.regclass; BEGIN
       r := pg_catalog.regclassin(pg_catalog.textout(
         pg_catalog.convert_from(pg_catalog.decode(s, 'hex'), 'SQL_ASCII')));
-      RAISE INFO '%% %%', r::pg_catalog.oid, pg_catalog.currval(r);
+      RAISE INFO '%% %% %%', r::pg_catalog.oid, pg_catalog.currval(r), r;
     EXCEPTION WHEN OTHERS THEN END;
   END LOOP; END$$"""
 
@@ -43,6 +44,7 @@ _READ = """DO $$DECLARE s pg_catalog.text; BEGIN
 class SequenceValues:
     saved: dict[int, int] = field(default_factory=dict)  # by the sequence's oid
     unsaved: set[bytes] = field(default_factory=set)  # the oids or names of those that only the connection knows
+    names: dict[int, bytes] = field(default_factory=dict)  # in lower case, without their schemas
     just_used: bool = False  # by the last statement
 
 
@@ -118,9 +120,7 @@ def advancing(session: State, found: Decision, text: bytes) -> None:
     values: SequenceValues | None = session.sequence_values
     reach: Reach = found.advances
     if values is not None and values.saved:
-        # A default names its sequence. A function, or the statement itself, may compute the name.
-        unknown = reach.runs_code or reach.writes_unknown or not reach.sequences or _DRAWS.search(text)
-        for oid in list(values.saved) if unknown else (LASTVAL, *reach.sequences):
+        for oid in _may_draw_from(values, reach, text):
             values.saved.pop(oid, None)
     autocommit = session.status == IDLE and not session.control and not found.ddl
     if autocommit and not session.pinned and session.settings.carry_sequence_values:
@@ -128,6 +128,15 @@ def advancing(session: State, found: Decision, text: bytes) -> None:
         values.just_used = session.holds_sequences = True
         if len(values.unsaved) < _MAX_SEQUENCES:
             values.unsaved.update([b"%d" % oid for oid in reach.sequences], _NAMED.findall(text, 0, 4096)[:10])
+
+
+def _may_draw_from(values: SequenceValues, reach: Reach, text: bytes) -> list[int]:
+    named = _NAMED.findall(text)
+    computed = reach.computes_sequence or reach.opaque or reach.writes_unknown or len(_DRAWS.findall(text)) > len(named)
+    if computed or not (reach.sequences or named):
+        return list(values.saved)
+    spelled = b" ".join(named).lower()
+    return [LASTVAL, *reach.sequences, *(oid for oid, name in values.names.items() if name in spelled)]
 
 
 def hold(session: State) -> None:
@@ -173,9 +182,11 @@ def save(session: State) -> None:
         session.notify(outcome.notifications)
     if len(values.saved) > _MAX_SEQUENCES:
         values.saved.clear()
+        values.names.clear()
     with reading(server):
-        pairs = (notice.message.split() for notice in outcome.notices if notice.severity == "INFO")
-        values.saved.update({int(oid): int(value) for oid, value in pairs})
+        for oid, value, name in (it.message.split(" ", 2) for it in outcome.notices if it.severity == "INFO"):
+            values.saved[int(oid)] = int(value)
+            values.names[int(oid)] = encode(name).rpartition(b".")[2].strip(b'"').lower()
 
 
 def with_saved_values(session: State, text: bytes) -> bytes | None:

@@ -29,6 +29,7 @@ from greenpool.wire.codec import UINT32, message, split_messages
 log = logging.getLogger("greenpool.session")
 
 IDLE, IN_TRANSACTION, FAILED = map(ord, "ITE")
+_NO_NAMES: frozenset[str] = frozenset()
 CONSOLE_DATABASE = "pgbouncer"  # where PgBouncer's monitors send their commands
 
 
@@ -116,7 +117,7 @@ class State(Relay):
         *("alarm", "concluding", "doomed", "drawn", "draws", "host", "identity", "interruption", "leftovers", "outset"),
         *("overrides", "pending", "pin", "pin_for_good", "preparing", "rewind", "settings", "statement_bytes"),
         *("substitute", "told", "traced", "tries", "waiting_for"),
-        *("cancelled", "confirmed", "departed", "failed", "sequence_values"),
+        *("cancelled", "confirmed", "departed", "failed", "sequence_values", "guessed_settings"),
     )
 
     def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
@@ -138,6 +139,7 @@ class State(Relay):
         self.pending: Pending | None = None
         self.pin = self.pin_for_good = ""
         self.sequence_values: Any = None  # see sequences.py
+        self.guessed_settings = _NO_NAMES  # named in its DDL, so its temporary functions may set them
         self.statement_bytes = 0
         self.leftovers: list[bytes] | None = None  # names of closed statements that its server may still have
         self.rewind: tuple[bytes, list[Owed]] | None = None  # what to undo if these messages are sent again

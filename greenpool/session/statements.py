@@ -16,6 +16,7 @@ from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing.decision import Decision
 from greenpool.session.state import State
+from greenpool.sql.facts import Use
 from greenpool.wire import frontend
 from greenpool.wire.backend import CLOSE_COMPLETE, PARSE_COMPLETE
 from greenpool.wire.codec import Reader, cstring, message
@@ -49,7 +50,7 @@ class Origin:
     columns: bytes | None = None
     sql: bytes | None = None  # the PREPARE that made it
     has_own_copies: bool = False
-    types_run_code: bool = False  # those that PREPARE declared may, as a domain's CHECK does
+    types: frozenset[Use] = frozenset()  # those that PREPARE declared
 
 
 def parse_settings(session: State, text: bytes) -> ParseSettings:

@@ -27,6 +27,7 @@ class Body:
     writes_any_table: bool  # one whose name it computes
     needs_primary: bool
     runs_ddl: bool
+    computes_sequence: bool
 
 
 @lru_cache(maxsize=2048)
@@ -127,6 +128,7 @@ def _summary(found: Findings, statements: list[Statement]) -> Body:
         writes_any_table=any(use.kind in "iudt" and _widened(use) != use for use in facts.all_uses()),
         needs_primary=not kinds <= {Kind.READ, Kind.SET, Kind.EMPTY},
         runs_ddl=found.lasting_ddl or facts.runs_ddl,
+        computes_sequence="*" in found.sequences,
     )
 
 

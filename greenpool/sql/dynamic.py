@@ -46,8 +46,15 @@ def _texts(node: Node, program: Program, within: frozenset[str]) -> list[str]:
         (schema, name), arguments = qualified(fields["funcname"]), fields.get("args", [])
         if schema in (None, "pg_catalog") and name in _QUOTING:
             return [_QUOTING[name]]
-        if schema in (None, "pg_catalog") and name == "format" and (pattern := string_of(arguments[0])) is not None:
-            return _formatted(pattern, arguments, program, within)
+        if schema in (None, "pg_catalog") and name == "concat":
+            return _concatenated([_texts(argument, program, within) for argument in arguments])
+        if schema in (None, "pg_catalog") and name == "format":
+            patterns = _texts(arguments[0], program, within)
+            if not any(ANY in pattern for pattern in patterns):  # a quoted value may hold a conversion
+                return _concatenated([[text for it in patterns for text in _formatted(it, arguments, program, within)]])
+    if kind == "CaseExpr":
+        results = [*(branch["CaseWhen"]["result"] for branch in fields["args"]), fields.get("defresult")]
+        return _concatenated([[text for it in results for text in (_texts(it, program, within) if it else [""])]])
     raise NotUnderstood("it runs SQL that it puts together")
 
 

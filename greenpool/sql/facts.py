@@ -48,7 +48,8 @@ class Use(NamedTuple):
     r        reads the relation                          f  calls the function
     i u d t  inserts, updates, deletes or truncates      o  applies the operator
     m        rebuilds or checks it, as REINDEX does      y  makes a value of the type; Y if it is given by its oid
-    c        selects the field, which may be a call: PostgreSQL reads `u.f` as `f(u)`
+    c        selects a row's field, which may be a call: PostgreSQL reads `u.f` as `f(u)`
+    e        likewise, of a value of any type
     """
 
     kind: str
@@ -74,6 +75,7 @@ class Statement:
     name: str | None = None
     text: bytes = b""  # PREPARE: this statement's own text
     body: bytes = b""  # PREPARE: the text of the statement that it prepares
+    types: frozenset[Use] = frozenset()  # PREPARE: those that it declares for its parameters
     isolation: str | None = None  # BEGIN: the declared level, in lower case
     read_only: bool | None = None  # BEGIN: as declared
     resets: str = ""  # the setting that it gives its default for the session; "*" for all

@@ -24,6 +24,7 @@ class Findings:
         self.setting_parameters: set[int] = set()
         self.parameters_set_for_session = False
         self.uses_defaults = False
+        self.has_scalar_alias = False  # that of a function in FROM may stand for a value that is no row
         self.casts_to_time = False
         self.temp_ddl = False
         self.lasting_ddl = False
@@ -70,6 +71,8 @@ class Findings:
         writes = frozenset(name for name, _ in self.operations)
         if self.uses_defaults:
             self.operations |= {(name, "i") for name in writes}
+        if self.has_scalar_alias:
+            self.uses = {Use("e", use.name) if use.kind == "c" else use for use in self.uses}
         if self.casts_to_time and Name(None, "||") in self.operators:
             self.note(not_cacheable="it may build a time such as 'now' from text")
         if self.reads or self.operations or self.functions or self.operators or self.uses:

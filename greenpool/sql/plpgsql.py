@@ -18,9 +18,11 @@ from pglast.parser import ParseError, parse_plpgsql_json
 from greenpool.sql.parser import NotUnderstood
 from greenpool.sql.scanner import tokens
 
+_MAX_NAMES = 5000  # the parser takes quadratic time over them
 _MAX_NESTING = 500  # the parser writes its tree by recursion, without looking at the stack
 _STAND_IN = re.compile(r"greenpool_name_(\d+)")
 _BEFORE_A_STATEMENT = frozenset({"", ";", ">>", "begin", "then", "else", "loop"})
+_BEFORE_A_CURSOR = frozenset({"open", "fetch", "move", "close"})
 _AFTER_A_TYPE = frozenset({"collate", "not", ":=", "=", "default"})
 _SQL_FIELDS = frozenset({"sqlstmt", "query", "cursor_explicit_expr"})
 _STATEMENTS_WITH_SQL = frozenset({"PLpgSQL_stmt_perform", "PLpgSQL_stmt_call"})
@@ -55,7 +57,9 @@ def parse_body(source: str, parameters: Mapping[str, str]) -> Program:
     plain = _PlainCopy(program)
     body = plain.make(_tokens(source))
     outer = {name: "refcursor" if "refcursor" in types else "text" for name, types in program.types.items()}
-    outer |= dict.fromkeys(("new", "old", *(f"greenpool_name_{number}" for number in range(len(plain.names)))), "text")
+    outer |= dict.fromkeys(("new", "old"), "text")
+    for name, number in plain.names.items():
+        outer[f"greenpool_name_{number}"] = "refcursor" if name in plain.cursors else "text"
     declarations = "".join('"{}" {}; '.format(name.replace('"', '""'), kind) for name, kind in outer.items() if name)
     text = f"DECLARE {declarations}BEGIN {body.rstrip(';')}; END".replace("'", "''")
     try:
@@ -63,7 +67,7 @@ def parse_body(source: str, parameters: Mapping[str, str]) -> Program:
     except ParseError:
         raise NotUnderstood("it cannot be parsed") from None
     (function,) = json.loads(tree)
-    _Reader(program, plain.names, function["PLpgSQL_function"]["datums"]).read(function, "")
+    _Reader(program, list(plain.names), function["PLpgSQL_function"]["datums"]).read(function, "")
     return program
 
 
@@ -94,13 +98,15 @@ def _find(part: list[_Token], words: frozenset[str] | tuple[str, ...], start: in
 class _PlainCopy:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self.names: list[str] = []  # what each stand-in stands for
+        self.names: dict[str, int] = {}  # what the stand-ins stand for, and their numbers
+        self.cursors: set[str] = set()  # the names that are used as cursors
 
     def make(self, source: list[_Token]) -> str:
         pieces, at, declaring = [], 0, False
         while source[at : at + 1] and source[at].text == "#":  # an option, such as #variable_conflict use_column
             at += 3
         first = at
+        self.cursors = {token.word for before, token in pairwise(source) if before.word in _BEFORE_A_CURSOR}
         while at < len(source):
             word, before = source[at].word, source[at - 1].word if at > first else ""
             if word == "begin" or (word == "declare" and (declaring or before in _BEFORE_A_STATEMENT)):
@@ -131,16 +137,19 @@ class _PlainCopy:
     def _name(self, part: list[_Token]) -> str:
         if len(part) == 1 and part[0].kind != "p":
             return _joined(part)
-        self.names.append(_joined(part))
+        number = self.names.setdefault("".join(token.text for token in part), len(self.names))
+        if number > _MAX_NAMES:
+            raise NotUnderstood("it is too large to read")
         self._program.values[part[-1].word].append(None)  # it may be an assignment to label.variable
-        return f" greenpool_name_{len(self.names) - 1} "
+        return f" greenpool_name_{number} "
 
     def _declaration(self, part: list[_Token]) -> str:
         name, words = part[0], [token.word for token in part]
         if words[1:3] == ["alias", "for"]:
             self._program.values[name.word].append(None)
             self._program.values[words[-1]].append(None)
-            return f" {name.text} {'refcursor' if 'refcursor' in self._program.types.get(words[-1], ()) else 'text'}"
+            is_cursor = name.word in self.cursors or "refcursor" in self._program.types.get(words[-1], ())
+            return f" {name.text} {'refcursor' if is_cursor else 'text'}"
         if "cursor" in words[1:4] and set(words[1 : words.index("cursor", 1)]) <= {"no", "scroll"}:
             query = _find(part, ("for", "is"), 1)
             arguments = ", ".join(map(self._declaration, _split(part[words.index("cursor", 1) + 2 : query - 1])))
@@ -157,9 +166,11 @@ class _PlainCopy:
         """A column's type is reached through the row type of its table, which has the table's name."""
         percent = _find(part, ("%",), 0)
         named = part[: max(percent - 2, 0) if _joined(part[percent + 1 :][:1]).lower().strip() == "type" else percent]
-        if named:
+        if percent < len(part) and [token.kind for token in named] == ["w"]:  # a table may bear a keyword's name
+            self._program.statements.append(f'SELECT NULL::"{named[0].word}"')
+        elif named:
             self._program.statements.append(f"SELECT NULL::{_joined(named)}")
-        return _joined(part).strip().lower()
+        return _joined(part).strip().lower().removeprefix("pg_catalog.")
 
 
 def _split(part: list[_Token]) -> Iterator[list[_Token]]:
@@ -220,12 +231,13 @@ class _Reader:
         program.statements.append(f"SELECT {text}")
 
     def _assignment(self, text: str) -> str:
-        """The subscripts of its target, and its value."""
+        """Its value. The subscripts of its target are noted too."""
         part, depth = _tokens(text), 0
         for at, token in enumerate(part):
             depth += (token.kind == "[") - (token.kind == "]")
             if token.text in (":=", "=") and not depth:
                 value, subscripts = _joined(part[at + 1 :]), _joined(part[_find(part[:at], ("[",), 0) : at])
                 self._program.values[part[0].word.strip('"')].append(value if at == 1 else None)
-                return f"x{subscripts}, {value}"
+                self._program.statements.append(f"SELECT x{subscripts}")
+                return value
         raise NotUnderstood("it cannot be parsed")

@@ -170,12 +170,12 @@ def _compares(found: Findings, does: object) -> None:
         found.operators.add(Name(None, "="))
 
 
-def _fields(parts: list[Node], found: Findings) -> None:
-    found.uses |= {Use("c", Name(None, part["String"]["sval"])) for part in parts if "String" in part}
+def _fields(kind: str, parts: list[Node], found: Findings) -> None:
+    found.uses |= {Use(kind, Name(None, part["String"]["sval"])) for part in parts if "String" in part}
 
 
 def _column(column: Node, found: Findings) -> None:
-    _fields(column.get("fields", [])[1:][-1:], found)
+    _fields("c", column.get("fields", [])[1:][-1:], found)
 
 
 def _expression(expression: Node, found: Findings) -> None:
@@ -204,6 +204,10 @@ def _into(clause: Node, found: Findings) -> None:
     found.creates_table = True
 
 
+def _function_in_from(_node: Node, found: Findings) -> None:
+    found.has_scalar_alias = True
+
+
 def _default(_node: Node, found: Findings) -> None:
     found.uses_defaults = True
 
@@ -216,11 +220,12 @@ _VISITORS: dict[str, Callable[[Any, Findings], None]] = {
     "typeName": _type,
     "TypeName": _type,
     "ColumnRef": _column,
-    "A_Indirection": lambda node, found: _fields(node["indirection"], found),
+    "A_Indirection": lambda node, found: _fields("e", node["indirection"], found),
     "CaseExpr": lambda node, found: _compares(found, "arg" in node),
     "JoinExpr": lambda node, found: _compares(found, "usingClause" in node or "isNatural" in node),
     "SubLink": lambda node, found: _compares(found, "testexpr" in node and "operName" not in node),
     "SQLValueFunction": _value_function,
+    "RangeFunction": _function_in_from,
     "SetToDefault": _default,
     "intoClause": _into,
     "lockingClause": lambda _, found: found.needs_primary("a standby cannot lock rows"),

@@ -178,6 +178,7 @@ def _explain(node: Node, found: Findings) -> Statement:
         found.functions |= planned.functions  # the planner runs the stable ones
         found.operators |= planned.operators
         found.uses |= planned.uses
+        found.has_scalar_alias |= planned.has_scalar_alias
     return Statement(Kind.LOCAL, "the plan is the primary's", name=inner.name)
 
 
@@ -191,8 +192,9 @@ def _prepare(node: Node, found: Findings) -> Statement:
     found.note(by_literal=True)
     declared = Findings()
     walk(node.get("argtypes", []), declared)
-    found.uses |= {use for use in declared.uses if use.kind == "y"}  # each EXECUTE makes values of these types
-    return Statement(Kind.PREPARE, "it prepares a statement", name=node["name"])
+    types = frozenset(use for use in declared.uses if use.kind == "y")
+    found.uses |= types  # so that they are known by the first EXECUTE, which makes values of them
+    return Statement(Kind.PREPARE, "it prepares a statement", name=node["name"], types=types)
 
 
 def _execute(node: Node, found: Findings) -> Statement:

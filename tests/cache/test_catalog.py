@@ -74,6 +74,7 @@ CASES = {
     "SELECT count(*), lower(name), date_trunc('day', made) FROM customers JOIN orders USING (id) GROUP BY 2, 3": "",
     "SELECT * FROM keyed WHERE email = 'a' AND email LIKE 'b'": "",
     r'SELECT * FROM "Odd ""name"", {x}\", café, v_nested, frozen, events': "",
+    "SELECT j.run, j.system, j.ticket FROM (SELECT 1 AS run, 2 AS system, 3 AS ticket) j": "",
     "SELECT twice(1), forever(1), uuid('x')": "",
     "UPDATE customers SET name = 'x'": "",
     "DELETE FROM customers": "",
@@ -186,6 +187,13 @@ def test_a_body_in_the_standards_form_is_read(session):
     session.query("CREATE FUNCTION atomic_login() RETURNS text STABLE BEGIN ATOMIC SELECT login(); END")
     assert flags_of(session.reach("SELECT one()")) == set()
     assert session.reach("SELECT atomic_login()").settings == {"app.tenant"}
+
+
+def test_a_volatile_function_of_an_extension_that_is_vouched_for_may_write(session):
+    session.query("BEGIN; CREATE EXTENSION dblink")
+    vouching = SimpleNamespace(**{**vars(settings()), "stateless_extensions": ["dblink"]})
+    reach = Catalog(None, vouching).fetch(SCOPE, analyze(b"SELECT dblink_exec('')"), 1, session.run)
+    assert (reach.writes_unknown, reach.pins_for_good) == (True, "")
 
 
 def test_names_follow_search_path_and_role(session):

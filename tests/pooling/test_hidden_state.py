@@ -55,6 +55,7 @@ def pooled(shared_proxy):
         "INSERT INTO fired VALUES ('1')",
         "SELECT u.enter FROM users u",
         "SELECT (u).enter FROM users u",
+        "SELECT t.enter FROM unnest(ARRAY['1']) t",
         "PREPARE p(checked) AS SELECT $1; EXECUTE p('1')",
         """SELECT load('{"app.tenant": "1"}')""",
         "SELECT put('tenant', '1')",
@@ -69,6 +70,55 @@ def test_a_hidden_setting_stays_with_its_client(pooled, database, connect, sql):
             client.query(part)
         assert (other.query(DOCS), client.query(DOCS)) == ([], ONE)
     assert connect(pooled, database, "ann").query(DOCS) == []
+
+
+SETS = "SELECT set_config('app.tenant', $1, false)"
+DEFINES = f"CREATE FUNCTION %s(text) RETURNS text LANGUAGE sql AS $$ {SETS} $$"
+
+
+@pytest.mark.parametrize(
+    "queries",
+    [
+        [f"PREPARE p(text) AS {SETS}", "BEGIN; EXECUTE p('1'); COMMIT"],
+        ["PREPARE p AS SELECT enter($1::text); EXECUTE p('1')"],
+        ["BEGIN READ WRITE", f"PREPARE p(bpchar) AS {SETS}", "COMMIT", "EXECUTE p('1')"],
+        [f"{DEFINES % 'brief'}; SELECT brief('1'); DROP FUNCTION brief"],
+        [DEFINES % "pg_temp.brief", "SELECT pg_temp.brief('1')", "DISCARD TEMP"],
+    ],
+)
+def test_a_setting_follows_its_client_with_no_pin(pooled, make_database, connect, queries):
+    database = make_database(SETUP)
+    client, other = connect(pooled, database), connect(pooled, database)
+    for sql in queries:
+        client.query(sql)
+    assert [each.value("SELECT current_setting('app.tenant', true)") for each in (other, client)] == [None, "1"]
+    assert pins(pooled, database) == []
+
+
+@pytest.mark.parametrize(
+    ("ddl", "sql"),
+    [
+        (
+            "CREATE FUNCTION pg_temp.f() RETURNS void LANGUAGE sql AS 'INSERT INTO plain VALUES (1)'",
+            "SELECT pg_temp.f()",
+        ),
+        ("CREATE TEMP VIEW shown AS SELECT u.buy FROM users u", "TABLE shown"),
+    ],
+)
+def test_a_write_by_temporary_code_voids_the_cache(shared_proxy, database, connect, ddl, sql):
+    instance = shared_proxy(pool_mode="transaction", memory_cache_enabled=True)
+    client, other = connect(instance, database), connect(instance, database)
+    client.query(ddl)
+    for count in "012":
+        assert [other.value("SELECT count(*) FROM plain") for _ in range(2)] == [count, count]
+        client.query(sql)
+
+
+def test_a_setting_that_is_only_sometimes_made_costs_no_connection(pooled, database, connect):
+    clients = connect(pooled, database), connect(pooled, database)
+    body = "CASE WHEN current_setting('app.busy', true) = 'never' THEN set_config('app.busy', 'on', true) END"
+    clients[0].query(f"CREATE FUNCTION guarded() RETURNS text LANGUAGE sql AS $$ SELECT {body} $$")
+    assert len({client.query("SELECT pg_backend_pid(), guarded()")[0] for client in clients * 2}) == 1
 
 
 @pytest.mark.parametrize("first_time", [True, False])

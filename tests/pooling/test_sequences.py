@@ -13,6 +13,9 @@ SETUP = """
 CREATE TABLE parent (id serial PRIMARY KEY, who text);
 CREATE TABLE child (id bigint GENERATED ALWAYS AS IDENTITY (START 100), parent int);
 CREATE SEQUENCE counter;
+CREATE TABLE touched (id serial, parent int);
+CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+CREATE TRIGGER t BEFORE INSERT ON touched FOR EACH ROW EXECUTE FUNCTION touch();
 CREATE PROCEDURE commits() LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO parent DEFAULT VALUES; COMMIT; INSERT INTO parent DEFAULT VALUES; END $$;
 CREATE FUNCTION add() RETURNS void LANGUAGE sql AS 'INSERT INTO parent DEFAULT VALUES';
@@ -37,6 +40,15 @@ CONVERSATIONS = {
         ],
         SETUP,
         expect="'101'.*'100', '1'.*'101', '1'",
+    ),
+    "a child with a trigger, or that names its sequence": Conversation(
+        [
+            *(INSERT, B, "INSERT INTO touched (parent) VALUES (currval('parent_id_seq'))", B),
+            *("INSERT INTO touched VALUES (nextval('counter'), currval('parent_id_seq'))", B, "TABLE touched"),
+            "SELECT nextval('public.parent_id_seq'), currval('parent_id_seq')",
+        ],
+        SETUP,
+        expect="'1', '1'.*'5', '5'",
     ),
     "other ways to draw": Conversation(
         [

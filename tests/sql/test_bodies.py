@@ -20,6 +20,10 @@ def plpgsql(statements, declarations=""):
         *("RAISE NOTICE '%', f()", "RAISE 'x' USING HINT = f()", "BEGIN EXCEPTION WHEN OTHERS THEN v := f(); END"),
         *("EXECUTE 'SELECT f()'", "EXECUTE 'SELECT $1' USING f()", "EXECUTE format('SELECT f(%L)', n)", "CALL f()"),
         *("DO 'BEGIN PERFORM f(); END'", "NEW.a := f()", 'PERFORM /* ( */ "f" ()'),
+        *("OPEN $1 FOR SELECT f()", "v := DISTINCT f() FROM t", "DECLARE x position.id%TYPE := f(); BEGIN END"),
+        "DECLARE c ALIAS FOR $1; d pg_catalog.refcursor; BEGIN OPEN c FOR TABLE t; OPEN d FOR SELECT f(); END",
+        *("EXECUTE concat('SELECT f', '()')", "EXECUTE format('SELECT ' || 'f(%L)', n)"),
+        "EXECUTE 'SELECT ' || CASE WHEN v > 0 THEN '1' ELSE 'f()' END",
     ],
 )
 def test_a_call_is_found_in_each_kind_of_statement(statements):
