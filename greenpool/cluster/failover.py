@@ -45,15 +45,23 @@ class Failover:
         self.detach(node, Cause.FAILED, f"it {cluster.nodes[node].silence or 'does not answer the other members'}")
 
     def detach(
-        self, node: int, cause: Cause, reason: str, successor: int | None = None, lossless: bool = False
+        self,
+        node: int,
+        cause: Cause,
+        reason: str,
+        successor: int | None = None,
+        lossless: bool = False,
+        replaced: bool = True,
     ) -> None:
         """Returns once the node is out. Commands and promotion go on in the background.
 
-        A `successor` is promoted whatever it lacks, unless the change is to be `lossless`.
+        A `successor` is promoted whatever it lacks, unless the change is to be `lossless`. A primary that is not to
+        be `replaced` leaves no failover pending.
         """
         cluster = self._cluster
         before = cluster.record
         succession = self.has_command("failover_command") or (cluster.asks_roles and self._method != "follow")
+        succession = succession and replaced
 
         def edit(record: Record) -> Record:
             nonlocal before

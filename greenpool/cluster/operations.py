@@ -49,8 +49,29 @@ class Operations:
             raise UserError(f'"{name}" cannot be previewed')
         self._cluster.require_node(node)
         self._require_possible(name, node)
-        foreseen = self._foresee(name, node)
-        return f"{foreseen.effect}. Commits may be lost: {foreseen.loss}" if foreseen.loss else foreseen.effect
+        if name == "attach" and node in self._cluster.record.attached:
+            return f"nothing changes: node {node} is attached already"
+        try:
+            foreseen, condition = self._rehearse(name, node, force=False), ""
+        except UserError as refusal:
+            if name not in ("attach", "promote"):
+                raise
+            foreseen = self._rehearse(name, node, force=True)
+            condition = f"{str(refusal).rstrip('.')}. Only with --force, "
+        return condition + foreseen.effect + (f". Commits may be lost: {foreseen.loss}" if foreseen.loss else "")
+
+    def _rehearse(self, name: str, node: int, force: bool) -> Forecast:
+        """Raises the UserError that the operation would raise although a loss is accepted."""
+        if name == "attach":
+            picture = questions.observe_all(self._links, [node]) if force else self._vet(node, 0, dry_run=True)
+            foreseen = self._foresee(name, node)
+            self._vet_takeover(node, picture, foreseen)
+            return foreseen
+        if name == "promote":
+            self._vet_as_primary(node, force)
+        elif name == "accept-primary":
+            self._vet_as_upgraded(node)
+        return self._foresee(name, node)
 
     def _require_possible(self, name: str, node: int) -> None:
         cluster, record = self._cluster, self._cluster.record
@@ -108,19 +129,29 @@ class Operations:
             return f"node {node} is attached already"
         picture = questions.observe_all(self._links, [node]) if force else self._vet(node, patience)
         foreseen = self._consent("attach", node, accept_loss)
-        if cluster.asks_roles and cluster.record.primary is None and node in picture.primaries():
-            self._require_calm()
+        self._vet_takeover(node, picture, foreseen)
+        if self._fills_vacancy(node, picture):
             self._admit_primary(node, picture)
         elif foreseen.successor == node:
-            self._require_calm()
-            self._require_replaceable()
             return f"node {node} is attached, and {self._promote_standby(node, lossless=not accept_loss)}"
         else:
             self.admit(node)
         self._survey.take()
         return f"node {node} is attached"
 
-    def _vet(self, node: int, patience: float) -> Picture:
+    def _fills_vacancy(self, node: int, picture: Picture) -> bool:
+        return self._cluster.asks_roles and self._cluster.record.primary is None and node in picture.primaries()
+
+    def _vet_takeover(self, node: int, picture: Picture, foreseen: Forecast) -> None:
+        """For a node that becomes the primary by being attached."""
+        if self._fills_vacancy(node, picture):
+            self._require_calm()
+        elif foreseen.successor == node:
+            self._require_calm()
+            self._require_replaceable()
+            self._steering.require_privileges(node)
+
+    def _vet(self, node: int, patience: float, dry_run: bool = False) -> Picture:
         cluster, deadline, repointed = self._cluster, time.monotonic() + patience, False
         first: Observation | None = None
         while True:
@@ -145,9 +176,12 @@ class Operations:
                 if objection.fault is not Fault.ASTRAY:
                     deadline = 0
                 elif cluster.settings.failover_method == "builtin" and not repointed and record.primary is not None:
+                    if dry_run:
+                        return picture  # it would be pointed at the primary
                     repointed = self._steering.repoint(node, record.primary)
             if time.monotonic() >= deadline:
-                cluster.events.warn(("attach", node), f"{cluster.name(node)} was not attached: {problem}")
+                if not dry_run:
+                    cluster.events.warn(("attach", node), f"{cluster.name(node)} was not attached: {problem}")
                 raise UserError(f"node {node} cannot be attached: {problem}")
             gevent.sleep(0.1)
 
@@ -158,21 +192,36 @@ class Operations:
 
     def _admit_primary(self, node: int, picture: Picture) -> None:
         before = self._cluster.record
+        self._revert_if_outdated(node, picture)
         self._cluster.change(lambda record: replace(record.led_by(node, Basis.ASKED, picture.seen), pending=None))
         self._failover.failback(node, before)
+
+    def _revert_if_outdated(self, node: int, picture: Picture) -> None:
+        """Go back to an old primary's history. Other nodes may hold the abandoned one, which must not win later."""
+        cluster, seen = self._cluster, picture.primaries().get(node)
+        objection = seen and lineage.objection_to(node, replace(cluster.record, primary=None), picture)
+        if not seen or not objection or objection.fault is not Fault.RIVAL:
+            return
+        following = {
+            n for n, other in picture.standbys().items() if other.follows == node and other.is_on(seen.timeline)
+        }
+        others = cluster.nodes.keys() - following - {node}
+
+        def edit(record: Record) -> Record:
+            reason = f"an operator went back to node {node}, an old primary"
+            record = record.without_history().detach(others, Cause.REPLACED, reason).fence(*others)
+            return record.led_by(node, Basis.ASKED, picture.seen)
+
+        cluster.renew(node)
+        cluster.change(edit)
 
     def accept_primary(self, node: int, accept_loss: bool = False) -> str:
         """Take a primary with a new system identifier, as pg_upgrade gives it, for the cluster's own."""
         cluster = self._cluster
         cluster.require_node(node)
         self._require_possible("accept-primary", node)
-        self._require_calm()
-        picture = questions.observe_all(self._links, [node], cluster.nodes)
-        if node not in picture.primaries():
-            raise UserError(f"node {node} cannot be accepted: it {picture.errors.get(node, 'is a standby')}")
+        picture = self._vet_as_upgraded(node)
         system_id = picture.seen[node].system_id
-        if system_id in ("", cluster.record.system_id):
-            raise UserError(f"node {node} holds the database that greenpool knows, so there is nothing to accept")
         self._consent("accept-primary", node, accept_loss)
         upgraded = {other for other, seen in picture.standbys().items() if seen.system_id == system_id}
 
@@ -185,6 +234,15 @@ class Operations:
         cluster.change(edit)
         self._survey.take()
         return f"node {node} is the primary, with the system identifier {system_id}"
+
+    def _vet_as_upgraded(self, node: int) -> Picture:
+        self._require_calm()
+        picture = questions.observe_all(self._links, [node], self._cluster.nodes)
+        if node not in picture.primaries():
+            raise UserError(f"node {node} cannot be accepted: it {picture.errors.get(node, 'is a standby')}")
+        if picture.seen[node].system_id in ("", self._cluster.record.system_id):
+            raise UserError(f"node {node} holds the database that greenpool knows, so there is nothing to accept")
+        return picture
 
     def _require_calm(self) -> None:
         """Refuse to name a primary while another node may be becoming one."""
@@ -207,10 +265,12 @@ class Operations:
             return f"node {node} stays detached, and will not return by itself"
         with self._without_clients(gracefully):
             foreseen, was_primary = self._consent("detach", node, accept_loss), node == cluster.record.primary
-            successor = foreseen.successor if cluster.settings.failover_method == "builtin" else None
-            self._failover.detach(
-                node, Cause.OPERATOR, reason, successor, lossless=not accept_loss or successor is None
-            )
+            builtin = cluster.settings.failover_method == "builtin"
+            successor = foreseen.successor if builtin else None
+            lossless = not accept_loss or successor is None
+            # The operator was told that none takes over, so a standby that starts later must not.
+            replaced = not builtin or successor is not None
+            self._failover.detach(node, Cause.OPERATOR, reason, successor, lossless, replaced)
         return f"node {node} is detached; {foreseen.effect}" if was_primary else f"node {node} is detached"
 
     @contextmanager
@@ -257,12 +317,8 @@ class Operations:
         self._require_roles(node)
         self._require_possible("promote", node)
         with self._without_clients(gracefully):
-            self._require_calm()
-            picture = questions.observe_all(self._links, [node])
-            self._vet_as_primary(node, picture, force)
+            picture = self._vet_as_primary(node, force)
             builtin = node in picture.standbys() and self._cluster.settings.failover_method == "builtin"
-            if not builtin and node not in picture.primaries() and not force:
-                raise UserError(f"node {node} is still a standby: promote the server first, or use a switchover")
             self._consent("promote", node, accept_loss)
             return self._promote_standby(node, not accept_loss) if builtin else self._name_primary(node, picture)
 
@@ -271,22 +327,41 @@ class Operations:
         if primary is not None and not self._cluster.settings.backends[primary].allow_failover:
             raise UserError(f"node {primary} cannot be replaced: it has the flag DISALLOW_TO_FAILOVER")
 
-    def _vet_as_primary(self, node: int, picture: Picture, force: bool) -> None:
-        record, error = self._cluster.record, picture.errors.get(node)
+    def _vet_as_primary(self, node: int, force: bool) -> Picture:
+        """While no primary answers, an old primary or a detached standby may be all that is left, and so it passes.
+
+        The forecast then names the loss, which the operator must accept.
+        """
+        cluster = self._cluster
+        self._require_calm()
         self._require_replaceable()
+        primary = cluster.record.primary
+        asked = [node] if primary is None or not cluster.nodes[primary].reachable else [node, primary]
+        picture = questions.observe_all(self._links, asked, [n for n, each in cluster.nodes.items() if each.seen])
+        record, error = cluster.record, picture.errors.get(node)
+        incumbent = None if primary is None else picture.seen.get(primary)
+        served = primary in picture.refusing() or (incumbent is not None and lineage.stands(incumbent, record))
         if error and not (force and isinstance(error, Refused)):
             raise UserError(f"node {node} cannot be promoted: it {error}")
-        if not error and (objection := lineage.objection_to(node, replace(record, primary=None), picture)):
-            raise UserError(f"node {node} cannot be promoted: {objection.explain(self._cluster.settings)}")
-        if node not in record.attached and node not in picture.primaries():
+        objection = None if error else lineage.objection_to(node, replace(record, primary=None), picture)
+        if objection and (served or objection.fault is Fault.FOREIGN):
+            raise UserError(f"node {node} cannot be promoted: {objection.explain(cluster.settings)}")
+        if node in picture.primaries():
+            return picture
+        if served and node not in record.attached:
             raise UserError(f"node {node} cannot be promoted: it is not attached")
+        if node in picture.standbys() and cluster.settings.failover_method == "builtin":
+            self._steering.require_privileges(node)
+        elif not force:
+            raise UserError(f"node {node} is still a standby: promote the server first, or use a switchover")
+        return picture
 
     def _promote_standby(self, node: int, lossless: bool) -> str:
         cluster, old = self._cluster, self._cluster.record.primary
-        self._steering.require_privileges(node)
 
         def edit(record: Record) -> Record:
-            pending = replace(record.pending or Promotion(None), candidate=node, lossless=lossless)
+            last = None if record.evidence.lost == node else record.evidence.lost
+            pending = replace(record.pending or Promotion(last), candidate=node, lossless=lossless)
             return replace(record.attach(node), pending=pending)
 
         if old is not None:
@@ -307,6 +382,7 @@ class Operations:
         if record.primary is not None:
             reason = f"an operator named node {node} the primary"
             cluster.change(lambda now: now.detach([record.primary or 0], Cause.REPLACED, reason))
+        self._revert_if_outdated(node, picture)
         basis = Basis.ASKED if promoted else Basis.NAMED if node in picture.seen else Basis.ASSUMED
         self._failover.crown(Choice(node, "an operator named it", basis), picture, old)
         if basis is Basis.NAMED:

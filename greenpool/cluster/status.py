@@ -1,11 +1,16 @@
 """The state of the cluster as plain data, for `greenpool status` and the status page."""
 
+import re
 from typing import Any
 
 from greenpool import __version__
+from greenpool.cluster import returning
+from greenpool.cluster.record import Cause
 from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 from greenpool.ipc.view import NodeView
+
+_PAST = {"does": "did", "is": "was", "has": "had", "cannot": "could not"}
 
 
 def describe(cluster: Cluster) -> dict[str, Any]:
@@ -61,6 +66,7 @@ def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
         "timeline": (condition.seen and condition.seen.timeline) or None,
         "lag_bytes": 0 if leads else condition.lag.bytes,
         "lag_seconds": 0.0 if leads else round(condition.lag.seconds, 6),
+        "lag_known": condition.seen is not None and _primary_answers(cluster),
         "replication_state": node.replication_state,
         "replication_sync_state": node.replication_sync_state,
         "last_status_change": node.last_status_change,
@@ -69,11 +75,33 @@ def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
     }
 
 
+def _primary_answers(cluster: Cluster) -> bool:
+    primary = cluster.record.primary
+    return primary is not None and cluster.nodes[primary].reachable and cluster.nodes[primary].seen is not None
+
+
+def _way_back(cluster: Cluster, node: int) -> str:
+    """For a node that failed, and answers again."""
+    seen = cluster.nodes[node].seen
+    if cluster.asks_roles and seen and seen.in_recovery:
+        if not _primary_answers(cluster):
+            step = "Bring back the primary first."
+            if cluster.settings.failover_method == "follow":
+                return step
+            return f"{step} Only if that is stopped for good, see `greenpool promote {node} --dry-run`."
+        if returning.may_return(node, cluster.record):
+            return f"It returns by itself once it streams from the primary, or with `greenpool attach {node}`."
+    return f"`greenpool attach {node} --dry-run` says what attaching it would do."
+
+
 def _note(cluster: Cluster, node: NodeView) -> str:
     """Why the node is not serving."""
     condition = cluster.nodes[node.id]
     if condition.objection and condition.seen:
         return condition.objection.explain(cluster.settings)
+    if node.status == "down" and condition.seen and cluster.cause_of_absence(node.id) is Cause.FAILED:
+        cause = re.sub(r"(?<=^it )\w+", lambda verb: _PAST.get(verb[0], verb[0]), cluster.why_down(node.id))
+        return f"it answers again, but was detached because {cause}. {_way_back(cluster, node.id)}"
     if node.status == "down":
         return cluster.why_down(node.id)
     if not node.reachable:

@@ -59,6 +59,8 @@ class Succession:
         self._fenced = False
         self._delayed = False  # time has passed since the primary was found to have failed
         self._readings = safety.Readings()
+        self._last_end = 0  # of the old primary's WAL, when it last answered
+        self._pushed = 0  # how far it has been made to send that WAL
 
     def run(self, inherited: bool) -> None:
         began, self._delayed = time.monotonic(), inherited
@@ -120,15 +122,28 @@ class Succession:
     def _read(self, pending: Promotion, picture: Picture) -> None:
         """Keep what later looks may not show."""
         held = {node: seen.held for node, seen in picture.standbys().items() if not seen.replaying}
-        end, old = self._readings.end, pending.old
-        if pending.lossless and end is None and old is not None and old in picture.primaries():
-            with contextlib.suppress(NodeError):
-                end = questions.written(self._links[old]).end
-                questions.push_out(self._links[old])
+        end, old = None, pending.old
+        if pending.lossless and old is not None and old in self._cluster.nodes:
+            seen = picture.seen.get(old) or self._cluster.nodes[old].seen
+            if seen and lineage.stands(seen, self._cluster.record):
+                with contextlib.suppress(NodeError):
+                    end = self._read_end(old)
         self._readings = safety.Readings({**self._readings.held, **held}, end)
+
+    def _read_end(self, old: int) -> int:
+        """At every step, since clients that reach the old primary directly may have written meanwhile."""
+        link = self._links[old]
+        written = questions.written(link)
+        self._last_end = written.end
+        if written.end > max(written.flushed, self._pushed):  # a push writes a record too, which needs no further push
+            questions.push_out(link)
+            self._pushed = questions.written(link).end
+        return written.end
 
     def _choose(self, pending: Promotion, picture: Picture) -> Choice:
         candidate, record = pending.candidate, self._cluster.record
+        if self._last_end > (record.evidence.position or 0):
+            record = replace(record, evidence=replace(record.evidence, position=self._last_end))
         limits = safety.Limits.of(self._cluster.settings, pending.lossless)
         if candidate is not None and candidate in picture.standbys().keys() & record.attached:
             if pending.started:

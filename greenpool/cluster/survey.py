@@ -125,10 +125,10 @@ class Survey:
             self._vet(node, picture)
             if primary and seen.in_recovery:
                 self._measure(node, primary, seen)
+        for node, backend in cluster.settings.backends.items():
+            name = backend.application_name
+            cluster.nodes[node].sender = primary.senders.get(name, Sender()) if primary and name else Sender()
         if primary:
-            for node, backend in cluster.settings.backends.items():
-                name = backend.application_name
-                cluster.nodes[node].sender = primary.senders.get(name, Sender()) if name else Sender()
             cluster.nodes[record.primary or 0].excess = ""
 
     def _note_error(self, node: int, error: NodeError) -> None:

@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from greenpool.cluster import questions, synchronous
+from greenpool.cluster.lineage import Fault
 from greenpool.cluster.observation import NodeError, Refused, Silent
+from greenpool.cluster.record import Cause
 from greenpool.cluster.servers import Link, Login, Session
 from greenpool.cluster.state import Cluster
 
@@ -80,7 +82,7 @@ class WriteCheck:
             return _stopped(f"there is no primary: {view.problem}", _no_primary_step(cluster))
         if not primary.usable:
             reason = view.problem or f"the primary, node {primary.id}, does not answer"
-            return _stopped(reason, _silence_step(cluster, primary.id))
+            return _stopped(reason, _silence_step(cluster, primary.id) + _last_resort(cluster, primary.id))
         return None
 
     def _paused_in_part(self) -> Verdict | None:
@@ -93,7 +95,33 @@ def _no_primary_step(cluster: Cluster) -> str:
     pending = cluster.record.pending
     if pending is not None and (pending.started or not cluster.problem):
         return "Let the change of primary finish, and do not start the old primary meanwhile. The log shows its steps."
-    return "Put that cause right. If no other node has been promoted, starting the last primary again loses nothing."
+    last = cluster.record.evidence.lost
+    if last in cluster.nodes and cluster.cause_of_absence(last) is Cause.OPERATOR:
+        seen = cluster.nodes[last].seen
+        if seen and not seen.in_recovery and not cluster.nodes[last].objection:
+            return f"Node {last}, the last primary, still runs: `greenpool attach {last}` gives it the writes again."
+    step = "Put that cause right. If no other node has been promoted, starting the last primary again loses nothing."
+    return step + _last_resort(cluster, last)
+
+
+def _last_resort(cluster: Cluster, primary: int | None) -> str:
+    """A further sentence, if another node answers that could take the primary's place."""
+    backend = None if primary is None else cluster.settings.backends.get(primary)
+    if (
+        not cluster.asks_roles
+        or cluster.settings.failover_method == "follow"
+        or (backend and not backend.allow_failover)
+    ):
+        return ""
+    able = {
+        node: (each.seen.timeline, each.seen.held)
+        for node, each in sorted(cluster.nodes.items())
+        if node != primary and each.seen and not (each.objection and each.objection.fault is Fault.FOREIGN)
+    }
+    if not able:
+        return ""
+    best = max(able, key=able.__getitem__)
+    return f" Only if the primary is stopped for good, see `greenpool promote {best} --dry-run`."
 
 
 def _silence_step(cluster: Cluster, node: int) -> str:
