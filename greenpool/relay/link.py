@@ -175,7 +175,7 @@ class Link(Waiter):
             and server.private_to in (0, self.token)
             and (self.checked or not server.guarded)
             and not self.unverified
-            and self.may_reuse(server)
+            and ((server.ran_by == 0 and server.generation >= self.table.generation) or self.may_reuse(server))
         )
 
     def may_reuse(self, server: Server) -> bool:

@@ -69,7 +69,7 @@ class Relay(Caching):
             if not self.context.clock.serving_now():
                 self.need_lease()
                 return 0
-        if self.open or self.owes():  # so the request is not at a boundary, where the time is taken
+        if self.open or self.owed_head < len(self.owed):  # so the request is not at a boundary, where the time is taken
             self.active = self.context.clock.now()
         self.client.touch()
         while inbox.size and not self.parked:
@@ -256,7 +256,8 @@ class Relay(Caching):
             if found.written is None or not self.context.stamps_tables:  # a reload may want them before the commit
                 self.wrote_anywhere = True
             else:
-                self.tables_written.update(found.written)
+                for table in found.written:  # compiled, this is much quicker than update()
+                    self.tables_written.add(table)
         if self.has_temporary_code and found.needs_facts:
             self.changed = self.wrote = self.wrote_anywhere = True
         sequences = found.uses_sequences and not self.standby_transaction  # a standby has no values to give away

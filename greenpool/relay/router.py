@@ -84,7 +84,7 @@ class Router(ReplyRelay):
     def _at_boundary(self) -> bool:
         """Before the first message of a Query or pipeline: whether it may go now."""
         self.context.catch_up()
-        if self.owes():
+        if self.owed_head < len(self.owed):
             # It may follow those in flight only if nothing about them could change how it is to be treated.
             if self.careful or self.server is None or self.server.pool is not self.primary or self.primary.waiters:
                 return False
@@ -109,7 +109,7 @@ class Router(ReplyRelay):
 
     def _route(self, first: Decision | None) -> bool:
         """Get the right server, in the session's state. False if that takes time."""
-        if self.open or self.owes():
+        if self.open or self.owed_head < len(self.owed):
             return True
         if self.status != ord("I"):
             return self._route_in_transaction(first)

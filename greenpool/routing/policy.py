@@ -2,9 +2,10 @@
 
 import copy
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from greenpool.cache.catalog_rules import UNKNOWN, merge, unproven
+from greenpool.cache.catalog_versions import Version
 from greenpool.cache.extensions import stateless
 from greenpool.cache.reach import Reach
 from greenpool.config import Patterns, Settings
@@ -61,11 +62,17 @@ def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int,
     found.needs_facts = bool(facts.all_uses() or found.control & OPENS or executes)
     found.only_begins = [statement.kind for statement in facts.statements] == [Kind.BEGIN]
     found.runs_code = reach.runs_code
-    found.versions = (reach.versions or None) if reach.runs_code or reach.rewritten or reach.writes else None
+    found.versions = _interned(reach.versions) if reach.runs_code or reach.rewritten or reach.writes else None
     found.reads_settings = facts.reads_settings | reach.reads_settings or None
     found.expires = reach.expires
     _add_notes(found, facts, reach, kinds, blind)
     return found
+
+
+@lru_cache(maxsize=1024)
+def _interned(versions: frozenset[Version]) -> frozenset[Version] | None:
+    """A connection collects these in a set, where equal ones would be compared item by item."""
+    return versions or None
 
 
 def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:

@@ -3,6 +3,10 @@ cimport cython
 from greenpool.sql.scanner cimport Scanner
 from greenpool.sql.siphash cimport SipHash
 
+cdef bytes _EVERY_BYTE, _EVERY_BYTE_LOWERED
+cdef const unsigned char* _AS_WRITTEN
+cdef const unsigned char* _LOWER_CASE
+
 
 @cython.final
 cdef class Group:
@@ -31,7 +35,8 @@ cdef class Shaper:
 
 
 cdef void _put(Shaper shaper, unsigned char byte) noexcept
-@cython.locals(at=Py_ssize_t, byte=cython.uchar, out=cython.p_uchar, size=Py_ssize_t, data="const unsigned char*")
+@cython.locals(at=Py_ssize_t, out=cython.p_uchar, size=Py_ssize_t, data="const unsigned char*",
+               spelling="const unsigned char*")
 cdef void _copy_token(Shaper shaper, bint fold_case, unsigned char end) noexcept
 @cython.locals(start=Py_ssize_t, end=Py_ssize_t)
 cdef bint _names_setting(Scanner scanner, unsigned char kind) noexcept

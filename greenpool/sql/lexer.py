@@ -13,6 +13,11 @@ from greenpool.sql.siphash import SipHash
 MAX_TEXT_BYTES = 1 << 20
 MAX_BRACKETS = 200
 
+# Compiled, the second pair are pointers into the first.
+_EVERY_BYTE, _EVERY_BYTE_LOWERED = bytes(range(256)), bytes(range(256)).lower()
+_AS_WRITTEN = _EVERY_BYTE
+_LOWER_CASE = _EVERY_BYTE_LOWERED
+
 
 class Group:
     """The text between a pair of brackets, or outside all of them. Positions are in the shape."""
@@ -122,9 +127,9 @@ def _copy_token(shaper: Shaper, fold_case: bool, end: int) -> None:
     out = shaper.out
     size = shaper.size
     data = shaper.scanner.data
+    spelling = _LOWER_CASE if fold_case else _AS_WRITTEN
     for at in range(shaper.scanner.start, shaper.scanner.end):
-        byte = data[at]
-        out[size] = byte | 32 if fold_case and ord("A") <= byte <= ord("Z") else byte
+        out[size] = spelling[data[at]]
         size += 1
     out[size] = end
     shaper.size = size + 1
