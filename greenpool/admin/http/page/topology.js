@@ -54,7 +54,7 @@ function nodeCard(node, cluster, latest) {
     `${figure(latest[`node${node.id}`] ?? 0)} statements/s`,
     count(node.connections, "connection"),
     `weight ${figure(node.weight)}`,
-    standby && `lag ${lag}`,
+    standby && node.lag_known && `lag ${lag}`,
     standby && node.replication_sync_state,
   ];
   return card(
