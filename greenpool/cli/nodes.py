@@ -161,7 +161,7 @@ def format_nodes(nodes: Sequence[dict[str, Any]]) -> str:
     rows = [("NODE", "ADDRESS", "STATUS", "ROLE", "SERVER", "WEIGHT", "LAG", "REPLICATION", "SINCE")]
     for node in nodes:
         server = node["pg_role"] if node["pg_status"] == "up" and node["pg_role"] != "unknown" else node["pg_status"]
-        measured = node["role"] == "standby" and node["pg_role"] == "standby" and node.get("lag_known", True)
+        measured = node["role"] == "standby" and node["pg_role"] == "standby" and node["lag_known"]
         replication = " ".join(filter(None, (node["replication_state"], node["replication_sync_state"])))
         place = (str(node["id"]), f"{node['host']}:{node['port']}", node["status"], node["role"], server)
         figures = (f"{node['weight']:g}", _size(node["lag_bytes"]) if measured else "-", replication or "-")

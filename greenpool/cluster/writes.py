@@ -100,7 +100,9 @@ def _no_primary_step(cluster: Cluster) -> str:
         seen = cluster.nodes[last].seen
         if seen and not seen.in_recovery and not cluster.nodes[last].objection:
             return f"Node {last}, the last primary, still runs: `greenpool attach {last}` gives it the writes again."
-    step = "Put that cause right. If no other node has been promoted, starting the last primary again loses nothing."
+    step = "Put that cause right."
+    if last not in cluster.nodes or not cluster.nodes[last].seen:
+        step += " If no other node has been promoted, starting the last primary again with its own data loses nothing."
     return step + _last_resort(cluster, last)
 
 
