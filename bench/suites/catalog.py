@@ -97,6 +97,10 @@ def functions(rig: Rig) -> None:
         results = rig.compare(f"-c16, a function that {does}", rig.usual("greenpool", "PgBouncer"), calls)
         # Dynamic SQL may do anything, so the cleaning after it is the price of safety, and has no target.
         rig.target(results, TPS, "PgBouncer", **({} if "EXECUTE" in body else {"least": 0.8}))
+    # A connection that ran a user's function is checked whenever it changes hands.
+    calls = rig.pgbench(64, "-f", _script(rig, "\\set n random(1, 100000)\nSELECT f1(:n);\n"))
+    load = "-c64 on 20 connections, a function that reads a row"
+    rig.target(rig.compare(load, rig.usual("greenpool", "PgBouncer"), calls), TPS, "PgBouncer")
 
 
 def _partitioned(rig: Rig, count: int) -> str:

@@ -82,6 +82,7 @@ class Pool(PoolQueue):
         self.key = key
         self.mode = "session"
         self.opening: dict[gevent.Greenlet[..., None], Waiter] = {}
+        self.awaiting_check: list[Server] | None = None  # None unless a check of versions is under way
         self.closing = 0
         self.blocked = 0  # the limit that last kept it from growing
         self.refusal: Refusal | None = None  # the server's last, until it takes a connection again
@@ -281,6 +282,15 @@ class Pool(PoolQueue):
         if pinned != server.pinned and (self.mode == "transaction" or not pinned):
             server.pinned = pinned
             self.budget.set_quota(server.slot, 0 if pinned else self.account.quota)
+
+    def set_aside(self, server: Server) -> None:
+        server.client = self
+        self.pools.check_versions(server)
+
+    def has_primarys_catalog(self) -> bool:
+        """A logical replica has one of its own."""
+        logical = self.pools.config.settings.backend_clustering_mode in ("logical_replication", "slony")
+        return not logical or self.node == self.pools.shared.view.read().primary
 
     def replace(self, server: Server, credentials: Credentials) -> Server:
         """Close a connection that the caller holds, and open a new one in its slot."""

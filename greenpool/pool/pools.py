@@ -1,5 +1,6 @@
 """All the pools of one worker."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -12,18 +13,22 @@ from greenpool.pool.greetings import Greetings
 from greenpool.pool.handover import Handover
 from greenpool.pool.login_pool import LoginPool
 from greenpool.pool.pool import Pool
+from greenpool.pool.server import Server
 from greenpool.transport.channel import Loop
 
 _REPORT_INTERVAL = 200_000_000  # nanoseconds between reports of the same trouble with a node
 
 
 class Pools:
-    def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop) -> None:
+    def __init__(
+        self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop, check_versions: Callable[[Server], None]
+    ) -> None:
         self.config = config
         self.shared = shared
         self.bus = bus
         self.index = index
         self.loop = loop
+        self.check_versions = check_versions  # takes a connection, and releases it again once that is done
         self.paused = shared.paused()
         self.stale_before = 0
         self.warned: dict[str, int] = {}  # when each kind of refusal by a server was last logged

@@ -29,7 +29,7 @@ cdef class PoolQueue(Actor):
     cdef readonly set servers
     cdef public int entry
     cdef public bint paused
-    cdef public int64_t stale_before
+    cdef public int64_t stale_before, optional_checks_from
     cdef int64_t _in_order_until
 
     @cython.locals(server=Server, best=Py_ssize_t, index=Py_ssize_t)

@@ -51,6 +51,7 @@ class PoolQueue(Actor):
         self.entry = -1  # its place in the shared queue, while the budget is spent
         self.paused = False
         self.stale_before = 0  # connections older than this close when they come back
+        self.optional_checks_from = 0  # see session/version_check.py
         self._in_order_until = 0
 
     def take(self, waiter: Waiter) -> Server | None:
@@ -105,6 +106,8 @@ class PoolQueue(Actor):
             claim = self.claim_on(server, now)
         if claim is not None:
             self.hand_over(server, claim)
+        elif server.unchecked and self.waiters and not server.ran_unknown and self.waiters[0].id != server.ran_by:
+            self.set_aside(server)
         elif self.waiters:
             waiter = self.waiters.popleft()
             self.publish()
@@ -157,6 +160,9 @@ class PoolQueue(Actor):
         raise NotImplementedError
 
     def set_pinned(self, server: Server, pinned: bool) -> None:
+        raise NotImplementedError
+
+    def set_aside(self, server: Server) -> None:
         raise NotImplementedError
 
     def retire(self, server: Server) -> None:

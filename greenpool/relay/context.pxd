@@ -13,7 +13,7 @@ cdef class RelayContext:
     cdef readonly Shaper shaper
     cdef readonly int index
     cdef Words _view
-    cdef public int64_t view_version, version, optional_checks_from
+    cdef public int64_t view_version, version
     cdef int64_t _token
     cdef public int read_your_writes
     cdef public bint stamps_tables, draws_each_time

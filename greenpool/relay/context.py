@@ -24,7 +24,6 @@ class RelayContext:
         self.stamps_tables = False
         self.draws_each_time = False  # statement_level_load_balance
         self.primary_patterns: Any = None
-        self.optional_checks_from = 0  # see session/reuse.py
 
     def token(self) -> int:
         """A number that no worker has given out before."""

@@ -35,7 +35,7 @@ cdef class Relay(Caching):
     cdef inline int _took(self, Py_ssize_t total) except -1
     cdef inline bint _copy(self, int kind, Py_ssize_t total) except -1
     cdef inline bint _is_current(self, Decision found) except -1
-    cdef inline int _note_use(self, Server server, Decision found) except -1
+    cdef inline int _note_use(self, PoolQueue pool, Server server, Decision found) except -1
     cdef inline bint _way_is_clear(self, Decision found) except -1
     cdef inline bint _admit(self, Decision found, Statement statement) except -1
     cdef inline int _follow_control(self, Decision found) except -1

@@ -237,7 +237,7 @@ class Relay(Caching):
         assert server is not None
         pool: PoolQueue = server.pool
         pool.counters.tally(found.counter, 1)
-        self._note_use(server, found)
+        self._note_use(pool, server, found)
         if found.only_begins or self.opener is not None:
             first = self.status == ord("I") and not self.bound and not self.control and not self.changed
             self.opener = text if found.only_begins and first else None
@@ -267,13 +267,13 @@ class Relay(Caching):
             self.on_sequences_advance(found, text)
         return 0 if self.results is None else self._sending(found)
 
-    def _note_use(self, server: Server, found: Decision) -> int:
+    def _note_use(self, pool: PoolQueue, server: Server, found: Decision) -> int:
         if server.used_by == 0:
             server.used_by, server.generation = self.id, self.table.generation
         elif server.used_by != self.id:
             server.used_by = _SEVERAL
         server.last_user = self.id
-        if found.versions is not None and (found.runs_code or self.active >= self.context.optional_checks_from):
+        if found.versions is not None and (found.runs_code or self.active >= pool.optional_checks_from):
             self.wants_last_server = True  # which spares the check
             server.note_unchecked(self.id, found.versions)
         return 0

@@ -16,6 +16,7 @@ from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.pools import Pools
 from greenpool.relay.context import READ_YOUR_WRITES, RelayContext
 from greenpool.routing.tables import Tables
+from greenpool.session import version_check
 from greenpool.session.console import Console
 from greenpool.session.knowledge import Knowledge
 from greenpool.session.seats import Seats
@@ -39,7 +40,7 @@ class Host(RelayContext):
         self.bus = bus
         self.console = console
         self.gate = Gate(config)
-        self.pools = Pools(config, shared, bus, index, self.loop)
+        self.pools = Pools(config, shared, bus, index, self.loop, version_check.set_aside)
         self.tables = Tables()
         self.knowledge = Knowledge(shared, config.settings, index)
         cached = config.settings.memory_cache_enabled

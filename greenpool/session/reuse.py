@@ -7,18 +7,13 @@ before the connection serves another client, the catalog's rows behind those fac
 import logging
 
 from greenpool.cache.catalog_sql import array
-from greenpool.cache.catalog_versions import HAS_FOREIGN_CODE, VERSIONS, versions_question
+from greenpool.cache.catalog_versions import HAS_FOREIGN_CODE
 from greenpool.errors import PgError
 from greenpool.pool.hidden import Script, reading
-from greenpool.pool.pool import SECOND
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
-from greenpool.session import sequences
+from greenpool.session import sequences, version_check
 from greenpool.session.state import IDLE, IN_TRANSACTION, State
-
-# Writes, views and policies that are not known to call a user's function are checked only at this rate in a worker.
-_OPTIONAL_EVERY = SECOND // 10
-_OPTIONAL_BURST = 5 * SECOND
 
 
 def make_safe(session: State) -> Server:
@@ -41,13 +36,10 @@ def _clean(session: State, server: Server) -> bool:
     host = session.host
     generation = host.clock.catalog_generation(session.database_slot)
     outdated = server.generation != generation
-    if server.unchecked and (host.has_physical_standbys or not session.on_standby()):
-        host.optional_checks_from = max(host.optional_checks_from, host.clock.now() - _OPTIONAL_BURST) + _OPTIONAL_EVERY
-        values, unchanged = versions_question(frozenset().union(*server.unchecked))
-        if Script(server).execute_kept(VERSIONS, values, binary=False).sync().rows() != [[unchanged]]:
-            if not outdated:
-                host.knowledge.watch.void(session.database_slot)
-            return False
+    if server.unchecked and not version_check.confirm(server, [] if outdated else _alike(server)):
+        if not outdated:
+            host.knowledge.watch.void(session.database_slot)
+        return False
     if outdated or server.ran_unknown:
         sequences.save(session)
         discard_all(server)
@@ -56,8 +48,12 @@ def _clean(session: State, server: Server) -> bool:
             return False
         server.used_by = 0
     server.ran_by, server.ran_unknown = 0, False
-    server.unchecked.clear()
     return True
+
+
+def _alike(server: Server) -> list[Server]:
+    """The idle connections that the same check can answer for."""
+    return [other for other in server.pool.idle if other.generation == server.generation]
 
 
 def replace(session: State) -> Server:

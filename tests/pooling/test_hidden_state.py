@@ -6,7 +6,7 @@ from tests.support import messages, wait_until
 from tests.support.client import Client, checked
 from tests.support.marks import needs_extension
 from tests.support.modes import ROLES, both_pool_modes
-from tests.support.observe import port_of
+from tests.support.observe import port_of, waiting_clients
 
 SETUP = f"""{ROLES}
 ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO PUBLIC;
@@ -163,6 +163,19 @@ def test_code_that_was_changed_directly_leaks_nothing_even_at_once(cluster, pool
         direct.query(change)
         client.query(sql)
     assert other.query(DOCS) == []
+
+
+def test_a_replaced_function_leaks_nothing_to_a_client_that_waits(cluster, pooled, database, connect):
+    direct, client, other = connect(cluster.primary, database), *(connect(pooled, database, "ann") for _ in "12")
+    for each in (client, other):
+        each.query(f"SELECT harmless(), ({DOCS})")
+    direct.query("CREATE OR REPLACE FUNCTION harmless() RETURNS bool LANGUAGE sql RETURN enter('1')")
+    client.query("BEGIN")
+    assert client.query(f"SELECT harmless(), ({DOCS})") == [("t", "one")]
+    other.begin(f"SELECT count(*) FROM ({DOCS}) d")
+    wait_until(lambda: waiting_clients(connect(pooled)), "the other client to wait")
+    client.query("COMMIT")
+    assert other.finish() == [("0",)]
 
 
 def test_a_write_by_field_notation_is_not_cached(shared_proxy, database, connect):
