@@ -95,8 +95,7 @@ def functions(rig: Rig) -> None:
         rig.primary.psql(f"CREATE FUNCTION f{number}(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN {body}; END $$")
         calls = rig.pgbench(16, "-f", _script(rig, f"\\set n random(1, 100000)\nSELECT f{number}(:n);\n"))
         results = rig.compare(f"-c16, a function that {does}", rig.usual("greenpool", "PgBouncer"), calls)
-        # Dynamic SQL may do anything, so the cleaning after it is the price of safety, and has no target.
-        rig.target(results, TPS, "PgBouncer", **({} if "EXECUTE" in body else {"least": 0.8}))
+        rig.target(results, TPS, "PgBouncer", least=0.8)
     # A connection that ran a user's function is checked whenever it changes hands.
     calls = rig.pgbench(64, "-f", _script(rig, "\\set n random(1, 100000)\nSELECT f1(:n);\n"))
     load = "-c64 on 20 connections, a function that reads a row"

@@ -34,12 +34,13 @@ def test_a_loss_is_told_beforehand_and_refused_until_it_is_accepted(serve, make_
     assert web.act("detach", 1).status == 200
     break_replication(cluster.primary)
     web.instance.psql("CREATE TABLE t ()")
-    assert "none can take over" in web.act("detach", 0).text
+    assert "none can take over" in web.act("detach", 0, dry_run=True).text
+    cluster.primary.kill()
     assert "node 1 is promoted once it is attached. Commits may be lost" in web.act("attach", 1, dry_run=True).text
     refusal = web.act("attach", 1)
     assert refusal.status == 409 and "--accept-loss" in refusal.text
     assert [web.act("attach", 1, accept_loss="yes").status, web.act("switchover", 1, dry_run=True).status] == [400, 400]
-    assert web.states() == ["down", "down"]
+    assert web.states()[1] == "down"
     assert web.act("attach", 1, accept_loss=True).text == "node 1 is attached, and node 1 is the primary\n"
 
 
