@@ -246,3 +246,6 @@ def _prepared(session: State, server: Server, part: sql.Statement) -> None:
     statement.alias, statement.identity = name, origin.own
     statements.remember(session, name, statement)
     server.prepared[name], server.private_to = origin.own, session.token
+    if part.body[:6].lower() != b"select":
+        session.changes().undescribed.add(name)
+        session.read_back = True

@@ -66,6 +66,8 @@ def _settle(session: State, server: Server, pending: Pending) -> None:
             notes.learn_later(session, pending, notes.ALL_CODE)
         if pending.names or pending.everything or pending.pins or session.pinned:
             _read(session, server, pending)
+        if pending.undescribed:
+            _describe(session, server, pending)
         if pending.unlearnt:
             _learn(session, server, pending)
     except PgError as error:
@@ -116,6 +118,17 @@ def _read(session: State, server: Server, pending: Pending) -> None:
         if pins and _reconcile(session, server, {name or b"" for (name,) in extra[1]}):
             found.append("statements prepared inside a function")
         _pin(session, ", ".join(filter(None, [*found, session.pin_for_good])))
+
+
+def _describe(session: State, server: Server, pending: Pending) -> None:
+    """A failed transaction can describe a statement that has no result, but cannot prepare it again to find out."""
+    while pending.undescribed:
+        name = pending.undescribed.pop()
+        statement = session.statements.get(name)
+        if statement is not None and server.prepared.get(name) == statement.origin.own:
+            described = dict(_run(session, Script(server).describe(name)).described)
+            if ord("n") in described:
+                statement.origin.parameters, statement.origin.columns = described[ord("t")], b""
 
 
 def _names_to_ask(session: State, pending: Pending) -> list[str]:

@@ -108,6 +108,7 @@ class Pending:
     ddl: bool = False  # which may have fired event triggers
     committed: bool = False  # some of it may be for good already, as after COMMIT AND CHAIN
     in_flux: bool = False  # the settings that parsing reads may differ from the profile
+    undescribed: set[bytes] = field(default_factory=set)  # statements that PREPARE made, which may have no result
     unlearnt: dict[Outset, Facts] = field(default_factory=dict)  # names that could not be looked up
     journal: list[tuple[bytes, bytes, bytes | None]] = field(default_factory=list)  # text, types and arguments
 

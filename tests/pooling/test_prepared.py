@@ -29,7 +29,8 @@ CONVERSATIONS = {
     "described in a failed transaction": Conversation(
         [
             synced(parse("SELECT 1", "s0"), parse("DELETE FROM t WHERE i = $1", "s1")),
-            *(q("DEALLOCATE ALL", "b"), "BEGIN", "SELECT 1 / 0"),
+            "PREPARE s2 AS DELETE FROM t WHERE i = $1",
+            *(q("DEALLOCATE ALL", "b"), "BEGIN", "SELECT 1 / 0", synced(describe_statement("s2"))),
             *(synced(describe_statement("s1")), synced(describe_statement("s0")), "ROLLBACK"),
         ],
         SETUP,

@@ -13,7 +13,7 @@ from greenpool.lab import host
 from greenpool.lab.postgres import psql_command, run
 from tests.support.marks import long
 
-DEMO = [sys.executable, "-m", "greenpool", "demo", "--seconds", "1"]
+DEMO = [sys.executable, "-m", "greenpool", "demo", "--seconds", "4"]
 
 
 def test_without_a_terminal_it_shows_both_nodes_at_work_and_ends():
