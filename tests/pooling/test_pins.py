@@ -83,7 +83,8 @@ def test_replies_match_postgres(same_as_postgres, name, mode):
 
 @pytest.fixture
 def pool(shared_proxy):
-    return shared_proxy(pool_mode="transaction", default_pool_size=1, load_balance_mode=False)
+    """A pinned client does not count against the pool's size, so only max_db_connections makes the other wait."""
+    return shared_proxy(pool_mode="transaction", default_pool_size=1, max_db_connections=1, load_balance_mode=False)
 
 
 @pytest.fixture
