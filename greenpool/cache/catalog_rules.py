@@ -26,6 +26,8 @@ from greenpool.sql.scanner import names_a_time
 
 Notes = dict[str, Any]  # some fields of a Reach
 
+COMPUTED_NAME = "set_config() is given a name that is computed"
+
 _SYSTEM_SCHEMAS = ("pg_catalog", "information_schema", "pg_toast")
 _READABLE = ("sql", "plpgsql", STANDARD_SQL)
 _LAST_CLOCK_FUNCTION = 8  # SQLValueFunctionOp lists CURRENT_DATE to LOCALTIMESTAMP(n) first
@@ -239,7 +241,7 @@ def _unreadable(why: str) -> Iterator[Notes]:
 def _sets(name: str) -> Iterator[Notes]:
     yield {"opaque": True, "rescopes": name in SCOPING, "volatile": {Name("pg_catalog", "set_config")}}
     yield {"not_cacheable": "it changes a setting", "pins_for_good": name == "seed" and "setseed"}
-    yield {"computes_setting": "set_config() is given a name that is computed"} if name == "*" else {"settings": {name}}
+    yield {"computes_setting": COMPUTED_NAME} if name == "*" else {"settings": {name}}
 
 
 def _of_extension(function: Function) -> Iterator[Notes]:

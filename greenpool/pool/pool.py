@@ -289,8 +289,7 @@ class Pool(PoolQueue):
 
     def has_primarys_catalog(self) -> bool:
         """A logical replica has one of its own."""
-        logical = self.pools.config.settings.backend_clustering_mode in ("logical_replication", "slony")
-        return not logical or self.node == self.pools.shared.view.read().primary
+        return self.pools.has_physical_standbys or self.node == self.pools.shared.view.read().primary
 
     def replace(self, server: Server, credentials: Credentials) -> Server:
         """Close a connection that the caller holds, and open a new one in its slot."""

@@ -38,6 +38,10 @@ class Pools:
         self.handover = Handover(self)
         self.greetings = Greetings(self)
 
+    @property
+    def has_physical_standbys(self) -> bool:
+        return self.config.settings.backend_clustering_mode not in ("logical_replication", "slony")
+
     def get(self, key: PoolKey) -> Pool:
         pool = self._pools.get(key)
         if pool is None:

@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 from functools import cache, lru_cache
 
-from greenpool.cache.catalog_rules import UNKNOWN, merge, unproven
+from greenpool.cache.catalog_rules import COMPUTED_NAME, UNKNOWN, merge, unproven
 from greenpool.cache.catalog_versions import Version
 from greenpool.cache.extensions import stateless
 from greenpool.cache.reach import Reach
@@ -15,7 +15,6 @@ from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.facts import Facts, Kind, Name, Statement
 
-COMPUTED_NAME = "set_config() is given a name that is computed"
 NOT_LOOKED_UP = "its names cannot be looked up in the middle of a transaction"
 
 _ABOUT_PREPARED = frozenset({Kind.PREPARE, Kind.EXECUTE, Kind.DEALLOCATE})
@@ -83,7 +82,7 @@ def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:
         notes += [unproven(why), {"pins_for_good": "" if language in stateless(settings.stateless_extensions) else why}]
     if facts.computes_setting:
         notes.append({"computes_setting": COMPUTED_NAME})
-    return replace(merge([reach, *(Reach(**each) for each in notes)]), missing=reach.missing) if notes else reach
+    return merge([reach, *(Reach(**each) for each in notes)]) if notes else reach
 
 
 def _uses_sequences(facts: Facts, reach: Reach) -> bool:

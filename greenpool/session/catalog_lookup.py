@@ -41,7 +41,8 @@ def look_up(session: State, facts: Facts) -> tuple[Reach, int] | None:
             return None
         return _fetch(session, server, session.table.scope.scope, facts)
 
-    reads_only = policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
+    has_standby = session.replica is not None
+    reads_only = has_standby and policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
     try:
         return _on_a_server(session, reads_only, ask)
     finally:
@@ -54,7 +55,9 @@ def recall_or_fetch(session: State, server: Server, scope: Scope, facts: Facts) 
     if host.clock.now() >= host.knowledge.watch.last(scope.database).due and not _check(session, server):
         return None
     reach = host.knowledge.catalog.known(scope, facts, host.clock.catalog_generation(session.database_slot))
-    answer = (reach, 0) if reach else _fetch(session, server, scope, facts)
+    if reach is not None:
+        return reach
+    answer = _fetch(session, server, scope, facts)
     return answer[0] if answer else None
 
 
@@ -80,7 +83,7 @@ def may_go_on(session: State, found: Decision) -> bool:
     database = table.scope.scope.database
     last = host.knowledge.watch.last(database)
     table.due = last.due
-    if follow_generation(session):
+    if _follow_generation(session):
         host.loop.schedule(session)
         return False
     began = session.active if session.open or session.owes() else session.began
@@ -96,7 +99,7 @@ def may_go_on(session: State, found: Decision) -> bool:
     return False
 
 
-def follow_generation(session: State) -> bool:
+def _follow_generation(session: State) -> bool:
     """Returns whether the catalog has changed since the session's table was filled."""
     generation = session.host.clock.catalog_generation(session.database_slot)
     if generation == session.table.generation:
@@ -186,7 +189,7 @@ def _server_to_ask(session: State, reads_only: bool) -> Server:
 
 def _has_catalog(session: State, node: int) -> bool:
     """A logical replica has a catalog of its own, which is asked only when the primary's cannot be."""
-    usable = session.host.has_physical_standbys or not _primary_serves(session)
+    usable = session.host.pools.has_physical_standbys or not _primary_serves(session)
     return usable and session.host.has_catalog(node, session.database_slot)
 
 

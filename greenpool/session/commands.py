@@ -129,13 +129,12 @@ def _prepare_slowly(
     session.check()
 
 
-def watcher(session: State, found: Decision, query: bytes | None, claims: bool) -> Owed | None:
+def watcher(session: State, facts: Facts, query: bytes | None, claims: bool) -> Owed | None:
     """What is to follow the replies to these statements, if the next message depends on how they go.
 
     `query` is their text if they come in a Query. With `claims`, they use sequences and have yet to claim them.
     """
-    facts: Facts = found.facts
-    effects = Effects(session, found, "E" if query is None else "Q")
+    effects = Effects(session, facts, "E" if query is None else "Q")
     if query is None:
         effects.follow_up = resets.restoring(session, facts.statements[0])
     else:
@@ -169,16 +168,15 @@ def bind_saved_values(session: State, statement: Statement) -> None:
     if text := sequences.with_saved_values(session, statement.text):
         types = (statement.origin and statement.origin.parameters) or statement.types
         session.server.prepared[_STAND_IN], session.stand_in = UNKNOWN, _STAND_IN
-        statements.send(session, frontend.close("S", _STAND_IN), Owed("C", hidden=True))
-        statements.send(session, message(b"P", b"%b\0%b\0%b" % (_STAND_IN, text, types)), Owed("P", hidden=True))
+        statements.parse_hidden(session, _STAND_IN, text, types)
 
 
 class Effects(Owed):
     """Takes in each statement's effect as it completes. No rollback undoes these."""
 
-    def __init__(self, session: State, found: Decision, request: str) -> None:
+    def __init__(self, session: State, facts: Facts, request: str) -> None:
         Owed.__init__(self, request, watched=True)
-        self._session, self._unsure, self._left = session, found.facts.unsure, iter(found.facts.statements)
+        self._session, self._unsure, self._left = session, facts.unsure, iter(facts.statements)
         self.is_unparsed_and_unanswered = bool(self._unsure)
         self.rewritten: bytes | None = None
         self._ours = 0  # how many of the next completions are of statements that we put in

@@ -70,5 +70,4 @@ def _flush(session: State, script: Script) -> Outcome:
 def end_pipeline(session: State, server: Server) -> None:
     """End a transaction that holds only our own work."""
     session.open = False
-    if notifications := Script(server).sync().notifications:
-        session.notify(notifications)
+    session.sync(Script(server))

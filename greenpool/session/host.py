@@ -82,7 +82,6 @@ class Host(RelayContext):
         settings = self.settings
         # Slony gives no position that a replica's progress could be judged by.
         slony = settings.backend_clustering_mode == "slony"
-        self.has_physical_standbys = not slony and settings.backend_clustering_mode != "logical_replication"
         self.read_your_writes = READ_YOUR_WRITES["off" if slony else settings.read_your_writes]
         self.stamps_tables = settings.read_your_writes == "all" or settings.memory_cache_enabled
         self.draws_each_time = settings.statement_level_load_balance

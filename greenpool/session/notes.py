@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from greenpool.cache.catalog_rules import UNKNOWN
+from greenpool.cache.catalog_rules import COMPUTED_NAME, UNKNOWN
 from greenpool.cache.catalog_sql import FIRST_USER_OID
 from greenpool.cache.reach import Reach
 from greenpool.errors import PgError
 from greenpool.relay.owed import Owed, Statement
 from greenpool.routing import decision as places
 from greenpool.routing.decision import Decision
-from greenpool.routing.policy import COMPUTED_NAME, claims_sequences_later, runs_prepared
+from greenpool.routing.policy import claims_sequences_later, runs_prepared
 from greenpool.session import commands, routes, sequences
 from greenpool.session.knowledge import union
 from greenpool.session.state import IDLE, Pending, State
@@ -59,7 +59,7 @@ def take_note(
         _rescope(session, blind=True)
     session.careful |= session.read_back
     claims = not statement and not session.standby_transaction and claims_sequences_later(facts, found.reach)
-    watcher = commands.watcher(session, found, None if statement else text, claims)
+    watcher = commands.watcher(session, facts, None if statement else text, claims)
     if found.ddl and not session.standby_transaction:
         sequences.spoil(session)
     if statement and commands.reads_sequences(facts):

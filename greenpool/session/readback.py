@@ -7,7 +7,7 @@ import gevent
 
 from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
-from greenpool.pool.hidden import CANCELLED, OURS, Outcome, Rows, Script, reading
+from greenpool.pool.hidden import CANCELLED, OURS, Rows, Script, reading
 from greenpool.pool.profile import IDENTITY, profile_of
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
@@ -106,18 +106,23 @@ def _read(session: State, server: Server, pending: Pending) -> None:
     server.profile = session.profile
     server.custom_settings.update(name for name in session.profile.values if "." in name)
     if pins or too_many:
-        flags = [flag == b"\1" for flag in extra[0][0]] if pins else [False, session.has_temporary_code]
-        *flags, has_event_triggers, session.has_temporary_code = flags
-        if not session.has_temporary_code:
-            session.guessed_settings = frozenset()
-        found = [reason for reason, flag in zip(_REASONS, flags, strict=pins) if flag]
-        if has_event_triggers and pending.ddl:
-            notes.learn_later(session, pending, Facts(uses=frozenset({EVENT_TRIGGERS})))
-        if _REASONS[0] in found:
-            server.note_unchecked(session.id, None)
-        if pins and _reconcile(session, server, {name or b"" for (name,) in extra[1]}):
-            found.append("statements prepared inside a function")
+        found = _take_in_pins(session, server, pending, *extra) if pins else []
         _pin(session, ", ".join(filter(None, [*found, session.pin_for_good])))
+
+
+def _take_in_pins(session: State, server: Server, pending: Pending, answer: Rows, prepared: Rows) -> list[str]:
+    """From the answers to _PINS and _PREPARED. Returns the reasons for a pin."""
+    *flags, has_event_triggers, session.has_temporary_code = (flag == b"\1" for flag in answer[0])
+    if not session.has_temporary_code:
+        session.guessed_settings = frozenset()
+    found = [reason for reason, flag in zip(_REASONS, flags, strict=True) if flag]
+    if has_event_triggers and pending.ddl:
+        notes.learn_later(session, pending, Facts(uses=frozenset({EVENT_TRIGGERS})))
+    if _REASONS[0] in found:
+        server.note_unchecked(session.id, None)
+    if _reconcile(session, server, {name or b"" for (name,) in prepared}):
+        found.append("statements prepared inside a function")
+    return found
 
 
 def _describe(session: State, server: Server, pending: Pending) -> None:
@@ -126,7 +131,7 @@ def _describe(session: State, server: Server, pending: Pending) -> None:
         name = pending.undescribed.pop()
         statement = session.statements.get(name)
         if statement is not None and server.prepared.get(name) == statement.origin.own:
-            described = dict(_run(session, Script(server).describe(name)).described)
+            described = dict(session.sync(Script(server).describe(name)).described)
             if ord("n") in described:
                 statement.origin.parameters, statement.origin.columns = described[ord("t")], b""
 
@@ -151,9 +156,9 @@ def _ask(
             script.execute_kept(_SETTINGS)
         return script.execute_kept(_PINS).execute_kept(_PREPARED) if pins else script
 
-    outcome, timeout = _run(session, build(Script(server))), None
+    outcome, timeout = session.sync(build(Script(server))), None
     if outcome.error and outcome.error.sqlstate == CANCELLED:
-        outcome = _run(session, build(Script(server).execute(_UNHURRIED)))
+        outcome = session.sync(build(Script(server).execute(_UNHURRIED)))
         timeout = outcome.results.pop(0)[0][0] if outcome.results else None
     outcome.rows()
     asked, *rest = outcome.results
@@ -177,13 +182,6 @@ def _unlisted(name: str) -> bool:
     return "." in name or name in IDENTITY
 
 
-def _run(session: State, script: Script) -> Outcome:
-    outcome = script.sync()
-    if outcome.notifications:
-        session.notify(outcome.notifications)
-    return outcome
-
-
 def _restore(session: State, server: Server, pending: Pending, values: dict[str, bytes]) -> dict[str, bytes]:
     """RESET goes back to a start-up value, which a shared connection does not have. Returns those put back."""
     if not pending.resets and not pending.everything:
@@ -194,7 +192,7 @@ def _restore(session: State, server: Server, pending: Pending, values: dict[str,
         if (name in pending.resets and not values.get(name)) if _unlisted(name) else name not in values:
             changes.append((name, value))
     if changes:
-        _run(session, add_sets(Script(server), sorted(changes, key=lambda change: change[0] in IDENTITY))).rows()
+        session.sync(add_sets(Script(server), sorted(changes, key=lambda change: change[0] in IDENTITY))).rows()
     return {name: value or b"" for name, value in changes}
 
 

@@ -215,11 +215,11 @@ def _rolled_back(lost: str) -> PgError:
 
 
 def _lose_idle(session: State, lost: str) -> None:
-    movable = session.standby_transaction
-    if session.status == IN_TRANSACTION and not movable:
+    if session.status == IDLE or session.standby_transaction:  # which begins again on the primary
+        return
+    if session.status == IN_TRANSACTION:
         session.doomed = _rolled_back(lost)
-    if session.status != IDLE and not movable:
-        _forget_transaction(session)
+    _forget_transaction(session)
 
 
 def _forget_transaction(session: State) -> None:

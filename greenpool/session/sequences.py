@@ -73,10 +73,7 @@ def claim_apart(session: State) -> None:
     """In a transaction of its own. Behind an Execute of ours, a procedure could not commit, nor VACUUM run."""
     assert session.server is not None
     session.open = False
-    outcome = Script(session.server).execute("DISCARD SEQUENCES").sync()
-    if outcome.notifications:
-        session.notify(outcome.notifications)
-    outcome.rows()
+    session.sync(Script(session.server).execute("DISCARD SEQUENCES")).rows()
     own(session)
     session.just_granted = True
 
@@ -177,9 +174,7 @@ def save(session: State) -> None:
     if not held or server is None or not is_claimed(session):
         return
     names, values.unsaved = values.unsaved, set()
-    outcome = Script(server).execute(_READ % ",".join(name.hex() for name in names)).sync()
-    if outcome.notifications:
-        session.notify(outcome.notifications)
+    outcome = session.sync(Script(server).execute(_READ % ",".join(name.hex() for name in names)))
     if len(values.saved) > _MAX_SEQUENCES:
         values.saved.clear()
         values.names.clear()

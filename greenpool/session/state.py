@@ -16,6 +16,7 @@ from greenpool.ipc.clock import database_slot
 from greenpool.net.peer import Peer
 from greenpool.pool.baseline import Baseline
 from greenpool.pool.greetings import Greeting
+from greenpool.pool.hidden import Outcome, Script
 from greenpool.pool.pool import Pool
 from greenpool.pool.profile import Profile
 from greenpool.relay.owed import Owed
@@ -195,6 +196,13 @@ class State(Relay):
 
     def notify(self, messages: bytes) -> None:
         self.client.write(self.as_notified(messages))
+
+    def sync(self, script: Script) -> Outcome:
+        """Run work of our own, and pass on the notifications that come with its replies."""
+        outcome = script.sync()
+        if outcome.notifications:
+            self.notify(outcome.notifications)
+        return outcome
 
     def log(self, level: int, message: str, **extra: object) -> None:
         who = {"user": self.identity.user, "database": self.identity.database, "application": self.application}

@@ -114,11 +114,16 @@ class _Closing(Owed):
         self._server.prepared[self._name] = UNKNOWN
 
 
+def parse_hidden(session: State, name: bytes, text: bytes, types: bytes = b"\0\0") -> None:
+    """In place of whatever the server has under that name."""
+    send(session, frontend.close("S", name), _HIDDEN_CLOSE)
+    send(session, _parse_message(name, text, types), _HIDDEN_PARSE)
+
+
 def occupy(session: State, server: Server, name: bytes) -> None:
     """Have something under this name on the server, for the client to collide with or to deallocate."""
     if server.prepared.get(name, UNKNOWN) == UNKNOWN:
-        send(session, frontend.close("S", name), _HIDDEN_CLOSE)
-        send(session, frontend.parse(name, b""), _HIDDEN_PARSE)
+        parse_hidden(session, name, b"")
         server.prepared[name], server.private_to = UNKNOWN, session.token
 
 

@@ -118,7 +118,6 @@ class Facts:
     languages: frozenset[str] = frozenset()  # of its DO blocks, other than PL/pgSQL
     runs_ddl: bool = False  # the body of a DO block does
     reads_sequence_state: bool = False  # currval, lastval
-    returns_rows: bool = False  # a write with RETURNING
     lists_prepared: bool = False  # names pg_prepared_statements
 
     copies_in: bool = False  # COPY FROM STDIN

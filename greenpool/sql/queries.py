@@ -71,7 +71,6 @@ def note_write(relation: Node, operations: str, found: Findings) -> None:
 
 def _target(kind: str, statement: Node, found: Findings) -> Node:
     """Note the table that is written, which is never a WITH name, and return the rest."""
-    found.note(returns_rows="returningList" in statement or "returningClause" in statement)
     upserts = statement.get("onConflictClause", {}).get("action") == "ONCONFLICT_UPDATE"
     note_write(statement["relation"], "iu" if upserts else _OPERATIONS[kind], found)
     return {key: child for key, child in statement.items() if key != "relation"}
