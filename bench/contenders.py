@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Self
 
 from greenpool.errors import UserError
-from greenpool.lab import host
-from greenpool.lab.instance import Instance, backend_parameters, render
-from greenpool.lab.postgres import Server
+from greenpool.lab.servers import host
+from greenpool.lab.servers.instance import Instance, backend_parameters, render
+from greenpool.lab.servers.postgres import Server
 
 POOL_SIZE = 20
 MAX_CLIENTS = 12_000

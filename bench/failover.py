@@ -23,9 +23,9 @@ import psycopg
 
 from bench.results import Target, print_table
 from greenpool.admin.pcp.client import Endpoint, PcpClient
-from greenpool.lab.host import wait_until
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster, CommandFailed, Server, clean_environment, program, run
+from greenpool.lab.servers.host import wait_until
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster, CommandFailed, Server, clean_environment, program, run
 
 PROMOTE = f"{Path(__file__).parents[1] / 'etc/scripts/failover.sh'} %d %P %H %r"
 CHECKS = {"health_check_period": 1, "sr_check_period": 1, "worker_processes": 2}

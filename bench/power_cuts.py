@@ -23,10 +23,10 @@ import psycopg
 from bench.failover import CHECKS, STOCK, Ledger, command, connect, status
 from bench.results import Target
 from greenpool.errors import UserError
-from greenpool.lab import host as machine
-from greenpool.lab.host import wait_until
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster, Server
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.host import wait_until
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster, Server
 
 MAX_LAG = 256 * 1024
 _HOSTS = range(3)

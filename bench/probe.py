@@ -11,7 +11,7 @@ from typing import Any
 from bench.contenders import Greenpool
 from greenpool.errors import UserError
 from greenpool.ipc.limits import MAX_WORKERS
-from greenpool.lab.instance import Instance
+from greenpool.lab.servers.instance import Instance
 
 MESSAGES = "messages between workers per query"
 LINE = 64  # bytes in a cache line

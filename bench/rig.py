@@ -15,7 +15,7 @@ from pathlib import Path
 from bench.contenders import CPU, Contender, Direct, Greenpool, PgBouncer, Pgpool
 from bench.results import Results, Sample, Target, print_table
 from greenpool.errors import UserError
-from greenpool.lab.postgres import Server, program, run
+from greenpool.lab.servers.postgres import Server, program, run
 
 # Each of Pgpool-II's 900 children keeps a connection of its own.
 SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 1200, "max_wal_size": "4GB"}

@@ -13,7 +13,7 @@ import greenpool
 from bench.contenders import peer_version
 from bench.results import Results, Target
 from greenpool.errors import UserError
-from greenpool.lab.postgres import program, run
+from greenpool.lab.servers.postgres import program, run
 
 FORMAT = 1
 ROOT = Path(__file__).resolve().parents[1]

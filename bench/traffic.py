@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 
 from bench.failover import Ledger, connect
-from greenpool.lab.instance import Instance
+from greenpool.lab.servers.instance import Instance
 
 SCHEMA = """
     CREATE TABLE ledger (number bigint);

@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster
 from tests.support import differential, ordering
 from tests.support.client import Client
 from tests.support.marks import postgres_version

@@ -11,8 +11,8 @@ from pathlib import Path
 from bench.contenders import Contender, Direct, Pgpool
 from bench.results import Results
 from bench.rig import TPS, Rig, turns
-from greenpool.lab.memcached import Memcached
-from greenpool.lab.postgres import program, psql_command, run
+from greenpool.lab.servers.memcached import Memcached
+from greenpool.lab.servers.postgres import program, psql_command, run
 
 ROUND = 1000  # queries
 BREAK_EVEN, MISS, HIT = "break-even hit ratio %", "a miss ÷ no cache", "a hit ÷ no cache"

@@ -20,8 +20,8 @@ from bench.results import Sample
 from bench.rig import Measure, Rig
 from bench.saving import ROOT
 from greenpool.errors import UserError
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Server, clean_environment, program, run
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Server, clean_environment, program, run
 
 TOTAL, BY_QUERY, BY_SECOND = "instructions per query", "of which the query's own", "instructions a second by the clock"
 USUAL_RATE = 10_000  # queries a second without valgrind, over which the work by the clock is spread

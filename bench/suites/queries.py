@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench.contenders import PgBouncer, Pgpool
 from bench.rig import CPU, FAIRNESS, P99, TPS, Rig
-from greenpool.lab.postgres import run
+from greenpool.lab.servers.postgres import run
 
 PROTOCOLS = ("simple", "extended", "prepared")
 _LENIENT = "greenpool, login_check_interval = 1"

@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.probe import Probed, changed_lines
 from bench.results import Results, Sample
 from bench.rig import TPS, Rig
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers.host import wait_until
 from tests.support.client import Client
 
 REACHED = "workers sampled"

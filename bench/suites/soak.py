@@ -16,9 +16,9 @@ from bench.results import Results, Sample
 from bench.rig import Rig
 from bench.saving import TRIALS
 from bench.traffic import SCHEMA, Traffic
-from greenpool.lab.host import is_alive, wait_until
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster
+from greenpool.lab.servers.host import is_alive, wait_until
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster
 
 MINUTE, MEMORY, DESCRIPTORS = "minute", "memory MB", "descriptors"
 HANG_SECONDS = 60

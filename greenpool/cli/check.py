@@ -78,7 +78,7 @@ def _list(title: str, items: list[str]) -> Iterator[str]:
 
 
 def _tls_errors(found: Survey) -> Iterator[str]:
-    from greenpool.runtime.fork import validate_tls
+    from greenpool.runtime.supervisor.fork import validate_tls
 
     try:
         validate_tls(replace(found.config, certificates=read_certificates(found.config.settings)))
@@ -118,7 +118,7 @@ def _needed_folders(settings: Settings) -> list[tuple[str, Path]]:
 
 def _local_errors(settings: Settings) -> Iterator[str]:
     """What would stop a start on this host, whoever ran it."""
-    from greenpool.runtime.listeners import group_id
+    from greenpool.runtime.supervisor.listeners import group_id
 
     for name, folder in _needed_folders(settings):
         if not os.path.isdir(folder) and os.access(nearest_existing(folder), os.R_OK):

@@ -12,8 +12,8 @@ from greenpool.cli.main import Commands
 from greenpool.errors import UserError
 
 if TYPE_CHECKING:
-    from greenpool.lab.ha import Pair
-    from greenpool.lab.ha_network import Lab
+    from greenpool.lab.ha.network import Lab
+    from greenpool.lab.ha.pair import Pair
 
 FAULTS = ("stop", "kill", "freeze", "cut", "one-way", "loss", "load")
 _LAYOUT_FILE = "layout"  # written last, so a lab without it is what a crash has left
@@ -59,8 +59,8 @@ def _count(text: str) -> int:
 
 @contextmanager
 def _lab(args: argparse.Namespace) -> Iterator["Lab"]:
-    from greenpool.lab.ha_network import Lab, unavailable
-    from greenpool.runtime.host import remember_checkout
+    from greenpool.lab.ha.network import Lab, unavailable
+    from greenpool.runtime.system import remember_checkout
 
     remember_checkout()
     lab = Lab(args.name)
@@ -79,13 +79,13 @@ def _layout_name(lab: "Lab") -> str:
 
 
 def _new_pair(lab: "Lab", args: argparse.Namespace) -> "Pair":
-    from greenpool.lab.ha import Pair
+    from greenpool.lab.ha.pair import Pair
 
     return Pair(lab, "c" if args.layout == "trio" else "" if args.no_witness else "witness")
 
 
 def _fleet(lab: "Lab") -> Layout:
-    fleet: Layout = importlib.import_module("greenpool.lab.fleet").Fleet(lab)
+    fleet: Layout = importlib.import_module("greenpool.lab.fleet.layout").Fleet(lab)
     return fleet
 
 
@@ -103,7 +103,7 @@ def up(args: argparse.Namespace) -> None:
 
 
 def status(args: argparse.Namespace) -> None:
-    from greenpool.lab.ha import Pair
+    from greenpool.lab.ha.pair import Pair
 
     with _lab(args) as lab:
         if not (name := _layout_name(lab)):
@@ -119,7 +119,7 @@ def down(args: argparse.Namespace) -> None:
 
 
 def drill(args: argparse.Namespace) -> int:
-    from greenpool.lab.ha import Pair
+    from greenpool.lab.ha.pair import Pair
 
     with _lab(args) as lab:
         name = _layout_name(lab)
@@ -140,14 +140,14 @@ def drill(args: argparse.Namespace) -> int:
 
 
 def _run_drills(pair: "Pair", args: argparse.Namespace) -> int:
-    from greenpool.lab import ha_drill
+    from greenpool.lab.ha import drill
 
     outcomes = []
     for name in args.faults or FAULTS:
         for _ in range(args.repeat):
-            outcomes.append(outcome := ha_drill.drill(pair, name, args.with_primary, args.seconds, args.clients))
+            outcomes.append(outcome := drill.drill(pair, name, args.with_primary, args.seconds, args.clients))
             lines = [json.dumps(dataclasses.asdict(outcome))] if args.json else [name, *outcome.lines(), ""]
             print(*lines, sep="\n", flush=True)
     if not args.json and len(outcomes) > 1:
-        print(*ha_drill.summary(outcomes), sep="\n")
+        print(*drill.summary(outcomes), sep="\n")
     return 0 if all(outcome.is_safe for outcome in outcomes) else 1

@@ -114,7 +114,7 @@ def _operate(args: argparse.Namespace, name: str, options: Sequence[str]) -> int
 def _status(args: argparse.Namespace) -> int:
     from greenpool.cli.watchdog import members, print_members
     from greenpool.config.loader import survey
-    from greenpool.runtime.estate import is_witness
+    from greenpool.runtime.supervisor.resources import is_witness
 
     if not args.host and is_witness(survey(paths(args)).config.settings):  # it has neither nodes nor an admin port
         members(args)

@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _rejoin(args: argparse.Namespace) -> tuple["Outcome", str]:
-    from greenpool.cluster import conninfo
+    from greenpool.cluster.model import conninfo
     from greenpool.cluster.rejoin.procedure import Operator, Plan, rejoin
 
     source = conninfo.parse(args.conninfo)

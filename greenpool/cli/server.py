@@ -31,13 +31,13 @@ def register(commands: Commands) -> None:
 
 
 def start(args: argparse.Namespace) -> int:
-    from greenpool.runtime.start import start
+    from greenpool.runtime.supervisor.start import start
 
     return start(paths(args), detach=not args.dont_detach, debug=args.debug, discard_status=args.discard_status)
 
 
 def stop(args: argparse.Namespace) -> None:
-    from greenpool.runtime import pidfile
+    from greenpool.runtime.supervisor import pidfile
 
     pid = pidfile.running_pid(_pid_file(args))
     identity = pidfile.started_at(pid)
@@ -64,8 +64,8 @@ def restart(args: argparse.Namespace) -> int:
         _ask(args, "restart")
         print("greenpool was restarted; the old workers end as their clients leave")
         return 0
-    from greenpool.runtime.checked import load_checked
-    from greenpool.runtime.pidfile import NotRunning
+    from greenpool.runtime.supervisor.configuration import load_checked
+    from greenpool.runtime.supervisor.pidfile import NotRunning
 
     load_checked(paths(args))  # never stop a server that could not start again
     with suppress(NotRunning):
@@ -74,17 +74,17 @@ def restart(args: argparse.Namespace) -> int:
 
 
 def show_pid(args: argparse.Namespace) -> None:
-    from greenpool.runtime import pidfile
+    from greenpool.runtime.supervisor import pidfile
 
     print(pidfile.running_pid(_pid_file(args)))
 
 
 def _ask(args: argparse.Namespace, request: str) -> None:
-    from greenpool.runtime import pidfile, remote
+    from greenpool.runtime.supervisor import command_socket, pidfile
 
     pid_file = _pid_file(args)
     pidfile.running_pid(pid_file)
-    for warning in remote.ask(pid_file, request):
+    for warning in command_socket.ask(pid_file, request):
         print(f"warning: {warning}", file=sys.stderr)
 
 

@@ -33,7 +33,7 @@ def register(commands: Commands) -> None:
 
 
 def members(args: argparse.Namespace) -> None:
-    from greenpool.cluster import consensus_socket as watchdog
+    from greenpool.cluster.dcs.watchdog import client as watchdog
 
     settings = load(paths(args)).settings
     if uses_etcd(settings):  # the control process talks to etcd, and the watchdog knows no members
@@ -50,7 +50,7 @@ def members(args: argparse.Namespace) -> None:
 
 
 def serve_alone(args: argparse.Namespace) -> None:
-    from greenpool.cluster import consensus_socket as watchdog
+    from greenpool.cluster.dcs.watchdog import client as watchdog
 
     settings = load(paths(args)).settings
     if uses_etcd(settings):

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import gevent
 
-from greenpool.cluster.arbiter import Arbiter, Json
+from greenpool.cluster.dcs.base import Arbiter, Json
+from greenpool.cluster.dcs.state_files import write_atomically
 from greenpool.cluster.fleet_arbiter import FleetArbiter
-from greenpool.cluster.fleet_mesh import Mesh
-from greenpool.cluster.fleet_presence import Presence
-from greenpool.cluster.fleet_shares import LiveShare
 from greenpool.cluster.manager import Manager
-from greenpool.cluster.patroni import Follower
-from greenpool.cluster.store import write_atomically
+from greenpool.cluster.patroni.follower import Follower
+from greenpool.cluster.peers.mesh import Mesh
+from greenpool.cluster.peers.presence import Presence
+from greenpool.cluster.peers.shares import LiveShare
 from greenpool.config import Config
 from greenpool.config.state_files import read_state
 from greenpool.config.table.fleet import has_peers, split_place, uses_etcd
@@ -26,7 +26,7 @@ from greenpool.ipc.bus import Bus, BusError
 from greenpool.ipc.memory import Shared
 
 if TYPE_CHECKING:
-    from greenpool.cluster.etcd import EtcdArbiter
+    from greenpool.cluster.dcs.etcd.dcs import EtcdArbiter
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Fleet:
             self.arbiter = FleetArbiter(self.arbiter, self._mesh, self._follower)
 
     def _make_etcd(self, mesh: Mesh) -> "EtcdArbiter":
-        from greenpool.cluster.etcd import EtcdArbiter  # its library is optional
+        from greenpool.cluster.dcs.etcd.dcs import EtcdArbiter  # its library is optional
 
         settings = self.config.settings
         if settings.fleet_share_connections:

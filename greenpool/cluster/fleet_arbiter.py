@@ -1,8 +1,8 @@
 """Any arbiter, with Patroni's members carried in its records and with news going to the instances of fleet_peers."""
 
-from greenpool.cluster.arbiter import Arbiter, Host, Json
-from greenpool.cluster.fleet_mesh import Mesh
-from greenpool.cluster.patroni import Follower
+from greenpool.cluster.dcs.base import Arbiter, Host, Json
+from greenpool.cluster.patroni.follower import Follower
+from greenpool.cluster.peers.mesh import Mesh
 from greenpool.config import Config
 
 

@@ -8,20 +8,21 @@ from typing import Any
 
 import gevent
 
-from greenpool.cluster import questions, startup
-from greenpool.cluster.arbiter import Json
-from greenpool.cluster.failover import Failover
-from greenpool.cluster.freshness import Freshness
-from greenpool.cluster.health import Watcher
-from greenpool.cluster.invalidation import Invalidation
-from greenpool.cluster.observation import Picture, Silent
+from greenpool.cluster.dcs.base import Json
+from greenpool.cluster.failover.detach import Failover
+from greenpool.cluster.failover.reconciler import Reconciler
+from greenpool.cluster.model import startup
+from greenpool.cluster.model.cluster_state import Basis, ClusterState
+from greenpool.cluster.model.observation import Picture, Silent
+from greenpool.cluster.monitor.freshness import Freshness
+from greenpool.cluster.monitor.health import Watcher
+from greenpool.cluster.monitor.invalidation import Invalidation
+from greenpool.cluster.monitor.replication_check import ReplicationCheck
+from greenpool.cluster.nodes import queries
+from greenpool.cluster.nodes.connections import IDLE_SECONDS, Links
+from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.operations import Operations
-from greenpool.cluster.record import Basis, Record
-from greenpool.cluster.servers import IDLE_SECONDS, Links
-from greenpool.cluster.state import Cluster, Condition
-from greenpool.cluster.steering import Steering, wait_for
-from greenpool.cluster.steward import Steward
-from greenpool.cluster.survey import Survey
+from greenpool.cluster.state import Cluster, NodeHealth
 from greenpool.config import Config
 from greenpool.errors import UserError
 from greenpool.ipc.bus import SUPERVISOR
@@ -40,8 +41,8 @@ class Manager:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._links = Links(cluster)
-        self._steering = Steering(cluster, self._links)
-        self._survey = Survey(cluster, self._links, self.suspect)
+        self._steering = NodeAdmin(cluster, self._links)
+        self._survey = ReplicationCheck(cluster, self._links, self.suspect)
         self._failover = Failover(cluster, self._links, self._steering)
         self._operations = Operations(cluster, self._links, self._survey, self._steering, self._failover)
         self._watchers = {node: Watcher(cluster, node, self._survey.take) for node in cluster.nodes}
@@ -71,7 +72,7 @@ class Manager:
         cluster.arbiter.start(self)
         for watcher in self._watchers.values():
             watcher.start()
-        cluster.spawn(self._survey.run, Steward(cluster, self._failover, self._steering, self._operations).act)
+        cluster.spawn(self._survey.run, Reconciler(cluster, self._failover, self._steering, self._operations).act)
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
 
@@ -82,7 +83,7 @@ class Manager:
         picture = Picture()
         if cluster.asks_roles:
             gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._watchers.values()])
-            picture = questions.observe_all(self._links, cluster.nodes)
+            picture = queries.observe_all(self._links, cluster.nodes)
             record, cluster.problem = startup.settle(settings, record, cluster.credible(picture))
         cluster.record = cluster.designate(record)
         for node, error in picture.errors.items():
@@ -100,7 +101,9 @@ class Manager:
         if record is None or record.epoch < view.epoch:  # work_dir could not be written to
             attached = frozenset(node.id for node in view.nodes if node.status != "down")
             basis = Basis.ASKED if view.balancing else Basis.ASSUMED
-            record = replace(record or Record(), epoch=view.epoch, primary=view.primary, basis=basis, pending=None)
+            record = replace(
+                record or ClusterState(), epoch=view.epoch, primary=view.primary, basis=basis, pending=None
+            )
             record = replace(record, attached=attached).only(cluster.nodes)
         cluster.record = cluster.designate(record)
         cluster.resume_from(view)
@@ -142,7 +145,7 @@ class Manager:
             del cluster.nodes[node]
             cluster.events.tell(f"node {node} has been removed")
         for node in sorted(config.settings.backends.keys() - old.backends.keys()):
-            cluster.nodes[node] = Condition(generation=cluster.shared.view.version)  # unlike any that its number had
+            cluster.nodes[node] = NodeHealth(generation=cluster.shared.view.version)  # unlike any that its number had
             self._watchers[node] = Watcher(cluster, node, self._survey.take)
             self._watchers[node].start()
             cluster.events.tell(f"{cluster.name(node)} has been added; it is down until it is attached")
@@ -186,7 +189,7 @@ class Manager:
 
     def adopt(self, record: Json) -> None:
         try:
-            self.cluster.adopt(Record.from_json(record))
+            self.cluster.adopt(ClusterState.from_json(record))
         except ValueError as error:
             raise UserError(f"the cluster's record cannot be used: {error}") from None
 

@@ -8,17 +8,18 @@ from dataclasses import replace
 
 import gevent
 
-from greenpool.cluster import forecast, lineage, questions, recovery, returning
-from greenpool.cluster.failover import Failover
-from greenpool.cluster.forecast import Forecast, Situation
-from greenpool.cluster.lineage import Choice, Fault
-from greenpool.cluster.observation import Observation, Picture, Refused
-from greenpool.cluster.record import Basis, Cause, Promotion, Record
-from greenpool.cluster.servers import Links
+from greenpool.cluster.failover.detach import Failover
+from greenpool.cluster.failover.switchover import Switchover
+from greenpool.cluster.model import forecast, reattach, timelines
+from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Promotion
+from greenpool.cluster.model.forecast import Forecast, Situation
+from greenpool.cluster.model.observation import Observation, Picture, Refused
+from greenpool.cluster.model.timelines import Choice, Fault
+from greenpool.cluster.monitor.replication_check import ReplicationCheck
+from greenpool.cluster.nodes import online_recovery, queries
+from greenpool.cluster.nodes.connections import Links
+from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.state import Cluster
-from greenpool.cluster.steering import Steering, wait_for
-from greenpool.cluster.survey import Survey
-from greenpool.cluster.switchover import Switchover
 from greenpool.errors import UserError
 
 ATTACH_PATIENCE = 3.0  # scripts attach a standby the moment it has started, before it has reached the new timeline
@@ -32,7 +33,9 @@ _FORECASTS = {
 
 
 class Operations:
-    def __init__(self, cluster: Cluster, links: Links, survey: Survey, steering: Steering, failover: Failover) -> None:
+    def __init__(
+        self, cluster: Cluster, links: Links, survey: ReplicationCheck, steering: NodeAdmin, failover: Failover
+    ) -> None:
         self._cluster, self._links, self._survey = cluster, links, survey
         self._steering, self._failover = steering, failover
         self._switchover = Switchover(cluster, links, steering, failover)
@@ -63,7 +66,7 @@ class Operations:
     def _rehearse(self, name: str, node: int, force: bool) -> Forecast:
         """Raises the UserError that the operation would raise although a loss is accepted."""
         if name == "attach":
-            picture = questions.observe_all(self._links, [node]) if force else self._vet(node, 0, dry_run=True)
+            picture = queries.observe_all(self._links, [node]) if force else self._vet(node, 0, dry_run=True)
             foreseen = self._foresee(name, node)
             self._vet_takeover(node, picture, foreseen)
             return foreseen
@@ -82,7 +85,7 @@ class Operations:
             if node == record.primary:
                 raise UserError(f"node {node} is the primary already")
         elif name == "detach":
-            if node not in record.attached and not returning.may_return(node, record):
+            if node not in record.attached and not reattach.may_return(node, record):
                 raise UserError(f"node {node} is detached already")
             if not cluster.settings.backends[node].allow_failover:
                 raise UserError(f"node {node} cannot be detached: it has the flag DISALLOW_TO_FAILOVER")
@@ -95,7 +98,7 @@ class Operations:
             attached = [other for other in cluster.record.attached if cluster.nodes[other].reachable]
             answering = [other for other, each in cluster.nodes.items() if each.seen or other == node]
             serving = name == "attach" and cluster.record.primary in attached
-            picture = questions.observe_all(
+            picture = queries.observe_all(
                 self._links, [cluster.record.primary or 0] if serving else attached, answering
             )
         while True:
@@ -105,7 +108,7 @@ class Operations:
                 return foreseen
             gevent.sleep(0.05)
             picture = replace(
-                picture, seen={**picture.seen, **questions.observe_all(self._links, picture.standbys()).seen}
+                picture, seen={**picture.seen, **queries.observe_all(self._links, picture.standbys()).seen}
             )
 
     def _consent(self, name: str, node: int, accept_loss: bool) -> Forecast:
@@ -127,7 +130,7 @@ class Operations:
         cluster.require_node(node)
         if node in cluster.record.attached:
             return f"node {node} is attached already"
-        picture = questions.observe_all(self._links, [node]) if force else self._vet(node, patience)
+        picture = queries.observe_all(self._links, [node]) if force else self._vet(node, patience)
         foreseen = self._consent("attach", node, accept_loss)
         self._vet_takeover(node, picture, foreseen)
         if self._fills_vacancy(node, picture):
@@ -156,9 +159,7 @@ class Operations:
         first: Observation | None = None
         while True:
             # A claim to be the primary is held against every other node's timeline.
-            picture = questions.observe_all(
-                self._links, [node], cluster.nodes if cluster.record.primary is None else ()
-            )
+            picture = queries.observe_all(self._links, [node], cluster.nodes if cluster.record.primary is None else ())
             record, error = cluster.record, picture.errors.get(node)
             if isinstance(error, Refused) and not (cluster.asks_roles and node in record.fenced):
                 return picture  # it is there, and gets no statements until the survey has been let in
@@ -166,7 +167,7 @@ class Operations:
                 problem = f"it {error}"
             else:
                 known = {other: seen.seen for other, seen in cluster.nodes.items() if seen.seen}
-                objection = lineage.objection_to(node, record, Picture({**known, **picture.seen}))
+                objection = timelines.objection_to(node, record, Picture({**known, **picture.seen}))
                 if objection is None or not cluster.asks_roles:
                     return picture
                 seen, first = picture.seen[node], first or picture.seen[node]
@@ -199,7 +200,7 @@ class Operations:
     def _revert_if_outdated(self, node: int, picture: Picture) -> None:
         """Go back to an old primary's history. Other nodes may hold the abandoned one, which must not win later."""
         cluster, seen = self._cluster, picture.primaries().get(node)
-        objection = seen and lineage.objection_to(node, replace(cluster.record, primary=None), picture)
+        objection = seen and timelines.objection_to(node, replace(cluster.record, primary=None), picture)
         if not seen or not objection or objection.fault is not Fault.RIVAL:
             return
         following = {
@@ -207,7 +208,7 @@ class Operations:
         }
         others = cluster.nodes.keys() - following - {node}
 
-        def edit(record: Record) -> Record:
+        def edit(record: ClusterState) -> ClusterState:
             reason = f"an operator went back to node {node}, an old primary"
             record = record.without_history().detach(others, Cause.REPLACED, reason).fence(*others)
             return record.led_by(node, Basis.ASKED, picture.seen)
@@ -225,7 +226,7 @@ class Operations:
         self._consent("accept-primary", node, accept_loss)
         upgraded = {other for other, seen in picture.standbys().items() if seen.system_id == system_id}
 
-        def edit(record: Record) -> Record:
+        def edit(record: ClusterState) -> ClusterState:
             reason = f"it was not a standby of node {node} when that was accepted as the primary"
             record = record.without_history().detach(record.attached - upgraded - {node}, Cause.REFUSED, reason)
             return record.led_by(node, Basis.ASKED, picture.seen)
@@ -237,7 +238,7 @@ class Operations:
 
     def _vet_as_upgraded(self, node: int) -> Picture:
         self._require_calm()
-        picture = questions.observe_all(self._links, [node], self._cluster.nodes)
+        picture = queries.observe_all(self._links, [node], self._cluster.nodes)
         if node not in picture.primaries():
             raise UserError(f"node {node} cannot be accepted: it {picture.errors.get(node, 'is a standby')}")
         if picture.seen[node].system_id in ("", self._cluster.record.system_id):
@@ -259,7 +260,7 @@ class Operations:
         if node not in cluster.record.attached:
             cluster.change(
                 lambda now: (
-                    now.attach(node).detach([node], Cause.OPERATOR, reason) if returning.may_return(node, now) else now
+                    now.attach(node).detach([node], Cause.OPERATOR, reason) if reattach.may_return(node, now) else now
                 )
             )
             return f"node {node} stays detached, and will not return by itself"
@@ -337,13 +338,13 @@ class Operations:
         self._require_replaceable()
         primary = cluster.record.primary
         asked = [node] if primary is None or not cluster.nodes[primary].reachable else [node, primary]
-        picture = questions.observe_all(self._links, asked, [n for n, each in cluster.nodes.items() if each.seen])
+        picture = queries.observe_all(self._links, asked, [n for n, each in cluster.nodes.items() if each.seen])
         record, error = cluster.record, picture.errors.get(node)
         incumbent = None if primary is None else picture.seen.get(primary)
-        served = primary in picture.refusing() or (incumbent is not None and lineage.stands(incumbent, record))
+        served = primary in picture.refusing() or (incumbent is not None and timelines.stands(incumbent, record))
         if error and not (force and isinstance(error, Refused)):
             raise UserError(f"node {node} cannot be promoted: it {error}")
-        objection = None if error else lineage.objection_to(node, replace(record, primary=None), picture)
+        objection = None if error else timelines.objection_to(node, replace(record, primary=None), picture)
         if objection and (served or objection.fault is Fault.FOREIGN):
             raise UserError(f"node {node} cannot be promoted: {objection.explain(cluster.settings)}")
         if node in picture.primaries():
@@ -359,7 +360,7 @@ class Operations:
     def _promote_standby(self, node: int, lossless: bool) -> str:
         cluster, old = self._cluster, self._cluster.record.primary
 
-        def edit(record: Record) -> Record:
+        def edit(record: ClusterState) -> ClusterState:
             last = None if record.evidence.lost == node else record.evidence.lost
             pending = replace(record.pending or Promotion(last), candidate=node, lossless=lossless)
             return replace(record.attach(node), pending=pending)
@@ -398,7 +399,7 @@ class Operations:
             raise UserError(f"node {self._recovering} is being recovered, and only one can be at a time")
         self._recovering = node
         try:
-            recovery.rebuild(cluster, node)
+            online_recovery.rebuild(cluster, node)
             self.attach(node, patience=cluster.settings.recovery_timeout)
         finally:
             self._recovering = None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from greenpool.cluster.arbiter import Json
+from greenpool.cluster.dcs.base import Json
 from greenpool.cluster.manager import Manager
 from greenpool.errors import UserError
 

@@ -11,13 +11,13 @@ import gevent.event
 import gevent.lock
 import gevent.pool
 
-from greenpool.cluster import lineage, safety
-from greenpool.cluster.arbiter import Arbiter
+from greenpool.cluster.dcs.base import Arbiter
+from greenpool.cluster.dcs.state_files import Store
 from greenpool.cluster.events import Events
-from greenpool.cluster.lag import Lag
-from greenpool.cluster.observation import Observation, Picture, Sender
-from greenpool.cluster.record import Basis, Cause, Record
-from greenpool.cluster.store import Store
+from greenpool.cluster.model import safety, timelines
+from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState
+from greenpool.cluster.model.lag import Lag
+from greenpool.cluster.model.observation import Observation, Picture, Sender
 from greenpool.config import Config, Settings
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Condition:
+class NodeHealth:
     """What this proxy has found out about a node for itself. Other members may find otherwise."""
 
     address: str | None = None
@@ -40,7 +40,7 @@ class Condition:
     answers: bool | None = None  # None until it has been tried
     seen: Observation | None = None
     vetted: bool = False  # it has been compared with the present primary
-    objection: lineage.Objection | None = None
+    objection: timelines.Objection | None = None
     lag: Lag = field(default_factory=Lag)
     excess: str = ""  # why its lag keeps reads away
     sender: Sender = field(default_factory=Sender)
@@ -53,8 +53,8 @@ class Cluster:
 
     def __init__(self, config: Config, shared: Shared, bus: Bus, arbiter: Arbiter) -> None:
         self.config, self.shared, self.bus, self.arbiter = config, shared, bus, arbiter
-        self.record = Record()
-        self.nodes = {node: Condition() for node in config.settings.backends}
+        self.record = ClusterState()
+        self.nodes = {node: NodeHealth() for node in config.settings.backends}
         self.store = Store(config.settings)
         self.events = Events()
         self.problem = ""  # why there is no primary
@@ -75,7 +75,7 @@ class Cluster:
 
     @property
     def asks_roles(self) -> bool:
-        return lineage.asks_roles(self.settings)
+        return timelines.asks_roles(self.settings)
 
     @property
     def paused(self) -> bool:
@@ -89,7 +89,7 @@ class Cluster:
     def spawn(self, task: Callable[..., object], *args: Any) -> "gevent.Greenlet[..., None]":
         return self.tasks.spawn(guarded, task, *args)
 
-    def change(self, edit: Callable[[Record], Record], fence: bool = False, always: bool = False) -> None:
+    def change(self, edit: Callable[[ClusterState], ClusterState], fence: bool = False, always: bool = False) -> None:
         """Commit an edit of the record. No member serves on a new primary while another may still serve on the old."""
         with self._changing:
             old = self.record
@@ -116,15 +116,15 @@ class Cluster:
         false = [node for node in picture.primaries() if node != self.record.primary and not self.may_lead(node)]
         return replace(picture, seen={node: seen for node, seen in picture.seen.items() if node not in false})
 
-    def designate(self, record: Record) -> Record:
+    def designate(self, record: ClusterState) -> ClusterState:
         if self.asks_roles or record.pending:
             return record
-        return replace(record, primary=lineage.fixed_primary(self.settings, record), basis=Basis.ASKED)
+        return replace(record, primary=timelines.fixed_primary(self.settings, record), basis=Basis.ASKED)
 
-    def _commit(self, record: Record, fence: bool, same_epoch: bool = False) -> None:
+    def _commit(self, record: ClusterState, fence: bool, same_epoch: bool = False) -> None:
         self.arbiter.commit(replace(record, epoch=self.record.epoch + (not same_epoch)).to_json(), fence)
 
-    def adopt(self, record: Record) -> None:
+    def adopt(self, record: ClusterState) -> None:
         old = self.record
         new = safety.as_witnessed(old, record.only(self.nodes), self.last_position)
         self.record = new
@@ -148,7 +148,7 @@ class Cluster:
         self._tell_changes(old, new)
         self.survey_due.set()
 
-    def _tell_changes(self, old: Record, new: Record) -> None:
+    def _tell_changes(self, old: ClusterState, new: ClusterState) -> None:
         for node in sorted((old.attached - new.attached) & self.nodes.keys()):
             self.events.tell(f"{self.name(node)} is detached: {self.why_down(node)}", logging.WARNING)
             self.events.tally["detached", node] += 1
@@ -229,7 +229,7 @@ class Cluster:
     def _way_past_an_empty_primary(self) -> str:
         record = self.record
         picture = Picture({node: condition.seen for node, condition in self.nodes.items() if condition.seen})
-        heir = lineage.choose_successor(record, picture, lineage.Demands()).node
+        heir = timelines.choose_successor(record, picture, timelines.Demands()).node
         end = safety.known_end(record, picture, self.last_position)
         for node, seen in sorted(picture.primaries().items()):
             if heir is not None and seen.system_id not in ("", record.system_id) and seen.held < end:
@@ -281,7 +281,7 @@ class Cluster:
         condition = self.nodes[node]
         if not self.asks_roles or self.record.basis is not Basis.ASKED or not condition.vetted or not condition.seen:
             return True
-        return lineage.stands(condition.seen, self.record)
+        return timelines.stands(condition.seen, self.record)
 
     def _node_view(self, node: int, primary: int | None, old: NodeView | None) -> NodeView:
         settings, backend, condition = self.settings, self.settings.backends[node], self.nodes[node]
@@ -332,7 +332,7 @@ class Cluster:
                 self.last_position = self.record.evidence.position  # it was being watched a moment ago
 
 
-def _history(record: Record) -> tuple[int | None, str, int]:
+def _history(record: ClusterState) -> tuple[int | None, str, int]:
     return record.primary, record.system_id, record.timeline
 
 

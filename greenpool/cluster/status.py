@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from greenpool import __version__
-from greenpool.cluster import returning
-from greenpool.cluster.record import Cause
+from greenpool.cluster.model import reattach
+from greenpool.cluster.model.cluster_state import Cause
 from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 from greenpool.ipc.view import NodeView
@@ -89,7 +89,7 @@ def _way_back(cluster: Cluster, node: int) -> str:
             if cluster.settings.failover_method == "follow":
                 return step
             return f"{step} Only if that is stopped for good, see `greenpool promote {node} --dry-run`."
-        if returning.may_return(node, cluster.record):
+        if reattach.may_return(node, cluster.record):
             return f"It returns by itself once it streams from the primary, or with `greenpool attach {node}`."
     return f"`greenpool attach {node} --dry-run` says what attaching it would do."
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from greenpool.native.words cimport Words
+from greenpool.native.atomic_array cimport AtomicArray
 
 cdef Py_ssize_t _WAITING, _CEILING, _SLOTS_USED, _WANTS_USED, _WANTS, _SLOTS, _WANTS_EACH, _MAX_WORKERS
 cdef Py_ssize_t _OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE, _SINCE, _COUNT, _BLOCKED, _HOLDS
@@ -26,7 +26,7 @@ cdef class Claim:
 
 @cython.final
 cdef class Budget:
-    cdef Words _words
+    cdef AtomicArray _words
 
     cpdef bint anyone_waits(self) except -1
     @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, in_pool=int, in_database=int, on_node=int)

@@ -5,7 +5,7 @@ first and counts afterwards, so two workers can never both take the last one, an
 """
 
 from greenpool.ipc.limits import MAX_NODES, MAX_SERVER_CONNECTIONS, MAX_WORKERS
-from greenpool.native.words import Words
+from greenpool.native.atomic_array import AtomicArray
 
 WANTS_EACH = _WANTS_EACH = 512  # pools that can stand in the queue at once, in each worker
 BY_POOL = _BY_POOL = 1
@@ -67,7 +67,7 @@ class Claim:
 
 class Budget:
     def __init__(self, memory: memoryview) -> None:
-        self._words = Words(memory)
+        self._words = AtomicArray(memory)
 
     # Slots
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from greenpool.native.words cimport Words
+from greenpool.native.atomic_array cimport AtomicArray
 
 cdef Py_ssize_t _LEASE, _EVERYTHING, _ENOUGH, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS, _END
 cdef int64_t _MAX_AGE
@@ -9,7 +9,7 @@ cdef int64_t _MAX_AGE
 
 @cython.final
 cdef class Clock:
-    cdef readonly Words words
+    cdef readonly AtomicArray words
 
     cpdef int64_t now(self) noexcept
     cpdef bint serving(self, int64_t now) except -1

@@ -6,9 +6,9 @@ something look more recently written than it is, never less.
 
 import zlib
 
+from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.limits import MAX_NODES, MAX_WORKERS
-from greenpool.ipc.news import News
-from greenpool.native.words import Words
+from greenpool.native.atomic_array import AtomicArray
 
 FOR_EVER = 2**63 - 1
 DATABASE_SLOTS = 1024
@@ -42,7 +42,7 @@ def table_slot(database: int, oid: int) -> int:
 
 class Clock:
     def __init__(self, memory: memoryview) -> None:
-        self.words = Words(memory)
+        self.words = AtomicArray(memory)
 
     def now(self) -> int:
         return self.words.now()
@@ -147,7 +147,7 @@ class Clock:
             latest = max(latest, self.words.get(_TABLE + table))
         return latest
 
-    def take_news(self) -> News | None:
+    def take_news(self) -> Invalidations | None:
         """What has been stamped since the last call."""
         words = []
         for index in range(_NEWS, _END):
@@ -161,9 +161,11 @@ class Clock:
         if not words:
             return None
         bounds = (_CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS)
-        return News(_EVERYTHING in words, *[_between(words, bounds[part], bounds[part + 1]) for part in range(4)])
+        return Invalidations(
+            _EVERYTHING in words, *[_between(words, bounds[part], bounds[part + 1]) for part in range(4)]
+        )
 
-    def take_in(self, news: News) -> None:
+    def take_in(self, news: Invalidations) -> None:
         """Stamp what another instance has written. It is no news of ours, so it is not passed on."""
         now = self.now()
         if news.everything:

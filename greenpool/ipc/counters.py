@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from greenpool.ipc.limits import MAX_COUNTED_DATABASES, MAX_NODES, MAX_WORKERS
-from greenpool.native.words import Words
+from greenpool.native.atomic_array import AtomicArray
 
 NODE_COUNTERS = ("select", "insert", "update", "delete", "ddl", "other", "panic", "fatal", "error", "retried")
 LATENCY_BOUNDS = tuple(125_000 << step for step in range(17))  # nanoseconds, 0.125 ms to 8 s; then one for the rest
@@ -26,14 +26,14 @@ BYTES = _DIRECTORY_BYTES + MAX_WORKERS * _ROW_BYTES
 class Counters:
     def __init__(self, memory: memoryview) -> None:
         self._memory = memory
-        self._directory = Words(memory[:_DIRECTORY_BYTES])
+        self._directory = AtomicArray(memory[:_DIRECTORY_BYTES])
 
-    def node_row(self, worker: int, node: int) -> Words:
+    def node_row(self, worker: int, node: int) -> AtomicArray:
         """One worker's counters for a node, in the order of NODE_COUNTERS."""
         start = _DIRECTORY_BYTES + worker * _ROW_BYTES + node * _NODE_BYTES
-        return Words(self._memory[start : start + _NODE_BYTES])
+        return AtomicArray(self._memory[start : start + _NODE_BYTES])
 
-    def database_row(self, worker: int, database: str) -> Words:
+    def database_row(self, worker: int, database: str) -> AtomicArray:
         """One worker's counters for a database, in the order of DATABASE_COUNTERS."""
         return self._database_row(worker, self._entry_for(database))
 
@@ -48,9 +48,9 @@ class Counters:
                 totals[name] = _totals(DATABASE_COUNTERS, rows)
         return totals
 
-    def _database_row(self, worker: int, entry: int) -> Words:
+    def _database_row(self, worker: int, entry: int) -> AtomicArray:
         start = _DIRECTORY_BYTES + worker * _ROW_BYTES + MAX_NODES * _NODE_BYTES + entry * _DATABASE_BYTES
-        return Words(self._memory[start : start + _DATABASE_BYTES])
+        return AtomicArray(self._memory[start : start + _DATABASE_BYTES])
 
     def _name(self, entry: int) -> str:
         start = entry * _NAME_BYTES + 16
@@ -73,5 +73,5 @@ class Counters:
         return entry
 
 
-def _totals(names: Sequence[str], rows: Sequence[Words]) -> dict[str, int]:
+def _totals(names: Sequence[str], rows: Sequence[AtomicArray]) -> dict[str, int]:
     return {name: sum(row.get(index) for row in rows) for index, name in enumerate(names)}

@@ -7,9 +7,9 @@ import pickle
 import time
 
 from greenpool.errors import UserError
-from greenpool.ipc import budget, clock, counters, marks, view, workers
+from greenpool.ipc import budget, clock, counters, inflight_writes, view, workers
+from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.memfd import memfd_create
-from greenpool.native.words import Words
 
 RELCACHE_BYTES = 16 * 1024 * 1024
 _CATALOG_CHECKS_BYTES = 1024 * 1024
@@ -18,7 +18,7 @@ _NOTICE_BYTES = 64 * 1024
 _MEMCACHED_BYTES = 8 * (clock.DATABASE_SLOTS + 128)
 _REGIONS = (
     *(workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
-    *(marks.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES),
+    *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES),
 )
 _MEANING = 2  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
 LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
@@ -47,9 +47,9 @@ class Shared:
         self.budget = budget.Budget(regions[4])
         self.relcache = regions[5]
         self._paused = regions[6]
-        self.marks = marks.Marks(regions[7])
-        self.memcached = Words(regions[8])  # see cache/trust.py
-        self.catalog_checks = regions[9]  # see cache/catalog_watch.py
+        self.marks = inflight_writes.Marks(regions[7])
+        self.memcached = AtomicArray(regions[8])  # see querycache/memcached_trust.py
+        self.catalog_checks = regions[9]  # see catalog/watch.py
         if fd is None:
             self.clock.serve_until(clock.FOR_EVER)  # with a watchdog, the control process sets it to 0 first of all
             self.set_paused(frozenset())

@@ -3,7 +3,7 @@
 import pickle
 from dataclasses import dataclass
 
-from greenpool.native.words import Words
+from greenpool.native.atomic_array import AtomicArray
 
 HALF_BYTES = 256 * 1024
 HEADER_BYTES = 64
@@ -54,7 +54,7 @@ class SharedView:
     """Two halves and a version, so that a writer killed at any instruction leaves the last view whole."""
 
     def __init__(self, memory: memoryview) -> None:
-        self.words = Words(memory[:HEADER_BYTES])  # the first is the version, which the relay watches
+        self.words = AtomicArray(memory[:HEADER_BYTES])  # the first is the version, which the relay watches
         self._memory = memory
         self._seen = 0
         self._view = ClusterView()

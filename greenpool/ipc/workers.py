@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from greenpool.ipc.limits import MAX_WORKERS
-from greenpool.native.words import Words
+from greenpool.native.atomic_array import AtomicArray
 
 _PID, _STARTED, _RETIRING, _CLIENTS, _SEATS, _SERVED, _QUEUED, _QUEUED_SINCE, _BUSY, _ACTIVE, _ROOM, _REPORTED = range(
     12
@@ -31,7 +31,7 @@ class WorkerLoad:
 
 class Workers:
     def __init__(self, memory: memoryview) -> None:
-        self._words = Words(memory)
+        self._words = AtomicArray(memory)
 
     def started(self, index: int, pid: int) -> None:
         self._words.raise_to(_ROWS_USED, index + 1)

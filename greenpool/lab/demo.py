@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from greenpool.admin.pcp.frames import stored_form
-from greenpool.lab import host as machine
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster, clean_environment, program, run
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster, clean_environment, program, run
 
 DATABASE, ADMIN = "demo", "admin"
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

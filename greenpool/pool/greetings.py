@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from greenpool.auth.credentials import Credentials
 from greenpool.ipc.bus import BusError
 from greenpool.pool.baseline import Baseline
-from greenpool.pool.dial import PoolKey
-from greenpool.pool.profile import Profile
+from greenpool.pool.connect import PoolKey
 from greenpool.pool.server import Server
+from greenpool.pool.session_settings import SessionSettings
 
 if TYPE_CHECKING:
     from greenpool.pool.pools import Pools
@@ -38,7 +38,7 @@ class Greeting:
     proofs: dict[bytes, int] = field(repr=False)  # digests of credentials, and when the server last took each
     outdated: bool = False  # a pooled connection has shown another standing
     refused: bool = False  # the server has refused this user since
-    under: tuple[Profile, dict[bytes, bytes]] | None = None  # start-up settings, and what it reported with them
+    under: tuple[SessionSettings, dict[bytes, bytes]] | None = None  # start-up settings, and what it reported with them
 
 
 class Greetings:

@@ -9,7 +9,7 @@ import gevent
 from greenpool.ipc.budget import WANTS_EACH, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.inbox import close_all
-from greenpool.pool.dial import PoolKey, cancel
+from greenpool.pool.connect import PoolKey, cancel
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from greenpool.pool.baseline import baseline_of, read_listing
-from greenpool.pool.hidden import Rows, ask_kept, begin_asking, reading, simple
+from greenpool.pool.internal_query import Rows, ask_kept, begin_asking, reading, simple
 from greenpool.pool.limits import capacity
 from greenpool.pool.server import Server
 from greenpool.wire.backend import BIND_COMPLETE, command_complete, data_row, ready_for_query

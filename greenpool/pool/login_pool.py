@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from greenpool.ipc.budget import Account
-from greenpool.pool.dial import PoolKey
+from greenpool.pool.connect import PoolKey
 from greenpool.pool.greetings import GOOD_FOR
 from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.queue import Waiter

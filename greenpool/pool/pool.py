@@ -15,12 +15,12 @@ from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.dial import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
+from greenpool.pool.connect import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
 from greenpool.pool.limits import TOO_MANY_CONNECTIONS, Refusal, limit_behind, limit_of_node
 from greenpool.pool.position import check_position
-from greenpool.pool.profile import Profile
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
+from greenpool.pool.session_settings import SessionSettings
 
 if TYPE_CHECKING:
     from greenpool.pool.pools import Pools
@@ -44,7 +44,7 @@ _TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is
 class Borrower(Waiter):
     """A greenlet's place in the queue."""
 
-    def __init__(self, credentials: Credentials, profile: Profile, client: int = 0) -> None:
+    def __init__(self, credentials: Credentials, profile: SessionSettings, client: int = 0) -> None:
         super().__init__()
         self.id = client
         self.credentials = credentials

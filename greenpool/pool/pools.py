@@ -8,7 +8,7 @@ from greenpool.config import Config
 from greenpool.ipc.bus import CONTROL, Bus, BusError
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
-from greenpool.pool.dial import PoolKey
+from greenpool.pool.connect import PoolKey
 from greenpool.pool.greetings import Greetings
 from greenpool.pool.handover import Handover
 from greenpool.pool.login_pool import LoginPool

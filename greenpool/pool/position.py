@@ -7,8 +7,8 @@ new one is enough.
 import gevent
 
 from greenpool.ipc.clock import Clock
-from greenpool.pool.dial import NodeDown
-from greenpool.pool.hidden import ServerLost, reading, simple
+from greenpool.pool.connect import NodeDown
+from greenpool.pool.internal_query import ServerLost, reading, simple
 from greenpool.pool.server import Server
 
 REPLAYED = "SELECT pg_last_wal_replay_lsn() - '0/0'"

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from greenpool.ipc.budget cimport Account, Budget, Claim
 from greenpool.ipc.clock cimport Clock
-from greenpool.native.words cimport Words
+from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.pool.server cimport Server
 from greenpool.transport.channel cimport Actor
 
@@ -22,7 +22,7 @@ cdef class PoolQueue(Actor):
     cdef readonly Account account
     cdef readonly Budget budget
     cdef readonly Clock clock
-    cdef readonly Words counters
+    cdef readonly AtomicArray counters
     cdef readonly int worker, node
     cdef readonly list idle
     cdef readonly object waiters

@@ -5,7 +5,7 @@ from typing import Any
 
 from greenpool.ipc.budget import Account, Budget, Claim
 from greenpool.ipc.clock import Clock
-from greenpool.native.words import Words
+from greenpool.native.atomic_array import AtomicArray
 from greenpool.pool.server import Server
 from greenpool.transport.channel import Actor
 
@@ -37,7 +37,7 @@ class Waiter(Actor):
 
 
 class PoolQueue(Actor):
-    def __init__(self, account: Account, budget: Budget, clock: Clock, counters: Words, worker: int) -> None:
+    def __init__(self, account: Account, budget: Budget, clock: Clock, counters: AtomicArray, worker: int) -> None:
         Actor.__init__(self)
         self.account = account
         self.node = account.node

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from greenpool.auth.credentials import Credentials
 from greenpool.errors import PgError
-from greenpool.pool.hidden import CANCELLED, OURS, Script, reading, simple
-from greenpool.pool.profile import IDENTITY, Profile
+from greenpool.pool.internal_query import CANCELLED, OURS, Script, reading, simple
 from greenpool.pool.server import UNKNOWN, Server
+from greenpool.pool.session_settings import IDENTITY, SessionSettings
 from greenpool.wire.codec import encode
 
 NOBODY = -1  # in place of a session's token: state that every session must be spared
@@ -53,7 +53,7 @@ def discard_all(server: Server) -> None:
     server.discarded()
 
 
-def conform(server: Server, profile: Profile, credentials: Credentials, owner: int, token: int) -> Server:
+def conform(server: Server, profile: SessionSettings, credentials: Credentials, owner: int, token: int) -> Server:
     """The connection may be exchanged for a new one, in the same slot and with the same holder.
 
     Raises the server's error if a setting is refused; the connection is then as it was.
@@ -70,7 +70,7 @@ def conform(server: Server, profile: Profile, credentials: Credentials, owner: i
     return server
 
 
-def _conform(server: Server, profile: Profile, owner: int, token: int) -> None:
+def _conform(server: Server, profile: SessionSettings, owner: int, token: int) -> None:
     if server.dirtied_by not in (0, owner):
         discard_all(server)
     script = Script(server)

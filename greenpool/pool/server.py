@@ -4,7 +4,7 @@ from typing import Any
 
 from greenpool.errors import PgError
 from greenpool.pool.login import Login
-from greenpool.pool.profile import DEFAULTS, Profile
+from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.transport.channel import Channel, Loop
 
 UNKNOWN = b"?"  # in place of a prepared statement's identity: it may or may not exist, so close it before reuse
@@ -26,7 +26,7 @@ class Server(Channel):
         self.login: Login
         self.slot = -1
         self.client: Any = None  # the waiter that holds it
-        self.profile: Profile = DEFAULTS
+        self.profile: SessionSettings = DEFAULTS
         self.placeholders: set[str] = set()  # custom settings that exist here, if only as ''
         self.custom_settings: set[str] = set()  # those that may
         self.reported: dict[bytes, bytes] = {}  # the last ParameterStatus of each name

@@ -1,12 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from greenpool.cache.results cimport Results
+from greenpool.querycache.results cimport Results
 from greenpool.ipc.clock cimport Clock
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
 from greenpool.relay cimport cacheable
-from greenpool.relay.owed cimport Owed, Statement
+from greenpool.relay.pending_reply cimport PendingReply, Statement
 from greenpool.relay.writing cimport Writing
 from greenpool.routing.decision cimport Decision
 
@@ -54,7 +54,7 @@ cdef class Caching(Writing):
     cdef bint _at_boundary(self) except -1
     cdef int _pass_on(self, Buffer inbox, Py_ssize_t count) except -1
     cdef int _error(self, Server server, Py_ssize_t total) except -1
-    @cython.locals(head=Owed)
+    @cython.locals(head=PendingReply)
     cdef int _ready(self, Server server, int status) except -1
     @cython.locals(results=Results, clock=Clock, reply=Buffer, result=bytes, stored=bint)
     cdef inline int _store(self, Fill fill, Server server) except -1

@@ -6,14 +6,14 @@ Sync. Its key holds who asks, under which settings, and every byte of it but a p
 
 from typing import Any
 
-from greenpool.cache import policy
-from greenpool.cache.results import Results
 from greenpool.ipc.counters import DATABASE_COUNTERS
-from greenpool.ipc.marks import HITS, MISSES, STORES
+from greenpool.ipc.inflight_writes import HITS, MISSES, STORES
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import Server
+from greenpool.querycache import policy
+from greenpool.querycache.results import Results
 from greenpool.relay import cacheable
-from greenpool.relay.owed import Statement
+from greenpool.relay.pending_reply import Statement
 from greenpool.relay.writing import Writing
 from greenpool.routing.decision import Decision
 

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.ipc.clock cimport Clock
-from greenpool.native.words cimport Words
+from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.sql.lexer cimport Shaper
 from greenpool.transport.channel cimport Loop
 
@@ -12,7 +12,7 @@ cdef class RelayContext:
     cdef readonly Clock clock
     cdef readonly Shaper shaper
     cdef readonly int index
-    cdef Words _view
+    cdef AtomicArray _view
     cdef public int64_t view_version, version
     cdef int64_t _token
     cdef public int read_your_writes

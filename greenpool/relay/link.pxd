@@ -2,11 +2,11 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.native.buffer cimport Buffer
-from greenpool.native.words cimport Words
+from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.pool.queue cimport PoolQueue, Waiter
 from greenpool.pool.server cimport Server
 from greenpool.relay.context cimport RelayContext
-from greenpool.relay.owed cimport Owed, Statement
+from greenpool.relay.pending_reply cimport PendingReply, Statement
 from greenpool.routing.decision cimport Decision, DecisionTable
 from greenpool.transport.channel cimport Channel
 
@@ -20,7 +20,7 @@ cdef class Link(Waiter):
     cdef public Server server
     cdef public list spares
     cdef public PoolQueue primary, replica, queued_at
-    cdef public Words stats
+    cdef public AtomicArray stats
     cdef public DecisionTable table
     cdef public dict statements, portals, one_offs
     cdef public Statement unnamed, parsed_unnamed, unnamed_before
@@ -40,7 +40,7 @@ cdef class Link(Waiter):
 
     cpdef copy_routes(self, Link other)
     cpdef bint owes(self) except -1
-    cpdef int expect(self, Owed owed) except -1
+    cpdef int expect(self, PendingReply owed) except -1
     cpdef bint settle(self) except -1
     cpdef int granted(self, Server server) except -1
     cpdef int attach(self, Server server) except -1

@@ -9,12 +9,12 @@ lost, the relay parks only while no reply is owed, so the greenlet may talk to t
 from typing import Any
 
 from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.buffer import Buffer
-from greenpool.native.words import Words
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
 from greenpool.relay.context import RelayContext
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.routing.decision import Decision, DecisionTable
 from greenpool.transport.channel import Channel
 from greenpool.wire.frontend import FLUSH
@@ -25,7 +25,7 @@ _WAIT_TIME = DATABASE_COUNTERS.index("wait_time")
 
 
 class Link(Waiter):
-    def __init__(self, context: RelayContext, client: Channel, stats: Words) -> None:
+    def __init__(self, context: RelayContext, client: Channel, stats: AtomicArray) -> None:
         Waiter.__init__(self)
         self.context = context
         self.client = client
@@ -68,7 +68,7 @@ class Link(Waiter):
         self.statements: dict[bytes, Statement] = {}
         self.unnamed: Statement | None = None
         self.parsed_unnamed: Statement | None = None  # the last that a server has confirmed
-        self.portals: dict[bytes, Owed] = {}  # those whose execution must be watched
+        self.portals: dict[bytes, PendingReply] = {}  # those whose execution must be watched
         self.stand_in: bytes | None = None  # the name of a statement to bind in place of the client's
 
         # Sequences
@@ -77,7 +77,7 @@ class Link(Waiter):
 
         # The conversation
         self.status = ord("I")  # as in the last ReadyForQuery that the client got
-        self.owed: list[Owed] = []
+        self.owed: list[PendingReply] = []
         self.owed_head = 0
         self.open = False  # messages have gone to the server since the last Sync or Query
         self.bound = False  # a Bind is among them
@@ -112,7 +112,7 @@ class Link(Waiter):
     def owes(self) -> bool:
         return self.owed_head < len(self.owed)
 
-    def expect(self, owed: Owed) -> int:
+    def expect(self, owed: PendingReply) -> int:
         self.owed.append(owed)
         self.flushed = False
         return 0
@@ -230,7 +230,9 @@ class Link(Waiter):
     def on_execute(self, decision: Decision) -> Decision | None:
         raise NotImplementedError
 
-    def on_note(self, decision: Decision, text: bytes, statement: Statement | None, arguments: bytes) -> Owed | None:
+    def on_note(
+        self, decision: Decision, text: bytes, statement: Statement | None, arguments: bytes
+    ) -> PendingReply | None:
         raise NotImplementedError
 
     def on_parse(self, name: bytes, statement: Statement, decision: Decision) -> None:
@@ -242,7 +244,7 @@ class Link(Waiter):
     def on_close(self, name: bytes) -> None:
         raise NotImplementedError
 
-    def on_describe_unnamed(self, statement: Statement) -> Owed:
+    def on_describe_unnamed(self, statement: Statement) -> PendingReply:
         raise NotImplementedError
 
     def on_unknown_name(self, name: bytes) -> None:

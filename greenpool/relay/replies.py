@@ -4,13 +4,13 @@ from greenpool.ipc.counters import DATABASE_COUNTERS, LATENCY_BOUNDS
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.link import Link
-from greenpool.relay.owed import Owed
+from greenpool.relay.pending_reply import PendingReply
 from greenpool.routing import decision
 from greenpool.wire.backend import ready_for_query
 
 _WHOLE_ROW = 32 * 1024  # a row up to this size is passed on whole, so a lost server never leaves it cut short
 _WITHHOLD = 8 * 1024  # PostgreSQL holds back as much itself
-_PAID, _PAID_KEPT = Owed("S"), 15  # the list of replies is not shortened, and allocated anew, for each query
+_PAID, _PAID_KEPT = PendingReply("S"), 15  # the list of replies is not shortened, and allocated anew, for each query
 _COMMITS = decision.COMMITS
 _IDLE, _IN_TRANSACTION, _FAILED = ready_for_query("I"), ready_for_query("T"), ready_for_query("E")
 
@@ -137,7 +137,7 @@ class ReplyRelay(Link):
             self._pass_on(server.inbox, total)
         return self._take_as_answer(head, kind)
 
-    def _take_as_answer(self, head: Owed, kind: int) -> int:
+    def _take_as_answer(self, head: PendingReply, kind: int) -> int:
         if kind == ord("G"):
             self.copying = True
         elif head.request == ord("E"):
@@ -165,7 +165,7 @@ class ReplyRelay(Link):
             return 0 if self.refused_by_standby else self.commit_to_reply()
         return server.inbox.drop(total)
 
-    def _head(self) -> Owed | None:
+    def _head(self) -> PendingReply | None:
         return self.owed[self.owed_head] if self.owed_head < len(self.owed) else None
 
     def _pop(self) -> int:

@@ -7,7 +7,7 @@ from greenpool.ipc.counters import DATABASE_COUNTERS, NODE_COUNTERS
 from greenpool.pool.queue import PoolQueue
 from greenpool.pool.server import SEVERAL, Server
 from greenpool.relay.caching import HIT, Caching
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.routing import decision, policy
 from greenpool.routing.decision import Decision
 from greenpool.wire.backend import CLOSE_COMPLETE
@@ -21,8 +21,15 @@ _OPENS, _CLOSES = decision.OPENS, decision.CLOSES
 _HIT, _SEVERAL = HIT, SEVERAL
 _SELECT = NODE_COUNTERS.index("select")
 _TERMINATE, _CLOSE_COMPLETE = TERMINATE, CLOSE_COMPLETE
-_QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE = Owed("Q"), Owed("S"), Owed("B"), Owed("D"), Owed("E"), Owed("C")
-_PARSE = Owed("P", watched=True)
+_QUERY, _SYNC, _BIND, _DESCRIBE, _EXECUTE, _CLOSE = (
+    PendingReply("Q"),
+    PendingReply("S"),
+    PendingReply("B"),
+    PendingReply("D"),
+    PendingReply("E"),
+    PendingReply("C"),
+)
+_PARSE = PendingReply("P", watched=True)
 _MALFORMED = Decision("the server will say what is wrong with it")
 _UNSEEN = policy.unseen()
 
@@ -161,7 +168,7 @@ class Relay(Caching):
             self.on_client_gone(False)
         return 0
 
-    def _forward(self, total: int, owed: Owed | None) -> bool:
+    def _forward(self, total: int, owed: PendingReply | None) -> bool:
         self._took(total)
         if owed is not None:
             self.expect(owed)
@@ -444,7 +451,7 @@ class Relay(Caching):
             self.server.prepared[statement.alias] = self.server.prepared.pop(statement.alias)
         return True
 
-    def _forward_as(self, alias: bytes, kind: int, start: int, stop: int, total: int, owed: Owed) -> bool:
+    def _forward_as(self, alias: bytes, kind: int, start: int, stop: int, total: int, owed: PendingReply) -> bool:
         """Forward a message with another name in place of the bytes from start to stop."""
         assert self.server is not None
         self._took(total)

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.queue cimport PoolQueue
 from greenpool.pool.server cimport Server
-from greenpool.relay.owed cimport Statement
+from greenpool.relay.pending_reply cimport Statement
 from greenpool.relay.replies cimport ReplyRelay
 from greenpool.routing.decision cimport Decision
 

@@ -1,6 +1,6 @@
 """Picks the server for a Query, or for a pipeline up to its Sync, from decisions that are already known."""
 
-from greenpool.relay.owed import Statement
+from greenpool.relay.pending_reply import Statement
 from greenpool.relay.replies import ReplyRelay
 from greenpool.routing import decision
 from greenpool.routing.decision import Decision

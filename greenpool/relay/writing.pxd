@@ -1,9 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from greenpool.cache.results cimport Results
+from greenpool.querycache.results cimport Results
 from greenpool.ipc.clock cimport Clock
-from greenpool.ipc.marks cimport Marker
+from greenpool.ipc.inflight_writes cimport Marker
 from greenpool.pool.server cimport Server
 from greenpool.relay.router cimport Router
 from greenpool.routing.decision cimport Decision

@@ -1,8 +1,8 @@
 """The query cache's hold on writes: their tables are marked for as long as a commit may be under way."""
 
-from greenpool.cache.results import Results
 from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.pool.server import Server
+from greenpool.querycache.results import Results
 from greenpool.relay.router import Router
 from greenpool.routing.decision import Decision
 

@@ -4,10 +4,10 @@ import copy
 from dataclasses import replace
 from functools import cache, lru_cache
 
-from greenpool.cache.catalog_rules import COMPUTED_NAME, UNKNOWN, merge, unproven
-from greenpool.cache.catalog_versions import Version
-from greenpool.cache.extensions import stateless
-from greenpool.cache.reach import Reach
+from greenpool.catalog.dependencies import Dependencies
+from greenpool.catalog.extensions import stateless
+from greenpool.catalog.rules import COMPUTED_NAME, UNKNOWN, merge, unproven
+from greenpool.catalog.versions import Version
 from greenpool.config import Patterns, Settings
 from greenpool.ipc.clock import table_slot
 from greenpool.ipc.counters import NODE_COUNTERS
@@ -21,11 +21,13 @@ _ABOUT_PREPARED = frozenset({Kind.PREPARE, Kind.EXECUTE, Kind.DEALLOCATE})
 _WRITING = frozenset({Kind.WRITE, Kind.DDL, Kind.OTHER})
 _ENDS = frozenset({Kind.COMMIT, Kind.ROLLBACK})
 # What is assumed until the names have been looked up, which happens before the connection changes hands.
-_BLIND = Reach(primary_only=NOT_LOOKED_UP, reads_unknown=True, writes_unknown=True, uses_sequences=True)
+_BLIND = Dependencies(primary_only=NOT_LOOKED_UP, reads_unknown=True, writes_unknown=True, uses_sequences=True)
 _UNFOLLOWED = replace(_BLIND, primary_only="it runs a prepared statement that cannot be followed", opaque=True)
 
 
-def decide(facts: Facts, reach: Reach | None, settings: Settings, database: int, may_be_ddl: bool = True) -> Decision:
+def decide(
+    facts: Facts, reach: Dependencies | None, settings: Settings, database: int, may_be_ddl: bool = True
+) -> Decision:
     """A reach of None has not been looked up. `may_be_ddl` counts only for a text that was not understood."""
     kinds = {statement.kind for statement in facts.statements}
     if Kind.ADMIN in kinds:
@@ -74,7 +76,7 @@ def _interned(versions: frozenset[Version]) -> frozenset[Version] | None:
     return versions or None
 
 
-def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:
+def _with_blocks(facts: Facts, reach: Dependencies, settings: Settings) -> Dependencies:
     """Add the code in the statement itself that cannot be followed."""
     notes = [unproven(facts.unreadable), {"computes_setting": facts.unreadable}] if facts.unreadable else []
     for language in sorted(facts.languages):
@@ -82,14 +84,14 @@ def _with_blocks(facts: Facts, reach: Reach, settings: Settings) -> Reach:
         notes += [unproven(why), {"pins_for_good": "" if language in stateless(settings.stateless_extensions) else why}]
     if facts.computes_setting:
         notes.append({"computes_setting": COMPUTED_NAME})
-    return merge([reach, *(Reach(**each) for each in notes)]) if notes else reach
+    return merge([reach, *(Dependencies(**each) for each in notes)]) if notes else reach
 
 
-def _uses_sequences(facts: Facts, reach: Reach) -> bool:
+def _uses_sequences(facts: Facts, reach: Dependencies) -> bool:
     return reach.uses_sequences or reach.reads_sequence_state or facts.opaque or facts.reads_sequence_state
 
 
-def claims_sequences_later(facts: Facts, reach: Reach) -> bool:
+def claims_sequences_later(facts: Facts, reach: Dependencies) -> bool:
     """A DISCARD ahead of this Query could take the snapshot too early, or be refused by a failed transaction."""
     leads_in = len(facts.statements) > 1 and facts.statements[0].kind in (Kind.LOCAL, Kind.SET, *_ENDS)
     return leads_in and _uses_sequences(facts, reach)
@@ -179,26 +181,26 @@ def _control(facts: Facts, changes: bool) -> int:
     return control | (ENDS_FIRST if facts.statements[0].kind in _ENDS else 0)
 
 
-def _changes_catalog(facts: Facts, reach: Reach, blind: bool) -> bool:
+def _changes_catalog(facts: Facts, reach: Dependencies, blind: bool) -> bool:
     kinds = {statement.kind for statement in facts.statements}
     # CALL and DO are judged by their bodies. COMMIT PREPARED has none to go by.
     unseen = Kind.OTHER in kinds and (facts.runs_ddl or not facts.opaque or bool(reach.missing) or blind)
     return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or reach.may_change_catalog
 
 
-def _add_writes(found: Decision, kinds: set[Kind], reach: Reach, database: int, suspect: bool) -> None:
+def _add_writes(found: Decision, kinds: set[Kind], reach: Dependencies, database: int, suspect: bool) -> None:
     unknown = reach.writes_unknown or suspect or found.ddl or Kind.OTHER in kinds
     unknown |= bool(reach.missing) and not kinds.isdisjoint(_WRITING)
     found.writes = unknown or bool(reach.writes) or Kind.WRITE in kinds
     found.written = None if unknown else tuple({table_slot(database, oid) for oid in reach.writes})
 
 
-def _repeatable(facts: Facts, reach: Reach, kinds: set[Kind]) -> bool:
+def _repeatable(facts: Facts, reach: Dependencies, kinds: set[Kind]) -> bool:
     harmless = kinds <= {Kind.READ, Kind.EMPTY, Kind.BEGIN, Kind.SET, Kind.EXECUTE, *_ENDS}
     return harmless and not (facts.may_pin or reach.may_pin or reach.opaque or reach.volatile or reach.missing)
 
 
-def _add_notes(found: Decision, facts: Facts, reach: Reach, kinds: set[Kind], blind: bool) -> None:
+def _add_notes(found: Decision, facts: Facts, reach: Dependencies, kinds: set[Kind], blind: bool) -> None:
     opaque = facts.opaque or reach.opaque
     names = facts.sets | facts.sets_locally
     found.rescopes = facts.rescopes or opaque
@@ -215,7 +217,7 @@ def _add_notes(found: Decision, facts: Facts, reach: Reach, kinds: set[Kind], bl
         found.command = facts
 
 
-def _writing_function(facts: Facts, reach: Reach, settings: Settings) -> str:
+def _writing_function(facts: Facts, reach: Dependencies, settings: Settings) -> str:
     """Why one of its functions counts as writing, by Pgpool's lists or else by volatility."""
     read_only, writing = settings.read_only_function_list, settings.write_function_list
     if read_only:
@@ -233,7 +235,7 @@ def _listed(patterns: Patterns, name: Name) -> bool:
     return patterns.matches(name.name) or patterns.matches(f"{name.schema}.{name.name}")
 
 
-def _place(facts: Facts, reach: Reach, settings: Settings, writer: str) -> tuple[int, str]:
+def _place(facts: Facts, reach: Dependencies, settings: Settings, writer: str) -> tuple[int, str]:
     *before, last = facts.statements
     if facts.unsure:
         return places.PRIMARY, facts.unsure
@@ -270,7 +272,7 @@ def _place_of_begin(begin: Statement) -> tuple[int, str]:
     return places.PRIMARY, f"a {begin.isolation.upper()} transaction cannot move to the primary later"
 
 
-def _place_of_read(facts: Facts, reach: Reach, settings: Settings, writer: str) -> tuple[int, str]:
+def _place_of_read(facts: Facts, reach: Dependencies, settings: Settings, writer: str) -> tuple[int, str]:
     if why := _against_standby(facts, reach, settings) or writer:
         return places.PRIMARY, why
     if facts.sets_locally or facts.setting_parameters:
@@ -282,7 +284,7 @@ def _place_of_read(facts: Facts, reach: Reach, settings: Settings, writer: str) 
     return places.READ, "it only reads"
 
 
-def _against_standby(facts: Facts, reach: Reach, settings: Settings) -> str:
+def _against_standby(facts: Facts, reach: Dependencies, settings: Settings) -> str:
     if reach.missing:
         return f'"{reach.missing[0].name}" is temporary, or does not exist'
     if reach.primary_only and (settings.check_unlogged_table or not reach.unlogged_only):

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from greenpool.cache.reach import Scope
+from greenpool.catalog.dependencies import Scope
 from greenpool.routing.decision import Decision, DecisionTable
 
 GENERATION_BYTES = 16 * 1024 * 1024  # the tables hold at most two generations

@@ -8,12 +8,12 @@ import gevent.event
 from greenpool.admin.http import HttpServer
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
-from greenpool.cluster.arbiter import Arbiter, LocalArbiter
+from greenpool.cluster.dcs.base import Arbiter, LocalArbiter
 from greenpool.cluster.fleet import Fleet
 from greenpool.cluster.manager import Manager
+from greenpool.cluster.monitor.write_check import WriteCheck
 from greenpool.cluster.pause import Pause
 from greenpool.cluster.state import Cluster
-from greenpool.cluster.writes import WriteCheck
 from greenpool.config import Config
 from greenpool.runtime.child import Child
 
@@ -68,7 +68,7 @@ def main(child: Child) -> int:
 def _arbiter(child: Child) -> Arbiter:
     if not child.config.settings.use_watchdog:
         return LocalArbiter()
-    from greenpool.cluster.consensus import ConsensusArbiter
+    from greenpool.cluster.dcs.watchdog.dcs import ConsensusArbiter
 
     if child.discard_status:
         log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")

@@ -15,19 +15,19 @@ from greenpool.config.state_migration import has_old_state, prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
-from greenpool.runtime import fork, handover
-from greenpool.runtime.checked import load_checked
-from greenpool.runtime.staffing import worker_limit
+from greenpool.runtime.supervisor import fork, online_restart
+from greenpool.runtime.supervisor.configuration import load_checked
+from greenpool.runtime.supervisor.worker_manager import worker_limit
 
 _REMEDY = "stop greenpool and start it again"
 
 
 def examine(proposal: dict[str, Any]) -> Config:
-    if proposal["format"] != handover.FORMAT:
+    if proposal["format"] != online_restart.FORMAT:
         raise UserError(f"the installed version cannot take over from the running one; {_REMEDY}")
     Shared(proposal["shared"])
     config = load_checked(Paths(**{name: Path(path) for name, path in proposal["paths"].items()}))
-    old, new = proposal["fixed"], handover.fixed_values(config.settings)
+    old, new = proposal["fixed"], online_restart.fixed_values(config.settings)
     if changed := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
         raise UserError(f"an online restart cannot change {', '.join(changed)}; undo the change, or {_REMEDY}")
     if has_old_state(config):
@@ -35,7 +35,7 @@ def examine(proposal: dict[str, Any]) -> Config:
     prepare_work_dir(config)
     if worker_limit(config.settings) > proposal["vacancies"]:
         raise UserError(f"the old and the new workers together would be more than {MAX_WORKERS}; {_REMEDY}")
-    for module in ("greenpool.runtime.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):
+    for module in ("greenpool.runtime.supervisor.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):
         importlib.import_module(module)
     importlib.import_module("greenpool.cli.main").build_parser()
     return config

@@ -2,7 +2,7 @@
 
 from hashlib import blake2b
 
-from greenpool.cache.reach import Reach
+from greenpool.catalog.dependencies import Dependencies
 from greenpool.errors import PgError, UserError
 from greenpool.routing.decision import Decision
 from greenpool.session.state import IDLE, State
@@ -45,7 +45,7 @@ def forget(session: State, text: str) -> bool:
         raise PgError("58000", str(error)) from None
 
 
-def explain(session: State, found: Decision, reach: Reach | None) -> tuple[str, str]:
+def explain(session: State, found: Decision, reach: Dependencies | None) -> tuple[str, str]:
     if session.results is None:
         return "no", "memory_cache_enabled is off"
     if found.cache is None:

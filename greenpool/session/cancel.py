@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.bus import CONTROL, BusError
-from greenpool.pool import dial
+from greenpool.pool import connect
 from greenpool.session import commits
-from greenpool.session.host import Host
+from greenpool.session.context import WorkerContext
 from greenpool.session.state import Interrupted, State
 from greenpool.wire.codec import UINT32
 from greenpool.wire.startup import CancelRequest
@@ -19,11 +19,11 @@ _serial = itertools.count(os.getpid() * 7919)
 _PEERS_SECONDS = 5
 
 
-def new_key(host: Host) -> bytes:
+def new_key(host: WorkerContext) -> bytes:
     return UINT32.pack(_OURS | host.index << _WORKER_SHIFT | next(_serial) % (1 << _WORKER_SHIFT)) + os.urandom(4)
 
 
-def route(host: Host, request: CancelRequest) -> None:
+def route(host: WorkerContext, request: CancelRequest) -> None:
     """Returns once a server has the request, so that the client cannot go on to cancel its own next query."""
     pid, secret = request.pid, request.secret
     if cancel(host, pid, secret) or not pid & _OURS:
@@ -37,11 +37,11 @@ def route(host: Host, request: CancelRequest) -> None:
             host.bus.call(CONTROL, "fleet_cancel", pid, secret, timeout=_PEERS_SECONDS)
 
 
-def cancel(host: Host, pid: int, secret: bytes) -> bool:
+def cancel(host: WorkerContext, pid: int, secret: bytes) -> bool:
     """Whether the key is that of a client of this worker."""
     key = UINT32.pack(pid) + secret
     if replication := host.replications.get(key):
-        dial.cancel(host.config, *replication.backend)
+        connect.cancel(host.config, *replication.backend)
         return True
     session = host.sessions.get(key)
     if session is None:

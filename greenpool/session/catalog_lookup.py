@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from greenpool.cache.catalog_versions import FINGERPRINT
-from greenpool.cache.catalog_watch import Check
-from greenpool.cache.reach import Reach, Scope
+from greenpool.catalog.dependencies import Dependencies, Scope
+from greenpool.catalog.versions import FINGERPRINT
+from greenpool.catalog.watch import Check
 from greenpool.errors import PgError
 from greenpool.ipc.clock import FOR_EVER
-from greenpool.pool.hidden import ServerLost, reading
+from greenpool.pool.internal_query import ServerLost, reading
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
 from greenpool.routing import decision as places
@@ -32,24 +32,24 @@ def can_ask(session: State) -> bool:
     return movable and session.server is not None and _has_catalog(session, session.server.pool.node)
 
 
-def look_up(session: State, facts: Facts) -> tuple[Reach, int] | None:
+def look_up(session: State, facts: Facts) -> tuple[Dependencies, int] | None:
     """What the names reach, and in which generation of the catalog. None if that could not be found out."""
 
-    def ask(server: Server) -> tuple[Reach, int] | None:
+    def ask(server: Server) -> tuple[Dependencies, int] | None:
         if server.login.defaults != session.defaults:  # it may not see names as the scope says
             session.take_defaults(server)
             return None
         return _fetch(session, server, session.table.scope.scope, facts)
 
     has_standby = session.replica is not None
-    reads_only = has_standby and policy.decide(facts, Reach(), session.settings, 0).place != places.PRIMARY
+    reads_only = has_standby and policy.decide(facts, Dependencies(), session.settings, 0).place != places.PRIMARY
     try:
         return _on_a_server(session, reads_only, ask)
     finally:
         session.just_granted = False
 
 
-def recall_or_fetch(session: State, server: Server, scope: Scope, facts: Facts) -> Reach | None:
+def recall_or_fetch(session: State, server: Server, scope: Scope, facts: Facts) -> Dependencies | None:
     """Between transactions. Raises the server's error."""
     host = session.host
     if host.clock.now() >= host.knowledge.watch.last(scope.database).due and not _check(session, server):
@@ -61,7 +61,7 @@ def recall_or_fetch(session: State, server: Server, scope: Scope, facts: Facts) 
     return answer[0] if answer else None
 
 
-def _fetch(session: State, server: Server, scope: Scope, facts: Facts) -> tuple[Reach, int] | None:
+def _fetch(session: State, server: Server, scope: Scope, facts: Facts) -> tuple[Dependencies, int] | None:
     """Like `look_up`, on this connection. Raises the server's error."""
     host, slot = session.host, session.database_slot
     last = host.knowledge.watch.last(scope.database)

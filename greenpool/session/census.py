@@ -8,17 +8,17 @@ from contextlib import suppress
 import gevent
 
 from greenpool.ipc.reports import ClientReport, ServerReport
-from greenpool.pool.dial import endpoints
+from greenpool.pool.connect import endpoints
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import Server
-from greenpool.session.host import Host
+from greenpool.session.context import WorkerContext
 from greenpool.session.state import IDLE, Identity, State
 from greenpool.transport.channel import Channel
 
 _AT_A_TIME = 100  # clients reported on before the relay has its turn
 
 
-def clients(host: Host) -> list[ClientReport]:
+def clients(host: WorkerContext) -> list[ClientReport]:
     now = host.clock.now()
     offset = time.time() - now / SECOND
     reports = []
@@ -61,7 +61,7 @@ def _session(session: State, now: int, offset: float) -> ClientReport:
 
 
 def _client(
-    host: Host, identity: Identity, channel: Channel | None, application: str, state: str, **known: object
+    host: WorkerContext, identity: Identity, channel: Channel | None, application: str, state: str, **known: object
 ) -> ClientReport:
     local = "unix", 0
     if channel is not None and identity.peer.host:
@@ -83,12 +83,12 @@ def _server_id(server: Server) -> int:
     return (server.pool.node + 1) << 32 | server.login.pid  # type: ignore[no-any-return]
 
 
-def servers(host: Host) -> list[ServerReport]:
+def servers(host: WorkerContext) -> list[ServerReport]:
     offset = time.time() - host.clock.now() / SECOND
     return [_server(host, pool, server, offset) for pool in host.pools.active for server in pool.servers]
 
 
-def _server(host: Host, pool: Pool, server: Server, offset: float) -> ServerReport:
+def _server(host: WorkerContext, pool: Pool, server: Server, offset: float) -> ServerReport:
     holder = server.client if isinstance(server.client, State) and not server.client.closed else None
     state = "being_canceled" if server.cancels else "active" if holder else "tested" if server.client else "idle"
     application = server.reported.get(b"application_name", b"").decode("utf-8", "replace")
@@ -108,7 +108,7 @@ def _server(host: Host, pool: Pool, server: Server, offset: float) -> ServerRepo
     )
 
 
-def open_transactions(host: Host) -> int:
+def open_transactions(host: WorkerContext) -> int:
     """On the primary. A statement in flight counts, and so does our own work."""
     host.catch_up()
     holders = (s.client for pool in host.pools.active if pool.node == host.view.primary for s in pool.servers)

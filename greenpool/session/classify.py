@@ -4,9 +4,9 @@ import re
 
 import gevent
 
-from greenpool.cache.catalog_rules import UNKNOWN
-from greenpool.cache.policy import rule_for
-from greenpool.cache.reach import Reach
+from greenpool.catalog.dependencies import Dependencies
+from greenpool.catalog.rules import UNKNOWN
+from greenpool.querycache.policy import rule_for
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.session import catalog_lookup
@@ -59,25 +59,25 @@ def facts_of(session: State, text: bytes) -> Facts:
     return analyze(text)
 
 
-def reach_of(session: State, facts: Facts) -> Reach | None:
+def reach_of(session: State, facts: Facts) -> Dependencies | None:
     """None if the catalog cannot be asked just now."""
     return _reach_and_generation(session, facts)[0]
 
 
-def _recall(session: State, facts: Facts) -> Reach | None:
+def _recall(session: State, facts: Facts) -> Dependencies | None:
     outset = session.table.scope
     if outset.blind and facts.all_uses():
         return None
     return session.host.knowledge.catalog.known(outset.scope, facts, session.table.generation)
 
 
-def _reach_and_generation(session: State, facts: Facts) -> tuple[Reach | None, int]:
+def _reach_and_generation(session: State, facts: Facts) -> tuple[Dependencies | None, int]:
     reach, generation = _recall(session, facts), session.table.generation
     answer = catalog_lookup.look_up(session, facts) if reach is None and catalog_lookup.can_ask(session) else None
     return answer or (reach, generation)
 
 
-def decision_for(session: State, text: bytes, facts: Facts, reach: Reach | None) -> Decision:
+def decision_for(session: State, text: bytes, facts: Facts, reach: Dependencies | None) -> Decision:
     may_be_ddl = bool(facts.unsure and (len(text) > _INLINE_BYTES or _MAY_BE_DDL.search(text)))
     found = policy.decide(facts, reach, session.settings, session.database_slot, may_be_ddl)
     if session.results is not None:
@@ -85,7 +85,7 @@ def decision_for(session: State, text: bytes, facts: Facts, reach: Reach | None)
     return found
 
 
-def _keep(session: State, text: bytes, facts: Facts, reach: Reach | None, generation: int | None) -> None:
+def _keep(session: State, text: bytes, facts: Facts, reach: Dependencies | None, generation: int | None) -> None:
     table, host = session.table, session.host
     found = decision_for(session, text, facts, reach)
     if len(session.one_offs) > _MAX_ONE_OFFS:

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from greenpool.ipc.bus import BusError
-from greenpool.pool.hidden import OURS, hidden_command
+from greenpool.pool.internal_query import OURS, hidden_command
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.session import resets, sequences, statements
@@ -129,7 +129,7 @@ def _prepare_slowly(
     session.check()
 
 
-def watcher(session: State, facts: Facts, query: bytes | None, claims: bool) -> Owed | None:
+def watcher(session: State, facts: Facts, query: bytes | None, claims: bool) -> PendingReply | None:
     """What is to follow the replies to these statements, if the next message depends on how they go.
 
     `query` is their text if they come in a Query. With `claims`, they use sequences and have yet to claim them.
@@ -171,11 +171,11 @@ def bind_saved_values(session: State, statement: Statement) -> None:
         statements.parse_hidden(session, _STAND_IN, text, types)
 
 
-class Effects(Owed):
+class Effects(PendingReply):
     """Takes in each statement's effect as it completes. No rollback undoes these."""
 
     def __init__(self, session: State, facts: Facts, request: str) -> None:
-        Owed.__init__(self, request, watched=True)
+        PendingReply.__init__(self, request, watched=True)
         self._session, self._unsure, self._left = session, facts.unsure, iter(facts.statements)
         self.is_unparsed_and_unanswered = bool(self._unsure)
         self.rewritten: bytes | None = None
@@ -207,7 +207,7 @@ class Effects(Owed):
         self._completed(self._session, self._session.server, body)
         for command in self.follow_up:
             for request, data in hidden_command(command):
-                statements.send(self._session, data, Owed(request, hidden=True))
+                statements.send(self._session, data, PendingReply(request, hidden=True))
         return False
 
     def _completed(self, session: State, server: Server, tag: bytes) -> None:

@@ -1,10 +1,10 @@
 """Prepares a statement again, on a connection that lacks it, as it was first prepared."""
 
 from greenpool.errors import PgError
-from greenpool.pool.hidden import OURS, Outcome, Script
+from greenpool.pool.internal_query import OURS, Outcome, Script
 from greenpool.pool.replay import add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.relay.owed import Statement
+from greenpool.relay.pending_reply import Statement
 from greenpool.session.state import FAILED, State
 from greenpool.session.statements import SETTING_NAMES, Origin, digest_columns, least_used, parse_settings
 

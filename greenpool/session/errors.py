@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
-from greenpool.pool.hidden import ABORTING, CANCELLED, OURS, Script, ServerLost
-from greenpool.relay.owed import Owed
+from greenpool.pool.internal_query import ABORTING, CANCELLED, OURS, Script, ServerLost
+from greenpool.relay.pending_reply import PendingReply
 from greenpool.session import commands, statements
 from greenpool.session.copies import ServerRefused
 from greenpool.session.state import FAILED, IDLE, IN_TRANSACTION, State
@@ -13,7 +13,7 @@ from greenpool.wire import frontend
 from greenpool.wire.backend import error_response, read_error
 from greenpool.wire.codec import message
 
-_SYNC = Owed("S")
+_SYNC = PendingReply("S")
 _COUNTER = {severity: NODE_COUNTERS.index(severity.lower()) for severity in ("ERROR", "FATAL", "PANIC")}
 _OUR_SYNTAX_ERROR = ABORTING.split()[0].decode()
 

@@ -1,6 +1,6 @@
 """PGPOOL EXPLAIN: what would be done with a statement, and why."""
 
-from greenpool.cache.reach import Reach
+from greenpool.catalog.dependencies import Dependencies
 from greenpool.relay.router import MAX_MOVES
 from greenpool.routing import decision as places
 from greenpool.routing import policy
@@ -27,7 +27,7 @@ def explain(session: State, statement: str) -> list[Row]:
     ]
 
 
-def _study(session: State, text: bytes) -> tuple[Decision, Facts, Reach | None]:
+def _study(session: State, text: bytes) -> tuple[Decision, Facts, Dependencies | None]:
     facts = classify.facts_of(session, text)
     reach = classify.reach_of(session, facts)
     return classify.decision_for(session, text, facts, reach), facts, reach
@@ -83,7 +83,7 @@ def _against_standby(session: State, found: Decision, statement: str) -> str:
     return ""
 
 
-def _pins(session: State, facts: Facts, reach: Reach | None) -> tuple[str, str]:
+def _pins(session: State, facts: Facts, reach: Dependencies | None) -> tuple[str, str]:
     if reason := facts.pins_for_good or (reach and reach.pins_for_good):
         return "yes", f"it may leave state that cannot be replayed: {reason}"
     if reach and reach.computes_setting and session.settings.pin_for_computed_settings:

@@ -6,12 +6,12 @@ from functools import partial
 
 from gevent.event import Event
 
-from greenpool.cache.catalog import Catalog
-from greenpool.cache.catalog_watch import CatalogWatch
-from greenpool.cache.reach import Reach, Scope
+from greenpool.catalog.dependencies import Dependencies, Scope
+from greenpool.catalog.relation_cache import Catalog
+from greenpool.catalog.watch import CatalogWatch
 from greenpool.config import Settings
 from greenpool.ipc.memory import Shared
-from greenpool.pool.hidden import Rows, Script, reading
+from greenpool.pool.internal_query import Rows, Script, reading
 from greenpool.pool.server import Server
 from greenpool.sql.facts import Facts
 
@@ -33,7 +33,7 @@ class Knowledge:
         self.watch = CatalogWatch(shared.catalog_checks, shared.clock, worker)
         self._asking: dict[object, Event] = {}
 
-    def fetch(self, server: Server, scope: Scope, facts: Facts, slot: int, generation: int, idle: bool) -> Reach:
+    def fetch(self, server: Server, scope: Scope, facts: Facts, slot: int, generation: int, idle: bool) -> Dependencies:
         """The connection must see names as `scope` says, and have no uncommitted DDL or old snapshot."""
 
         self.watch.note_fetch(slot, generation)

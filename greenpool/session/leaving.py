@@ -6,7 +6,7 @@ import time
 import gevent
 
 from greenpool.errors import PgError
-from greenpool.pool.hidden import ServerLost, simple
+from greenpool.pool.internal_query import ServerLost, simple
 from greenpool.pool.pool import SECOND
 from greenpool.pool.replay import NOBODY, discard_all
 from greenpool.pool.server import Server

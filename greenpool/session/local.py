@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from greenpool import log as logs
 from greenpool.config import Settings
 from greenpool.errors import PgError
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.routing.decision import Decision
 from greenpool.session import caching, errors, explain, statements, tracing
 from greenpool.session.console import Column, Result
@@ -68,9 +68,9 @@ class Caller:
         return caching.forget(self._session, text)
 
 
-class _Portal(Owed):
+class _Portal(PendingReply):
     def __init__(self, text: bytes, formats: list[int]) -> None:
-        Owed.__init__(self, "E")
+        PendingReply.__init__(self, "E")
         self.local = True
         self.text, self.formats = text, formats
         self.result: Result | None = None

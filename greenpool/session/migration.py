@@ -7,10 +7,10 @@ from typing import Any
 
 from greenpool.auth.credentials import Credentials
 from greenpool.ipc.bus import BusError
-from greenpool.pool.profile import Profile
-from greenpool.relay.owed import Statement
+from greenpool.pool.session_settings import SessionSettings
+from greenpool.relay.pending_reply import Statement
 from greenpool.session import leaving, routes, statements
-from greenpool.session.host import Host
+from greenpool.session.context import WorkerContext
 from greenpool.session.state import Identity, State
 
 Packed = tuple[bytes, bytes, bytes, bytes, Any, Any]  # a statement's text, types, alias, identity, origin and vintage
@@ -25,7 +25,7 @@ _CARRIED = (
 class Luggage:
     identity: Identity
     credentials: Credentials
-    profile: Profile
+    profile: SessionSettings
     told: Mapping[bytes, bytes]
     statements: dict[bytes, Packed]  # the unnamed one too
     unread: bytes
@@ -46,7 +46,7 @@ def _is_worth_moving(session: State) -> bool:
     return not (session.keeps or session.pinned) and (session.host.overloaded or not session.sequences)
 
 
-def divert(host: Host, target: int, share: float, urgent: bool, most: int, since: int) -> None:
+def divert(host: WorkerContext, target: int, share: float, urgent: bool, most: int, since: int) -> None:
     """Have a share of the sessions that were active `since` then move at their next transaction."""
     host.bound_for, host.overloaded = target, urgent
     active = [session for session in host.sessions.values() if session.active > since]

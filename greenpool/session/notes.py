@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from greenpool.cache.catalog_rules import COMPUTED_NAME, UNKNOWN
-from greenpool.cache.catalog_sql import FIRST_USER_OID
-from greenpool.cache.reach import Reach
+from greenpool.catalog.dependencies import Dependencies
+from greenpool.catalog.quoting import FIRST_USER_OID
+from greenpool.catalog.rules import COMPUTED_NAME, UNKNOWN
 from greenpool.errors import PgError
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.routing import decision as places
 from greenpool.routing.decision import Decision
 from greenpool.routing.policy import claims_sequences_later, runs_prepared
@@ -28,7 +28,7 @@ _DOTTED = re.compile(rb"(?<![\w$.])[A-Za-z_][\w$]{0,62}+(?:\.[A-Za-z_][\w$]{0,62
 
 def take_note(
     session: State, found: Decision, text: bytes, statement: Statement | None, arguments: bytes
-) -> Owed | None:
+) -> PendingReply | None:
     """Returns what is to watch the reply, if anything must."""
     pending = session.changes()
     if session.standby_transaction and places.SET_LOCAL <= found.place < places.END:
@@ -110,7 +110,7 @@ def _journal(session: State, entry: tuple[bytes, bytes, bytes | None]) -> None:
         session.version = -1
 
 
-class _JournalEntry(Owed):
+class _JournalEntry(PendingReply):
     def __init__(self, journal: list[tuple[bytes, bytes, bytes | None]]) -> None:
         self._journal, self._length = journal, len(journal)
 
@@ -158,7 +158,7 @@ def _note_settings(session: State, pending: Pending, facts: Facts, bound: set[st
         pending.resets |= startup if facts.resets_all else startup & lasting
 
 
-def note_reach(session: State, pending: Pending, reach: Reach) -> None:
+def note_reach(session: State, pending: Pending, reach: Dependencies) -> None:
     if reach.settings:  # as by a trigger
         pending.names |= reach.settings
         _note_custom(session, reach.settings)

@@ -2,13 +2,13 @@
 
 from greenpool.pool.pool import SECOND
 from greenpool.session import routes
-from greenpool.session.host import Host
+from greenpool.session.context import WorkerContext
 from greenpool.session.state import IDLE, State
 
 _NAMED = 10  # clients, by each worker
 
 
-def follow(host: Host) -> None:
+def follow(host: WorkerContext) -> None:
     """Take up the pauses that the control process has published."""
     pools, paused = host.pools, host.shared.paused()
     if paused != pools.paused:
@@ -19,7 +19,7 @@ def follow(host: Host) -> None:
             routes.let_go_of_stale(session)
 
 
-def holders(host: Host, database: str | None) -> tuple[int, list[str]]:
+def holders(host: WorkerContext, database: str | None) -> tuple[int, list[str]]:
     """How many connections to that database are still open, and who has had one longest."""
     follow(host)
     count = sum(len(pool.servers) + len(pool.opening) + pool.closing for pool in host.pools.of(database))
@@ -27,7 +27,7 @@ def holders(host: Host, database: str | None) -> tuple[int, list[str]]:
     return count, [_describe(session) for session in sessions[:_NAMED]]
 
 
-def _holders(host: Host, database: str | None) -> set[State]:
+def _holders(host: WorkerContext, database: str | None) -> set[State]:
     clients = (server.client for pool in host.pools.of(database) for server in pool.servers)
     return {client for client in clients if isinstance(client, State) and not client.closed}
 

@@ -7,10 +7,10 @@ import gevent
 
 from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
-from greenpool.pool.hidden import CANCELLED, OURS, Rows, Script, reading
-from greenpool.pool.profile import IDENTITY, profile_of
+from greenpool.pool.internal_query import CANCELLED, OURS, Rows, Script, reading
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
+from greenpool.pool.session_settings import IDENTITY, profile_of
 from greenpool.session import catalog_lookup, notes, routes, sequences, statements
 from greenpool.session.state import Pending, State
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
-from greenpool.pool.dial import NodeDown, is_going_down
-from greenpool.pool.hidden import Script, ServerLost
+from greenpool.pool.connect import NodeDown, is_going_down
+from greenpool.pool.internal_query import Script, ServerLost
 from greenpool.pool.server import Server
-from greenpool.relay.owed import Owed
+from greenpool.relay.pending_reply import PendingReply
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.session import commits, errors, reuse, routes
@@ -227,7 +227,7 @@ def _forget_transaction(session: State) -> None:
     session.end_transaction()
 
 
-def _fail_in_flight(session: State, owed: list[Owed], lost: str) -> None:
+def _fail_in_flight(session: State, owed: list[PendingReply], lost: str) -> None:
     control, status = session.control, session.status
     error = commits.unknown_outcome(lost) if commits.may_commit(session) else _rolled_back(lost)
     for index in range(len(owed) - 1, -1, -1):

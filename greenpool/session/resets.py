@@ -2,7 +2,7 @@
 
 import re
 
-from greenpool.pool.profile import IDENTITY
+from greenpool.pool.session_settings import IDENTITY
 from greenpool.session.state import State
 from greenpool.sql.facts import Kind, Statement
 from greenpool.sql.scanner import tokens

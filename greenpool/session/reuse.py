@@ -6,10 +6,10 @@ before the connection serves another client, the catalog's rows behind those fac
 
 import logging
 
-from greenpool.cache.catalog_sql import array
-from greenpool.cache.catalog_versions import HAS_FOREIGN_CODE
+from greenpool.catalog.quoting import array
+from greenpool.catalog.versions import HAS_FOREIGN_CODE
 from greenpool.errors import PgError
-from greenpool.pool.hidden import Script, reading
+from greenpool.pool.internal_query import Script, reading
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
 from greenpool.session import sequences, version_check

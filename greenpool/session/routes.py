@@ -3,21 +3,21 @@
 import logging
 
 from greenpool.auth.server import NeedsPassword
-from greenpool.cache.reach import Scope
+from greenpool.catalog.dependencies import Scope
 from greenpool.errors import PgError
-from greenpool.pool.dial import NodeDown, PoolKey
+from greenpool.pool.connect import NodeDown, PoolKey
 from greenpool.pool.greetings import Greeting
-from greenpool.pool.hidden import ServerLost
+from greenpool.pool.internal_query import ServerLost
 from greenpool.pool.pool import SECOND, Pool
-from greenpool.pool.profile import profile_of
 from greenpool.pool.replay import MAX_SETTINGS, conform
 from greenpool.pool.server import Server
+from greenpool.pool.session_settings import profile_of
+from greenpool.routing.balancer import draw, standby_for
 from greenpool.routing.decision import Decision
-from greenpool.routing.draw import draw, standby_for
 from greenpool.routing.tables import Outset
 from greenpool.session import commits, reuse
+from greenpool.session.login.server_check import no_primary
 from greenpool.session.state import Interrupted, State
-from greenpool.session.vetting import no_primary
 
 MAX_JOURNAL = 100  # statements to run again; a transaction with more moves to the primary before it gains another
 _STICKS = {"trans_transaction": 1, "always": 2}

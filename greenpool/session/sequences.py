@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 import gevent
 
-from greenpool.cache.reach import Reach
-from greenpool.pool.hidden import SCRATCH, Script, hidden_command, reading
+from greenpool.catalog.dependencies import Dependencies
+from greenpool.pool.internal_query import SCRATCH, Script, hidden_command, reading
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.relay.owed import Owed
+from greenpool.relay.pending_reply import PendingReply
 from greenpool.routing.decision import Decision
 from greenpool.session import statements
 from greenpool.session.state import IDLE, State
@@ -99,9 +99,9 @@ def forget(session: State) -> None:
     own(session)
 
 
-class _Discarding(Owed):
+class _Discarding(PendingReply):
     def __init__(self, session: State, server: Server, request: str) -> None:
-        Owed.__init__(self, request, hidden=True)
+        PendingReply.__init__(self, request, hidden=True)
         self._session, self._server = session, server
 
     def undo(self, failed: bool) -> None:
@@ -115,7 +115,7 @@ class _Discarding(Owed):
 def advancing(session: State, found: Decision, text: bytes) -> None:
     """A statement that may draw values is about to be sent."""
     values: SequenceValues | None = session.sequence_values
-    reach: Reach = found.advances
+    reach: Dependencies = found.advances
     if values is not None and values.saved:
         for oid in _may_draw_from(values, reach, text):
             values.saved.pop(oid, None)
@@ -127,7 +127,7 @@ def advancing(session: State, found: Decision, text: bytes) -> None:
             values.unsaved.update([b"%d" % oid for oid in reach.sequences], _NAMED.findall(text, 0, 4096)[:10])
 
 
-def _may_draw_from(values: SequenceValues, reach: Reach, text: bytes) -> list[int]:
+def _may_draw_from(values: SequenceValues, reach: Dependencies, text: bytes) -> list[int]:
     named = _NAMED.findall(text)
     computed = reach.computes_sequence or reach.opaque or reach.writes_unknown or len(_DRAWS.findall(text)) > len(named)
     if computed or not (reach.sequences or named):

@@ -8,12 +8,12 @@ from typing import Any
 from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.baseline import Superseded
-from greenpool.pool.dial import NodeDown
+from greenpool.pool.connect import NodeDown
 from greenpool.pool.greetings import Greeting
-from greenpool.pool.hidden import ServerLost
+from greenpool.pool.internal_query import ServerLost
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.relay.requests import MAX_PARSE
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
@@ -160,7 +160,9 @@ class Session(State):
     def on_execute(self, decision: Decision) -> Decision | None:
         return commands.executed(self, decision)
 
-    def on_note(self, decision: Decision, text: bytes, statement: Statement | None, arguments: bytes) -> Owed | None:
+    def on_note(
+        self, decision: Decision, text: bytes, statement: Statement | None, arguments: bytes
+    ) -> PendingReply | None:
         commits.take_note(self, decision, text)
         return notes.take_note(self, decision, text, statement, arguments)
 
@@ -173,7 +175,7 @@ class Session(State):
     def on_close(self, name: bytes) -> None:
         statements.close(self, name)
 
-    def on_describe_unnamed(self, statement: Statement) -> Owed:
+    def on_describe_unnamed(self, statement: Statement) -> PendingReply:
         assert self.server is not None
         return statements.Describing(self, self.server, statement, hidden=False)
 

@@ -16,13 +16,13 @@ from greenpool.ipc.clock import database_slot
 from greenpool.net.peer import Peer
 from greenpool.pool.baseline import Baseline
 from greenpool.pool.greetings import Greeting
-from greenpool.pool.hidden import Outcome, Script
+from greenpool.pool.internal_query import Outcome, Script
 from greenpool.pool.pool import Pool
-from greenpool.pool.profile import Profile
-from greenpool.relay.owed import Owed
+from greenpool.pool.session_settings import SessionSettings
+from greenpool.relay.pending_reply import PendingReply
 from greenpool.relay.requests import Relay
 from greenpool.routing.tables import Outset
-from greenpool.session.host import Host
+from greenpool.session.context import WorkerContext
 from greenpool.sql.facts import Facts
 from greenpool.transport.channel import Channel
 from greenpool.wire.codec import UINT32, message, split_messages
@@ -49,7 +49,7 @@ class Identity:
     user: str
     database: str
     fixed: tuple[tuple[str, str], ...]  # start-up settings that cannot be set later
-    startup: Profile  # the others, which RESET returns to
+    startup: SessionSettings  # the others, which RESET returns to
     peer: Peer
     key: bytes = field(repr=False)  # the process id and the secret of its cancel requests
     connected: float
@@ -122,7 +122,7 @@ class State(Relay):
         *("cancelled", "confirmed", "departed", "failed", "sequence_values", "guessed_settings"),
     )
 
-    def __init__(self, host: Host, client: Channel, identity: Identity, credentials: Credentials) -> None:
+    def __init__(self, host: WorkerContext, client: Channel, identity: Identity, credentials: Credentials) -> None:
         Relay.__init__(self, host, client, host.stats_of(identity.database))
         self.host = host
         self.results, self.defaults = host.results, identity.defaults
@@ -130,7 +130,7 @@ class State(Relay):
         self.credentials: Credentials = credentials
         self.checked = credentials.checked
         self.keeps = identity.seated
-        self.profile: Profile = identity.startup
+        self.profile: SessionSettings = identity.startup
         self.database_slot = database_slot(identity.database)
         self.settings: Settings = host.settings
         self.overrides: dict[str, Any] | None = None  # by PGPOOL SET
@@ -144,7 +144,7 @@ class State(Relay):
         self.guessed_settings = _NO_NAMES  # named in its DDL, so its temporary functions may set them
         self.statement_bytes = 0
         self.leftovers: list[bytes] | None = None  # names of closed statements that its server may still have
-        self.rewind: tuple[bytes, list[Owed]] | None = None  # what to undo if these messages are sent again
+        self.rewind: tuple[bytes, list[PendingReply]] | None = None  # what to undo if these messages are sent again
         self.tries = 0
         self.concluding = False  # the server has said ReadyForQuery, and the client has yet to hear it
         self.preparing = False  # the server is parsing one of its statements again, which may wait for a lock
@@ -181,7 +181,7 @@ class State(Relay):
     def on_standby(self) -> bool:
         return self.server is not None and self.server.pool.node != self.host.view.primary
 
-    def undo_on_retry(self, owed: Owed) -> None:
+    def undo_on_retry(self, owed: PendingReply) -> None:
         if self.retry is not None:
             if self.rewind is None or self.rewind[0] is not self.retry:
                 self.rewind = self.retry, []

@@ -10,10 +10,10 @@ import re
 from dataclasses import dataclass
 
 from greenpool.errors import PgError
-from greenpool.pool.hidden import ABORTING, OURS, SCRATCH
+from greenpool.pool.internal_query import ABORTING, OURS, SCRATCH
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.relay.owed import Owed, Statement
+from greenpool.relay.pending_reply import PendingReply, Statement
 from greenpool.routing.decision import Decision
 from greenpool.session.state import State
 from greenpool.sql.facts import Use
@@ -35,7 +35,11 @@ SETTING_NAMES = (*(name.decode().lower() for name in _REPORTED), *_UNREPORTED)
 _READS_SETTINGS = re.compile(rb"['\x80-\xff]|\$\D|=\s*null|null\s*=", re.I)
 _FROZEN_TIME = re.compile(rb"'\s*(?:now|today|tomorrow|yesterday)", re.I)  # read when it is parsed
 _SCOPE = ("search_path", "role", "session_authorization")
-_HIDDEN_CLOSE, _HIDDEN_PARSE, _REFUSED = Owed("C", hidden=True), Owed("P", hidden=True), Owed("P", watched=True)
+_HIDDEN_CLOSE, _HIDDEN_PARSE, _REFUSED = (
+    PendingReply("C", hidden=True),
+    PendingReply("P", hidden=True),
+    PendingReply("P", watched=True),
+)
 
 ParseSettings = tuple[bytes | None, ...]
 
@@ -93,7 +97,7 @@ def disown_copies(session: State) -> None:
         server.private_to = session.token
 
 
-def send(session: State, data: bytes, owed: Owed) -> None:
+def send(session: State, data: bytes, owed: PendingReply) -> None:
     assert session.server is not None
     session.server.write(data)
     session.expect(owed)
@@ -105,9 +109,9 @@ def close_copy(session: State, server: Server, name: bytes) -> None:
     send(session, frontend.close("S", name), _Closing(server, name))
 
 
-class _Closing(Owed):
+class _Closing(PendingReply):
     def __init__(self, server: Server, name: bytes) -> None:
-        Owed.__init__(self, "C", hidden=True)
+        PendingReply.__init__(self, "C", hidden=True)
         self._server, self._name = server, name
 
     def undo(self, failed: bool) -> None:
@@ -216,9 +220,9 @@ def least_used(session: State, server: Server) -> list[bytes]:
     return shared[: max(len(shared) + 1 - session.settings.max_prepared_statements, 0)]
 
 
-class _Parsing(Owed):
+class _Parsing(PendingReply):
     def __init__(self, session: State, server: Server, name: bytes, statement: Statement) -> None:
-        Owed.__init__(self, "P", watched=True)
+        PendingReply.__init__(self, "P", watched=True)
         self._session, self._server, self._name, self._statement = session, server, name, statement
 
     def undo(self, failed: bool) -> None:
@@ -227,9 +231,9 @@ class _Parsing(Owed):
             forget(self._session, self._name)
 
 
-class Describing(Owed):
+class Describing(PendingReply):
     def __init__(self, session: State, server: Server, statement: Statement, hidden: bool) -> None:
-        Owed.__init__(self, "D", hidden, True)
+        PendingReply.__init__(self, "D", hidden, True)
         self._session, self._server, self._statement = session, server, statement
 
     def hear(self, kind: int, body: bytes) -> None:
@@ -293,9 +297,9 @@ def close(session: State, name: bytes) -> None:
     session.say(CLOSE_COMPLETE)
 
 
-class _ClientClosing(Owed):
+class _ClientClosing(PendingReply):
     def __init__(self, session: State, server: Server, name: bytes, statement: Statement | None) -> None:
-        Owed.__init__(self, "C", watched=True)
+        PendingReply.__init__(self, "C", watched=True)
         self._session, self._server, self._name, self._statement = session, server, name, statement
         self._had_copy = name in server.prepared
 

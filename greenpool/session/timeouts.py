@@ -7,15 +7,15 @@ from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.session import cancel, leaving
-from greenpool.session.host import Host
+from greenpool.session.context import WorkerContext
+from greenpool.session.login.server_check import waited_too_long
 from greenpool.session.state import IDLE, Interrupted, State
-from greenpool.session.vetting import waited_too_long
 from greenpool.wire.backend import notice_response
 
 _WAIT_TIMEOUTS = DATABASE_COUNTERS.index("wait_timeouts")
 
 
-def check_waiters(host: Host, pool: Pool, last_check: int, now: int) -> None:
+def check_waiters(host: WorkerContext, pool: Pool, last_check: int, now: int) -> None:
     limit, notify = host.settings.query_wait_timeout * SECOND, host.settings.query_wait_notify * SECOND
     soonest = min(filter(None, (limit, notify)), default=0)
     if not soonest or not pool.waiters or now - pool.waiters[0].since < soonest:
@@ -35,7 +35,7 @@ def _hears_notices(session: State) -> bool:
     return logs.is_sent_to_client("NOTICE", session.settings.client_min_messages)
 
 
-def check_sessions(host: Host, now: int) -> None:
+def check_sessions(host: WorkerContext, now: int) -> None:
     settings = host.settings
     for_all = (
         (settings.client_idle_limit or settings.client_idle_timeout or settings.idle_transaction_timeout)
@@ -76,7 +76,7 @@ def _expired(session: State, now: int) -> PgError | None:
     return None
 
 
-def drop_idle(host: Host, seconds: int) -> None:
+def drop_idle(host: WorkerContext, seconds: int) -> None:
     """For online recovery: end the clients that have been silent this long; with 0, all of them."""
     now = host.clock.now()
     for session in list(host.sessions.values()):

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import gevent
 
-from greenpool.cache.catalog_versions import VERSIONS, Version, versions_question
+from greenpool.catalog.versions import VERSIONS, Version, versions_question
 from greenpool.errors import PgError
-from greenpool.pool.hidden import Script, ServerLost
+from greenpool.pool.internal_query import Script, ServerLost
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import Server
 from greenpool.transport.waiting import at_most

@@ -10,7 +10,7 @@ import pytest
 
 from greenpool import __version__
 from greenpool.admin.sql.reports import REPORTS
-from greenpool.lab.instance import Instance
+from greenpool.lab.servers.instance import Instance
 from greenpool.sql import admin
 from tests.support import messages, wait_until
 from tests.support.client import Client, ServerError

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from greenpool.lab.postgres import Cluster
+from greenpool.lab.servers.postgres import Cluster
 from tests.auth.pki import AUTHORITY, HOST
 
 ROLES = """

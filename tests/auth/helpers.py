@@ -5,8 +5,8 @@ import subprocess
 import psycopg
 
 from greenpool.config import Paths, load
-from greenpool.lab.instance import render
-from greenpool.lab.postgres import clean_environment, program
+from greenpool.lab.servers.instance import render
+from greenpool.lab.servers.postgres import clean_environment, program
 
 
 def make_config(folder, files=None, **parameters):

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
-from greenpool.lab import host as machine
+from greenpool.lab.servers import host as machine
 from tests.auth.pki import HOST
 
 SLAPD = shutil.which("slapd") or shutil.which("slapd", path="/usr/sbin")

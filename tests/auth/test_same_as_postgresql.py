@@ -6,8 +6,8 @@ import pytest
 
 from greenpool.auth.rules import Applicant, Rules
 from greenpool.config.hba import read_hba
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster
 from greenpool.net import Peer
 from greenpool.wire.startup import Startup
 from tests.auth.helpers import refusal

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives import hashes
 
 from greenpool.auth.tls import validate
 from greenpool.config import ConfigError
-from greenpool.lab import host as machine
-from greenpool.lab.postgres import CommandFailed
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.postgres import CommandFailed
 from greenpool.wire import frontend
 from tests.auth.helpers import connect, make_config, psql, refusal
 from tests.auth.pki import AUTHORITY, HOST, TLS, TLS_FILES, Authority

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from greenpool.lab.instance import Instance
+from greenpool.lab.servers.instance import Instance
 from tests.cache.helpers import CACHE, Watch, new_memcached
 from tests.conftest import TWO_WORKERS, WATCHED
 from tests.support.marks import LONG, long

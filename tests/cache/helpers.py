@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from greenpool.lab.host import wait_until
-from greenpool.lab.memcached import Memcached
+from greenpool.lab.servers.host import wait_until
+from greenpool.lab.servers.memcached import Memcached
 from tests.support import messages
 from tests.support.client import Client, checked, rows_of
 from tests.support.observe import client_on, workers

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from greenpool.cache import catalog_query
-from greenpool.cache.catalog import Catalog
-from greenpool.cache.catalog_store import STORE_BYTES
-from greenpool.cache.reach import Reach, Scope
+from greenpool.catalog import graph
+from greenpool.catalog.dependencies import Dependencies, Scope
+from greenpool.catalog.relation_cache import Catalog
+from greenpool.catalog.store import STORE_BYTES
 from greenpool.sql.analyze import analyze
 from greenpool.sql.facts import Name, Use
 from tests.support.client import Client
@@ -266,8 +266,8 @@ def test_a_name_is_read_in_the_clients_encoding(session):
 
 
 def test_the_plan_is_too_cheap_for_jit(session):
-    wanted = [catalog_query.Root(Use("r", Name(None, f"t{number}")), False) for number in range(500)]
-    plan = session.value(f"EXPLAIN (FORMAT JSON) {catalog_query.QUERY}", *catalog_query.parameters(wanted, b"{}"))
+    wanted = [graph.Root(Use("r", Name(None, f"t{number}")), False) for number in range(500)]
+    plan = session.value(f"EXPLAIN (FORMAT JSON) {graph.QUERY}", *graph.parameters(wanted, b"{}"))
     assert json.loads(plan)[0]["Plan"]["Total Cost"] < float(session.value("SHOW jit_above_cost")) / 2
 
 
@@ -283,7 +283,7 @@ def test_the_answer_does_not_grow_with_the_partitions(session, sql):
 
 
 def test_an_answer_that_is_cut_short_assumes_the_worst(session, monkeypatch):
-    monkeypatch.setattr(catalog_query, "MAX_ROWS", 3)
+    monkeypatch.setattr(graph, "MAX_ROWS", 3)
     assert {"primary_only", "writes_unknown", "opaque", "not_cacheable"} <= flags_of(session.reach("TABLE events"))
 
 
@@ -291,7 +291,7 @@ def test_an_answer_that_is_cut_short_assumes_the_worst(session, monkeypatch):
 def test_some_statements_need_no_lookup(sql):
     facts = analyze(sql.encode())
     assert not facts.all_uses()
-    assert Catalog(None, settings()).known(SCOPE, facts, 1) == Reach()
+    assert Catalog(None, settings()).known(SCOPE, facts, 1) == Dependencies()
 
 
 PLAIN = analyze(b"SELECT a FROM plain WHERE a = 1")

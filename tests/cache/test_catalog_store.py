@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 
-from greenpool.cache.catalog_store import Store
+from greenpool.catalog.store import Store
 from tests.support.marks import SEED
 
 
@@ -39,7 +39,7 @@ def test_a_write_that_stops_at_any_byte_tears_nothing():
 
 WRITER = """
 import mmap, sys
-from greenpool.cache.catalog_store import Store
+from greenpool.catalog.store import Store
 with open(sys.argv[1], "r+b") as file:
     store = Store(mmap.mmap(file.fileno(), 0))
 for number in range(10000):

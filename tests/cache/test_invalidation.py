@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from greenpool.lab import host
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers import host
+from greenpool.lab.servers.host import wait_until
 from tests.cache.helpers import CACHE, ON_STANDBY, READ, TABLE, Watch, one_on_each_worker
 from tests.support import messages
 from tests.support.client import Client, checked

@@ -1,6 +1,6 @@
 """Watchdog members, each with results in its own shared memory."""
 
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers.host import wait_until
 from tests.cache.helpers import CACHE, READ, TABLE, Watch
 from tests.watchdog.conftest import trio  # noqa: F401
 

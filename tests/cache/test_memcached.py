@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import pytest
 
-from greenpool.lab import host
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers import host
+from greenpool.lab.servers.host import wait_until
 from tests.cache.helpers import CACHE, ON_STANDBY, READ, TABLE, Watch
 from tests.support.marks import long
 from tests.support.observe import replay_paused, stopped

@@ -8,11 +8,11 @@ from hashlib import blake2b
 
 import pytest
 
-from greenpool.cache.ring import Ring, index_bytes
 from greenpool.ipc.clock import EVERY_DATABASE
-from greenpool.ipc.marks import MAX_DOUBTS, Marker
+from greenpool.ipc.inflight_writes import MAX_DOUBTS, Marker
+from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.memory import Shared
-from greenpool.ipc.news import News
+from greenpool.querycache.ring import Ring, index_bytes
 from tests.support.marks import SEED, seeds
 
 
@@ -170,7 +170,7 @@ def test_news_is_taken_once_and_does_not_echo():
     here.stamp_catalog(1023, here.now())
     here.stamp_everything()
     news = here.take_news()
-    assert news == News(False, [1023], [1023], [3], [0, 63, 32767]) and here.take_news() is None
+    assert news == Invalidations(False, [1023], [1023], [3], [0, 63, 32767]) and here.take_news() is None
     there.take_in(news)
     assert there.written(3, (63,)) and there.written(3, None) and not there.written(3, (1,))
     assert there.catalog_generation(1023) and not there.catalog_generation(3)

@@ -11,7 +11,7 @@ import pytest
 
 from greenpool.cluster.rejoin.replacement import fingerprint
 from greenpool.errors import UserError
-from greenpool.lab.postgres import bin_directory
+from greenpool.lab.servers.postgres import bin_directory
 from tests.cluster.helpers import (
     BUILTIN,
     await_checks,

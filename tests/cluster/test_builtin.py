@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from greenpool.errors import UserError
-from greenpool.lab.host import send_signal
+from greenpool.lab.servers.host import send_signal
 from tests.cluster.helpers import (
     BUILTIN,
     await_checks,

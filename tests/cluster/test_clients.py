@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from greenpool.lab.host import launcher
-from greenpool.lab.postgres import Server, run
+from greenpool.lab.servers.host import launcher
+from greenpool.lab.servers.postgres import Server, run
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from greenpool.cluster.scripts import expand
+from greenpool.cluster.nodes.scripts import expand
 from greenpool.errors import UserError
-from greenpool.lab.host import is_alive
+from greenpool.lab.servers.host import is_alive
 from tests.cluster.helpers import (
     CHECKS,
     PROMOTE,

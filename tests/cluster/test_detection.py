@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from greenpool.lab.host import send_signal
+from greenpool.lab.servers.host import send_signal
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from greenpool.cluster import forecast, returning, safety, startup, synchronous
-from greenpool.cluster.observation import Picture
-from greenpool.cluster.record import Basis, Promotion, Record
-from greenpool.cluster.safety import Readings
-from greenpool.lab import host as machine
+from greenpool.cluster.model import forecast, reattach, safety, startup, synchronous
+from greenpool.cluster.model.cluster_state import Basis, ClusterState, Promotion
+from greenpool.cluster.model.observation import Picture
+from greenpool.cluster.model.safety import Readings
+from greenpool.lab.servers import host as machine
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,
@@ -154,12 +154,12 @@ def test_a_fenced_rival_wins_under_detach_false_primary_once_the_standbys_follow
 def test_a_primary_that_comes_back_with_less_wal_needs_an_operators_consent(record, nodes, loss):
     foreseen = forecast.attach(0, situation(record, nodes))
     assert loss in foreseen.loss and bool(foreseen.loss) == bool(loss)
-    assert bool(returning.as_primary(0, record, Picture(nodes), scripted=False)) == (not loss)
+    assert bool(reattach.as_primary(0, record, Picture(nodes), scripted=False)) == (not loss)
 
 
 def test_a_loss_that_was_accepted_is_not_held_against_the_primary_again():
     accepted = replace(lost().led_by(0, Basis.ASKED, {0: primary(40)}), pending=None)
-    assert returning.as_primary(0, lost(accepted, 50), Picture({0: primary(50)}), scripted=False)
+    assert reattach.as_primary(0, lost(accepted, 50), Picture({0: primary(50)}), scripted=False)
 
 
 @long
@@ -206,7 +206,7 @@ def test_after_a_restart_the_last_sight_of_a_lost_primary_is_not_taken_for_its_e
         (SERVING, None, "was not watching"),
         (replace(SERVING, primary=2), 100, "was not watching"),
         (safety.unwatched(lost()), None, "was not watching"),
-        (Record(), None, "was not watching"),
+        (ClusterState(), None, "was not watching"),
     ],
 )
 def test_a_member_relies_only_on_a_loss_that_it_witnessed(ours, position, outcome):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from greenpool.lab.postgres import Server
+from greenpool.lab.servers.postgres import Server
 from tests.cluster.helpers import CHECKS, await_checks, await_log, await_serving, needs_namespaces, states
 from tests.support import wait_until
 

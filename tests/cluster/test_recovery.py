@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from greenpool.errors import UserError
-from greenpool.lab.postgres import bin_directory
+from greenpool.lab.servers.postgres import bin_directory
 from tests.cluster.helpers import CHECKS, SAMPLES, await_serving, await_states, call, in_recovery, states
 from tests.pcp.tools import needs_tools, pcp, pcp_files
 from tests.support import wait_until

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab.postgres import Server, bin_directory
+from greenpool.lab.servers.postgres import Server, bin_directory
 from tests.cluster.helpers import BUILTIN, await_primary, await_serving, call, in_recovery, rejoin, states
 from tests.support import wait_until
 from tests.support.marks import long

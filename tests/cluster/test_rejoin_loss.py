@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from greenpool.lab import host as machine
-from greenpool.lab.postgres import clean_environment
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.postgres import clean_environment
 from tests.cluster.helpers import in_recovery, point
 from tests.support import wait_until
 from tests.support.marks import long, needs_postgres

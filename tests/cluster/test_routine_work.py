@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from greenpool.errors import UserError
-from greenpool.lab import host as machine
-from greenpool.lab.postgres import Server, clean_environment, program
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.postgres import Server, clean_environment, program
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,

@@ -3,11 +3,11 @@
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from greenpool.cluster import conninfo
-from greenpool.cluster.lineage import Demands, choose_primary, choose_successor
-from greenpool.cluster.observation import Observation, Picture
-from greenpool.cluster.questions import confirmations, end_of_wal
-from greenpool.cluster.record import Promotion, Record
+from greenpool.cluster.model import conninfo
+from greenpool.cluster.model.cluster_state import ClusterState, Promotion
+from greenpool.cluster.model.observation import Observation, Picture
+from greenpool.cluster.model.timelines import Demands, choose_primary, choose_successor
+from greenpool.cluster.nodes.queries import confirmations, end_of_wal
 
 ALL = frozenset({0, 1, 2})
 
@@ -50,12 +50,12 @@ def test_the_end_of_wal_is_never_past_a_header():
 @pytest.mark.parametrize(
     ("record", "nodes", "chosen"),
     [
-        (Record(), [primary(1), primary(2)], 1),
-        (Record(primary=0), [primary(1), standby(2)], None),
-        (Record(system_id="a", timeline=2), [primary(1), standby(1)], None),
-        (Record(primary=1), [primary(1), primary(1)], 1),
-        (Record(), [primary(9, "b"), primary(1), standby(1)], 1),
-        (Record(system_id="a", timeline=2, fenced=frozenset({0})), [primary(2), primary(2)], 1),
+        (ClusterState(), [primary(1), primary(2)], 1),
+        (ClusterState(primary=0), [primary(1), standby(2)], None),
+        (ClusterState(system_id="a", timeline=2), [primary(1), standby(1)], None),
+        (ClusterState(primary=1), [primary(1), primary(1)], 1),
+        (ClusterState(), [primary(9, "b"), primary(1), standby(1)], 1),
+        (ClusterState(system_id="a", timeline=2, fenced=frozenset({0})), [primary(2), primary(2)], 1),
     ],
 )
 def test_which_node_is_the_primary(record, nodes, chosen):
@@ -75,5 +75,5 @@ def test_which_node_is_the_primary(record, nodes, chosen):
     ],
 )
 def test_which_standby_succeeds(nodes, demands, chosen):
-    record = Record(attached=ALL, system_id="a", timeline=2, pending=Promotion(0))
+    record = ClusterState(attached=ALL, system_id="a", timeline=2, pending=Promotion(0))
     assert choose_successor(record, Picture(nodes), demands).node == chosen

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from greenpool.errors import UserError
-from greenpool.lab import host as machine
+from greenpool.lab.servers import host as machine
 from tests.cluster.helpers import (
     BUILTIN,
     CHECKS,

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from greenpool.cluster import forecast, lineage, returning, safety, synchronous
-from greenpool.cluster.forecast import Situation
-from greenpool.cluster.observation import Observation, Picture
-from greenpool.cluster.record import Basis, Cause, Evidence, Promotion, Record
-from greenpool.cluster.safety import Limits, Readings
+from greenpool.cluster.model import forecast, reattach, safety, synchronous, timelines
+from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Evidence, Promotion
+from greenpool.cluster.model.forecast import Situation
+from greenpool.cluster.model.observation import Observation, Picture
+from greenpool.cluster.model.safety import Limits, Readings
 
 LIMITS = Limits(max_lag=50)
 NAMES = {0: "a", 1: "b", 2: "c"}
-SERVING = Record(primary=0, attached=frozenset(NAMES), system_id="db", timeline=2, evidence=Evidence(100))
+SERVING = ClusterState(primary=0, attached=frozenset(NAMES), system_id="db", timeline=2, evidence=Evidence(100))
 
 
 def primary(position=100, timeline=2, system="db", names="", connected=(), needs=1, **more):
@@ -39,7 +39,7 @@ def confirmed_by(*nodes, needed=1, **evidence):
 def lost(record=SERVING, seen_at=100):
     """As it is read back after a restart."""
     record = replace(safety.at_loss(record, seen_at).detach([0], Cause.FAILED, ""), pending=Promotion(0))
-    return Record.from_json(json.loads(json.dumps(record.to_json())))
+    return ClusterState.from_json(json.loads(json.dumps(record.to_json())))
 
 
 def without(node, cause=Cause.FAILED, record=SERVING):
@@ -176,19 +176,19 @@ def test_a_primary_that_lacks_standbys_is_told_of():
     ],
 )
 def test_a_primary_returns_only_if_nothing_can_have_replaced_it(record, nodes, scripted, returns):
-    assert bool(returning.as_primary(0, record, Picture(nodes), scripted)) == returns
+    assert bool(reattach.as_primary(0, record, Picture(nodes), scripted)) == returns
 
 
 def test_a_standby_returns_unless_an_operator_took_it_out():
     picture = Picture({0: primary(), 1: standby()})
-    back = {cause for cause in Cause if returning.as_standby(1, without(1, cause), picture, auto_failback=False)}
+    back = {cause for cause in Cause if reattach.as_standby(1, without(1, cause), picture, auto_failback=False)}
     assert back == {Cause.FAILED, Cause.REFUSED}
-    assert not returning.as_standby(1, without(1), Picture({0: primary(), 1: standby(streaming=False)}), True)
+    assert not reattach.as_standby(1, without(1), Picture({0: primary(), 1: standby(streaming=False)}), True)
 
 
 def test_a_standby_that_failed_before_the_primary_is_a_candidate_only_if_it_was_synchronous():
     records = [without(1, record=lost()), lost(without(1)), lost(without(1, record=confirmed_by(1)))]
-    assert [bool(returning.as_candidate(1, each, Picture({1: standby()}))) for each in records] == [True, False, True]
+    assert [bool(reattach.as_candidate(1, each, Picture({1: standby()}))) for each in records] == [True, False, True]
 
 
 def situation(record, nodes, method="builtin", command=""):
@@ -239,5 +239,5 @@ def test_what_an_operator_is_told_beforehand(action, node, now, effect, loss):
 
 @pytest.mark.parametrize("seen", [primary(timeline=1), standby(timeline=1), standby(system_id="other")])
 def test_no_node_is_to_be_overwritten_while_no_primary_answers(seen):
-    assert "greenpool rejoin 1" in lineage.objection_to(1, SERVING, Picture({0: primary(), 1: seen})).remedy
-    assert "rejoin" not in lineage.objection_to(1, SERVING, Picture({1: seen})).remedy
+    assert "greenpool rejoin 1" in timelines.objection_to(1, SERVING, Picture({0: primary(), 1: seen})).remedy
+    assert "rejoin" not in timelines.objection_to(1, SERVING, Picture({1: seen})).remedy

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from greenpool.cluster import store
-from greenpool.cluster.record import Absence, Basis, Cause, Promotion, Record
-from greenpool.cluster.store import parse_status
+from greenpool.cluster.dcs import state_files
+from greenpool.cluster.dcs.state_files import parse_status
+from greenpool.cluster.model.cluster_state import Absence, Basis, Cause, ClusterState, Promotion
 from greenpool.config import ConfigError
 from greenpool.errors import UserError
-from greenpool.lab.instance import backend_parameters
-from greenpool.lab.postgres import Server, program
+from greenpool.lab.servers.instance import backend_parameters
+from greenpool.lab.servers.postgres import Server, program
 from tests.cluster.helpers import CHECKS, call, lines, node, point, states, status
 from tests.support import wait_until
 from tests.support.observe import port_of
@@ -43,15 +43,15 @@ def restart(instance, *arguments):
 
 def test_the_record_of_format_1_is_read_and_written():
     absent = {0: Absence(Cause.FAILED, "it does not answer")}
-    record = Record(
+    record = ClusterState(
         7, None, Basis.ASKED, frozenset({1, 2}), absent, frozenset({0}), "7", 3, Promotion(0, 1, False, True)
     )
-    assert Record.from_json({**FORMAT_1, "a later key": 1}) == record
+    assert ClusterState.from_json({**FORMAT_1, "a later key": 1}) == record
     written = record.to_json()
     assert written["pending"].pop("lossless") is False
     assert {key: written[key] for key in FORMAT_1} == FORMAT_1
     with pytest.raises(ValueError, match="format 2"):
-        Record.from_json({**FORMAT_1, "format": 2})
+        ClusterState.from_json({**FORMAT_1, "format": 2})
 
 
 @pytest.mark.parametrize(
@@ -70,16 +70,16 @@ def test_a_bad_line_in_pgpool_status_is_named(tmp_path):
 def test_a_power_cut_between_the_two_files_never_looks_like_an_operators_edit(tmp_path, monkeypatch):
     backends = {number: SimpleNamespace(host="db", port=number) for number in range(3)}
     settings = SimpleNamespace(work_dir=tmp_path, port=9999, backends=backends)
-    saved, write, moments = store.Store(settings), store.write_atomically, []
-    saved.save(Record(attached=frozenset({0, 1})), settings)
+    saved, write, moments = state_files.Store(settings), state_files.write_atomically, []
+    saved.save(ClusterState(attached=frozenset({0, 1})), settings)
 
     def write_and_look(path, text):
         write(path, text)
         moments.append(saved.read_record(settings).attached & saved.read_down())
 
-    monkeypatch.setattr(store, "write_atomically", write_and_look)
+    monkeypatch.setattr(state_files, "write_atomically", write_and_look)
     for attached in ({0}, {0, 1}, {1, 2}):
-        saved.save(Record(attached=frozenset(attached)), settings)
+        saved.save(ClusterState(attached=frozenset(attached)), settings)
     assert len(moments) >= 6 and not any(moments)
     assert saved.read_down() == {0}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab.postgres import run
+from greenpool.lab.servers.postgres import run
 
 HERE = Path(__file__).parent
 JDBC = Path("/usr/share/java/postgresql.jar")

@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from greenpool.config import Paths, load
-from greenpool.lab import host as machine
-from greenpool.lab.fleet_services import EtcdMember, PatroniMember, missing
-from greenpool.lab.instance import render
+from greenpool.lab.fleet.services import EtcdMember, PatroniMember, missing
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.instance import render
 from tests.fleet.helpers import require_etcd
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from greenpool.admin.pcp.client import Endpoint, PcpClient
 from greenpool.errors import UserError
-from greenpool.lab import host as machine
-from greenpool.lab.fleet_services import missing
+from greenpool.lab.fleet.services import missing
+from greenpool.lab.servers import host as machine
 
 KEY = "a secret of the tests"
 SLEEP = "DO $$ BEGIN RAISE NOTICE 'asleep'; PERFORM pg_sleep(25); END $$"

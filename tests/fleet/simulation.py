@@ -5,9 +5,9 @@ import itertools
 import random
 from collections import namedtuple
 
-from greenpool.cluster.etcd_board import Board, Seat, Status, Timing, View
-from greenpool.cluster.etcd_member import Member
-from greenpool.cluster.fleet_shares import LiveShare
+from greenpool.cluster.dcs.etcd.board import Board, Seat, Status, Timing, View
+from greenpool.cluster.dcs.etcd.member import Member
+from greenpool.cluster.peers.shares import LiveShare
 
 Entry = namedtuple("Entry", "value revision lease")
 Snapshot = namedtuple("Snapshot", "revision entries")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from greenpool.cluster.fleet_channel import Channel, Rejected, pack
+from greenpool.cluster.peers.channel import Channel, Rejected, pack
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 from greenpool.errors import UserError
-from greenpool.lab import host as machine
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.host import wait_until
 from tests.fleet.helpers import call, control_of, etcd_parameters, in_touch, start_all, status
 from tests.support.client import ServerError
 from tests.support.marks import long

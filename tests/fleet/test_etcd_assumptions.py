@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from greenpool.lab.host import free_port, wait_until
+from greenpool.lab.servers.host import free_port, wait_until
 from tests.auth.pki import AUTHORITY, HOST, Authority
 from tests.fleet.helpers import Canned, etcd_parameters
 
 pytest.importorskip("etcd3gw")
 
-from greenpool.cluster.etcd_client import Etcd, EtcdError
+from greenpool.cluster.dcs.etcd.client import Etcd, EtcdError
 
 
 @pytest.fixture

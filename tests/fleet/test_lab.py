@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from greenpool.lab.fleet_services import missing
-from greenpool.lab.ha_network import unavailable
+from greenpool.lab.fleet.services import missing
+from greenpool.lab.ha.network import unavailable
 from tests.fleet.helpers import require_etcd
 from tests.support.marks import long
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from greenpool.cluster.patroni_api import fetch
+from greenpool.cluster.patroni.api import fetch
 from greenpool.errors import UserError
-from greenpool.lab.host import free_port, wait_until
-from greenpool.lab.postgres import CommandFailed
+from greenpool.lab.servers.host import free_port, wait_until
+from greenpool.lab.servers.postgres import CommandFailed
 from tests.fleet.helpers import KEY, SLEEP, Canned, etcd_parameters, start_all, status
 from tests.support.client import Client, ServerError, sqlstates
 from tests.support.marks import long

@@ -5,10 +5,10 @@ import ssl
 
 import pytest
 
-from greenpool.cluster.patroni_api import fetch, read_report, revise, tls_context
+from greenpool.cluster.patroni.api import fetch, read_report, revise, tls_context
 from greenpool.config import Backend
 from greenpool.errors import UserError
-from greenpool.lab.host import free_port
+from greenpool.lab.servers.host import free_port
 from tests.auth.pki import AUTHORITY, HOST, Authority
 from tests.fleet.helpers import Canned
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded

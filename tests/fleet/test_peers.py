@@ -9,10 +9,10 @@ import urllib.request
 
 import pytest
 
-from greenpool.lab import host as machine
-from greenpool.lab.fleet_services import Balancer, missing
-from greenpool.lab.host import free_port, wait_until
-from greenpool.lab.postgres import program
+from greenpool.lab.fleet.services import Balancer, missing
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.host import free_port, wait_until
+from greenpool.lab.servers.postgres import program
 from tests.auth.pki import TLS, TLS_FILES
 from tests.fleet.helpers import KEY, SLEEP, control_of, in_touch, start_all, status
 from tests.support.client import Client, ServerError, sqlstates

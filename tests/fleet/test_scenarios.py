@@ -4,9 +4,9 @@ from functools import cached_property
 
 import pytest
 
-from greenpool.lab.fleet import etcd_on
-from greenpool.lab.ha import Pair
-from greenpool.lab.ha_network import Lab, unavailable
+from greenpool.lab.fleet.layout import etcd_on
+from greenpool.lab.ha.network import Lab, unavailable
+from greenpool.lab.ha.pair import Pair
 from tests.conftest import WATCHED
 from tests.fleet.helpers import KEY, require_etcd
 from tests.support.marks import LONG, long

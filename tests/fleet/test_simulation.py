@@ -2,7 +2,7 @@
 
 import pytest
 
-from greenpool.cluster.etcd_board import Board, Status, Term, View, decode, encode
+from greenpool.cluster.dcs.etcd.board import Board, Status, Term, View, decode, encode
 from greenpool.errors import UserError
 from tests.fleet.simulation import BUDGET, TIMING, Entry, Snapshot, World
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from greenpool.cluster.patroni_api import fetch, tls_context
+from greenpool.cluster.patroni.api import fetch, tls_context
 from greenpool.errors import UserError
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers.host import wait_until
 from tests.fleet.helpers import Canned, etcd_parameters
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
@@ -39,7 +39,7 @@ def serve(pki, name, body):
 
 def read_etcd(read, server, **parameters):
     pytest.importorskip("etcd3gw")
-    from greenpool.cluster.etcd_client import Etcd
+    from greenpool.cluster.dcs.etcd.client import Etcd
 
     client = Etcd(read(**etcd_parameters([server]), **parameters), timeout=30)
     try:

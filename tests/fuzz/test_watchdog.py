@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 
 import pytest
-from greenpool_watchdog import codec, ipc, shapes
+from greenpool_watchdog import codec, ipc, json_codec
 
 from tests.fuzz.mutation import FUZZ_SCALE, mutate, seeded
 from tests.watchdog.simulation import World
@@ -54,7 +54,7 @@ def test_signed_nonsense_is_junk_or_leaves_the_members_running():
     def damage(envelope):
         if rng.random() < 0.6:
             return envelope
-        body = shapes.encode(codec.Packet(envelope, TERMS))
+        body = json_codec.encode(codec.Packet(envelope, TERMS))
         if rng.random() < 0.3:
             body = mutate(rng, body, [b"[" * 5000, b"1e999", b"9" * 5000, b"NaN"])
         else:

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from greenpool.relay.requests import MAX_PARSE
-from greenpool.session.login import MAX_PENDING
+from greenpool.session.login.logins import MAX_PENDING
 from greenpool.sql.lexer import MAX_BRACKETS, MAX_TEXT_BYTES
 from greenpool.sql.parser import MAX_DEPTH, MAX_SYMBOL_RUN, MAX_TOKENS
 from greenpool.wire.startup import MAX_STARTUP_BYTES

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from greenpool.lab.postgres import run
+from greenpool.lab.servers.postgres import run
 from tests.support import wait_until
 from tests.support.client import Client, ServerError
 from tests.support.modes import ROLES

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from greenpool.lab import host
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster, run
+from greenpool.lab.servers import host
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster, run
 from tests.support import wait_until
 from tests.support.client import END, kinds, sqlstates
 from tests.support.marks import long

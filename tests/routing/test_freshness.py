@@ -5,7 +5,7 @@ import time
 import pytest
 
 from greenpool.ipc.clock import MAX_AGE
-from greenpool.lab.postgres import Server
+from greenpool.lab.servers.postgres import Server
 from tests.runtime.helpers import named
 from tests.support import wait_until
 from tests.support.client import Client

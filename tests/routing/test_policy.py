@@ -5,16 +5,16 @@ from collections import Counter
 
 import pytest
 
-from greenpool.cache.reach import Reach, Scope
+from greenpool.catalog.dependencies import Dependencies, Scope
 from greenpool.config import Settings
 from greenpool.ipc.view import ClusterView, NodeView
 from greenpool.routing import decision, policy, tables
+from greenpool.routing.balancer import draw, standby_for
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
-from greenpool.routing.draw import draw, standby_for
 from greenpool.sql.analyze import analyze
 
 
-def decide(sql, reach=Reach()):  # noqa: B008
+def decide(sql, reach=Dependencies()):  # noqa: B008
     return policy.decide(analyze(sql.encode()), reach, Settings(), 0)
 
 

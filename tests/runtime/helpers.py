@@ -4,8 +4,8 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from greenpool.lab import host
-from greenpool.lab.postgres import clean_environment, program
+from greenpool.lab.servers import host
+from greenpool.lab.servers.postgres import clean_environment, program
 from tests.support.client import Client, ServerError
 
 NET_ADMIN_AND_RAW = 1 << 12 | 1 << 13

@@ -9,8 +9,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from greenpool.lab import host
-from greenpool.lab.postgres import psql_command, run
+from greenpool.lab.servers import host
+from greenpool.lab.servers.postgres import psql_command, run
 from tests.support.marks import long
 
 DEMO = [sys.executable, "-m", "greenpool", "demo", "--seconds", "4"]

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from greenpool.runtime import host
+from greenpool.runtime import system
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,4 @@ def test_usable_cpus_follow_affinity_and_the_tightest_quota(tmp_path, monkeypatc
     for name, text in {"proc/self/cgroup": cgroup, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert host.usable_cpus(tmp_path) == cpus
+    assert system.usable_cpus(tmp_path) == cpus

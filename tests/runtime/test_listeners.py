@@ -7,8 +7,8 @@ import pytest
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
-from greenpool.lab.host import scratch_directory
-from greenpool.runtime import listeners
+from greenpool.lab.servers.host import scratch_directory
+from greenpool.runtime.supervisor import listeners
 from tests.support import free_port
 
 

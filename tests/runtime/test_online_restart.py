@@ -1,7 +1,7 @@
 import pytest
 
 from greenpool import __version__
-from greenpool.lab import host
+from greenpool.lab.servers import host
 from tests.runtime.helpers import await_log, named, running_pgbench, settled, workers
 from tests.support import free_port, wait_until
 from tests.support.marks import long
@@ -81,7 +81,7 @@ def test_a_restart_that_cannot_work_is_refused_and_changes_nothing(proxy, connec
     instance.configure(max_pool=None, port=free_port())
     assert_refused("cannot change port")
     instance.configure(port=port)
-    installation.append("greenpool/runtime/worker.py", "import a_missing_library")
+    installation.append("greenpool/runtime/worker/main.py", "import a_missing_library")
     assert_refused("a_missing_library")
     installation.append("greenpool/ipc/memory.py", "LAYOUT = bytes(16)")
     assert_refused("lays out shared memory differently")
@@ -89,7 +89,7 @@ def test_a_restart_that_cannot_work_is_refused_and_changes_nothing(proxy, connec
 
 def test_old_workers_go_on_accepting_if_the_new_ones_cannot_boot(proxy, installation):
     instance = settled(proxy(environment=installation.environment))
-    installation.append("greenpool/runtime/worker.py", "def main(child): return 3")
+    installation.append("greenpool/runtime/worker/main.py", "def main(child): return 3")
     done = restart(instance)
     assert done.returncode == 1
     assert "the restart is incomplete" in done.stderr

@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from greenpool.errors import UserError
-from greenpool.runtime import pidfile
+from greenpool.runtime.supervisor import pidfile
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from greenpool.config import Paths, load
 from greenpool.ipc.workers import WorkerLoad
-from greenpool.runtime import placement
+from greenpool.runtime.worker import placement
 from tests.support import messages, wait_until
 from tests.support.client import ServerError, rows_of
 from tests.support.marks import seeds

@@ -2,7 +2,7 @@ import pytest
 
 from greenpool.config import Settings
 from greenpool.ipc.workers import WorkerLoad
-from greenpool.runtime.scaling import PATIENCE, Scaler
+from greenpool.runtime.supervisor.scaling import PATIENCE, Scaler
 
 # Four workers of 25 seats each.
 DYNAMIC = Settings().replace(process_management_mode="dynamic", num_init_children=100)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab import host
+from greenpool.lab.servers import host
 from tests.runtime.helpers import capabilities, leftovers, refuses, settled, workers
 from tests.support import wait_until
 from tests.support.observe import descriptors

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from greenpool.lab import host
+from greenpool.lab.servers import host
 from tests.runtime.helpers import NET_ADMIN_AND_RAW, await_log, capabilities, named, settled, workers
 from tests.support import free_port, wait_until
 from tests.support.observe import client_on
@@ -31,7 +31,9 @@ def test_a_killed_child_is_replaced_and_harms_only_its_own_clients(proxy, connec
 def test_a_successor_that_cannot_boot_stops_the_server_only_if_no_worker_is_left(proxy, installation):
     instance = settled(proxy(environment=installation.environment))
     first, second = workers(instance)
-    installation.append("greenpool/runtime/worker.py", "raise __import__('greenpool').errors.UserError('cannot boot')")
+    installation.append(
+        "greenpool/runtime/worker/main.py", "raise __import__('greenpool').errors.UserError('cannot boot')"
+    )
     os.kill(first, signal.SIGKILL)
     await_log(instance, "exited with status 1", count=5)
     assert instance.psql("SELECT 1") == "1"

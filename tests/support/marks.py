@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab.postgres import program, run
+from greenpool.lab.servers.postgres import program, run
 
 LONG = bool(os.environ.get("GREENPOOL_LONG"))
 # scripts/test --long draws a new one and prints it. It comes from outside so that all of pytest's processes agree.

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from greenpool.lab import host
-from greenpool.lab.postgres import program, run
+from greenpool.lab.servers import host
+from greenpool.lab.servers.postgres import program, run
 from tests.support import messages, wait_until
 from tests.support.client import Client
 

@@ -1,8 +1,8 @@
 import pytest
 
-from greenpool.lab.ha import Pair
-from greenpool.lab.ha_network import Lab, unavailable
-from greenpool.lab.host import wait_until
+from greenpool.lab.ha.network import Lab, unavailable
+from greenpool.lab.ha.pair import Pair
+from greenpool.lab.servers.host import wait_until
 from tests.conftest import WATCHED
 from tests.watchdog.members import Daemon, common_parameters
 

@@ -10,9 +10,9 @@ import sys
 import threading
 from contextlib import suppress
 
-from greenpool.lab import host as machine
-from greenpool.lab.host import wait_until
-from greenpool.lab.instance import render
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.host import wait_until
+from greenpool.lab.servers.instance import render
 
 KEY = "a secret"
 

@@ -9,11 +9,11 @@ import pytest
 from greenpool_watchdog import clock
 from greenpool_watchdog.address.commands import Announcement, Placement, Program, read_commands
 
-from greenpool.cluster.consensus_keeper import AddressKeeper
+from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
 from greenpool.config import Paths, Settings, load
 from greenpool.errors import UserError
-from greenpool.lab.ha_client import AddressWatch
-from greenpool.lab.host import wait_until
+from greenpool.lab.ha.clients import AddressWatch
+from greenpool.lab.servers.host import wait_until
 from tests.watchdog.members import leader_of, start_all
 
 V4, V6 = "192.0.2.100", "2001:db8::100"

@@ -14,7 +14,7 @@ from greenpool_watchdog.core.rules import Rules
 from greenpool_watchdog.store import Store
 
 from greenpool.errors import UserError
-from greenpool.lab.host import free_port, wait_until
+from greenpool.lab.servers.host import free_port, wait_until
 from tests.support.marks import SEED
 from tests.watchdog.members import KEY, LocalClient, leader_of, start_all
 from tests.watchdog.simulation import TIMING

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab import host as machine
-from greenpool.lab.ha import PARAMETERS, VIRTUAL_IP
-from greenpool.lab.ha_client import AddressWatch, Writer
-from greenpool.lab.ha_drill import late_writes
-from greenpool.lab.ha_services import Proxy
-from greenpool.lab.host import wait_until
-from greenpool.lab.postgres import program
+from greenpool.lab.ha.clients import AddressWatch, Writer
+from greenpool.lab.ha.drill import late_writes
+from greenpool.lab.ha.pair import PARAMETERS, VIRTUAL_IP
+from greenpool.lab.ha.services import Proxy
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.host import wait_until
+from greenpool.lab.servers.postgres import program
 from tests.support.marks import long
 from tests.watchdog.conftest import watch
 from tests.watchdog.members import common_parameters

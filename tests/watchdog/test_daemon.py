@@ -2,7 +2,7 @@
 
 import signal
 
-from greenpool.lab.host import free_port, wait_until
+from greenpool.lab.servers.host import free_port, wait_until
 from tests.watchdog.members import KEY, LocalClient, leader_of, start_all
 
 

@@ -12,12 +12,12 @@ import pytest
 
 from greenpool.cli import lab as command_line
 from greenpool.config import Paths, load
-from greenpool.lab import ha_drill
-from greenpool.lab import host as machine
-from greenpool.lab.ha import Pair
-from greenpool.lab.ha_client import AddressWatch, Attempt
-from greenpool.lab.ha_network import Lab, unavailable
-from greenpool.lab.host import wait_until
+from greenpool.lab.ha import drill
+from greenpool.lab.ha.clients import AddressWatch, Attempt
+from greenpool.lab.ha.network import Lab, unavailable
+from greenpool.lab.ha.pair import Pair
+from greenpool.lab.servers import host as machine
+from greenpool.lab.servers.host import wait_until
 from tests.support.marks import long
 
 SAMPLE = Path(__file__).parents[2] / "etc/ha/pgpool.conf"
@@ -91,7 +91,7 @@ def test_bad_requests_are_refused_and_another_accounts_folder_is_left_alone(name
         assert "is not a lab's folder" in run(named, "down").stderr
     finally:
         named.directory.rmdir()
-    assert tuple(ha_drill.FAULTS) == command_line.FAULTS
+    assert tuple(drill.FAULTS) == command_line.FAULTS
 
 
 def test_the_drills_checks_can_fail(lab):
@@ -101,7 +101,7 @@ def test_the_drills_checks_can_fail(lab):
             site.ip("address add 192.0.2.100/24 dev eth0")
         wait_until(lambda: watch.changes and watch.most_holders == 2)
     writes = [Attempt(number, number, number + 0.5, server) for number, server in enumerate("aababb")]
-    assert (ha_drill.late_writes(writes), ha_drill.late_writes(writes[:3])) == (1, 0)
+    assert (drill.late_writes(writes), drill.late_writes(writes[:3])) == (1, 0)
 
 
 def test_the_sample_for_real_hosts_is_the_labs_configuration(lab, tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from greenpool_watchdog.core.messages import Durable
-from greenpool_watchdog.core.roll import Membership
+from greenpool_watchdog.core.quorum import Membership
 from greenpool_watchdog.core.rules import Timing
 
 from tests.support.marks import seeds

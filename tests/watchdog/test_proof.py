@@ -6,9 +6,9 @@ import sys
 import pytest
 from greenpool_watchdog.core.rules import NEVER
 
-from greenpool.lab.ha_client import Writer
-from greenpool.lab.ha_drill import late_writes
-from greenpool.lab.host import wait_until
+from greenpool.lab.ha.clients import Writer
+from greenpool.lab.ha.drill import late_writes
+from greenpool.lab.servers.host import wait_until
 from tests.support.marks import long
 from tests.watchdog.simulation import TIMING, World
 from tests.watchdog.test_machine import running

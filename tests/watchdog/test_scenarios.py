@@ -6,10 +6,10 @@ How long each recovery takes is for `greenpool lab drill` to measure.
 import json
 import time
 
-from greenpool.lab.ha_client import AddressWatch, Session, Writer
-from greenpool.lab.ha_drill import late_writes
-from greenpool.lab.ha_services import DATABASE_PORT
-from greenpool.lab.host import wait_until
+from greenpool.lab.ha.clients import AddressWatch, Session, Writer
+from greenpool.lab.ha.drill import late_writes
+from greenpool.lab.ha.services import DATABASE_PORT
+from greenpool.lab.servers.host import wait_until
 from tests.support.marks import long
 
 LEASE = 4.6  # seconds, at the lab's dead time: what it takes to see that nothing happens

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers.host import wait_until
 from tests.support import messages as m
 
 TABLE = "CREATE TABLE t (how text); GRANT ALL ON t TO PUBLIC"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from greenpool.lab.host import wait_until
+from greenpool.lab.servers.host import wait_until
 from tests.cluster.helpers import BUILTIN, break_replication, in_recovery, status
 from tests.cluster.test_routine_work import restart_under_pause
 from tests.fleet.conftest import etcd  # noqa: F401

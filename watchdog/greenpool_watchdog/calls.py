@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from greenpool_watchdog.core.messages import Call
-from greenpool_watchdog.core.roll import Roll
+from greenpool_watchdog.core.quorum import Quorum
 
 Respond = Callable[[str], None]
 _REMEMBERED = 1024
@@ -27,7 +27,9 @@ class _Pending:
 
 
 class Calls:
-    def __init__(self, roll: Roll, send: Callable[[int, Call], None], execute: Callable[[str, Respond], None]) -> None:
+    def __init__(
+        self, roll: Quorum, send: Callable[[int, Call], None], execute: Callable[[str, Respond], None]
+    ) -> None:
         self._roll = roll
         self._send = send
         self._execute = execute

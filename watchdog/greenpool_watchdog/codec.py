@@ -3,7 +3,7 @@
 import hmac
 from dataclasses import dataclass
 
-from greenpool_watchdog import shapes
+from greenpool_watchdog import json_codec
 from greenpool_watchdog.core.messages import Envelope
 
 MAGIC = b"GPWD"
@@ -33,7 +33,7 @@ class Packet:
 
 
 def seal(packet: Packet, key: bytes) -> bytes:
-    return sign(shapes.encode(packet), key)
+    return sign(json_codec.encode(packet), key)
 
 
 def sign(body: bytes, key: bytes) -> bytes:
@@ -51,6 +51,6 @@ def unseal(frame: bytes, key: bytes) -> Packet:
     if not hmac.compare_digest(frame[_HEADER:_BODY], hmac.digest(key, frame[:_HEADER] + body, "sha256")):
         raise Junk("not signed with this member's wd_authkey")
     try:
-        return shapes.decode(Packet, shapes.parse(body))
+        return json_codec.decode(Packet, json_codec.parse(body))
     except ValueError:
         raise Junk("malformed") from None

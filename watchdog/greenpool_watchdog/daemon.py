@@ -16,13 +16,13 @@ from greenpool_watchdog.calls import Calls, Respond, failure
 from greenpool_watchdog.core.machine import Machine
 from greenpool_watchdog.core.messages import Call, Envelope
 from greenpool_watchdog.core.peer import Verdict
-from greenpool_watchdog.doorman import Doorman
 from greenpool_watchdog.escalation import Escalation, virtual_ip
 from greenpool_watchdog.ipc import LocalSocket
 from greenpool_watchdog.links import Links
+from greenpool_watchdog.network_checks import Surroundings
+from greenpool_watchdog.packet_filter import PacketFilter
 from greenpool_watchdog.probes import Probes
 from greenpool_watchdog.store import Store
-from greenpool_watchdog.surroundings import Surroundings
 from greenpool_watchdog.tasks import running, wait_for
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class Daemon:
         self._surroundings = Surroundings(settings, changed)
         address = virtual_ip(settings)
         self.machine = Machine(rules, stored, secrets.randbits(62) + 1, time.time(), clock.now())
-        self._doorman = Doorman(settings)
+        self._doorman = PacketFilter(settings)
         self._calls = Calls(self.machine.roll, self._send_call, self._execute)
         self._probes = Probes(settings, changed)
         self._escalation = Escalation(self.machine, address, settings, self._surroundings, changed)

@@ -11,7 +11,7 @@ from gevent.event import Event
 from greenpool.config import Settings
 from greenpool_watchdog import clock, plan, programs
 from greenpool_watchdog.core.rules import ADDRESS_SLACK, NEVER
-from greenpool_watchdog.surroundings import Surroundings
+from greenpool_watchdog.network_checks import Surroundings
 
 if TYPE_CHECKING:
     from greenpool_watchdog.address.virtual_ip import VirtualIp
@@ -23,7 +23,7 @@ _ANNOUNCE_PAUSES = (0.0, 0.2, 0.8, 2.0, 4.0)  # frames get lost
 _RETRY_AFTER = 10.0
 
 
-class Mandate(Protocol):
+class LeaderLease(Protocol):
     """Whether this member may hold the address: by the members' election, or by an outside arbiter's lease."""
 
     holding: bool  # set by the escalation: the address is here, or about to be
@@ -57,7 +57,7 @@ def virtual_ip(settings: Settings) -> "VirtualIp | None":
 class Escalation:
     def __init__(
         self,
-        mandate: Mandate,
+        mandate: LeaderLease,
         address: "VirtualIp | None",
         settings: Settings,
         surroundings: Surroundings,

@@ -17,7 +17,7 @@ import gevent
 from gevent import socket
 
 from greenpool.errors import UserError
-from greenpool_watchdog import shapes
+from greenpool_watchdog import json_codec
 from greenpool_watchdog.sockets import Acceptor, read_exactly
 
 REGISTER, NODE_STATUS, LIST_NODES, NODES_CHANGED = b"0", b"2", b"3", b"4"
@@ -46,7 +46,7 @@ def read_message(sock: socket.socket) -> tuple[bytes, dict[str, Any]]:
     if length > MAX_BODY:
         raise ValueError(f"the request claims {length} bytes, and the limit is {MAX_BODY}")
     with gevent.Timeout(_BODY_TIMEOUT, TimeoutError):
-        body = shapes.parse(read_exactly(sock, length).rstrip(b"\0") or b"{}")
+        body = json_codec.parse(read_exactly(sock, length).rstrip(b"\0") or b"{}")
     if not isinstance(body, dict):
         raise ValueError("the request is not a JSON object")
     return kind, body

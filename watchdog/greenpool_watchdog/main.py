@@ -18,7 +18,7 @@ from greenpool.config.work_dir import is_emptied_at_boot
 from greenpool.errors import UserError
 from greenpool_watchdog import escalation, plan, privileges
 from greenpool_watchdog.daemon import Daemon
-from greenpool_watchdog.keeper import Keeper
+from greenpool_watchdog.vip_daemon import VipDaemon
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
         log.warning("%s", report)
     escalation.load_libraries(config.settings)  # before the ports open, or messages would go stale waiting there
     gc.freeze()  # their many objects would lengthen every collection, and the exit
-    daemon = Daemon(config.settings) if plan.has_members(config.settings) else Keeper(config.settings)
+    daemon = Daemon(config.settings) if plan.has_members(config.settings) else VipDaemon(config.settings)
     gevent.signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         gevent.signal_handler(number, daemon.stop)

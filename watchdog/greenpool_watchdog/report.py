@@ -7,8 +7,8 @@ from greenpool.config import Member, Settings
 from greenpool_watchdog import plan
 from greenpool_watchdog.core.machine import Machine
 from greenpool_watchdog.core.messages import Role, Status
-from greenpool_watchdog.core.roll import Membership
-from greenpool_watchdog.doorman import Doorman
+from greenpool_watchdog.core.quorum import Membership
+from greenpool_watchdog.packet_filter import PacketFilter
 
 
 class State(IntEnum):
@@ -28,7 +28,9 @@ class State(IntEnum):
 _ROLES = {Role.LEADER: State.LEADER, Role.CANDIDATE: State.STANDING_FOR_LEADER, Role.STANDBY: State.STANDBY}
 
 
-def describe(machine: Machine, settings: Settings, doorman: Doorman, escalated: bool, now: float) -> dict[str, Any]:
+def describe(
+    machine: Machine, settings: Settings, doorman: PacketFilter, escalated: bool, now: float
+) -> dict[str, Any]:
     roll = machine.roll
     ordered = sorted(settings.members.values(), key=lambda member: member.id != machine.me)
     members = [_member(member, machine, settings, doorman, escalated, now) for member in ordered]
@@ -68,13 +70,13 @@ def _doubts(machine: Machine) -> list[str]:
     return [f"this member cannot know that its view is current: {machine.doubt}. {advice}"] if machine.doubt else []
 
 
-def _disputes(doorman: Doorman) -> list[str]:
+def _disputes(doorman: PacketFilter) -> list[str]:
     refusals = [f"member {member} is refused: {refusal.why}" for member, refusal in doorman.refused.items()]
     return refusals + [f"member {member}: {text}" for member, texts in doorman.differences.items() for text in texts]
 
 
 def _member(
-    member: Member, machine: Machine, settings: Settings, doorman: Doorman, escalated: bool, now: float
+    member: Member, machine: Machine, settings: Settings, doorman: PacketFilter, escalated: bool, now: float
 ) -> dict[str, Any]:
     local = member.id == machine.me
     last = None if local else machine.roll.peers[member.id].status

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from greenpool.config.state_files import read_state, write_state
 from greenpool.errors import UserError
-from greenpool_watchdog import shapes
+from greenpool_watchdog import json_codec
 from greenpool_watchdog.core.messages import Durable
 
 FORMAT = 1
@@ -23,7 +23,7 @@ class Store:
         except OSError as error:
             raise UserError(f"cannot read the watchdog's state file {self.path}: {error.strerror}") from None
         try:
-            return self._interpret(shapes.parse(data))
+            return self._interpret(json_codec.parse(data))
         except ValueError as error:
             raise UserError(
                 f"cannot use the watchdog's state file {self.path}: {error}. If the other members are running, "
@@ -35,12 +35,14 @@ class Store:
             raise ValueError(f"it is not in format {FORMAT}, the one that this release reads")
         if content.get("member") != self.member:
             raise ValueError(f"it was written by member {content.get('member')}, and this is member {self.member}")
-        return shapes.decode(Durable, content.get("state"))
+        return json_codec.decode(Durable, content.get("state"))
 
     def save(self, durable: Durable) -> None:
         """On return it would survive a power cut; a crash before that leaves the old file whole."""
         try:
-            write_state(self.path, shapes.encode({"format": FORMAT, "member": self.member, "state": durable}) + b"\n")
+            write_state(
+                self.path, json_codec.encode({"format": FORMAT, "member": self.member, "state": durable}) + b"\n"
+            )
         except OSError as error:
             raise UserError(
                 f"cannot write the watchdog's state file {self.path}: {error.strerror}. "

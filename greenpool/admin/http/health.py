@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from greenpool.admin.http.messages import Response, text
-from greenpool.cluster.consensus_pulse import a_worker_answers
+from greenpool.cluster.dcs.liveness import a_worker_answers
+from greenpool.cluster.monitor.write_check import WriteCheck
 from greenpool.cluster.state import Cluster
-from greenpool.cluster.writes import WriteCheck
 
 _WORKER_SECONDS = 2.0
 

@@ -12,11 +12,11 @@ from greenpool import __version__
 from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
-from greenpool.cache.usage import usage
 from greenpool.cluster import status
 from greenpool.cluster.state import Cluster
 from greenpool.ipc.counters import LATENCY_BOUNDS
 from greenpool.pool.limits import limit_of_nodes
+from greenpool.querycache.usage import usage
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _DATABASE_COUNTERS = (  # the metric, the counter, what that is divided by, and the help

@@ -11,7 +11,7 @@ import gevent.lock
 from greenpool.admin.tables.pools import PoolUse, pool_use, waits
 from greenpool.cluster.state import Cluster, guarded
 from greenpool.ipc.bus import BusError
-from greenpool.ipc.marks import HITS
+from greenpool.ipc.inflight_writes import HITS
 from greenpool.ipc.reports import ClientReport
 
 STATEMENT_KINDS = ("select", "insert", "update", "delete", "ddl", "other")

@@ -11,7 +11,7 @@ from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Refusal, Request, Response, data
 from greenpool.admin.http.monitor import Monitor
 from greenpool.cluster.manager import Manager
-from greenpool.cluster.writes import WriteCheck
+from greenpool.cluster.monitor.write_check import WriteCheck
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 

@@ -11,7 +11,7 @@ import gevent.pool
 from greenpool.admin.http.messages import Exchange, Refusal, Response, text
 from greenpool.admin.http.routes import Routes
 from greenpool.cluster.manager import Manager
-from greenpool.cluster.writes import WriteCheck
+from greenpool.cluster.monitor.write_check import WriteCheck
 
 log = logging.getLogger(__name__)
 

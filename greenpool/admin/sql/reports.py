@@ -8,9 +8,9 @@ from greenpool import __version__
 from greenpool.admin.tables import nodes, parameters, pools, processes, traffic
 from greenpool.admin.tables.cells import Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census
-from greenpool.cache.usage import usage
 from greenpool.ipc.bus import CONTROL, Bus
 from greenpool.ipc.memory import Shared
+from greenpool.querycache.usage import usage
 from greenpool.session.console import Caller, Column
 
 _INT8, _INT4, _TEXT, _NUMERIC = 20, 23, 25, 1700

@@ -8,7 +8,7 @@ from greenpool.admin.tables.nodes import all_nodes, delay_text, weight_share
 from greenpool.config import Settings
 from greenpool.config.param import Index, Param
 from greenpool.config.table import PARAMS
-from greenpool.ipc.marks import HITS, MISSES
+from greenpool.ipc.inflight_writes import HITS, MISSES
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import NodeView
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from greenpool.admin.tables.cells import Row, row
-from greenpool.cache.usage import Usage
+from greenpool.querycache.usage import Usage
 
 Totals = Mapping[str, Mapping[str, int]]  # by database, then by counter
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from greenpool.cluster import conninfo
+from greenpool.cluster.model import conninfo
 from greenpool.cluster.rejoin.programs import ProgramFailed, Programs
 from greenpool.cluster.rejoin.wal import Wal, parse_lsn
 from greenpool.errors import UserError

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from greenpool.cluster import conninfo
+from greenpool.cluster.model import conninfo
 from greenpool.cluster.rejoin.copying import Copy
 from greenpool.cluster.rejoin.folder import DataFolder, last_command, read_text
 from greenpool.cluster.rejoin.loss import Loss, assess

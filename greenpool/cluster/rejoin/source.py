@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from greenpool.cluster import conninfo
+from greenpool.cluster.model import conninfo
 from greenpool.cluster.rejoin.programs import ProgramFailed, Programs
 from greenpool.cluster.rejoin.wal import Timeline, parse_history
 from greenpool.errors import UserError

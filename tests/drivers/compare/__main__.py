@@ -11,8 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from greenpool.errors import UserError
-from greenpool.lab.instance import Instance
-from greenpool.lab.postgres import Cluster, program, run
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster, program, run
 from tests.drivers.compare import known
 from tests.drivers.compare.clients import CLIENTS, DATABASE, Outcome, install_libraries
 

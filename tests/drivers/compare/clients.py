@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from greenpool.lab.postgres import bin_directory, clean_environment
+from greenpool.lab.servers.postgres import bin_directory, clean_environment
 
 HERE = Path(__file__).parent
 PROGRAMS = HERE.parent / "programs"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from greenpool_watchdog.core.messages import Durable, Role, Status, View
 from greenpool_watchdog.core.peer import Peer
-from greenpool_watchdog.core.roll import Roll
+from greenpool_watchdog.core.quorum import Quorum
 from greenpool_watchdog.core.rules import NEVER
 
 # What a member decided while serving alone must outrank what the absent ones may have stored in their last moments.
@@ -29,7 +29,7 @@ class Standing:
 
 
 class Election:
-    def __init__(self, roll: Roll, stored: Durable, started: float, note: Callable[[str], None]) -> None:
+    def __init__(self, roll: Quorum, stored: Durable, started: float, note: Callable[[str], None]) -> None:
         self.roll = roll
         self.me = roll.rules.me
         self.timing = roll.rules.timing

@@ -8,11 +8,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from greenpool_watchdog.core.election import Election, Standing
-from greenpool_watchdog.core.ledger import Ledger
 from greenpool_watchdog.core.messages import Call, Durable, Envelope, Role, Status, Version, View
 from greenpool_watchdog.core.peer import Peer, Verdict
-from greenpool_watchdog.core.roll import Roll
+from greenpool_watchdog.core.quorum import Quorum
 from greenpool_watchdog.core.rules import NEVER, Rules
+from greenpool_watchdog.core.view_store import ViewStore
 
 _NO_ANSWER = "its proxy does not answer"
 
@@ -30,9 +30,9 @@ class Machine:
         self.me = rules.me
         self.run = run
         self._notes: list[str] = []
-        self.roll = Roll(rules, now, stored.promise)
+        self.roll = Quorum(rules, now, stored.promise)
         self.election = Election(self.roll, stored, started, self._notes.append)
-        self.ledger = Ledger(self.roll, stored.view)
+        self.ledger = ViewStore(self.roll, stored.view)
         # Inputs
         self.trouble = ""  # a reason not to lead, other than the proxy
         self.holding = False

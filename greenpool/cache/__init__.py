@@ -1,1 +1,0 @@
-"""Catalog facts, kept for the whole instance."""

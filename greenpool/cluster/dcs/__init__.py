@@ -1,0 +1,1 @@
+"""The distributed configuration store (DCS): it elects a leader and keeps the cluster's state."""

@@ -1,0 +1,1 @@
+"""The DCS that etcd provides."""

@@ -1,0 +1,293 @@
+"""The arbiter under wd_arbiter = etcd. It lives here and not in the watchdog, whose scapy may not meet Apache code."""
+
+import logging
+import math
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import gevent
+from gevent.event import Event
+
+from greenpool.cluster.dcs.base import Host, Json
+from greenpool.cluster.dcs.etcd import report
+from greenpool.cluster.dcs.etcd.board import Board, Status, Timing, View
+from greenpool.cluster.dcs.etcd.member import Member, Write
+from greenpool.cluster.dcs.etcd.session import EtcdSession, seat_for
+from greenpool.cluster.dcs.liveness import a_worker_answers
+from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
+from greenpool.cluster.peers.mesh import Mesh
+from greenpool.cluster.peers.shares import LiveShare
+from greenpool.cluster.state import guarded
+from greenpool.config import Config
+from greenpool.errors import UserError
+from greenpool.ipc.bus import Bus
+from greenpool.ipc.memory import Shared
+
+log = logging.getLogger(__name__)
+
+_SECOND = 1_000_000_000
+_SETTLING = 5.0  # for a new control process to hear from the workers and the watchdog
+_FAREWELL = 3.0
+_NOT_LEADING = "this member does not hold the leader's lease in etcd"
+
+
+class EtcdArbiter:
+    _host: Host
+
+    def __init__(self, config: Config, shared: Shared, bus: Bus, mesh: Mesh, share: LiveShare | None) -> None:
+        self._settings, self._shared, self._bus, self._mesh, self._share = config.settings, shared, bus, mesh, share
+        self._timing = Timing.of(config.settings.wd_heartbeat_deadtime)
+        self._member = Member(mesh.name, seat_for(config.settings, self._timing), self._timing)
+        self._session = EtcdSession(config, self._member, self._now, self._take, self._next_write)
+        self._keeper = AddressKeeper(config.settings, self._session.stir)
+        self.suspect: Callable[[int], None] = lambda node: None  # has a node checked that another member finds down
+        self.drained: Callable[[], bool] = bool
+        self._tasks: list[gevent.Greenlet[..., None]] = []
+        self._news = Event()
+        self._born = self._now()
+        self._answered = -math.inf  # a worker
+        self._down: Counter[int] = Counter()
+        self._spell: object | None = None  # as leader, once the host has been told
+        self._escalated = False
+        self._release: gevent.Greenlet[..., None] | None = None
+        self._stopping = self._retired = self._serving = False
+
+    # The Arbiter interface
+
+    @property
+    def leads(self) -> bool:
+        # By the clock too: after a freeze, our greenlets run before etcd's news has been read.
+        return self._spell is not None and self._now() < self._member.leads_until
+
+    @property
+    def hears_everyone(self) -> bool:
+        return self._mesh.hears_everyone
+
+    def start(self, host: Host) -> None:
+        self._host = host
+        self._member.address_gone = False  # an earlier control process may have led
+        self._mesh.is_blind = self._is_blind
+        self._keeper.start()
+        self._tasks = [gevent.spawn(task) for task in (self._session.run, self._pulse, self._tick)]
+
+    def reload(self, config: Config) -> None:
+        self._settings = config.settings
+        self._session.reload(config)
+
+    def stopping(self) -> None:
+        self._stopping = True
+        gevent.spawn_later(0.25, self._session.stir)  # the address stays for the proxy's last words to its clients
+
+    def stop(self) -> None:
+        gevent.killall(self._tasks)
+        if not self._shared.workers.live():  # at an online restart they serve on, under the lease that they have
+            with suppress(UserError), gevent.Timeout(_FAREWELL, UserError):
+                self._leave()
+        self._keeper.stop()
+
+    def _leave(self) -> None:
+        member, session = self._member, self._session
+        self._retired = True
+        self._shared.clock.serve_until(0)
+        member.leads_until = -math.inf
+        board = session.send(None)
+        if board.term.holder == member.name:
+            member.address_gone = self._keeper.resign(_FAREWELL / 2)
+            board = session.send(member.step_down(board))
+        while self._share and (write := self._share.give_back(board)):
+            board = session.send(write)
+        session.send(member.farewell())
+
+    def report(self, node: int, down: bool) -> None:
+        if not down:
+            self._down.pop(node, None)
+        elif self._settings.allow_multiple_failover_requests_from_node:
+            self._down[node] += 1
+        else:
+            self._down[node] = 1
+        self._session.stir()
+
+    def commit(self, record: Json, fence: bool) -> None:
+        member, spell = self._member, self._spell
+        base = member.view
+        proposal = member.proposal = View(base.serial + 1, secrets.token_hex(8), record)
+        try:
+            self._session.stir()
+            self._await(spell, lambda: member.view is not base)
+        finally:
+            member.proposal = None
+        if member.view.mark != proposal.mark:
+            raise UserError("the cluster's record in etcd was changed by another hand meanwhile")
+        if fence:
+            notice = gevent.spawn_later(0.5, log.info, "waiting for the serving lease of an absent member to run out")
+            try:
+                self._await(spell, self._is_settled)
+            finally:
+                notice.kill(block=False)
+
+    def ask_leader(self, name: str, *args: Json) -> Json:
+        deadline = self._now() + min(self._timing.deadtime + 6, 10)  # an election is worth a short wait
+        while not self.leads:
+            board = self._session.board
+            if self._session.problem and self._now() >= self._member.serve_until:
+                raise UserError(f"the cluster cannot be changed without etcd: {self._session.problem}")
+            if board and (peer := self._mesh.peer_named(board.leader)):
+                answer = peer.call("as_leader", name, *args)
+                self._session.catch_up()  # so that this member shows what the leader has just done
+                return answer
+            if not self._news.wait(max(0.0, deadline - self._now())):
+                raise UserError("this member is not in touch with a leader; try another member")
+        return self._host.answer(name, list(args))
+
+    def as_leader(self, name: str, *args: Json) -> Json:
+        """Another member's `ask_leader`. It may have seen our key before we are ready."""
+        deadline = self._now() + self._timing.promise
+        while not self.leads and self._now() < min(deadline, self._member.leads_until):
+            self._news.wait(self._timing.beat)
+        if not self.leads:
+            raise UserError(_NOT_LEADING)
+        return self._host.answer(name, list(args))
+
+    def ask_all(self, name: str, *args: Json) -> list[Json]:
+        """The others first, since the request may be to stop."""
+        others = self._mesh.ask_others(name, *args)
+        return [self._host.answer(name, list(args)), *others]
+
+    def tell_others(self, name: str, *args: Json) -> None:
+        self._mesh.tell_others(name, *args)
+
+    def describe(self) -> dict[str, Json]:
+        self._update_status()
+        return report.describe(self._member, self._session, self._settings, self._mesh.troubles(), self._now())
+
+    # What etcd says
+
+    def _take(self, board: Board, asked: float) -> None:
+        """Never switches greenlets. A record that cannot be used raises UserError, and renews nothing."""
+        if self._retired:
+            return
+        member = self._member
+        if member.is_newer(board.view):
+            self._adopt(board.view)
+        self._update_status()
+        self._end_spell()  # before the renewal: a lease with a gap is a new one
+        member.see(board, asked, now := self._now())
+        if member.serve_until > now:
+            self._shared.clock.serve_until(int(member.serve_until * _SECOND))
+        self._mesh.follow({(seat.host, seat.port) for seat in member.observer.serving(now).values()})
+        if self._share:
+            self._share.see(board, member.observer, asked, now)
+        self._follow_lead(board, now)
+        self._announce()
+
+    def _adopt(self, view: View) -> None:
+        self._host.adopt(view.record)
+        self._member.view = view
+        for node in self._down.keys() - set(view.record["attached"]):
+            del self._down[node]
+
+    def _update_status(self) -> None:
+        member, now = self._member, self._now()
+        reasons = {
+            "it is stopping": self._stopping,
+            "it is drained": self.drained(),
+            self._keeper.unfit: bool(self._keeper.unfit),
+            "its proxy does not answer": now >= self._answered + self._timing.deadtime,
+        }
+        member.patient = now < self._born + _SETTLING and not (self._stopping or self.drained())
+        member.status = Status(
+            down={str(node): reports for node, reports in sorted(self._down.items())},
+            unfit=next((reason for reason, holds in reasons.items() if holds), ""),
+            impaired=bool(member.view.record) and member.view.record["primary"] in self._down,
+            holding=self._keeper.holding,
+        )
+
+    def _follow_lead(self, board: Board, now: float) -> None:
+        member = self._member
+        if now >= member.leads_until:
+            self._end_spell()
+            if member.resigning and not member.address_gone and not self._release:
+                self._release = gevent.spawn(self._let_address_go)
+            return
+        if not self._escalated:
+            log.info("elected leader in term %d by a lease in etcd", board.term.number)
+        self._escalated, member.address_gone = True, False
+        self._keeper.lead_until(member.leads_until)
+        if self._spell is None and board.view.mark == member.view.mark and self._is_settled():
+            self._spell = object()  # only now, since the host's first act may be to promote a node
+            if self._settings.clear_memqcache_on_escalation:
+                self._shared.clock.stamp_everything()
+            self._host.took_lead()
+        if self._spell is not None:
+            settings = self._settings
+            for node in board.agreed_down(settings.failover_when_quorum_exists and settings.failover_require_consensus):
+                self._host.agreed(node)
+
+    def _end_spell(self) -> None:
+        if self._escalated and self._now() >= self._member.leads_until:
+            log.info("no longer the leader: %s", self._member.resigning or "its lease was not renewed")
+            self._spell, self._escalated = None, False
+            self._keeper.lead_until(0.0)
+
+    def _let_address_go(self) -> None:
+        if self._keeper.resign(self._timing.lease) and not self._escalated:
+            self._member.address_gone = True
+            self._session.stir()
+
+    def _next_write(self, board: Board) -> Write | None:
+        now = self._now()
+        return self._member.next_write(board, now) or (self._share.next_write(board, now) if self._share else None)
+
+    def _is_settled(self) -> bool:
+        return not set(self._member.observer.laggards(self._now())) - {self._member.name}
+
+    def _is_blind(self) -> bool:
+        """A member may have joined unseen. Past our lease that is let go, or an outage of etcd would stop reads too."""
+        return self._session.asked + self._timing.beat + 0.5 < self._now() < self._member.serve_until
+
+    # Waiting
+
+    def _announce(self) -> None:
+        news, self._news = self._news, Event()
+        news.set()
+
+    def _await(self, spell: object | None, condition: Callable[[], bool]) -> None:
+        while self.leads and self._spell is spell:
+            if condition():
+                return
+            self._news.wait(0.05)
+        raise UserError(_NOT_LEADING)
+
+    def _pulse(self) -> None:
+        while True:
+            asked, was_fit = self._now(), self._now() < self._answered + self._timing.deadtime
+            if answers := a_worker_answers(self._shared, self._bus, self._timing.deadtime):
+                self._answered = asked
+                if not was_fit:
+                    self._session.stir()
+            gevent.sleep(self._timing.beat if answers else 0.1)
+
+    def _tick(self) -> None:
+        while True:
+            guarded(self._look_around)
+            gevent.sleep(self._timing.beat)
+
+    def _look_around(self) -> None:
+        """What must happen even while etcd says nothing."""
+        self._end_spell()
+        self._announce()
+        serving = self._shared.clock.serving_now()
+        if serving and not self._serving:
+            log.info("this member has a serving lease")
+        elif self._serving and not serving:
+            detail = "etcd does not confirm that its view is current. Statements for the primary wait."
+            log.warning("this member's serving lease has run out", extra={"detail": detail})
+        self._serving = serving
+        if serving and (board := self._session.board):
+            for node in set(board.agreed_down(need_majority=False)) - self._down.keys():
+                self.suspect(node)
+
+    def _now(self) -> float:
+        return self._shared.clock.now() / _SECOND

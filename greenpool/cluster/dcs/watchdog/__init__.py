@@ -1,0 +1,1 @@
+"""The DCS that a quorum of watchdogs provides."""

@@ -1,0 +1,1 @@
+"""Detaching nodes, promoting a standby, and planned switchovers."""

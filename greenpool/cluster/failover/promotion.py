@@ -1,0 +1,182 @@
+"""failover_method = builtin: choosing a standby and promoting it, again and again until there is a primary."""
+
+import contextlib
+import time
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import gevent
+
+from greenpool.cluster.model import reattach, safety, timelines
+from greenpool.cluster.model.cluster_state import Cause, ClusterState, Promotion
+from greenpool.cluster.model.observation import NodeError, Picture, Silent
+from greenpool.cluster.model.timelines import Choice
+from greenpool.cluster.nodes import queries
+from greenpool.cluster.nodes.connections import Links
+from greenpool.cluster.nodes.node_admin import POLL, NodeAdmin
+from greenpool.cluster.nodes.scripts import FIRST_COMPLAINT
+from greenpool.cluster.state import Cluster
+from greenpool.errors import UserError
+
+if TYPE_CHECKING:
+    from greenpool.cluster.failover.detach import Failover
+
+PAUSED = "nothing is promoted during a PAUSE"
+_STILLNESS = 0.05  # for how long the standbys must have received nothing
+
+
+def pause_after(seconds: float) -> float:
+    """Between looks for a primary: short while clients have only just begun to wait."""
+    return 0.05 if seconds < 5 else 0.5
+
+
+def promote_and_wait(cluster: Cluster, links: Links, steering: NodeAdmin, node: int) -> None:
+    """However long its replay takes: a promotion cannot be called off."""
+    began = time.monotonic()
+    steering.promote(node)
+    while cluster.arbiter.leads and queries.observe(links[node]).in_recovery:
+        waited = time.monotonic() - began
+        if waited > FIRST_COMPLAINT:
+            cluster.tell_stuck(f"node {node} is still replaying WAL before its promotion")
+        gevent.sleep(POLL if waited < 5 else 0.5)
+
+
+def drop_candidate(cluster: Cluster, node: int) -> None:
+    """It may come back as a primary, on the very timeline that its replacement is about to take."""
+
+    def edit(record: ClusterState) -> ClusterState:
+        record = record.detach([node], Cause.FAILED, "its promotion was begun, and not seen to end").fence(node)
+        return replace(record, pending=record.pending and replace(record.pending, candidate=None))
+
+    cluster.change(edit)
+
+
+class Succession:
+    """One failover."""
+
+    def __init__(self, cluster: Cluster, links: Links, steering: NodeAdmin, failover: "Failover") -> None:
+        self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
+        self._fenced = False
+        self._delayed = False  # time has passed since the primary was found to have failed
+        self._readings = safety.Readings()
+        self._last_end = 0  # of the old primary's WAL, when it last answered
+        self._pushed = 0  # how far it has been made to send that WAL
+
+    def run(self, inherited: bool) -> None:
+        began, self._delayed = time.monotonic(), inherited
+        while self._failover.pending():
+            try:
+                self._step()
+            except UserError as error:
+                self._delayed = True
+                if (pending := self._failover.pending()) and not self._failover.go_back(pending):
+                    self._cluster.tell_stuck(f"{error}. {self._failover.advice(pending)}".rstrip(". "))
+                    gevent.sleep(max(pause_after(time.monotonic() - began), 0.2))
+
+    def _step(self) -> None:
+        """Raises UserError if it can get no further for now."""
+        cluster, failover = self._cluster, self._failover
+        picture = failover.look()
+        self._recall(picture)
+        if (pending := failover.pending()) is None:
+            return
+        if promoted := self._promoted(pending, picture):
+            failover.crown(promoted, picture, pending.old)
+            return
+        if failover.is_held_by_pause(pending):
+            raise UserError(PAUSED)
+        self._read(pending, picture)
+        choice = self._choose(pending, picture)
+        if choice.node is None:
+            raise UserError(choice.reason)
+        # When it was we who were cut off, the primary comes back together with its standbys.
+        if self._delayed and pending.candidate is None and failover.go_back(pending, ask=True):
+            return
+        if not self._fenced and cluster.settings.fence_command:
+            self._fenced = failover.fence(replace(pending, candidate=choice.node))
+            self._delayed = not self._fenced
+            return  # look again: the standbys may have received more while the old primary ran
+        if pending.candidate is None:
+            gevent.sleep(_STILLNESS)
+            if moving := safety.still_receiving(picture, failover.look()):
+                raise UserError(moving)
+        try:
+            self._promote(choice.node, choice.reason, picture)
+        except NodeError as error:
+            raise UserError(f"node {choice.node} {error}") from None
+
+    def _recall(self, picture: Picture) -> None:
+        cluster = self._cluster
+        for node in sorted(picture.seen.keys() - cluster.record.attached):
+            if reason := reattach.as_candidate(node, cluster.record, picture):
+                cluster.events.tell(f"{cluster.name(node)} {reason}")
+                cluster.change(partial(ClusterState.attach, node=node))
+
+    def _promoted(self, pending: Promotion, picture: Picture) -> Choice | None:
+        record = self._cluster.record
+        if pending.started and pending.candidate in picture.primaries().keys() & record.attached:
+            return Choice(pending.candidate, "it has been promoted")
+        choice = timelines.choose_primary(record, picture, record.attached)
+        return None if choice.node is None else choice
+
+    def _read(self, pending: Promotion, picture: Picture) -> None:
+        """Keep what later looks may not show."""
+        held = {node: seen.held for node, seen in picture.standbys().items() if not seen.replaying}
+        end, old = None, pending.old
+        if pending.lossless and old is not None and old in self._cluster.nodes:
+            seen = picture.seen.get(old) or self._cluster.nodes[old].seen
+            if seen and timelines.stands(seen, self._cluster.record):
+                with contextlib.suppress(NodeError):
+                    end = self._read_end(old)
+        self._readings = safety.Readings({**self._readings.held, **held}, end)
+
+    def _read_end(self, old: int) -> int:
+        """At every step, since clients that reach the old primary directly may have written meanwhile."""
+        link = self._links[old]
+        written = queries.written(link)
+        self._last_end = written.end
+        if written.end > max(written.flushed, self._pushed):  # a push writes a record too, which needs no further push
+            queries.push_out(link)
+            self._pushed = queries.written(link).end
+        return written.end
+
+    def _choose(self, pending: Promotion, picture: Picture) -> Choice:
+        candidate, record = pending.candidate, self._cluster.record
+        if self._last_end > (record.evidence.position or 0):
+            record = replace(record, evidence=replace(record.evidence, position=self._last_end))
+        limits = safety.Limits.of(self._cluster.settings, pending.lossless)
+        if candidate is not None and candidate in picture.standbys().keys() & record.attached:
+            if pending.started:
+                return Choice(candidate, "its promotion had begun")
+            risk = pending.lossless and safety.risk(candidate, record, picture, limits, self._readings)
+            return Choice(None, risk) if risk else Choice(candidate, "an operator chose it")
+        choice = safety.choose(record, picture, limits, self._readings)
+        if candidate is not None and pending.started:
+            abandoned = self._cluster.cause_of_absence(candidate) is Cause.OPERATOR
+            if candidate in picture.refusing() or (choice.node is None and not abandoned):
+                why = picture.errors.get(candidate, "does not answer")
+                return Choice(None, f"node {candidate}, which was being promoted, {why}")
+            drop_candidate(self._cluster, candidate)
+        for node in picture.refusing():  # it may hold more than the others, and a full server soon has room
+            if node in record.attached and node not in picture.refusing(lasting=True) and not self._delayed:
+                return Choice(None, f"node {node} {picture.errors[node]}")
+        return choice
+
+    def _promote(self, node: int, reason: str, picture: Picture) -> None:
+        cluster = self._cluster
+
+        def edit(record: ClusterState) -> ClusterState:
+            if record.pending is None or node not in record.attached:
+                raise UserError(f"node {node} is no longer to be promoted")
+            if self._failover.is_held_by_pause(record.pending):
+                raise UserError(PAUSED)
+            pending = replace(record.pending, candidate=node, started=True)
+            return replace(record.fence(pending.old), pending=pending)
+
+        self._steering.require_privileges(node)
+        cluster.events.tell(f"promoting {cluster.name(node)}: {reason}")
+        self._steering.gather_behind(node, picture.standbys().keys() & cluster.record.attached)
+        cluster.change(edit, fence=True)
+        with contextlib.suppress(Silent):  # the next look finds it gone, and another is chosen
+            promote_and_wait(cluster, self._links, self._steering, node)

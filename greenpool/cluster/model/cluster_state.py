@@ -1,0 +1,228 @@
+"""The cluster's record: what has been decided, as opposed to what one proxy sees. Members agree on it and store it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from greenpool.cluster.model.observation import Observation
+
+FORMAT = 1  # raise it only for a change that an older release would misread; unknown keys are ignored
+
+
+class Cause(StrEnum):
+    FAILED = "failed"  # it did not answer
+    OPERATOR = "operator"
+    REFUSED = "refused"  # it answers, but does not belong with the primary
+    REPLACED = "replaced"  # the primary changed, and it has yet to follow the new one
+    NEW = "new"  # added by a reload, or down in pgpool_status for no reason that we know
+
+
+class Basis(StrEnum):
+    """How we know that the primary is one."""
+
+    ASKED = "asked"
+    ASSUMED = "assumed"  # the servers refuse our login
+    NAMED = "named"  # an operator said so while it was still a standby
+
+
+@dataclass(frozen=True, slots=True)
+class Absence:
+    cause: Cause
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Promotion:
+    """A change of primary that has begun. Whoever leads next finishes it."""
+
+    old: int | None
+    candidate: int | None = None
+    planned: bool = False  # a switchover, which may go back to `old`
+    started: bool = False  # the candidate may have been told to promote itself
+    lossless: bool = False  # an operator asked for it, and accepted no loss
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What is known of the primary, or of the last one, for judging a promotion. The defaults mean "unknown"."""
+
+    position: int | None = None  # its WAL reached at least this far
+    lost: int | None = None  # which node it is, once it has been taken out
+    final: bool = False  # it was taken out by a member that had been watching it, so that is where it was last seen
+    standbys: frozenset[int] = frozenset()  # the nodes that were attached when it was taken out
+    away: frozenset[int] = frozenset()  # absent standbys that could confirm commits if they came back
+    outsiders: int = 0  # standbys that can confirm commits, and are not nodes
+    by_default: bool = False  # commits wait for a standby unless their session says otherwise
+    away_outsiders: int = 0  # those that were `away` when they left the configuration
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterState:
+    epoch: int = 0
+    primary: int | None = None
+    basis: Basis = Basis.ASKED
+    attached: frozenset[int] = frozenset()  # any other node is down
+    absent: Mapping[int, Absence] = field(default_factory=dict)
+    fenced: frozenset[int] = frozenset()  # may not be the primary until they have been attached as standbys
+    system_id: str = ""
+    timeline: int = 0  # the primary's, or the last primary's; 0 if unknown
+    pending: Promotion | None = None
+    held: bool = False  # no new transaction starts on the primary
+    # Each commit that the primary, or the last primary, has acknowledged is on `confirmations` of these standbys.
+    synchronous: frozenset[int] = frozenset()
+    confirmations: int = 0
+    evidence: Evidence = Evidence()
+    paused: frozenset[str | None] = frozenset()  # the databases under PAUSE; None stands for all
+
+    @property
+    def main(self) -> int | None:
+        return min(self.attached, default=None)
+
+    @property
+    def last_primary(self) -> int | None:
+        """The one that was taken out, while no other has its place."""
+        return self.pending.old if self.pending else self.evidence.lost
+
+    def detach(self, nodes: Iterable[int], cause: Cause, reason: str) -> "ClusterState":
+        gone = self.attached & frozenset(nodes)
+        return replace(
+            self,
+            primary=None if self.primary in gone else self.primary,
+            attached=self.attached - gone,
+            absent={**self.absent, **dict.fromkeys(gone, Absence(cause, reason))},
+        )
+
+    def attach(self, node: int) -> "ClusterState":
+        absent = {other: why for other, why in self.absent.items() if other != node}
+        return replace(self, attached=self.attached | {node}, absent=absent, fenced=self.fenced - {node})
+
+    def led_by(self, node: int | None, basis: Basis, seen: Mapping[int, Observation]) -> "ClusterState":
+        """With that primary, and its history if it has told us."""
+        if node is None:
+            return replace(self, primary=None, basis=Basis.ASKED)
+        record = replace(self.attach(node), primary=node, basis=basis)
+        record = replace(record, evidence=replace(self.evidence, lost=None, final=False, standbys=frozenset()))
+        if node in self.synchronous or (node in seen and seen[node].timeline > self.timeline):
+            record = record._with_new_history(seen.get(node))
+        if node not in seen or seen[node].in_recovery:
+            return record
+        if node != self.primary and seen[node].held < (record.evidence.position or 0):  # that loss has been accepted
+            record = replace(record, evidence=replace(record.evidence, position=seen[node].position))
+        system_id, timeline = seen[node].system_id or self.system_id, seen[node].timeline or self.timeline
+        return replace(record, basis=Basis.ASKED, system_id=system_id, timeline=timeline)
+
+    def _with_new_history(self, primary: Observation | None) -> "ClusterState":
+        """What was known was of another primary. Until we learn better, any standby may confirm this one's commits."""
+        confirmations = int(bool(primary and primary.confirmations))
+        standbys = self.attached - {self.primary} if confirmations else frozenset()
+        evidence = Evidence(primary.position if primary else None)
+        return replace(self, synchronous=standbys, confirmations=confirmations, evidence=evidence)
+
+    def without_history(self) -> "ClusterState":
+        """For servers that hold another database than the one that we knew."""
+        return ClusterState(epoch=self.epoch, attached=self.attached, absent=self.absent, paused=self.paused)
+
+    def decides_as(self, other: "ClusterState") -> bool:
+        """Whether the two differ only in what they know of the primary's position."""
+        return replace(self, evidence=replace(self.evidence, position=other.evidence.position)) == other
+
+    def fence(self, *nodes: int | None) -> "ClusterState":
+        return replace(self, fenced=self.fenced | {node for node in nodes if node is not None})
+
+    def only(self, nodes: Iterable[int]) -> "ClusterState":
+        """Without the nodes that have left the configuration. Those that may hold commits become outsiders."""
+        kept = frozenset(nodes)
+        known = replace(
+            self.evidence,
+            outsiders=self.evidence.outsiders + len(self.synchronous - kept),
+            away_outsiders=self.evidence.away_outsiders + len(self.evidence.away - kept),
+        )
+        lost = known.lost if known.lost in kept else None
+        return replace(
+            self,
+            primary=self.primary if self.primary in kept else None,
+            attached=self.attached & kept,
+            absent={node: why for node, why in self.absent.items() if node in kept},
+            fenced=self.fenced & kept,
+            synchronous=self.synchronous & kept,
+            evidence=replace(known, lost=lost, standbys=known.standbys & kept, away=known.away & kept),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "epoch": self.epoch,
+            "primary": self.primary,
+            "basis": self.basis.value,
+            "attached": sorted(self.attached),
+            "absent": {
+                str(node): {"cause": why.cause.value, "reason": why.reason} for node, why in self.absent.items()
+            },
+            "fenced": sorted(self.fenced),
+            "system_id": self.system_id,
+            "timeline": self.timeline,
+            "pending": self.pending and asdict(self.pending),
+            "held": self.held,
+            "synchronous": sorted(self.synchronous),
+            "confirmations": self.confirmations,
+            "paused": sorted(self.paused, key=lambda name: name or ""),
+            "evidence": {
+                **asdict(self.evidence),
+                "standbys": sorted(self.evidence.standbys),
+                "away": sorted(self.evidence.away),
+            },
+        }
+
+    @classmethod
+    def from_json(cls, data: Any) -> "ClusterState":
+        """Raises ValueError for anything that `to_json` could not have made."""
+        try:
+            if data["format"] != FORMAT:
+                raise ValueError(f"it has format {data['format']!r}, and this release reads format {FORMAT}")
+            return cls(
+                epoch=int(data["epoch"]),
+                primary=_optional(data["primary"]),
+                basis=Basis(data["basis"]),
+                attached=frozenset(map(int, data["attached"])),
+                absent={int(node): Absence(Cause(why["cause"]), why["reason"]) for node, why in data["absent"].items()},
+                fenced=frozenset(map(int, data["fenced"])),
+                system_id=str(data["system_id"]),
+                timeline=int(data["timeline"]),
+                pending=_promotion(data["pending"]),
+                held=bool(data["held"]),
+                synchronous=frozenset(map(int, data.get("synchronous", ()))),
+                confirmations=int(data.get("confirmations", 0)),
+                evidence=_evidence(data.get("evidence")),
+                paused=frozenset(None if name is None else str(name) for name in data.get("paused", ())),
+            )
+        except KeyError as error:
+            raise ValueError(f"it lacks the key {error}") from None
+        except (TypeError, AttributeError, OverflowError) as error:
+            raise ValueError(f"it has a value of the wrong kind ({error})") from None
+
+
+def _optional(node: Any) -> int | None:
+    return None if node is None else int(node)
+
+
+def _promotion(data: Any) -> Promotion | None:
+    if data is None:
+        return None
+    steps = (bool(data["planned"]), bool(data["started"]), bool(data.get("lossless")))
+    return Promotion(_optional(data["old"]), _optional(data["candidate"]), *steps)
+
+
+def _evidence(data: Any) -> Evidence:
+    if data is None:
+        return Evidence()
+    return Evidence(
+        position=_optional(data["position"]),
+        lost=_optional(data["lost"]),
+        final=bool(data["final"]),
+        standbys=frozenset(map(int, data["standbys"])),
+        away=frozenset(map(int, data["away"])),
+        outsiders=int(data["outsiders"]),
+        by_default=bool(data["by_default"]),
+        away_outsiders=int(data.get("away_outsiders", 0)),
+    )

@@ -1,0 +1,179 @@
+"""Whether promoting a standby may lose more than is allowed, from the record and what the nodes say. No I/O.
+
+What is not known is never taken for zero. Each refusal is a reason that says what greenpool waits for.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from greenpool.cluster.model import timelines
+from greenpool.cluster.model.cluster_state import Basis, ClusterState
+from greenpool.cluster.model.observation import Picture
+from greenpool.cluster.model.timelines import Choice, Demands, Fault
+from greenpool.config import Settings
+
+POSITION_STEPS = 16  # the record's position is renewed each time the primary has written this part of the limit
+_LEAST_STEP = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_lag: int = 0  # 0 for no limit
+    synchronous: bool = True
+    lossless: bool = False  # an operator asked for the change, and has accepted no loss
+
+    @classmethod
+    def of(cls, settings: Settings, lossless: bool = False) -> "Limits":
+        return cls(settings.failover_max_lag, settings.failover_require_synchronous or lossless, lossless)
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """What has been found since clients were kept off the old primary, besides the latest picture."""
+
+    held: Mapping[int, int] = field(default_factory=dict)  # by standbys that may have gone since
+    end: int | None = None  # of the old primary's WAL, if it could be asked
+
+
+def with_position(record: ClusterState, position: int, max_lag: int) -> ClusterState:
+    """The record with the serving primary's position, if that has moved far enough to be worth storing."""
+    stored = record.evidence.position
+    if stored is not None and (not max_lag or abs(position - stored) < max(max_lag // POSITION_STEPS, _LEAST_STEP)):
+        return record
+    return replace(record, evidence=replace(record.evidence, position=position))
+
+
+def with_rivals_fenced(record: ClusterState, picture: Picture, paused: bool) -> ClusterState:
+    """We have seen a second primary and kept to ours, so its timeline must not win later, as at the next start.
+
+    Under a PAUSE an operator may be changing the primary by hand, so a rival that lacks nothing is let be.
+    The fence of an attached node ends when it is a standby again.
+    """
+    primary = None if record.primary is None else picture.seen.get(record.primary)
+    if primary is None or record.basis is not Basis.ASKED or not timelines.stands(primary, record):
+        return record
+    for node, seen in picture.seen.items():
+        objection = timelines.objection_to(node, record, picture)
+        complete = seen.timeline > record.timeline and 0 < primary.held <= (seen.forked or 0)
+        if objection and objection.fault is Fault.RIVAL and not (paused and complete):
+            record = record.fence(node)
+        elif objection is None and seen.in_recovery and node in record.attached:
+            record = record.attach(node)
+    return record
+
+
+def at_loss(record: ClusterState, position: int | None) -> ClusterState:
+    """The record as its primary is taken out. `position` is our last sight of it in this run, if there was one."""
+    known = record.evidence
+    newest = known.position if position is None else max(position, known.position or 0)
+    standbys = record.attached - {record.primary}
+    evidence = replace(known, position=newest, lost=record.primary, final=position is not None, standbys=standbys)
+    return replace(record, evidence=evidence)
+
+
+def unwatched(record: ClusterState) -> ClusterState:
+    """The lost primary may have run again while nobody looked. A promotion that has begun is finished all the same."""
+    if record.pending and record.pending.started:
+        return record
+    return replace(record, evidence=replace(record.evidence, final=False))
+
+
+def as_witnessed(ours: ClusterState, shared: ClusterState, position: int | None) -> ClusterState:
+    """A shared record may have lain on disk while all members were down, so we trust only a loss that we witnessed.
+
+    `position` is our own last sight of the primary in this run, if there was one.
+    """
+    known = shared.evidence
+    if not known.final or (ours.evidence.final and ours.evidence.lost == known.lost):
+        return shared
+    if position is None or ours.primary != known.lost:
+        return unwatched(shared)
+    return replace(shared, evidence=replace(known, position=max(position, known.position or 0)))
+
+
+def known_end(record: ClusterState, picture: Picture, position: int | None) -> int:
+    """How far the WAL of the record's database is known to reach. `position` is our last sight of its primary."""
+    held = (seen.held for seen in picture.standbys().values() if timelines.is_heir(seen, record))
+    return max(record.evidence.position or 0, position or 0, *held)
+
+
+def choose(record: ClusterState, picture: Picture, limits: Limits, readings: Readings) -> Choice:
+    """The standby to promote, or why there is none yet."""
+    best = timelines.choose_successor(record, picture, Demands())
+    if best.node is None:
+        return best
+    reason = risk(best.node, record, picture, limits, readings)
+    return Choice(None, reason) if reason else best
+
+
+def risk(node: int, record: ClusterState, picture: Picture, limits: Limits, readings: Readings) -> str:
+    """Why the promotion of that standby may go past the limits, or "" if it cannot."""
+    seen = picture.seen[node]
+    if newer := _newer_primary(record, picture):
+        return newer
+    if readings.end is not None:
+        behind = readings.end - seen.held
+        return f"node {node} lacks {behind} bytes of the primary's WAL" if behind > 0 else ""
+    heirs = {other: theirs for other, theirs in picture.standbys().items() if timelines.is_heir(theirs, record)}
+    for other in sorted(heirs.keys() - {node}):
+        if heirs[other].replaying and other in record.attached | record.synchronous:
+            return f"node {other} is still replaying its WAL, and may hold more than node {node}"
+    position = max(record.evidence.position or 0, *(theirs.held for theirs in heirs.values()), 0)
+    unproven = _unaccounted(node, record, picture, readings)
+    known, needed = record.evidence, record.confirmations
+    outsiders = known.outsiders + (0 if known.final else known.away_outsiders)
+    if limits.synchronous and outsiders and not unproven and outsiders >= needed:
+        return "acknowledged commits may be only on a synchronous standby that is not one of greenpool's nodes"
+    demands = Demands(position, limits.max_lag, unproven if limits.synchronous else frozenset(), needed - outsiders)
+    reason = timelines.shortfall(node, seen.held, demands)
+    proven = known.by_default and len(unproven) + outsiders < needed
+    if not reason and not proven:
+        reason = _without_proof(node, position - seen.held, record, limits)
+    return f"node {node} is still replaying its WAL; so far, {reason}" if reason and seen.replaying else reason
+
+
+def _newer_primary(record: ClusterState, picture: Picture) -> str:
+    for node, seen in sorted(picture.primaries().items()):
+        if node not in record.fenced and timelines.stands(seen, record) and seen.timeline > record.timeline > 0:
+            return f"node {node} has been promoted already, and is detached; `greenpool attach {node}` takes it"
+    return ""
+
+
+def _unaccounted(node: int, record: ClusterState, picture: Picture, readings: Readings) -> frozenset[int]:
+    """The synchronous standbys that may hold a commit which that node lacks.
+
+    While nobody watched the primary, those that were away may have come back and confirmed some.
+    """
+    held = picture.seen[node].held
+
+    def is_covered(other: int) -> bool:
+        seen = picture.seen.get(other)
+        if seen is None:
+            return readings.held.get(other, held + 1) <= held
+        if not seen.in_recovery:
+            return seen.timeline < record.timeline
+        return not timelines.is_heir(seen, record) or (not seen.replaying and seen.held <= held)
+
+    suspects = record.synchronous | (frozenset() if record.evidence.final else record.evidence.away)
+    return frozenset(other for other in suspects - {node} if not is_covered(other))
+
+
+def _without_proof(node: int, behind: int, record: ClusterState, limits: Limits) -> str:
+    """Synchronous replication does not vouch for the node, so all rests on our last sight of the primary."""
+    evidence = record.evidence
+    if limits.lossless and behind > 0:
+        return f"node {node} lacks {behind} bytes of the WAL that the primary was last seen to have"
+    if not evidence.final and (limits.max_lag or limits.lossless):
+        return f"greenpool was not watching the primary when it was lost, so it cannot tell what node {node} lacks"
+    if limits.lossless and node not in evidence.standbys:
+        return f"node {node} was detached when the primary was lost, so it may lack the last commits"
+    return ""
+
+
+def still_receiving(before: Picture, after: Picture) -> str:
+    """A standby that receives WAL from a primary which we hold to have failed shows that it has not."""
+    for node, seen in sorted(after.standbys().items()):
+        earlier = before.standbys().get(node)
+        if earlier and seen.follows not in after.standbys() and (seen.received or 0) > (earlier.received or seen.held):
+            return f"node {node} is still receiving WAL, so the old primary may still be taking writes"
+    return ""

@@ -1,0 +1,1 @@
+"""The periodic checks: health, replication, freshness and whether writes return."""

@@ -1,0 +1,141 @@
+"""The control process's share in keeping cached results and catalog facts true.
+
+It tells the other instances what was written here, settles writes in doubt, and keeps the roster in memcached.
+"""
+
+import socket
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+import gevent
+
+from greenpool.cluster.model.observation import NodeError, Refused
+from greenpool.cluster.nodes.connections import Links
+from greenpool.cluster.state import Cluster, guarded
+from greenpool.config.table.fleet import has_peers
+from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE
+from greenpool.ipc.invalidations import Invalidations
+
+if TYPE_CHECKING:
+    from greenpool.querycache.memcached_roster import Roster
+
+NEWS_PAUSE = 0.05
+_MAX_TABLES = 2000  # in one message; more count as their whole databases
+_DOUBT_PAUSE = 0.1
+_BLIND_WAIT = 60_000_000_000  # nanoseconds that a write in doubt is given when its backend cannot be watched
+# Every transaction holds a lock on its virtual id, and any role may see that.
+_IN_TRANSACTION = "SELECT pid FROM pg_locks WHERE locktype = 'virtualxid' AND pid = ANY ($1::int[])"
+
+
+class Invalidation:
+    def __init__(self, cluster: Cluster, links: Links) -> None:
+        self._cluster, self._links = cluster, links
+        self._clock, self._marks = cluster.shared.clock, cluster.shared.marks
+        self._roster: Roster | None = None
+        self._settled = 0  # the latest doubt when none was left
+        self._idle: set[tuple[int, tuple[int, int]]] = set()
+        self._system_id: str | None = None
+        self._namespace: int | None = None
+
+    def start(self, offer: Callable[[str, Callable[..., Any]], None]) -> None:
+        cluster, settings = self._cluster, self._cluster.settings
+        offer("stamps", self._hear)
+        if settings.memory_cache_enabled:
+            self._clock.stamp_everything()  # which also has the standbys sampled, before which they fill nothing
+            cluster.spawn(self._repeat, self._settle_doubts, _DOUBT_PAUSE)
+        if settings.memory_cache_enabled and settings.memqcache_method == "memcached":
+            from greenpool.querycache.memcached_roster import Roster
+
+            self._roster = Roster(cluster.shared, settings, lambda: self._namespace)
+            cluster.spawn(self._repeat, self._identify, 0.5)
+            cluster.spawn(self._repeat, self._roster.run, 5.0)
+        if self._roster or has_peers(settings):
+            cluster.spawn(self._repeat, self._spread, NEWS_PAUSE)
+
+    def stop(self) -> None:
+        """After the cluster's tasks have ended, and before its arbiter stops."""
+        if self._roster or has_peers(self._cluster.settings):
+            self._spread()
+        if self._roster and not self._cluster.shared.workers.live():
+            self._roster.leave()
+
+    @staticmethod
+    def _repeat(task: Callable[[], None], pause: float) -> None:
+        while True:
+            guarded(task)
+            gevent.sleep(pause)
+
+    def _spread(self) -> None:
+        settings, news = self._cluster.settings, self._clock.take_news()
+        if news is None:
+            return
+        if self._roster:
+            self._roster.note(news)
+        if not settings.memory_cache_enabled and settings.read_your_writes != "all":
+            news = news._replace(databases=[], homes=[], tables=[])
+        elif len(news.tables) > _MAX_TABLES:
+            news = news._replace(databases=sorted({*news.databases, *news.homes}), homes=[], tables=[])
+        if any(news) and has_peers(settings):
+            self._cluster.arbiter.tell_others("stamps", *news)
+
+    def _hear(self, *parts: Any) -> None:
+        self._clock.take_in(news := Invalidations(*parts))
+        for (
+            database
+        ) in news.catalogs:  # what we wrote before we heard of this DDL may have reached further than we said
+            self._clock.stamp_database(database % DATABASE_SLOTS, self._clock.now())
+
+    def _settle_doubts(self) -> None:
+        latest = self._marks.latest_doubt()
+        if latest == self._settled:
+            return
+        held, doubts, now = self._marks.held(), self._marks.doubts(), self._clock.now()
+        running = self._running({pid for _, pid in doubts.values()}) if doubts else set()
+        if running is None:
+            running = {pid for database, pid in doubts.values() if now < held.get(database, now) + _BLIND_WAIT}
+        # Twice in a row: a backend is briefly idle between a procedure's transactions, and before it reads a query.
+        idle = {(number, doubt) for number, doubt in doubts.items() if doubt[1] not in running}
+        for number, _ in idle & self._idle:
+            self._marks.settle(number)
+            del doubts[number]
+        self._idle = idle - self._idle
+        if (overflow := self._marks.latest_overflow()) and now < overflow + _BLIND_WAIT:
+            return
+        for database in held.keys() - {database for database, _ in doubts.values()}:
+            if database == EVERY_DATABASE:
+                self._clock.stamp_everywhere()
+            else:
+                self._clock.stamp_catalog(database, now := self._clock.now())
+                self._clock.note_write(0, now)
+            if self._marks.release(database, held[database]):
+                del held[database]
+        if not held and not doubts:
+            self._settled = latest
+
+    def _running(self, pids: set[int]) -> set[int] | None:
+        """Those backends of the primary that are in a transaction. None if it cannot be asked."""
+        if (primary := self._cluster.record.primary) is None:
+            return None
+        try:
+            rows = self._links[primary].query(_IN_TRANSACTION, "{" + ",".join(map(str, pids)) + "}")
+        except NodeError:
+            return None
+        return {int(pid or 0) for (pid,) in rows}
+
+    def _identify(self) -> None:
+        """Copies of one database share its system identifier, so the servers' addresses count too."""
+        cluster, settings = self._cluster, self._cluster.settings
+        if self._system_id is None and cluster.record.primary is not None:
+            try:
+                rows = self._links[cluster.record.primary].query("SELECT system_identifier FROM pg_control_system()")
+                self._system_id = rows[0][0]
+            except Refused:
+                self._system_id = ""
+            except NodeError:
+                return
+        if self._system_id is not None:
+            places = sorted((backend.host, backend.port) for backend in settings.backends.values())
+            local = any(host.startswith(("/", "127.")) or host in ("", "localhost", "::1") for host, _ in places)
+            whose = self._system_id, places, socket.gethostname() if local else "", settings.memqcache_expire
+            self._namespace = int.from_bytes(blake2b(ascii(whose).encode(), digest_size=7).digest())

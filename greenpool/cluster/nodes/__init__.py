@@ -1,0 +1,1 @@
+"""Talking to the PostgreSQL servers: connections, queries, changes and the operator's scripts."""

@@ -1,0 +1,186 @@
+"""The changes that failover_method = builtin makes to servers, all by SQL."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+
+import gevent
+
+from greenpool.cluster.model import conninfo
+from greenpool.cluster.model.conninfo import SEAL
+from greenpool.cluster.model.observation import NodeError, Refused
+from greenpool.cluster.nodes import queries
+from greenpool.cluster.nodes.connections import Links, Login, Session
+from greenpool.cluster.state import Cluster
+from greenpool.errors import UserError
+
+POLL = 0.02
+_NUDGES = (0, 0.1, 0.1, 0.3, 0.5, 1.0)
+_TURN_SECONDS = 3.0  # for the other standbys to turn to a candidate
+
+_REVIEW_SECONDS = 60.0  # between looks at a node's allow_alter_system
+
+_PRIVILEGES = "Set recovery_user to a superuser."
+_ALLOW_ALTER_SYSTEM = "Set allow_alter_system = on there and reload it"
+_FORBIDS_ALTER_SYSTEM = "SELECT WHERE current_setting('allow_alter_system', true) = 'off'"  # from PostgreSQL 17 on
+
+
+def wait_for(condition: Callable[[], object], deadline: float) -> bool:
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        gevent.sleep(POLL)
+    return True
+
+
+class NodeAdmin:
+    def __init__(self, cluster: Cluster, links: Links) -> None:
+        self._cluster, self._links = cluster, links
+        self._next_review: dict[int, float] = {}
+
+    def _session(self, node: int) -> Session:
+        return Session(self._cluster, node, Login.for_changes(self._cluster.settings, node))
+
+    def require_privileges(self, node: int) -> None:
+        user = Login.for_changes(self._cluster.settings, node).user
+        try:
+            with self._session(node) as session:
+                allowed = session.value("SELECT has_function_privilege('pg_promote(boolean, integer)', 'execute')")
+        except Refused as error:
+            raise UserError(f"node {node} {error}" + (f". {_PRIVILEGES}" if error.lasting else "")) from None
+        if allowed != "t":
+            raise UserError(f'the role "{user}" may not promote node {node}. {_PRIVILEGES}')
+
+    def require_alter_system(self, node: int) -> None:
+        """Raises UserError if a switchover could not make this node read-only, or point it at the new primary."""
+        with contextlib.suppress(NodeError):  # the switchover's next step reports that
+            if self._links[node].query(_FORBIDS_ALTER_SYSTEM):
+                problem = f"node {node} has allow_alter_system = off, and a switchover must change its settings"
+                raise UserError(f"{problem}. {_ALLOW_ALTER_SYSTEM}")
+
+    def review(self, nodes: Iterable[int]) -> None:
+        """Warn of nodes that forbid ALTER SYSTEM, before a failover needs it."""
+        now = time.monotonic()
+        for node in nodes:
+            if self._cluster.settings.failover_method == "builtin" and now >= self._next_review.get(node, 0):
+                self._next_review[node] = now + _REVIEW_SECONDS
+                self._cluster.spawn(self._review, node)
+
+    def _review(self, node: int) -> None:
+        events, topic = self._cluster.events, ("alter system", node)
+        with contextlib.suppress(NodeError):
+            if self._links[node].query(_FORBIDS_ALTER_SYSTEM):
+                text = f"node {node} has allow_alter_system = off: greenpool cannot point it at a new primary"
+                events.warn(topic, f"{text}, nor switch over from it", f"{_ALLOW_ALTER_SYSTEM}.")
+            else:
+                events.clear(topic)
+
+    def promote(self, node: int) -> None:
+        """Ask for the promotion; it is over when the node says that it is out of recovery."""
+        with self._session(node) as session:
+            with contextlib.suppress(Refused):  # a role that may only promote has sealed nothing either
+                self._unseal(session)
+            session.query("SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote(false) END")
+
+    def settle_in(self, node: int) -> None:
+        """After a promotion. Until its first checkpoint, a primary shows pg_rewind its old timeline."""
+        for standby in self._cluster.record.attached - {node}:
+            self._cluster.spawn(self._hasten, standby, node)
+        with contextlib.suppress(NodeError), self._session(node) as session:
+            session.query("CHECKPOINT", timeout=None)
+
+    def _hasten(self, node: int, primary: int) -> None:
+        """A standby sleeps for wal_retrieve_retry_interval before it takes a new timeline, and a reload wakes it.
+
+        Under synchronous replication every commit waits meanwhile.
+        """
+        with contextlib.suppress(NodeError), self._session(node) as session:
+            for pause in _NUDGES:
+                gevent.sleep(pause)
+                seen = queries.observe(self._links[node])
+                if self._cluster.record.primary != primary or seen.is_on(self._cluster.record.timeline):
+                    return
+                session.query("SELECT pg_reload_conf()")
+
+    def gather_behind(self, candidate: int, standbys: Iterable[int]) -> None:
+        """Make the standbys stream from the candidate before it is promoted.
+
+        An old primary that still runs would otherwise feed them WAL from beyond the point where the timelines part.
+        """
+        deadline = time.monotonic() + _TURN_SECONDS
+        turning = [self._cluster.spawn(self._turn, node, candidate, deadline) for node in standbys if node != candidate]
+        gevent.joinall(turning, _TURN_SECONDS)
+
+    def _turn(self, node: int, candidate: int, deadline: float) -> None:
+        def safe() -> bool:
+            seen = queries.observe(self._links[node])
+            turned = not seen.streaming or seen.upstream in (None, self._place(candidate))
+            return turned and seen.held <= queries.observe(self._links[candidate]).held
+
+        if self.repoint(node, candidate):
+            with contextlib.suppress(NodeError):
+                wait_for(safe, deadline)
+
+    def _place(self, node: int) -> tuple[str, int]:
+        settings = self._cluster.settings
+        backend = settings.backends[node]
+        return settings.for_node("backend_replication_host", node) or backend.host, backend.port
+
+    def repoint(self, node: int, upstream: int) -> bool:
+        """Make a standby stream from another node. A failure is reported, and the survey keeps reads away."""
+        try:
+            with self._session(node) as session:
+                self._repoint(session, node, upstream)
+        except UserError as error:
+            cause = f"it {error}" if isinstance(error, NodeError) else error
+            text = f"node {node} could not be pointed at node {upstream}: {cause}"
+            about_the_role = isinstance(error, Refused) and error.lasting
+            self._cluster.events.warn(("repoint", node), text, _PRIVILEGES if about_the_role else "")
+            return False
+        self._cluster.events.clear(("repoint", node))
+        return True
+
+    def _repoint(self, session: Session, node: int, upstream: int) -> None:
+        old = conninfo.parse(session.value("SHOW primary_conninfo") or "")
+        if slot := session.value("SHOW primary_slot_name"):
+            self._provide_slot(upstream, slot)
+        new = conninfo.redirect(old, *self._place(upstream))
+        if new != old:
+            if session.query(_FORBIDS_ALTER_SYSTEM):
+                rejoin = f"run `greenpool rejoin {node}` on its host"
+                raise UserError(f"it has allow_alter_system = off. {_ALLOW_ALTER_SYSTEM}, or {rejoin}")
+            session.query(f"ALTER SYSTEM SET primary_conninfo = E{conninfo.literal(conninfo.render(new))}")
+            session.query("SELECT pg_reload_conf()")
+            self._cluster.events.tell(f"node {node} is pointed at node {upstream}")
+
+    def _provide_slot(self, node: int, slot: str) -> None:
+        with self._session(node) as session:
+            named = "FROM pg_replication_slots WHERE slot_name = $1"
+            invalidated = "slot_type = 'physical' AND wal_status = 'lost'"  # no standby can stream through it again
+            session.query(f"SELECT pg_drop_replication_slot(slot_name) {named} AND {invalidated}", slot)
+            if not session.query(f"SELECT {named}", slot):
+                session.query("SELECT pg_create_physical_replication_slot($1, true)", slot)
+
+    def seal(self, node: int, deadline: float) -> None:
+        """Stop the writes of clients that reach the primary without us, and let those in progress end."""
+        writers = "SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND backend_type = 'client backend'"
+        with self._session(node) as session:
+            if session.value("SHOW default_transaction_read_only") == "off":
+                session.query(f"ALTER SYSTEM SET default_transaction_read_only = '{SEAL}'")
+                self._reload(session, "on", deadline)
+            if not wait_for(lambda: not session.query(writers), deadline):
+                raise UserError(f"a client that does not come through greenpool is still writing to node {node}")
+
+    def unseal(self, node: int) -> None:
+        with self._session(node) as session:
+            self._unseal(session)
+
+    def _unseal(self, session: Session) -> None:
+        sealed = "SELECT FROM pg_file_settings WHERE name = 'default_transaction_read_only' AND setting = $1"
+        if session.query(sealed, SEAL):
+            session.query("ALTER SYSTEM RESET default_transaction_read_only")
+            self._reload(session, "off", time.monotonic() + 1)
+
+    def _reload(self, session: Session, expected: str, deadline: float) -> None:
+        session.query("SELECT pg_reload_conf()")
+        wait_for(lambda: session.value("SHOW default_transaction_read_only") == expected, deadline)

@@ -1,0 +1,1 @@
+"""Patroni as the source of the cluster's topology."""

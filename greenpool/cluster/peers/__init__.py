@@ -1,0 +1,1 @@
+"""Messages between the greenpool instances in front of one cluster."""

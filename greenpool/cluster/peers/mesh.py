@@ -1,0 +1,187 @@
+"""This instance's connections with all the others, and the bound on how old its knowledge of their writes can be."""
+
+import logging
+import math
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import gevent
+
+from greenpool.cluster.dcs.base import Json
+from greenpool.cluster.peers import peer
+from greenpool.cluster.peers.channel import Rejected, pack
+from greenpool.cluster.peers.peer import Outbox, Peer
+from greenpool.config import Settings
+from greenpool.config.table.fleet import uses_etcd
+from greenpool.errors import UserError
+from greenpool.ipc.clock import Clock
+
+log = logging.getLogger(__name__)
+
+# With the 50 ms for which a sender gathers its writes, these keep the bound under the second that the docs state.
+SILENCE = 0.75
+_LOOK = 0.1
+_RESPAWN = 10.0  # a port that has been closed for longer is not a control process being replaced
+_MAX_STRANGERS = 64
+
+Place = tuple[str, int]
+
+
+class Mesh:
+    def __init__(self, name: str, settings: Settings, clock: Clock, answer: Callable[[str, list[Json]], Json]) -> None:
+        self.name, self.settings, self._clock, self._answer = name, settings, clock, answer
+        self.is_blind: Callable[[], bool] = bool  # there may be instances that we do not know of
+        self._listener = _listen(settings.fleet_address, settings.fleet_port)
+        self._peers: dict[Place, tuple[Peer, gevent.Greenlet[..., None]]] = {}
+        self._outboxes: set[Outbox] = set()
+        self._strangers: dict[gevent.Greenlet[..., None], None] = {}  # oldest first
+        self._tasks: list[gevent.Greenlet[..., None]] = []
+        self._cleared = self._complained = -math.inf
+
+    @property
+    def secret(self) -> bytes:
+        scope = self.settings.wd_etcd_prefix.rstrip("/") if uses_etcd(self.settings) else ""
+        return os.fsencode(f"{scope}\0{self.settings.wd_authkey}")
+
+    def now(self) -> float:
+        return self._clock.now() / 1e9
+
+    def answer(self, name: str, args: list[Json]) -> Json:
+        return self._answer(name, args)
+
+    def start(self) -> None:
+        self._tasks = [gevent.spawn(self._accept), gevent.spawn(self._keep_vigil)]
+
+    def stop(self) -> None:
+        gevent.killall([*self._tasks, *self._strangers, *(task for _, task in self._peers.values())])
+        for outbox in self._outboxes:
+            outbox.hang_up()
+        self._listener.close()
+
+    def follow(self, places: set[Place]) -> None:
+        """Keep in touch with these, one of which may be this instance. Never switches greenlets."""
+        for place in self._peers.keys() - places:
+            self._peers.pop(place)[1].kill(block=False)
+            self.missed_news()
+        for place in places - self._peers.keys():
+            peer = Peer(*place, self)
+            self._peers[place] = peer, gevent.spawn(peer.run)
+
+    @property
+    def peers(self) -> list[Peer]:
+        return [peer for peer, _ in self._peers.values() if not peer.is_us]
+
+    def peer_named(self, name: str) -> Peer | None:
+        return next((peer for peer in self.peers if name and peer.name == name), None)
+
+    def troubles(self) -> list[str]:
+        return [peer.trouble for peer in self.peers if peer.trouble]
+
+    # Messages
+
+    def tell_others(self, name: str, *args: Json) -> None:
+        message = pack("news", name, *args)
+        for outbox in self._outboxes:
+            outbox.put(message)
+
+    def _ask(self, name: str, args: tuple[Json, ...]) -> "list[gevent.Greenlet[..., Any]]":
+        def ask(peer: Peer) -> Json:
+            try:
+                return peer.call(name, *args)
+            except UserError as error:
+                return error
+
+        # By name, since one instance may be listed under two addresses.
+        return [gevent.spawn(ask, peer) for peer in {peer.name: peer for peer in self.peers if peer.name}.values()]
+
+    def ask_others(self, name: str, *args: Json) -> list[Json]:
+        """Of those in touch. Raises the first one's UserError, once all have answered."""
+        answers = [call.get() for call in self._ask(name, args)]
+        for answer in answers:
+            if isinstance(answer, UserError):
+                raise answer
+        return answers
+
+    def any_other(self, name: str, *args: Json) -> bool:
+        """Returns as soon as one says True, so an instance that has just been cut off delays nothing."""
+        with gevent.iwait(self._ask(name, args)) as finished:
+            return any(call.value is True for call in finished)
+
+    # The bound
+
+    def missed_news(self) -> None:
+        """Take everything as just written, which is right whatever the news was."""
+        self._cleared = self.now()
+        self._clock.stamp_everything()
+
+    @property
+    def hears_everyone(self) -> bool:
+        return self._informed_as_of() > self.now() - SILENCE
+
+    def _informed_as_of(self) -> float:
+        now = self.now()
+        if self.is_blind():
+            return -math.inf
+        listed = not uses_etcd(self.settings)  # etcd says who has stopped; of a mere list, only a closed port does
+        running = (peer for peer in self.peers if not (listed and peer.refuses and now > peer.parted + _RESPAWN))
+        return min((peer.heard for peer in running), default=now)
+
+    def _keep_vigil(self) -> None:
+        while True:
+            if max(self._informed_as_of(), self._cleared) <= self.now() - SILENCE:
+                self.missed_news()
+            gevent.sleep(_LOOK)
+
+    # Listening
+
+    def _accept(self) -> None:
+        while True:
+            try:
+                sock, source = self._listener.accept()
+            except OSError:  # out of descriptors, or the caller has gone already
+                gevent.sleep(_LOOK)
+                continue
+            if len(self._strangers) >= _MAX_STRANGERS:  # the oldest goes, so that idle sockets keep no peer out
+                oldest = next(iter(self._strangers))
+                del self._strangers[oldest]
+                oldest.kill(block=False)
+            self._strangers[gevent.spawn(self._serve, sock, source[0])] = None
+            gevent.sleep(0)
+
+    def _serve(self, sock: socket.socket, source: str) -> None:
+        me: Any = gevent.getcurrent()
+        admitted = []
+
+        def admit(outbox: Outbox) -> None:
+            self._strangers.pop(me, None)
+            admitted.append(outbox)
+            self._outboxes.add(outbox)
+
+        try:
+            with sock, suppress(OSError):
+                try:
+                    peer.serve(sock, self, admit)
+                except Rejected as error:
+                    if self.now() > self._complained + 60:
+                        self._complained = self.now()
+                        log.warning("refused a connection to fleet_port from %s: %s", source, error)
+        finally:
+            self._strangers.pop(me, None)
+            self._outboxes.difference_update(admitted)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        if not host:
+            both = socket.has_dualstack_ipv6()
+            return socket.create_server(
+                ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
+            )
+        family, _, _, _, place = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))  # IPv4 first
+        return socket.create_server(place, family=family)
+    except (OSError, UnicodeError) as error:
+        where = f"{host}, port {port}" if host else f"port {port}"
+        raise UserError(f"cannot listen for other instances on {where} (fleet_address, fleet_port): {error}") from None

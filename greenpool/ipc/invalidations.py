@@ -1,0 +1,13 @@
+"""Apart from the clock, since Cython 0.29 cannot compile a NamedTuple."""
+
+from typing import NamedTuple
+
+
+class Invalidations(NamedTuple):
+    """What was written through one instance, by slot. Slots mean the same on every host; times do not."""
+
+    everything: bool
+    catalogs: list[int]
+    databases: list[int]  # written with an unknown reach
+    homes: list[int]  # the databases of `tables`
+    tables: list[int]

@@ -1,0 +1,1 @@
+"""The lab with HAProxy, etcd and Patroni, in network namespaces."""

@@ -1,0 +1,1 @@
+"""The two-node lab, in network namespaces."""

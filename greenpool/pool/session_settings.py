@@ -1,0 +1,37 @@
+"""A set of session settings, interned, so that "does this connection match?" is one comparison of pointers."""
+
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakValueDictionary
+
+IDENTITY = ("session_authorization", "role")  # in the order in which they are set
+
+
+class SessionSettings:
+    """Values are bytes in the database's encoding. Names are in lower case."""
+
+    __slots__ = ("__weakref__", "values")
+
+    def __init__(self, values: Mapping[str, bytes]) -> None:
+        self.values = values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return profile_of, (self.values,)
+
+    def text(self, name: str, default: str = "") -> str:
+        value = self.values.get(name)
+        return default if value is None else value.decode("utf-8", "surrogateescape")
+
+
+_interned: WeakValueDictionary[frozenset[tuple[str, bytes]], SessionSettings] = WeakValueDictionary()
+
+
+def profile_of(values: Mapping[str, bytes]) -> SessionSettings:
+    key = frozenset(values.items())
+    profile = _interned.get(key)
+    if profile is None:
+        profile = _interned[key] = SessionSettings(dict(values))
+    return profile
+
+
+DEFAULTS = profile_of({})

@@ -1,0 +1,1 @@
+"""The query cache: which results may be kept, and where they are kept."""

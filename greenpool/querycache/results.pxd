@@ -1,0 +1,17 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from greenpool.querycache.ring cimport Ring
+from greenpool.ipc.inflight_writes cimport Marker, Marks
+from greenpool.native.atomic_array cimport AtomicArray
+
+
+@cython.final
+cdef class Results:
+    cdef readonly Marks marks
+    cdef readonly Marker marker
+    cdef readonly AtomicArray counters
+    cdef readonly Ring ring
+    cdef readonly object memcached
+    cdef readonly int64_t largest, lifetime
+    cdef object _shared, _settings

@@ -1,0 +1,33 @@
+"""One worker's hold on the query cache."""
+
+from typing import Any
+
+from greenpool.config import Settings
+from greenpool.ipc.inflight_writes import Marker
+from greenpool.ipc.memory import Shared
+from greenpool.querycache.usage import judge, open_ring
+from greenpool.sql.lexer import Shaper
+from greenpool.transport.channel import Loop
+
+
+class Results:
+    def __init__(self, loop: Loop, shared: Shared, settings: Settings, worker: int) -> None:
+        self._shared, self._settings = shared, settings
+        self.marks = shared.marks
+        self.marker = Marker(shared.marks, worker)
+        self.counters = shared.marks.counters(worker)
+        self.largest = settings.memqcache_maxcache
+        self.lifetime = settings.memqcache_expire * 1_000_000_000
+        self.ring = open_ring(shared, settings)
+        self.memcached: Any = None
+        if settings.memqcache_method == "memcached":
+            from greenpool.querycache.memcached import Memcached  # others need not load its library
+
+            self.memcached = Memcached(loop, shared, settings, worker)
+
+    def forget(self, owner: bytes, identity: bytes, text: bytes) -> bool:
+        """Drop the results of a text, for a user and database. With memcached, only this identity's is seen to go."""
+        if self.memcached is not None:
+            return bool(self.memcached.forget(identity + b"Q" + text, owner + text))
+        digest = Shaper(self._shared.key).exact(owner + text)
+        return self.ring is not None and self.ring.forget(digest, judge(self._shared, self._settings)) > 0

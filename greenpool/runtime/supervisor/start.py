@@ -1,0 +1,110 @@
+"""From the command line to a running supervisor."""
+
+import logging
+import os
+
+from greenpool import log as logs
+from greenpool.config import Config, Paths, Settings
+from greenpool.config.pools import node_limit
+from greenpool.config.roster import carry_roster
+from greenpool.config.state_migration import prepare_work_dir
+from greenpool.errors import UserError
+from greenpool.runtime import system
+from greenpool.runtime.supervisor import fork, online_restart
+from greenpool.runtime.supervisor.configuration import load_checked
+from greenpool.runtime.supervisor.launcher import Launcher
+from greenpool.runtime.supervisor.loop import Supervisor
+from greenpool.runtime.supervisor.resources import SharedResources, is_witness
+from greenpool.runtime.supervisor.signals import SignalQueue
+
+log = logging.getLogger(__name__)
+
+_USUAL_MAX_CONNECTIONS = 100  # PostgreSQL's default; the server's own value is not known yet
+_OTHER_DESCRIPTORS = 256  # inboxes, listeners, logs, and clients that are still logging in
+
+
+def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> int:
+    """Run the server until it stops, or with `detach` until it serves. Returns the exit status."""
+    if inherited := online_restart.inherit():
+        return _resume(inherited, debug)
+    _fill_standard_descriptors()
+    system.remember_checkout()
+    config = load_checked(paths)
+    launcher = Launcher()
+    if detach and (status := launcher.detach()) is not None:
+        return status
+    signals = SignalQueue()  # from here on a signal waits for the loop, which clears up before it ends
+    _raise_descriptor_limit(config.settings)
+    warnings: list[str] = []  # the log is not opened before we know that no other server is writing it
+    estate = SharedResources.acquire(config.settings, launcher, warnings)
+    try:
+        if reports := prepare_work_dir(config):
+            warnings += reports
+            config = carry_roster(config, None)  # Patroni's members may have been among the files
+        if detach:
+            os.chdir("/")
+        _prepare(config, estate, debug)
+        for warning in warnings:
+            log.warning("%s", warning)
+        return Supervisor(config, estate, signals, debug, discard_status).run()
+    finally:
+        estate.release()
+        logs.flush()
+
+
+def _resume(inherited: online_restart.Inheritance, debug: bool) -> int:
+    config, estate = inherited.config, inherited.estate
+    try:
+        _prepare(config, estate, debug)
+        supervisor = Supervisor(config, estate, SignalQueue(), debug, discard_status=False)
+        supervisor.adopt(inherited.members, inherited.restarter)
+        return supervisor.run()
+    finally:
+        estate.release()
+        logs.flush()
+
+
+def _prepare(config: Config, estate: SharedResources, debug: bool) -> None:
+    system.set_process_name("greenpool")
+    system.drop_network_capabilities(for_good=not config.settings.use_watchdog)
+    logs.setup(config.settings, "main", debug)
+    for warning in config.warnings:
+        log.warning("%s", warning)
+    if os.geteuid() == 0:
+        log.warning("running as root", extra={"hint": "Run greenpool as an unprivileged user, such as postgres."})
+    if estate.launcher.has_scratch and not _logs_elsewhere(config.settings):
+        hint = "Turn on logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
+        log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
+    _report_descriptor_limit(config.settings)
+    if not is_witness(config.settings):
+        fork.preload()
+
+
+def _logs_elsewhere(settings: Settings) -> bool:
+    return settings.logging_collector or "syslog" in settings.log_destination
+
+
+def _descriptors_needed(settings: Settings) -> int:
+    """By one worker, since every client may land on the same one."""
+    clients = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
+    servers = node_limit(settings) or _USUAL_MAX_CONNECTIONS
+    return clients + servers * len(settings.backends) + _OTHER_DESCRIPTORS
+
+
+def _raise_descriptor_limit(settings: Settings) -> None:
+    if (limit := system.raise_descriptor_limit(_descriptors_needed(settings))) < _OTHER_DESCRIPTORS:
+        raise UserError(f"the limit on open files is {limit}, and greenpool needs {_OTHER_DESCRIPTORS} just to start")
+
+
+def _report_descriptor_limit(settings: Settings) -> None:
+    needed = _descriptors_needed(settings)
+    if (limit := system.raise_descriptor_limit(needed)) < needed:
+        hint = "Raise the hard limit (ulimit -Hn, or LimitNOFILE in systemd), or lower the limits on connections."
+        log.warning("the limit on open files is %d, and a worker may need %d", limit, needed, extra={"hint": hint})
+
+
+def _fill_standard_descriptors() -> None:
+    """If one of 0, 1 and 2 is closed, a socket would take its number and receive the log."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)

@@ -1,0 +1,1 @@
+"""The worker process: it accepts clients and runs their sessions."""

@@ -1,0 +1,67 @@
+"""A worker's part in the placing of clients: it reports its load, and acts on everyone's."""
+
+import os
+import resource
+import time
+
+from greenpool.ipc.workers import WorkerLoad
+from greenpool.pool.pool import SECOND
+from greenpool.runtime.worker import placement
+from greenpool.runtime.worker.accepting import Acceptor
+from greenpool.session import migration
+from greenpool.session.context import WorkerContext
+
+_SETTLING = 4 * SECOND // 10  # for the loads to reflect a move
+_SUSPENSE = 2 * SECOND  # after stepping in for a worker, until it would be known to be stuck
+_MOVES_AT_ONCE = 256
+
+
+class Placer:
+    def __init__(self, host: WorkerContext, acceptor: Acceptor, tick: float) -> None:
+        self._host, self._acceptor, self._tick = host, acceptor, tick * SECOND
+        self._last_tick, self._last_cpu = host.clock.now(), time.process_time()
+        self._busy = 0.0
+        self._in_reserve = False
+        self._settled = 0  # no move before this time
+        self._meant = 0  # since when there has been reason for one
+        self._own_descriptors = len(os.listdir("/proc/self/fd"))
+
+    def tick(self, now: int) -> None:
+        cpu = time.process_time()
+        self._busy = (self._busy + (cpu - self._last_cpu) * SECOND / max(now - self._last_tick, self._tick)) / 2
+        self._host.shared.workers.report(self._host.index, self._busy, self._room(), now)
+        if self._in_reserve and not self._acceptor.in_reserve:
+            self._settled = now + _SUSPENSE
+        self._acceptor.in_reserve = self._in_reserve = self._place(now)
+        self._last_tick, self._last_cpu = now, cpu
+
+    def _room(self) -> int:
+        """For more clients. A tenth of the descriptors is kept for logins and new server connections."""
+        used = len(self._host.sessions) + sum(len(pool.servers) for pool in self._host.pools.active)
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 9 // 10 - self._own_descriptors - used
+
+    def _place(self, now: int) -> bool:
+        """Returns whether to leave new clients to the others."""
+        host = self._host
+        fit = {load.index: load for load in host.shared.workers.loads() if placement.is_fit(load, now)}
+        packing = placement.packs(host.config) and not (host.stopping or host.retiring)
+        if not packing or host.index not in fit:
+            host.bound_for = None
+            return packing and bool(fit)
+        if now > self._settled:
+            host.bound_for = None
+            self._consider_moving(fit, now)
+        return fit[host.index] not in placement.in_use(list(fit.values()))
+
+    def _consider_moving(self, fit: dict[int, WorkerLoad], now: int) -> None:
+        """Clients go only to a worker that has shown signs of life since they were first meant to go."""
+        me = fit[self._host.index]
+        move = placement.move_for(me, list(fit.values())) if me.clients else None
+        if move is None:
+            self._meant = 0
+        elif not self._meant:
+            self._meant = now
+        elif (target := fit[move.target]).reported > self._meant:
+            most = min(_MOVES_AT_ONCE, target.room // len(fit))  # the others may send some too
+            migration.divert(self._host, *move, most=most, since=self._last_tick)
+            self._meant, self._settled = 0, now + _SETTLING

@@ -1,0 +1,332 @@
+"""A login's business with the servers: what they demand, and whether they would let this client in."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import gevent
+
+from greenpool.auth.credentials import Credentials
+from greenpool.auth.server import NeedsPassword
+from greenpool.errors import PgError
+from greenpool.ipc.clock import database_slot
+from greenpool.pool.baseline import Superseded
+from greenpool.pool.connect import NodeDown, PoolKey
+from greenpool.pool.greetings import GOOD_FOR, Greeting
+from greenpool.pool.inspection import standing
+from greenpool.pool.internal_query import Rows, Script, ServerLost
+from greenpool.pool.pool import SECOND, Borrower, Pool
+from greenpool.pool.replay import conform
+from greenpool.pool.server import Server
+from greenpool.pool.session_settings import DEFAULTS, SessionSettings
+from greenpool.routing.balancer import draw, standby_for
+
+if TYPE_CHECKING:
+    from greenpool.session.context import WorkerContext
+
+_GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
+_ADMIN_GRACE = SECOND  # an administrator waits longer, since a login that is not checked gets no admin rights
+_REFUSALS = ("28", "3D", "42501", "55")  # of the user or the database, rather than of a setting
+
+T = TypeVar("T")
+Fixed = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Consent:
+    """A server's answer to a login."""
+
+    greeting: Greeting
+    reported: Mapping[bytes, bytes] | None = None  # under the client's start-up settings; None if they are untried
+    current: bool = True  # otherwise no server could be asked, and the greeting is that of an earlier login
+    may_administer: bool = True  # whether the greeting may make the client an administrator
+
+
+class _Busy(Exception):
+    """No connection came free in time."""
+
+
+class _Changed(Exception):
+    """The server would not judge a login as it judged the last one."""
+
+
+def no_primary(host: "WorkerContext", trouble: str) -> PgError:
+    if not host.clock.serving_now():
+        trouble = "this member is out of touch with a majority of the cluster, and may not serve"
+    message = f"no primary could be reached within failover_wait_timeout ({host.settings.failover_wait_timeout:g} s)"
+    return PgError(
+        "57P03", message, host.view.problem or trouble, "Try again. SHOW POOL_NODES gives the nodes' states."
+    )
+
+
+def waited_too_long(pool: Pool, seconds: float) -> PgError:
+    message = f'no connection to "{pool.key.database}" came free within query_wait_timeout ({seconds:g} s)'
+    if pool.paused:
+        return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
+    name, limit = pool.limit_reached()
+    if pool.refusal is not None and pool.refusal.limit == pool.blocked:
+        detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
+    else:
+        detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
+    hint = f"Look for pinned clients and ones idle in a transaction with SHOW CLIENTS, or raise {name}."
+    return PgError("53300", message, detail, hint)
+
+
+class Servers:
+    """The servers, as one login sees them. `check` raises when it is no longer worth waiting for them."""
+
+    def __init__(
+        self, host: "WorkerContext", user: str, database: str, fixed: Fixed, application: str, check: Callable[[], None]
+    ) -> None:
+        self._host = host
+        self._greetings = host.pools.greetings
+        self._name = PoolKey(0, user, database, fixed)
+        self._application = application
+        self._check = check
+        self.since = host.clock.now()
+        self.for_console = False  # the client wants only admin commands
+
+    def asks(self) -> str:
+        known = self._greetings.newest(self._name)
+        if known is not None and (known.asked == "trust" or self._is_recent(known.confirmed, GOOD_FOR)):
+            return known.asked
+        try:
+            return self.greet(Credentials(), None).greeting.asked
+        except NeedsPassword as demand:
+            return demand.asked
+
+    def greet(self, credentials: Credentials, profile: SessionSettings | None) -> Consent:
+        """Raises the server's refusal. Without a profile, the client has yet to say who it is."""
+        if profile is not None and (recent := self._within_interval(credentials, profile)):
+            return recent
+        return self._on_any_node(self._name, lambda key: self._greet(key, credentials, profile), credentials)
+
+    def _is_recent(self, when: int, span: float) -> bool:
+        return when > max(self._host.logins_changed, self.since - span)
+
+    def _within_interval(self, credentials: Credentials, profile: SessionSettings) -> Consent | None:
+        interval = self._host.settings.login_check_interval * SECOND
+        known = self._greetings.newest(self._name) if interval else None
+        if known is None or known.under is None or known.under[0] is not profile:
+            return None
+        stands = self._is_recent(known.confirmed, interval) and self._covers(known, credentials)
+        return Consent(known, known.under[1]) if stands else None
+
+    def _covers(self, known: Greeting, credentials: Credentials | None) -> bool:
+        """Whether an unchanged standing is enough to know that the server would take these credentials.
+
+        No ordinary user can read a password, so one that was changed shows only in a new login.
+        """
+        if known.outdated or known.refused or known.logged_in <= self._host.logins_changed:
+            return False
+        span = max(GOOD_FOR, self._host.settings.login_check_interval * SECOND)
+        if credentials is None or known.asked == "trust":
+            return known.settled or self._is_recent(known.logged_in, span)
+        proved = known.proofs.get(self._greetings.proof(credentials), 0)
+        return credentials.checked and not credentials.must_verify and self._is_recent(proved, span)
+
+    def _greet(self, key: PoolKey, credentials: Credentials, profile: SessionSettings | None) -> Consent:
+        try:
+            while True:
+                known = self._greetings.get(key)
+                if known is not None and self._covers(known, None if profile is None else credentials):
+                    with suppress(_Changed, Superseded):
+                        return self._confirm(key, known, credentials, profile)
+                if consent := self._log_in(key, credentials, profile):
+                    return consent
+        except PgError as error:
+            known = self._greetings.get(key)
+            expected = known is not None and known.asked != "trust" and profile is None
+            if known and error.sqlstate.startswith(_REFUSALS) and not (expected or credentials.must_verify):
+                known.refused = error.severity != "ERROR" or known.refused
+            raise
+
+    def _confirm(
+        self, key: PoolKey, known: Greeting, credentials: Credentials, profile: SessionSettings | None
+    ) -> Consent:
+        """Ask a pooled connection whether anything has changed."""
+        pool = self._host.pools.get(key._replace(baseline=known.baseline))
+        borrower = self._borrower(credentials, profile)
+        try:
+            server = self._borrow(pool, borrower, patient=False)
+        except _Busy:
+            if profile is None or self._is_recent(known.confirmed, GOOD_FOR):
+                return Consent(known)
+            raise _Changed from None
+        assert server is not None
+        with _holding(borrower, server):
+            if known.standing and known.logged_in < self.since:
+                asked = self._host.clock.now()
+                if (present := standing(server)) != known.standing:
+                    known.outdated |= bool(present)
+                    raise _Changed
+                known.confirmed = asked
+            return self._try_settings(known, borrower, server, profile)
+
+    def _log_in(self, key: PoolKey, credentials: Credentials, profile: SessionSettings | None) -> Consent | None:
+        """On a new connection. None if another client's login has just answered for this one."""
+        pool, borrower = self._host.pools.get(key), self._borrower(credentials, profile)
+        borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
+        # An operator who has set max_db_connections must be able to look into the pools that have reached it.
+        limited = bool(self._host.config.pool_options(key.database, key.user).max_db_connections)
+        grace = _ADMIN_GRACE if not limited and self._may_administer() else 0
+        try:
+            server = self._borrow(pool, borrower, patient=credentials.must_verify, grace=grace)
+        except _Busy:
+            if earlier := self._make_do(key, may_administer=limited and pool.refusal is None):
+                return earlier
+            borrower.despite_pause = True
+            server = self._borrow(pool, borrower, patient=True)
+        if server is None:
+            return None
+        with _holding(borrower, server):
+            greeting = self._greetings.get(key)
+            if greeting is None or greeting.baseline != server.login.baseline:  # a later login has overtaken this one
+                return None
+            return self._try_settings(greeting, borrower, server, profile)
+
+    def _may_administer(self) -> bool:
+        """Such a client can act during a PAUSE, so an old password must not do for it."""
+        known = self._greetings.of_user(self._name.user)
+        superuser = known is not None and known.reported.get(b"is_superuser") == b"on"
+        return superuser or self.for_console or self._name.user in self._host.settings.admin_users
+
+    def _try_settings(
+        self, known: Greeting, borrower: Borrower, server: Server, profile: SessionSettings | None
+    ) -> Consent:
+        credentials = borrower.credentials
+        if profile is None:
+            return Consent(known)
+        if server.guarded and not credentials.checked and not credentials.must_verify:
+            raise NeedsPassword(self._name.user, server.login.asked)
+        server = conform(server, profile, credentials, borrower.id, borrower.id)
+        if self._host.settings.login_check_interval:
+            known.under = profile, dict(server.reported)
+        return Consent(known, server.reported)
+
+    def _make_do(self, key: PoolKey, may_administer: bool = False) -> Consent | None:
+        """What this worker or another heard at an earlier login of this user."""
+        known = self._greetings.find_anywhere(key)
+        if known is None and self.for_console and self._greetings.get(key) is None:
+            known = self._greetings.of_user(key.user)
+        return None if known is None else Consent(known, current=False, may_administer=may_administer)
+
+    def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[Greeting, Server]:
+        """A new connection to the primary, made with the client's own parameters. The caller must release it."""
+
+        def connect(key: PoolKey) -> tuple[Greeting, Server]:
+            if key.node != self._host.view.primary:
+                raise NodeDown("it is a standby, and the database has a login trigger")
+            for _ in range(3):
+                borrower = self._borrower(credentials, None)
+                borrower.startup = startup
+                server = self._borrow(self._host.pools.get(key), borrower, patient=True)
+                assert server is not None
+                known = self._greetings.get(key)
+                if known is not None and known.standing == server.login.standing:
+                    return known, server
+                server.pool.release(server)
+                self._log_in(key, credentials, None)
+            raise NodeDown("the role or the database keeps changing")
+
+        return self._on_any_node(self._name, connect, None)
+
+    def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
+        def ask(key: PoolKey) -> Rows:
+            known, server = self._greetings.get(key), None
+            while server is None:
+                borrower = self._borrower(credentials, None)
+                borrower.despite_pause = True
+                pooled = known is not None and not self._host.pools.is_paused(key.database)
+                pool = self._host.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
+                try:
+                    server, known = self._borrow(pool, borrower, patient=True), self._greetings.get(key)
+                except (Superseded, _Busy):
+                    known = None
+            with _holding(borrower, server):
+                server = conform(server, DEFAULTS, credentials, borrower.id, borrower.id)
+                rows = Script(server).execute_kept(sql, params, binary=False).sync().rows()
+            if not rows and key.node != self._host.view.primary:
+                raise PgError("28000", "the standby does not know the user")
+            return rows
+
+        database = self._name.database if database == "pgbouncer" else database
+        return self._on_any_node(PoolKey(0, user, database), ask, None)
+
+    def _on_any_node(self, name: PoolKey, work: Callable[[PoolKey], T], credentials: Credentials | None) -> T:
+        """Do some work on the first node that answers. With `credentials` it is a login, which may do without one."""
+        host = self._host
+        while True:
+            trouble = ""
+            for node in self._nodes():
+                try:
+                    return work(name._replace(node=node))
+                except (NodeDown, ServerLost) as error:
+                    trouble = f"node {node} cannot be used: {error or 'it closed the connection'}"
+                except PgError as error:
+                    # A standby may be behind, so its no is not the last word; but a demand for a password stands.
+                    if node == host.view.primary or isinstance(error, NeedsPassword):
+                        raise
+                    trouble = f"node {node} says: {error}"
+            host.pools.doubt(host.view)
+            if credentials is not None and not credentials.must_verify and (earlier := self._make_do(name)):
+                return earlier  # type: ignore[return-value]
+            if host.clock.now() - self.since > host.settings.failover_wait_timeout * SECOND:
+                raise no_primary(host, trouble)
+            gevent.sleep(_GRACE)
+            self._check()
+
+    def _nodes(self) -> list[int]:
+        host, user, database = self._host, self._name.user, self._name.database
+        host.catch_up()
+        view, settings = host.view, host.settings
+        nodes = [node.id for node in view.nodes if node.usable]
+        if len(nodes) > 1:
+            first = None
+            if settings.relcache_query_target == "load_balance_node":
+                first = standby_for(view, settings, draw(view, settings, user, database, self._application))
+                if first is not None and not host.has_catalog(first, database_slot(database)):
+                    first = None
+            nodes.sort(key=lambda node: (node != first, node != view.primary))
+        return nodes
+
+    def _borrower(self, credentials: Credentials, profile: SessionSettings | None) -> Borrower:
+        return Borrower(credentials, profile or DEFAULTS, self._host.token())
+
+    def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool, grace: int = 0) -> Server | None:
+        """Raises _Busy unless it is `patient`, which waits out a PAUSE only in the login pool. That may give None."""
+        server = pool.take(borrower)
+        if server is not None:
+            return server
+        pool.enqueue(borrower)
+        limit, began = self._host.settings.query_wait_timeout, self._host.clock.now()
+        try:
+            while True:
+                borrower.result.wait(0 if pool.is_halted() and not (patient or pool.opening) else _GRACE)
+                if borrower.result.ready():
+                    return borrower.result.get()
+                waited = self._host.clock.now() - began
+                if not pool.opening and waited >= grace and (not patient or (pool.paused and pool.key.baseline)):
+                    raise _Busy
+                if limit and waited > max(limit * SECOND, grace):
+                    raise waited_too_long(pool, limit)
+                self._check()
+        except BaseException:
+            borrower.give_up(pool)
+            raise
+
+
+@contextmanager
+def _holding(borrower: Borrower, server: Server) -> Iterator[None]:
+    """Gives the connection back, or whichever has replaced it."""
+    pool, reusable = server.pool, False
+    try:
+        yield
+        reusable = True
+    except (PgError, _Changed):
+        reusable = True
+        raise
+    finally:
+        if (held := pool.held_by(borrower, server)) is not None:
+            pool.release(held) if reusable else pool.retire(held, busy=True)

@@ -1,0 +1,69 @@
+"""The starting state of a session in a database that has login triggers (PostgreSQL 17 and later).
+
+The triggers fire for each client, on a connection that is made with that client's parameters. PostgreSQL cannot list
+the custom settings that they have made, so the session keeps that connection.
+"""
+
+from dataclasses import dataclass
+
+from greenpool.auth.credentials import Credentials
+from greenpool.pool.greetings import Greeting
+from greenpool.pool.inspection import current_settings
+from greenpool.pool.internal_query import Script, reading
+from greenpool.pool.server import Server
+from greenpool.pool.session_settings import IDENTITY, SessionSettings, profile_of
+from greenpool.session.login.server_check import Servers
+from greenpool.session.state import Identity, State
+from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
+from greenpool.wire.codec import decode, encode
+
+PIN = "what a login trigger may have made"
+_SET_IN_SESSION = """
+SELECT pg_catalog.convert_to(name, 'SQL_ASCII') FROM pg_catalog.pg_settings
+WHERE source OPERATOR(pg_catalog.=) 'session'
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    greeting: Greeting
+    server: Server
+    profile: SessionSettings
+
+
+def fire(servers: Servers, identity: Identity, credentials: Credentials) -> Start:
+    """The caller must `hand_over` the result, or retire its connection."""
+    startup = identity.startup.values
+    greeting, server = servers.connect_alone(credentials, {name: decode(value) for name, value in startup.items()})
+    try:
+        # What was read from this connection had the triggers' settings in it.
+        login = server.login
+        login.isolation, login.defaults, login.role = (
+            greeting.isolation,
+            greeting.defaults,
+            greeting.baseline.value("role"),
+        )
+        with reading(server):
+            made = {
+                setting_name(decode(name or b"")) for (name,) in Script(server).execute(_SET_IN_SESSION).sync().rows()
+            }
+            values = current_settings(server, sorted({*startup, *made, *IDENTITY} - TRANSACTION_SETTINGS))
+    except BaseException:
+        server.pool.retire(server, busy=True)
+        raise
+    if values.get("session_authorization") == encode(identity.user):
+        del values["session_authorization"]
+    if values.get("role") == login.role and "session_authorization" not in values:
+        del values["role"]
+    return Start(greeting, server, profile_of(values))
+
+
+def hand_over(start: Start, session: State) -> None:
+    server = start.server
+    session.profile = server.profile = start.profile
+    session.attach(server)
+    server.last_client = server.dirtied_by = session.id
+    server.private_to = session.token
+    session.pin = session.pin_for_good = PIN
+    session.pinned = True
+    server.pool.set_pinned(server, True)

@@ -1,0 +1,93 @@
+"""The stored view, and the leases under which members serve by it.
+
+Every status grants its recipient a serving lease, good only if the recipient already serves by the sender's view or a
+later one. So once a quorum has stored a view, a member that has not taken it can no longer renew. No leader is
+involved: members go on serving through an election.
+"""
+
+from greenpool_watchdog.core.messages import Version, View
+from greenpool_watchdog.core.quorum import Quorum
+from greenpool_watchdog.core.rules import NEVER
+
+
+class ViewStore:
+    def __init__(self, roll: Quorum, view: View) -> None:
+        self.roll = roll
+        self.me = roll.rules.me
+        self.view = view
+        self.serving_by: Version | None = None  # the view that this member's proxy has applied
+        self.serve_until = NEVER
+        # For each member, when the last lease granted under an older view has run out. A restart forgets the grants.
+        self.fences = dict.fromkeys(roll.rules.members, roll.inherited_until)
+        self._taken: set[int] = set()
+
+    def store(self, view: View, now: float) -> None:
+        promise = self.roll.rules.timing.promise
+        self.view, self._taken = view, set()
+        for member, fence in self.fences.items():
+            granted = now if member == self.me else self.roll.peers[member].heard
+            self.fences[member] = max(fence, granted + promise)
+
+    def advance(self, now: float) -> None:
+        version, serving_by = self.view.version, self.serving_by
+        grants = []
+        if serving_by is not None and serving_by >= version:
+            self._taken.add(self.me)
+            grants.append(now)
+        for peer in self.roll.peers.values():
+            if peer.retired:
+                self.fences[peer.id] = NEVER
+            if status := peer.status:
+                if status.view.version == version:
+                    self._taken.update(status.taken)
+                if serving_by is not None and serving_by >= status.view.version:
+                    grants.append(peer.confirmed)
+        if self.view.record:
+            self.serve_until = max(self.serve_until, self.roll.lease_from(grants, self.roll.serving_grants))
+
+    def taken(self) -> tuple[int, ...]:
+        return tuple(sorted(self._taken | self.roll.rules.witnesses))
+
+    def expired(self, now: float) -> tuple[int, ...]:
+        taken = self.taken()
+        return tuple(member for member, fence in self.fences.items() if now >= fence and member not in taken)
+
+    def unleased(self, now: float) -> tuple[int, ...]:
+        roll = self.roll
+        return tuple(
+            peer.id
+            for peer in roll.peers.values()
+            if peer.retired or now >= max(peer.heard + roll.rules.timing.promise, roll.inherited_until)
+        )
+
+    def strays(self, now: float) -> list[int]:
+        """Members that are out of touch with this one, and may be serving all the same."""
+        roll = self.roll
+        reports = [self.unleased(now), *(status.unleased for status in roll.present.values())]
+        return [
+            peer.id
+            for peer in roll.peers.values()
+            if not (peer.id in roll.present or peer.id in roll.rules.witnesses or peer.retired)
+            and sum(peer.id in unleased for unleased in reports) < roll.quorum
+        ]
+
+    def _copies(self) -> list[tuple[int, ...]]:
+        """The `expired` of each other member that stored this view before it voted in any later term."""
+        view = self.view
+        return [
+            status.expired
+            for status in self.roll.present.values()
+            if status.view.version == view.version and status.term <= view.term
+        ]
+
+    def is_committed(self) -> bool:
+        return len(self._copies()) + 1 >= self.roll.quorum
+
+    def laggards(self, now: float) -> list[int]:
+        """Members that may still be serving by an older view."""
+        taken, reports = self.taken(), [self.expired(now), *self._copies()]
+        return [
+            member
+            for member in self.fences
+            if member not in taken and sum(member in expired for expired in reports) < self.roll.quorum
+        ]

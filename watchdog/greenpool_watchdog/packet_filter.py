@@ -1,0 +1,97 @@
+"""Decides which frames reach the state machine, and keeps count of those that do not."""
+
+import logging
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+from greenpool.config import Settings
+from greenpool_watchdog import codec, plan
+from greenpool_watchdog.core.messages import Envelope
+
+log = logging.getLogger(__name__)
+
+_LOG_PERIOD = 60.0  # for each reason
+_RUNS_REMEMBERED = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Of a member whose settings conflict with ours."""
+
+    why: str
+    heard: float
+    claims: bool  # it leads by its own settings, or may still hold the address
+
+
+class PacketFilter:
+    def __init__(self, settings: Settings) -> None:
+        self._me = plan.myself(settings).id
+        self._others = set(settings.members) - {self._me}
+        self.dropped: Counter[str] = Counter()
+        self.systems: dict[int, str] = {}
+        self.differences: dict[int, list[str]] = {}
+        self.refused: dict[int, Refusal] = {}
+        self._refused_up_to: dict[int, int] = {}  # run -> sequence. Nothing else shows that such a message is new
+        self._logged: dict[str, float] = {}
+        self.reload(settings)
+
+    def reload(self, settings: Settings) -> None:
+        self._key = os.fsencode(settings.wd_authkey)
+        self.terms = plan.terms(settings)
+
+    def seal(self, envelope: Envelope) -> bytes:
+        return codec.seal(codec.Packet(envelope, self.terms), self._key)
+
+    def admit(self, frame: bytes, source: str, now: float) -> codec.Packet | None:
+        try:
+            packet = codec.unseal(frame, self._key)
+        except codec.Junk as junk:
+            self._drop(str(junk), source, now)
+            return None
+        sender = packet.envelope.sender
+        if sender not in self._others or packet.envelope.recipient != self._me:
+            self._drop("the member numbers do not fit; check pgpool_node_id and the hostnameN lists", source, now)
+            return None
+        if conflicts := plan.differences(self.terms.binding, packet.terms.binding):
+            self._refuse(packet.envelope, "; ".join(conflicts), now)
+            return None
+        return packet
+
+    def believe(self, member: int, terms: codec.Terms) -> None:
+        """The terms of a message that was shown to be fresh."""
+        self.refused.pop(member, None)
+        self.systems[member] = terms.system
+        found = plan.differences(self.terms.advisory, terms.advisory)
+        for difference in found:
+            if difference not in self.differences.get(member, ()):
+                log.warning("member %d is configured differently: %s", member, difference)
+        self.differences[member] = found
+
+    def _refuse(self, envelope: Envelope, why: str, now: float) -> None:
+        member, status = envelope.sender, envelope.status
+        self.dropped["settings that would make the leases unsafe"] += 1
+        if self._is_due(f"member {member}", now):
+            log.error(
+                "refusing member %d: %s",
+                member,
+                why,
+                extra={"hint": "Leases are safe only if these agree. Make them the same, and restart the member."},
+            )
+        if status and envelope.sequence > self._refused_up_to.get(envelope.run, 0):
+            self._refused_up_to[envelope.run] = envelope.sequence
+            self.refused[member] = Refusal(why, now, status.claims)
+        if len(self._refused_up_to) > _RUNS_REMEMBERED:
+            del self._refused_up_to[next(iter(self._refused_up_to))]
+
+    def _drop(self, reason: str, source: str, now: float) -> None:
+        self.dropped[reason] += 1
+        if self._is_due(reason, now):
+            log.warning("dropped a message from %s: %s (%d so far)", source, reason, self.dropped[reason])
+
+    def _is_due(self, topic: str, now: float) -> bool:
+        if now < self._logged.get(topic, -math.inf) + _LOG_PERIOD:
+            return False
+        self._logged[topic] = now
+        return True
