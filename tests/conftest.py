@@ -4,10 +4,12 @@ import itertools
 import os
 import re
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
-from greenpool.lab.servers.instance import Instance
+from greenpool.config import Paths, load
+from greenpool.lab.servers.instance import Instance, render
 from greenpool.lab.servers.postgres import Cluster
 from tests.support import differential, ordering
 from tests.support.client import Client
@@ -151,6 +153,23 @@ def connect():
     yield make
     for client in clients:
         client.close()
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as things:
+        yield things
+
+
+@pytest.fixture
+def read_config(tmp_path):
+    """read_config(**parameters): the Config of such a pgpool.conf."""
+
+    def read(previous=None, **parameters):
+        (tmp_path / "pgpool.conf").write_text(render({"backend_port0": 5432, "work_dir": tmp_path, **parameters}))
+        return load(Paths(tmp_path / "pgpool.conf", key=tmp_path / "no-key"), previous)
+
+    return read
 
 
 @pytest.fixture(scope="module")

@@ -3,15 +3,15 @@
 from pathlib import PurePath
 
 WAITING = {"cluster", "fleet", "http", "runtime", "watchdog"}  # their tests spend much of their time on timers
-BRIEF = {"config", "ipc", "log", "sql", "wire"}
 
 
 def places(files):
     """A sort key for each file. Those that wait are mixed with those that compute, and brief ones fill the end."""
     groups = {}
     for file in sorted(set(files), key=lambda file: (PurePath(file).name, file)):
-        folder = PurePath(file).parent.name
-        groups.setdefault((0, 0.8) if folder in WAITING else (1, 2) if folder in BRIEF else (0, 1), []).append(file)
+        path = PurePath(file)
+        span = (1, 2) if "unit" in path.parts else (0, 0.8) if path.parent.name in WAITING else (0, 1)
+        groups.setdefault(span, []).append(file)
     return {
         file: (start + (end - start) * index / len(group), file)
         for (start, end), group in groups.items()

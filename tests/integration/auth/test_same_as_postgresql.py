@@ -1,0 +1,129 @@
+"""The same rules, given to PostgreSQL and to greenpool, let in the same clients."""
+
+import itertools
+
+import pytest
+
+from greenpool.auth.rules import Applicant, Rules
+from greenpool.config.hba import read_hba
+from greenpool.lab.servers.instance import Instance
+from greenpool.lab.servers.postgres import Cluster
+from greenpool.net import Peer
+from greenpool.wire.startup import Startup
+from tests.support.logins import refusal
+from tests.support.pki import AUTHORITY, TLS, TLS_FILES
+
+ROLES = """
+CREATE ROLE staff; CREATE ROLE team IN ROLE staff;
+CREATE ROLE sam LOGIN REPLICATION PASSWORD 'right' IN ROLE team;
+CREATE ROLE old LOGIN PASSWORD 'right' VALID UNTIL '2001-01-01';
+CREATE ROLE barred NOLOGIN PASSWORD 'right';
+SET password_encryption = md5;
+CREATE ROLE mel LOGIN SUPERUSER PASSWORD 'right';
+"""
+# Lets the test reconfigure the server, and marks the file as one that tells replication apart.
+FIRST = ["local all,replication postgres trust"]
+RULES = {
+    "methods": ["local all all password", "hostssl all all all scram-sha-256", "hostnossl all all all md5"],
+    "names": [
+        "host all mel all reject",
+        "host sameuser all all trust",
+        'host "all" all all trust',
+        'local postgres,staff "all",mel,old,barred trust',
+        "hostssl replication sam all md5",
+    ],
+    "roles": ["local samerole all trust", "hostssl all +staff all reject", "host all,replication +team,mel all md5"],
+    "networks": [
+        "host all all 10.0.0.0/8 trust",
+        "host all all ::/0 trust",
+        "host all all 127.0.0.2/31 trust",
+        "host all sam 127.9.9.9/8 md5",
+        "host all mel 127.0.0.0 255.0.255.0 password",
+        "hostgssenc all all all trust",
+        "hostnogssenc all old 0.0.0.0/0 trust",
+    ],
+    "hosts": [
+        "host all all .example.com trust",
+        "host all sam LocalHost md5",
+        "hostssl all mel samehost trust",
+        "hostnossl all old samenet trust",
+    ],
+    "certificates": [
+        "hostssl postgres all all cert",
+        "hostssl sam all all md5 clientcert=verify-ca",
+        "hostssl staff all all trust clientcert=verify-full",
+    ],
+}
+TARGETS = [
+    ("right", {"dbname": "postgres"}),
+    ("wrong", {"dbname": "postgres"}),
+    ("right", {"dbname": "sam"}),
+    ("right", {"dbname": "staff"}),
+    ("right", {"replication": "true"}),
+]
+
+
+@pytest.fixture(scope="module")
+def doors():
+    """The standby applies the rules itself. The primary has the same roles, and trusts the proxy before it."""
+    with Cluster(1, {}, []) as cluster:
+        for sql in (ROLES, "CREATE DATABASE sam", "CREATE DATABASE staff"):
+            cluster.primary.psql(sql)
+        cluster.primary.psql("REVOKE CONNECT ON DATABASE staff FROM PUBLIC; GRANT CONNECT ON DATABASE staff TO staff")
+        cluster.catch_up()
+        for name, text in TLS_FILES.items():
+            cluster.standby.write(name, text)
+        cluster.standby.configure(ssl=True, ssl_ca_file="ca.crt")
+        sam = AUTHORITY.issue("sam")
+        files = {**TLS_FILES, "pool_hba.conf": FIRST[0], "sam.crt": sam.cert, "sam.key": sam.key}
+        parameters = {**TLS, "ssl_ca_cert": "ca.crt", "enable_pool_hba": True, "auth_user": "postgres"}
+        with Instance([cluster.primary], {**parameters, "worker_processes": 1}, files) as instance:
+            yield cluster.standby, instance.start()
+
+
+def admitted(door, transports):
+    return {
+        (user, password, *target.values(), transport)
+        for user, (password, target), transport in itertools.product(
+            ["sam", "mel", "old", "barred", "ghost"], TARGETS, transports
+        )
+        if refusal(door, user, password, **target, **transports[transport]) is None
+    }
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_the_same_clients_get_in(doors, name):
+    server, instance = doors
+    server.hba = [*FIRST, *RULES[name], "local all,replication all reject", "host all,replication all all reject"]
+    server.configure()
+    instance.write("pool_hba.conf", "\n".join(FIRST + RULES[name]))
+    instance.reload()
+    certificate = {"sslcert": str(instance.directory / "sam.crt"), "sslkey": str(instance.directory / "sam.key")}
+
+    def transports(door):
+        tls = {"tls": {"sslmode": "require"}}
+        if name == "certificates":
+            return {**tls, "certificate": {"sslmode": "require", **certificate}}
+        return {**tls, "plain": {"sslmode": "disable"}, "local": {"host": str(door.directory)}}
+
+    expected = admitted(server, transports(server))
+    assert len(expected) >= 3
+    assert admitted(instance, transports(instance)) == expected
+    assert "Traceback" not in instance.log()
+
+
+@pytest.mark.parametrize(
+    ("address", "host", "matches"),
+    [
+        ("2001:db8::/32", "2001:db8:1::5", True),
+        ("2001:db8::/32", "2001:db9::5", False),
+        ("2001:db8:: ffff:ffff::", "2001:db8::5", True),
+        ("0.0.0.0/0", "::1", False),
+        ("samehost", "127.0.0.9", False),
+        ("samenet", "127.0.0.9", True),
+    ],
+)
+def test_addresses_that_a_test_cannot_call_from(tmp_path, address, host, matches):
+    (tmp_path / "hba").write_text(f"host all all {address} trust")
+    applicant = Applicant(Startup("ann", "db"), Peer(host), False, set)
+    assert (Rules(read_hba(tmp_path / "hba")).match(applicant) is not None) == matches

@@ -1,0 +1,1 @@
+"""Tests that need more of the machine: namespaces, watchdog daemons, etcd, Patroni, a browser, other languages."""

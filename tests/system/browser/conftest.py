@@ -1,0 +1,1 @@
+from tests.integration.admin.http.conftest import serve  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.integration.drivers.conftest import database, instance  # noqa: F401

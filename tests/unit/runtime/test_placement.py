@@ -1,0 +1,41 @@
+import random
+
+import pytest
+
+from greenpool.ipc.workers import WorkerLoad
+from greenpool.runtime.worker import placement
+from tests.support.marks import seeds
+
+
+def loads(busy):
+    return [WorkerLoad(index, 100 + index, 0, False, 0, 0, 0, min(share, 1), 0) for index, share in enumerate(busy)]
+
+
+def settle(demand):
+    """Let the workers move load about until none wants to. Returns how many rounds that took."""
+    for rounds in range(100):
+        serving = loads(demand)
+        moves = [(me.index, move) for me in serving if me.busy and (move := placement.move_for(me, serving))]
+        if not moves:
+            return rounds
+        for index, move, amount in [(index, move, demand[index] * move.share) for index, move in moves]:
+            demand[index] -= amount
+            demand[move.target] += amount
+    raise AssertionError(f"the load never comes to rest: {demand}")
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_any_load_comes_to_rest_with_no_worker_out_of_cpu_and_few_in_use(seed):
+    random.seed(seed)
+    count = random.choice((2, 4, 16))
+    total = random.uniform(0.01, 0.7 * count)
+    weights = [random.random() * (index == 0 or seed % 2) for index in range(count)]
+    demand = [total * weight / sum(weights) for weight in weights]
+    assert settle(demand) < 30
+    assert max(demand) < 1
+    assert sum(share > 0 for share in demand) <= total / placement.ROOMY + 1
+
+
+def test_more_workers_take_clients_as_the_load_grows():
+    cases = ([0, 0, 0], [0.7, 0, 0], [0.8, 0, 0], [0.4, 0.4, 0], [1, 1, 0], [1, 1, 1])
+    assert [len(placement.in_use(loads(busy))) for busy in cases] == [1, 1, 2, 2, 3, 3]

@@ -1,0 +1,82 @@
+"""Random schedules of faults for the simulation."""
+
+from tests.unit.watchdog.simulation import TIMING, World
+
+LAYOUTS = [
+    {"members": 3},
+    {"members": 3, "witnesses": frozenset({2})},
+    {"members": 2},
+    {"members": 4},
+    {"members": 5, "witnesses": frozenset({4})},
+]
+
+
+def inject(world):
+    """One fault or repair. The leader is picked more often than the rest, since its faults matter most."""
+    random = world.random
+    leaders = world.leaders()
+    host = world.hosts[leaders[0]] if leaders and random.random() < 0.5 else random.choice(world.hosts)
+    other = random.choice(world.hosts)
+
+    def bounce(end):
+        end()
+        world.after(random.choice([0.05, 0.5, 2, 8]), lambda: host.machine or host.start())
+
+    def pause():
+        host.freeze()
+        world.after(random.choice([1, 3, 4.3, 4.6, 9]), host.thaw)
+
+    def lose_host_and_primary():
+        world.isolate(host.id)
+        world.fail_primary()
+
+    faults = {
+        "kill": lambda: bounce(host.kill),
+        "reboot": lambda: bounce(host.reboot),
+        "stop": lambda: bounce(host.stop),
+        "freeze": pause,
+        "isolate": lambda: world.isolate(host.id),
+        "isolate with the primary": lose_host_and_primary,
+        "cut": lambda: world.cut(host.id, other.id),
+        "cut one way": lambda: world.cuts.add(random.choice([(host.id, other.id), (other.id, host.id)])),
+        "deafen": lambda: world.cuts.update((peer.id, host.id) for peer in world.hosts),
+        "mute": lambda: world.cuts.update((host.id, peer.id) for peer in world.hosts),
+        "loss": lambda: setattr(world, "loss", random.choice([0.1, 0.3, 0.6])),
+        "delay": lambda: setattr(world, "delay", random.choice([0.05, 0.4, 2.0])),
+        "proxy": lambda: setattr(host, "proxy_works", not host.proxy_works),
+        "primary fails": world.fail_primary,
+        "primary hidden": lambda: world.fail_primary(host.id),
+    }
+    name = random.choice([*faults, "heal", "heal", "heal", "heal", "heal"])
+    world.trace(f"-- {name} ({host.id}, {other.id})")
+    faults.get(name, world.heal)()
+
+
+def repair(world):
+    world.trace("-- everything is repaired")
+    world.heal()
+    for host in world.hosts:
+        host.thaw()
+        host.proxy_works = True
+        host.unreachable.clear()
+    world.run(1)  # for those that were stopping
+    for host in world.hosts:
+        if not host.machine:
+            host.start()
+
+
+def play(seed, timing=TIMING, checks=None, prepare=lambda world: None):
+    """About a minute of faults, then a repair, after which everything must work again."""
+    world = World(seed, timing=timing, **LAYOUTS[seed % len(LAYOUTS)])
+    world.checks = checks or world.checks
+    world.replays = 0.02
+    prepare(world)
+    world.start().run(2)
+    for _ in range(16):
+        inject(world)
+        world.run(world.random.choice([0.01, 0.3, 2, 5, 7]))
+    repair(world)
+    world.run(20)
+    if not world.is_healthy():
+        world.violated("recovery", f"holders {world.holders()}, writers {world.writers()}")
+    return world
