@@ -8,7 +8,6 @@ from typing import Any
 
 import gevent
 
-from greenpool.cluster.dcs.base import Json
 from greenpool.cluster.failover.detach import Failover
 from greenpool.cluster.failover.reconciler import Reconciler
 from greenpool.cluster.model import startup
@@ -22,6 +21,7 @@ from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import IDLE_SECONDS, Links
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.operations import Operations
+from greenpool.cluster.peers.base import Json
 from greenpool.cluster.state import Cluster, NodeHealth
 from greenpool.config import Config
 from greenpool.errors import UserError
@@ -36,7 +36,7 @@ _LOOKUP_PATIENCE = 2.0
 
 
 class Manager:
-    """The arbiter's Host."""
+    """The DCS's listener."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -48,7 +48,7 @@ class Manager:
         self._watchers = {node: Watcher(cluster, node, self._survey.take) for node in cluster.nodes}
         self._invalidation = Invalidation(cluster, self._links)
         self._login_hold: gevent.Greenlet[..., None] | None = None
-        self._requests: dict[str, Callable[..., Json]] = {
+        requests: dict[str, Callable[..., Json]] = {
             **{name: getattr(self._operations, name) for name in OPERATIONS},
             "open_transactions": lambda: sum(cluster.bus.gather("open_transactions")),
             "hold_logins": self._hold_logins,
@@ -57,6 +57,8 @@ class Manager:
             "stop": self._stop_soon,
             "rotate": rotate,
         }
+        for name, handler in requests.items():
+            cluster.peers.handle(name, handler)
 
     def start(self, first: bool, discard_status: bool) -> None:
         """Publish the first view, and begin to watch."""
@@ -68,8 +70,8 @@ class Manager:
         cluster.store.save(cluster.record, cluster.settings)
         cluster.publish()
         self._warn_of_settings()
-        self._invalidation.start(self.offer)
-        cluster.arbiter.start(self)
+        self._invalidation.start()
+        cluster.dcs.start(self)
         for watcher in self._watchers.values():
             watcher.start()
         cluster.spawn(self._survey.run, Reconciler(cluster, self._failover, self._steering, self._operations).act)
@@ -150,7 +152,7 @@ class Manager:
             self._watchers[node].start()
             cluster.events.tell(f"{cluster.name(node)} has been added; it is down until it is attached")
         cluster.adopt(cluster.record)
-        if old.backends != config.settings.backends and cluster.arbiter.leads:
+        if old.backends != config.settings.backends and cluster.dcs.leads:
             cluster.spawn(cluster.change, lambda record: record, False, True)
         for watcher in self._watchers.values():
             watcher.wake()
@@ -169,7 +171,7 @@ class Manager:
         self._invalidation.stop()
         for link in self._links.values():
             link.close()
-        self.cluster.arbiter.stop()
+        self.cluster.dcs.stop()
 
     def suspect(self, node: int, kind: str, text: str = "") -> None:
         """`text` is what a session met with."""
@@ -185,10 +187,11 @@ class Manager:
             raise UserError(f'there is no operation "{name}"')
         if name == "attach" and args and args[0] in self._watchers:
             self._watchers[args[0]].wake()  # a quarantine is ours alone to lift
-        return str(self.cluster.arbiter.ask_leader(name, *args))
+        return str(self.cluster.dcs.ask_leader(name, *args))
 
     def adopt(self, record: Json) -> None:
         try:
+            self.cluster.topology.adopt(record, self.reconfigure)
             self.cluster.adopt(ClusterState.from_json(record))
         except ValueError as error:
             raise UserError(f"the cluster's record cannot be used: {error}") from None
@@ -207,15 +210,6 @@ class Manager:
 
     def agreed(self, node: int) -> None:
         self.cluster.spawn(self._failover.node_failed, node)
-
-    def offer(self, name: str, function: Callable[..., Json]) -> None:
-        """Take one more kind of request from other members."""
-        self._requests[name] = function
-
-    def answer(self, name: str, args: list[Json]) -> Json:
-        if name not in self._requests:
-            raise UserError(f'this member does not know the request "{name}"')
-        return self._requests[name](*args)
 
     def _hold_logins(self, seconds: float) -> None:
         """Until told 0, or for that long, in case the member that asked is lost."""

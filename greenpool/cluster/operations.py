@@ -279,12 +279,12 @@ class Operations:
         if not wanted:
             yield
             return
-        arbiter, limit = self._cluster.arbiter, self._cluster.settings.recovery_timeout
+        peers, limit = self._cluster.peers, self._cluster.settings.recovery_timeout
         try:
-            arbiter.ask_all("hold_logins", limit + 10)
+            peers.ask_all("hold_logins", limit + 10)
             self._cluster.events.tell(f"new clients wait until the present ones have left, for up to {limit} s")
             deadline = time.monotonic() + limit
-            while clients := sum(arbiter.ask_all("remaining_clients")):
+            while clients := sum(peers.ask_all("remaining_clients")):
                 if time.monotonic() >= deadline:
                     raise UserError(
                         f"nothing was done: after recovery_timeout, clients were still connected ({clients})"
@@ -293,7 +293,7 @@ class Operations:
             yield
         finally:
             with suppress(UserError):  # a hold ends by itself too
-                arbiter.ask_all("hold_logins", 0)
+                peers.ask_all("hold_logins", 0)
 
     def _require_roles(self, node: int | None) -> None:
         if node is not None:

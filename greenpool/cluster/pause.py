@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from greenpool.cluster.dcs.base import Json
-from greenpool.cluster.manager import Manager
+from greenpool.cluster.peers.base import Json
+from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 
 Paused = frozenset[str | None]  # databases; None stands for all
@@ -15,18 +15,18 @@ _NAME_BYTES, _MOST_DATABASES = 63, 200  # so that the names fit the record and s
 
 
 class Pause:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         """Before the manager starts, since another member may ask as soon as it has."""
-        self._cluster = cluster = manager.cluster
-        manager.offer("pause_as_leader", self._pause_as_leader)
-        manager.offer("unpause_as_leader", lambda database: self._change(lambda paused: paused - {database}))
-        manager.offer("resume_as_leader", self._resume_as_leader)
-        manager.offer("pause_holders", self._holders_here)
-        manager.offer("resume", self.resume)
-        cluster.bus.handle("pause", lambda database: cluster.arbiter.ask_leader("pause_as_leader", database))
-        cluster.bus.handle("unpause", lambda database: cluster.arbiter.ask_leader("unpause_as_leader", database))
+        self._cluster = cluster
+        cluster.peers.handle("pause_as_leader", self._pause_as_leader)
+        cluster.peers.handle("unpause_as_leader", lambda database: self._change(lambda paused: paused - {database}))
+        cluster.peers.handle("resume_as_leader", self._resume_as_leader)
+        cluster.peers.handle("pause_holders", self._holders_here)
+        cluster.peers.handle("resume", self.resume)
+        cluster.bus.handle("pause", lambda database: cluster.dcs.ask_leader("pause_as_leader", database))
+        cluster.bus.handle("unpause", lambda database: cluster.dcs.ask_leader("unpause_as_leader", database))
         cluster.bus.handle("resume", self.resume)
-        cluster.bus.handle("pause_holders", lambda database: cluster.arbiter.ask_all("pause_holders", database))
+        cluster.bus.handle("pause_holders", lambda database: cluster.peers.ask_all("pause_holders", database))
 
     def start(self) -> None:
         """Once the manager has a record. A proxy that runs alone ends its pause when it is stopped."""
@@ -37,7 +37,7 @@ class Pause:
         self._follow()
 
     def resume(self, database: str | None) -> None:
-        self._cluster.arbiter.ask_leader("resume_as_leader", database)
+        self._cluster.dcs.ask_leader("resume_as_leader", database)
 
     def _pause_as_leader(self, database: str | None) -> None:
         if database is not None and len(os.fsencode(database)) > _NAME_BYTES:

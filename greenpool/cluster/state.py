@@ -11,13 +11,15 @@ import gevent.event
 import gevent.lock
 import gevent.pool
 
-from greenpool.cluster.dcs.base import Arbiter
+from greenpool.cluster.dcs.base import Dcs
 from greenpool.cluster.dcs.state_files import Store
 from greenpool.cluster.events import Events
 from greenpool.cluster.model import safety, timelines
 from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState
 from greenpool.cluster.model.lag import Lag
 from greenpool.cluster.model.observation import Observation, Picture, Sender
+from greenpool.cluster.model.topology import TopologySource
+from greenpool.cluster.tasks import guarded
 from greenpool.config import Config, Settings
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
@@ -36,7 +38,7 @@ class NodeHealth:
     generation: int = 0
     reachable: bool = True
     silence: str = ""  # why it is not
-    reported: bool = False  # we have told the arbiter that it is down
+    reported: bool = False  # we have told the DCS that it is down
     answers: bool | None = None  # None until it has been tried
     seen: Observation | None = None
     vetted: bool = False  # it has been compared with the present primary
@@ -49,10 +51,11 @@ class NodeHealth:
 
 
 class Cluster:
-    """Shared by the parts of the control process. `record` changes only through the arbiter."""
+    """Shared by the parts of the control process. `record` changes only through the DCS."""
 
-    def __init__(self, config: Config, shared: Shared, bus: Bus, arbiter: Arbiter) -> None:
-        self.config, self.shared, self.bus, self.arbiter = config, shared, bus, arbiter
+    def __init__(self, config: Config, shared: Shared, bus: Bus, dcs: Dcs, topology: TopologySource) -> None:
+        self.config, self.shared, self.bus = config, shared, bus
+        self.dcs, self.peers, self.topology = dcs, dcs.peers, topology
         self.record = ClusterState()
         self.nodes = {node: NodeHealth() for node in config.settings.backends}
         self.store = Store(config.settings)
@@ -60,8 +63,6 @@ class Cluster:
         self.problem = ""  # why there is no primary
         self.last_position: int | None = None  # the primary's when it was last seen; None if we are not watching it
         self.logins_held = False
-        self.drained = False  # load balancers are told to send no new clients
-        self.may_lead: Callable[[int], bool] = lambda node: True  # another manager's say
         self.extras: dict[str, Callable[[], Any]] = {}  # further keys of the status report
         self.on_adopt: list[Callable[[], None]] = []  # each is called once a new record is in place
         self._last_primary: int | None = None
@@ -113,7 +114,8 @@ class Cluster:
 
     def credible(self, picture: Picture) -> Picture:
         """Less the nodes that claim to be the primary against their manager's word."""
-        false = [node for node in picture.primaries() if node != self.record.primary and not self.may_lead(node)]
+        allowed = self.topology.may_be_primary
+        false = [node for node in picture.primaries() if node != self.record.primary and not allowed(node)]
         return replace(picture, seen={node: seen for node, seen in picture.seen.items() if node not in false})
 
     def designate(self, record: ClusterState) -> ClusterState:
@@ -122,7 +124,8 @@ class Cluster:
         return replace(record, primary=timelines.fixed_primary(self.settings, record), basis=Basis.ASKED)
 
     def _commit(self, record: ClusterState, fence: bool, same_epoch: bool = False) -> None:
-        self.arbiter.commit(replace(record, epoch=self.record.epoch + (not same_epoch)).to_json(), fence)
+        stored = replace(record, epoch=self.record.epoch + (not same_epoch)).to_json()
+        self.dcs.commit(stored | self.topology.to_json(), fence)
 
     def adopt(self, record: ClusterState) -> None:
         old = self.record
@@ -138,7 +141,7 @@ class Cluster:
         for node in (new.attached ^ old.attached) & self.nodes.keys():
             if self.nodes[node].reported:
                 self.nodes[node].reported = False
-                self.spawn(self.arbiter.report, node, False)
+                self.spawn(self.dcs.report, node, False)
         if new.primary is not None and _history(new) != _history(old):
             self.last_position, self.problem = None, ""
             for condition in self.nodes.values():
@@ -345,13 +348,3 @@ def _reign(view: ClusterView) -> tuple[int, int] | None:
 def _orders(view: ClusterView) -> ClusterView:
     """The view less the figures that change at every check, for which workers need not be woken."""
     return replace(view, nodes=tuple(replace(node, delay=0) for node in view.nodes))
-
-
-def guarded(task: Callable[..., object], *args: Any) -> None:
-    """One task's failure must not end the checks."""
-    try:
-        task(*args)
-    except UserError as error:
-        log.warning("%s", error)
-    except Exception:
-        log.exception("internal error in the control process")

@@ -30,7 +30,7 @@ def describe(cluster: Cluster) -> dict[str, Any]:
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
         "nodes": [_node(cluster, node) for node in view.nodes],
-        "drained": cluster.drained,
+        "drained": cluster.dcs.drained,
         **_watchdog(cluster),
         "events": cluster.events.recent(),
         **{key: extra() for key, extra in cluster.extras.items()},
@@ -39,7 +39,7 @@ def describe(cluster: Cluster) -> dict[str, Any]:
 
 def _watchdog(cluster: Cluster) -> dict[str, Any]:
     try:
-        return {"watchdog": cluster.arbiter.describe(), "watchdog_problem": ""}
+        return {"watchdog": cluster.dcs.describe(), "watchdog_problem": ""}
     except UserError as error:
         return {"watchdog": None, "watchdog_problem": str(error)}
 

@@ -8,13 +8,12 @@ import gevent.event
 from greenpool.admin.http import HttpServer
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
-from greenpool.cluster.dcs.base import Arbiter, LocalArbiter
 from greenpool.cluster.fleet import Fleet
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
 from greenpool.cluster.pause import Pause
-from greenpool.cluster.state import Cluster
 from greenpool.config import Config
+from greenpool.config.table.fleet import uses_etcd
 from greenpool.runtime.child import Child
 
 log = logging.getLogger(__name__)
@@ -23,23 +22,24 @@ _PATIENCE = 5.0  # seconds that a promotion under way may delay a smart stop
 
 
 def main(child: Child) -> int:
-    fleet = Fleet(child.config, child.shared, child.bus, child.first, lambda: _arbiter(child))
-    cluster = Cluster(fleet.config, child.shared, child.bus, fleet.arbiter)
+    fleet = Fleet(child.config, child.shared, child.bus, child.first)
+    cluster = fleet.cluster
+    if child.discard_status and cluster.settings.use_watchdog and not uses_etcd(cluster.settings):
+        log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")
     manager = Manager(cluster)
-    fleet.attach(manager)
-    pause, writes = Pause(manager), WriteCheck(cluster)
+    pause, writes = Pause(cluster), WriteCheck(cluster)
     cluster.extras["writes"] = writes.describe
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
     http = HttpServer(manager, writes, child.http_listeners)
 
     def stopping(mode: str) -> None:
-        cluster.arbiter.stopping()
+        cluster.dcs.stopping()
         http.stopping(mode)
         writes.stopping = True
 
     def reconfigure(config: Config) -> None:
         manager.reconfigure(fleet.reconfigure(config))
-        cluster.arbiter.reload(config)
+        cluster.dcs.reload(config)
 
     manager.start(child.first, child.discard_status)
     pause.start()
@@ -63,14 +63,3 @@ def main(child: Child) -> int:
     manager.stop(_PATIENCE if mode == "smart" else 0.0)
     fleet.stop()
     return 0
-
-
-def _arbiter(child: Child) -> Arbiter:
-    if not child.config.settings.use_watchdog:
-        return LocalArbiter()
-    from greenpool.cluster.dcs.watchdog.dcs import ConsensusArbiter
-
-    if child.discard_status:
-        log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")
-    child.shared.clock.serve_until(0)
-    return ConsensusArbiter(child.config, child.shared, child.bus)

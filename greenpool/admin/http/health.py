@@ -18,7 +18,7 @@ class Health:
             "/live": lambda: "",
             "": self.unfit,
             "/standby": lambda: self.unfit() or self._no_standby(),
-            "/leader": lambda: self.unfit() or ("" if cluster.arbiter.leads else "another member leads, or none does"),
+            "/leader": lambda: self.unfit() or ("" if cluster.dcs.leads else "another member leads, or none does"),
         }
 
     def answer(self, check: str) -> Response:
@@ -36,7 +36,7 @@ class Health:
         cluster, clock = self._cluster, self._cluster.shared.clock
         if self.stopping:
             return "greenpool is stopping"
-        if cluster.drained:
+        if cluster.dcs.drained:
             return "drained"
         if not clock.serving_now():
             return "this member has no serving lease: it is out of touch with the others"

@@ -173,7 +173,7 @@ def _watchdog(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
     yield _single("watchdog_up", "1 while this member's watchdog answers.", info is not None)
     if info is None:
         return
-    yield _single("watchdog_leader", "1 on the leader.", cluster.arbiter.leads)
+    yield _single("watchdog_leader", "1 on the leader.", cluster.dcs.leads)
     yield _single("watchdog_quorum", "1 while there is a quorum and a leader.", info["QuorumStatus"] >= 0)
     holds = bool(cluster.settings.delegate_ip and info["Escalated"])
     yield _single("watchdog_holds_address", "1 on the member that has the virtual IP.", holds)

@@ -9,7 +9,8 @@ import gevent
 import gevent.lock
 
 from greenpool.admin.tables.pools import PoolUse, pool_use, waits
-from greenpool.cluster.state import Cluster, guarded
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.tasks import guarded
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.inflight_writes import HITS
 from greenpool.ipc.reports import ClientReport

@@ -109,7 +109,7 @@ class Requests:
         return size + _items(b"b", "ProcessConfig", rows)
 
     def _watchdog_info(self, body: bytes) -> bytes:
-        member, info = frames.number(body, "watchdog id"), self._cluster.arbiter.describe()
+        member, info = frames.number(body, "watchdog id"), self._cluster.dcs.describe()
         if info is None:
             raise refusal("there is no watchdog: use_watchdog is off")
         if member != -1:
@@ -144,9 +144,9 @@ class Requests:
 
     def _send(self, name: str, everywhere: bool, *args: str) -> None:
         if everywhere:
-            self._cluster.arbiter.ask_all(name, *args)
+            self._cluster.peers.ask_all(name, *args)
         else:
-            self._manager.answer(name, list(args))
+            self._cluster.peers.answer(name, *args)
 
     def _empty_cache(self, _: bytes) -> bytes:
         if not self._cluster.settings.memory_cache_enabled:
@@ -168,7 +168,7 @@ class Requests:
         elif name in OPERATIONS:
             result = self._manager.operate(name, *args)
         else:
-            result = self._manager.answer(name, args)
+            result = self._cluster.peers.answer(name, *args)
         return reply(frames.CALL_REPLY, json.dumps(result))
 
 

@@ -15,7 +15,7 @@ from greenpool.admin.pcp.frames import refusal
 from greenpool.admin.pcp.logins import read_logins
 from greenpool.admin.pcp.requests import Requests
 from greenpool.cluster.manager import Manager
-from greenpool.cluster.state import guarded
+from greenpool.cluster.tasks import guarded
 from greenpool.config import ConfigError
 from greenpool.errors import PgError, UserError
 from greenpool.net.stream import Stream

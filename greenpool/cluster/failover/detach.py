@@ -99,7 +99,7 @@ class Failover:
     def pending(self) -> Promotion | None:
         """None also when an operator has settled the matter, or another member now leads."""
         pending = self._cluster.record.pending
-        return pending if pending and not pending.planned and self._cluster.arbiter.leads else None
+        return pending if pending and not pending.planned and self._cluster.dcs.leads else None
 
     def values(self, pending: Promotion) -> dict[str, str]:
         record, old = self._cluster.record, pending.old
@@ -167,7 +167,7 @@ class Failover:
     def search(self, pending: Promotion, deadline: float, give_up: Callable[[], bool] = bool) -> bool:
         """Wait for an attached node to become the primary, by whatever means, and make it ours."""
         cluster, began = self._cluster, time.monotonic()
-        while cluster.asks_roles and cluster.record.pending and cluster.arbiter.leads:
+        while cluster.asks_roles and cluster.record.pending and cluster.dcs.leads:
             picture = self.look()
             choice = timelines.choose_primary(cluster.record, picture, cluster.record.attached)
             if choice.node is None and (not self.script or self.script.status == 0):
@@ -247,5 +247,5 @@ class Failover:
         if self.script:
             self.script.wait(FIRST_COMPLAINT)
         for node in sorted(cluster.nodes):
-            if cluster.record.primary == new and node not in cluster.record.attached and cluster.arbiter.leads:
+            if cluster.record.primary == new and node not in cluster.record.attached and cluster.dcs.leads:
                 Script(cluster, "follow_primary_command", escapes(cluster.settings, node, new, old, old)).wait()

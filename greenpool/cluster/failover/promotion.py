@@ -35,7 +35,7 @@ def promote_and_wait(cluster: Cluster, links: Links, steering: NodeAdmin, node: 
     """However long its replay takes: a promotion cannot be called off."""
     began = time.monotonic()
     steering.promote(node)
-    while cluster.arbiter.leads and queries.observe(links[node]).in_recovery:
+    while cluster.dcs.leads and queries.observe(links[node]).in_recovery:
         waited = time.monotonic() - began
         if waited > FIRST_COMPLAINT:
             cluster.tell_stuck(f"node {node} is still replaying WAL before its promotion")

@@ -108,7 +108,7 @@ class Switchover:
 
     def _drain(self, deadline: float) -> None:
         def still_open() -> int:
-            return int(sum(self._cluster.arbiter.ask_all("open_transactions")))
+            return int(sum(self._cluster.peers.ask_all("open_transactions")))
 
         if not wait_for(lambda: not still_open(), deadline):
             raise UserError(f"transactions were still open on the primary after switchover_timeout ({still_open()})")
@@ -172,7 +172,7 @@ class Switchover:
 
     def _go_back(self) -> None:
         cluster, plan = self._cluster, self._cluster.record.pending
-        if plan is None or not plan.planned or plan.old is None or not cluster.arbiter.leads:
+        if plan is None or not plan.planned or plan.old is None or not cluster.dcs.leads:
             return  # the old primary has failed and a failover has taken over, or the next leader sees to it
         old = plan.old
         if self._builtin:

@@ -14,7 +14,8 @@ import gevent
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import Link, Links
-from greenpool.cluster.state import Cluster, guarded
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.tasks import guarded
 from greenpool.ipc.clock import MAX_AGE
 from greenpool.pool.position import APPLIED
 

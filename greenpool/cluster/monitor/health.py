@@ -12,7 +12,8 @@ import gevent.event
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
 from greenpool.cluster.nodes.connections import Login, Session
 from greenpool.cluster.nodes.resolver import Resolver
-from greenpool.cluster.state import Cluster, guarded
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.tasks import guarded
 from greenpool.config import Settings
 from greenpool.ipc.reports import HealthReport
 
@@ -207,7 +208,7 @@ class Watcher:
         if decisive:
             self._condition.reported = True
             cluster.publish()
-            cluster.arbiter.report(node, True)
+            cluster.dcs.report(node, True)
         elif cluster.paused:
             cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached during the PAUSE")
         elif not self._setting("period") or not cluster.settings.backends[node].allow_failover:
@@ -224,7 +225,7 @@ class Watcher:
             cluster.events.clear(("refusal", node), f"{cluster.name(node)} accepts the health check again")
         if condition.reported:
             condition.reported = False
-            cluster.arbiter.report(node, False)
+            cluster.dcs.report(node, False)
         if doubted or not condition.reachable:
             self._survey(node)  # it may have restarted in another role
         condition.reachable, condition.answers, condition.silence = True, True, ""

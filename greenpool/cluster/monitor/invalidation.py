@@ -12,7 +12,8 @@ import gevent
 
 from greenpool.cluster.model.observation import NodeError, Refused
 from greenpool.cluster.nodes.connections import Links
-from greenpool.cluster.state import Cluster, guarded
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.tasks import guarded
 from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE
 from greenpool.ipc.invalidations import Invalidations
@@ -38,9 +39,9 @@ class Invalidation:
         self._system_id: str | None = None
         self._namespace: int | None = None
 
-    def start(self, offer: Callable[[str, Callable[..., Any]], None]) -> None:
+    def start(self) -> None:
         cluster, settings = self._cluster, self._cluster.settings
-        offer("stamps", self._hear)
+        cluster.peers.handle("stamps", self._hear)
         if settings.memory_cache_enabled:
             self._clock.stamp_everything()  # which also has the standbys sampled, before which they fill nothing
             cluster.spawn(self._repeat, self._settle_doubts, _DOUBT_PAUSE)
@@ -54,7 +55,7 @@ class Invalidation:
             cluster.spawn(self._repeat, self._spread, NEWS_PAUSE)
 
     def stop(self) -> None:
-        """After the cluster's tasks have ended, and before its arbiter stops."""
+        """After the cluster's tasks have ended, and before its DCS stops."""
         if self._roster or has_peers(self._cluster.settings):
             self._spread()
         if self._roster and not self._cluster.shared.workers.live():
@@ -77,7 +78,7 @@ class Invalidation:
         elif len(news.tables) > _MAX_TABLES:
             news = news._replace(databases=sorted({*news.databases, *news.homes}), homes=[], tables=[])
         if any(news) and has_peers(settings):
-            self._cluster.arbiter.tell_others("stamps", *news)
+            self._cluster.peers.tell_others("stamps", *news)
 
     def _hear(self, *parts: Any) -> None:
         self._clock.take_in(news := Invalidations(*parts))

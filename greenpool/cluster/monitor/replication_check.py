@@ -14,7 +14,8 @@ from greenpool.cluster.model.lag import Lag, LagMeter
 from greenpool.cluster.model.observation import NodeError, Observation, Picture, Sender, Silent
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import Links
-from greenpool.cluster.state import Cluster, guarded
+from greenpool.cluster.state import Cluster
+from greenpool.cluster.tasks import guarded
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class ReplicationCheck:
 
     def _turn(self, act: Callable[[Picture], None]) -> None:
         picture = self.take()
-        if picture and self._cluster.arbiter.leads:
+        if picture and self._cluster.dcs.leads:
             act(picture)
 
     def _pause(self) -> float | None:

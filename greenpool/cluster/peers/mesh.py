@@ -4,14 +4,13 @@ import logging
 import math
 import os
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import gevent
 
-from greenpool.cluster.dcs.base import Json
 from greenpool.cluster.peers import peer
+from greenpool.cluster.peers.base import Json, Peers
 from greenpool.cluster.peers.channel import Rejected, pack
 from greenpool.cluster.peers.peer import Outbox, Peer
 from greenpool.config import Settings
@@ -30,10 +29,11 @@ _MAX_STRANGERS = 64
 Place = tuple[str, int]
 
 
-class Mesh:
-    def __init__(self, name: str, settings: Settings, clock: Clock, answer: Callable[[str, list[Json]], Json]) -> None:
-        self.name, self.settings, self._clock, self._answer = name, settings, clock, answer
-        self.is_blind: Callable[[], bool] = bool  # there may be instances that we do not know of
+class Mesh(Peers):
+    def __init__(self, name: str, settings: Settings, clock: Clock) -> None:
+        super().__init__()
+        self.name, self.settings, self._clock = name, settings, clock
+        self.list_is_stale = (0.0, 0.0)  # between these times there may be instances that we do not know of
         self._listener = _listen(settings.fleet_address, settings.fleet_port)
         self._peers: dict[Place, tuple[Peer, gevent.Greenlet[..., None]]] = {}
         self._outboxes: set[Outbox] = set()
@@ -48,9 +48,6 @@ class Mesh:
 
     def now(self) -> float:
         return self._clock.now() / 1e9
-
-    def answer(self, name: str, args: list[Json]) -> Json:
-        return self._answer(name, args)
 
     def start(self) -> None:
         self._tasks = [gevent.spawn(self._accept), gevent.spawn(self._keep_vigil)]
@@ -71,14 +68,14 @@ class Mesh:
             self._peers[place] = peer, gevent.spawn(peer.run)
 
     @property
-    def peers(self) -> list[Peer]:
+    def others(self) -> list[Peer]:
         return [peer for peer, _ in self._peers.values() if not peer.is_us]
 
     def peer_named(self, name: str) -> Peer | None:
-        return next((peer for peer in self.peers if name and peer.name == name), None)
+        return next((peer for peer in self.others if name and peer.name == name), None)
 
     def troubles(self) -> list[str]:
-        return [peer.trouble for peer in self.peers if peer.trouble]
+        return [peer.trouble for peer in self.others if peer.trouble]
 
     # Messages
 
@@ -95,10 +92,11 @@ class Mesh:
                 return error
 
         # By name, since one instance may be listed under two addresses.
-        return [gevent.spawn(ask, peer) for peer in {peer.name: peer for peer in self.peers if peer.name}.values()]
+        return [gevent.spawn(ask, peer) for peer in {peer.name: peer for peer in self.others if peer.name}.values()]
 
     def ask_others(self, name: str, *args: Json) -> list[Json]:
-        """Of those in touch. Raises the first one's UserError, once all have answered."""
+        if not uses_etcd(self.settings):  # each instance of fleet_peers is its own DCS
+            return []
         answers = [call.get() for call in self._ask(name, args)]
         for answer in answers:
             if isinstance(answer, UserError):
@@ -123,10 +121,10 @@ class Mesh:
 
     def _informed_as_of(self) -> float:
         now = self.now()
-        if self.is_blind():
+        if self.list_is_stale[0] < now < self.list_is_stale[1]:
             return -math.inf
         listed = not uses_etcd(self.settings)  # etcd says who has stopped; of a mere list, only a closed port does
-        running = (peer for peer in self.peers if not (listed and peer.refuses and now > peer.parted + _RESPAWN))
+        running = (peer for peer in self.others if not (listed and peer.refuses and now > peer.parted + _RESPAWN))
         return min((peer.heard for peer in running), default=now)
 
     def _keep_vigil(self) -> None:

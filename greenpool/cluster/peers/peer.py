@@ -16,11 +16,11 @@ from typing import Any, Protocol
 import gevent
 from gevent.event import AsyncResult, Event
 
-from greenpool.cluster.dcs.base import Json
+from greenpool.cluster.peers.base import Json
 from greenpool.cluster.peers.channel import MAX_MESSAGE, Channel, Rejected, pack
-from greenpool.cluster.state import guarded
+from greenpool.cluster.tasks import guarded
 from greenpool.config.table.fleet import join_place
-from greenpool.errors import PgError, UserError
+from greenpool.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,8 @@ class Home(Protocol):
     @property
     def secret(self) -> bytes: ...
     def now(self) -> float: ...
-    def answer(self, name: str, args: list[Json]) -> Json: ...
+    def answer(self, name: str, *args: Json) -> Json: ...
+    def reply_to(self, request: list[Json]) -> tuple[str, Json]: ...
     def missed_news(self) -> None: ...
 
 
@@ -102,15 +103,9 @@ def serve(sock: socket.socket, home: Home, admit: Callable[[Outbox], None]) -> N
 
 
 def _reply(home: Home, outbox: Outbox, number: int, request: list[Json]) -> None:
-    try:
-        reply = pack("result", number, home.answer(request[0], request[1:]))
-        if len(reply) > MAX_MESSAGE:
-            raise UserError("the answer is too large to pass between instances")
-    except (UserError, PgError) as error:
-        reply = pack("error", number, str(error))
-    except Exception as error:
-        log.exception("internal error in a request from another instance")
-        reply = pack("error", number, f"internal error on another instance: {error!r}")
+    kind, value = home.reply_to(request)
+    if len(reply := pack(kind, number, value)) > MAX_MESSAGE:
+        reply = pack("error", number, "the answer is too large to pass between instances")
     outbox.put(reply)
 
 
@@ -181,7 +176,7 @@ class Peer:
         if kind == "pong":
             self.heard = max(self.heard, key)
         elif kind == "news":
-            guarded(self._home.answer, key, list(values))
+            guarded(self._home.answer, key, *values)
         elif (reply := self._replies.get(key)) is not None:
             (value,) = values
             if kind == "result":

@@ -1,4 +1,4 @@
-"""The arbiter under wd_arbiter = etcd. It lives here and not in the watchdog, whose scapy may not meet Apache code."""
+"""The DCS under wd_arbiter = etcd. It lives here and not in the watchdog, whose scapy may not meet Apache code."""
 
 import logging
 import math
@@ -10,16 +10,17 @@ from contextlib import suppress
 import gevent
 from gevent.event import Event
 
-from greenpool.cluster.dcs.base import Host, Json
+from greenpool.cluster.dcs.base import Dcs, DcsListener
 from greenpool.cluster.dcs.etcd import report
 from greenpool.cluster.dcs.etcd.board import Board, Status, Timing, View
 from greenpool.cluster.dcs.etcd.member import Member, Write
 from greenpool.cluster.dcs.etcd.session import EtcdSession, seat_for
+from greenpool.cluster.dcs.etcd.shares import LiveShare
 from greenpool.cluster.dcs.liveness import a_worker_answers
 from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
+from greenpool.cluster.peers.base import Json
 from greenpool.cluster.peers.mesh import Mesh
-from greenpool.cluster.peers.shares import LiveShare
-from greenpool.cluster.state import guarded
+from greenpool.cluster.tasks import guarded
 from greenpool.config import Config
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
@@ -33,42 +34,36 @@ _FAREWELL = 3.0
 _NOT_LEADING = "this member does not hold the leader's lease in etcd"
 
 
-class EtcdArbiter:
-    _host: Host
+class EtcdDcs(Dcs):
+    peers: Mesh
 
     def __init__(self, config: Config, shared: Shared, bus: Bus, mesh: Mesh, share: LiveShare | None) -> None:
-        self._settings, self._shared, self._bus, self._mesh, self._share = config.settings, shared, bus, mesh, share
+        self._settings, self._shared, self._bus, self.peers, self._share = config.settings, shared, bus, mesh, share
         self._timing = Timing.of(config.settings.wd_heartbeat_deadtime)
         self._member = Member(mesh.name, seat_for(config.settings, self._timing), self._timing)
         self._session = EtcdSession(config, self._member, self._now, self._take, self._next_write)
         self._keeper = AddressKeeper(config.settings, self._session.stir)
-        self.suspect: Callable[[int], None] = lambda node: None  # has a node checked that another member finds down
-        self.drained: Callable[[], bool] = bool
+        mesh.handle("as_leader", self._as_leader)
         self._tasks: list[gevent.Greenlet[..., None]] = []
         self._news = Event()
         self._born = self._now()
         self._answered = -math.inf  # a worker
         self._down: Counter[int] = Counter()
-        self._spell: object | None = None  # as leader, once the host has been told
+        self._spell: object | None = None  # as leader, once the listener has been told
         self._escalated = False
         self._release: gevent.Greenlet[..., None] | None = None
         self._stopping = self._retired = self._serving = False
 
-    # The Arbiter interface
+    # The Dcs interface
 
     @property
     def leads(self) -> bool:
         # By the clock too: after a freeze, our greenlets run before etcd's news has been read.
         return self._spell is not None and self._now() < self._member.leads_until
 
-    @property
-    def hears_everyone(self) -> bool:
-        return self._mesh.hears_everyone
-
-    def start(self, host: Host) -> None:
-        self._host = host
+    def start(self, listener: DcsListener) -> None:
+        self._listener = listener
         self._member.address_gone = False  # an earlier control process may have led
-        self._mesh.is_blind = self._is_blind
         self._keeper.start()
         self._tasks = [gevent.spawn(task) for task in (self._session.run, self._pulse, self._tick)]
 
@@ -133,34 +128,26 @@ class EtcdArbiter:
             board = self._session.board
             if self._session.problem and self._now() >= self._member.serve_until:
                 raise UserError(f"the cluster cannot be changed without etcd: {self._session.problem}")
-            if board and (peer := self._mesh.peer_named(board.leader)):
+            if board and (peer := self.peers.peer_named(board.leader)):
                 answer = peer.call("as_leader", name, *args)
                 self._session.catch_up()  # so that this member shows what the leader has just done
                 return answer
             if not self._news.wait(max(0.0, deadline - self._now())):
                 raise UserError("this member is not in touch with a leader; try another member")
-        return self._host.answer(name, list(args))
+        return self.peers.answer(name, *args)
 
-    def as_leader(self, name: str, *args: Json) -> Json:
+    def _as_leader(self, name: str, *args: Json) -> Json:
         """Another member's `ask_leader`. It may have seen our key before we are ready."""
         deadline = self._now() + self._timing.promise
         while not self.leads and self._now() < min(deadline, self._member.leads_until):
             self._news.wait(self._timing.beat)
         if not self.leads:
             raise UserError(_NOT_LEADING)
-        return self._host.answer(name, list(args))
-
-    def ask_all(self, name: str, *args: Json) -> list[Json]:
-        """The others first, since the request may be to stop."""
-        others = self._mesh.ask_others(name, *args)
-        return [self._host.answer(name, list(args)), *others]
-
-    def tell_others(self, name: str, *args: Json) -> None:
-        self._mesh.tell_others(name, *args)
+        return self.peers.answer(name, *args)
 
     def describe(self) -> dict[str, Json]:
         self._update_status()
-        return report.describe(self._member, self._session, self._settings, self._mesh.troubles(), self._now())
+        return report.describe(self._member, self._session, self._settings, self.peers.troubles(), self._now())
 
     # What etcd says
 
@@ -176,14 +163,16 @@ class EtcdArbiter:
         member.see(board, asked, now := self._now())
         if member.serve_until > now:
             self._shared.clock.serve_until(int(member.serve_until * _SECOND))
-        self._mesh.follow({(seat.host, seat.port) for seat in member.observer.serving(now).values()})
+        self.peers.follow({(seat.host, seat.port) for seat in member.observer.serving(now).values()})
+        # Without news from etcd, a member may join unseen. Past our lease that is let go, or reads would stop too.
+        self.peers.list_is_stale = (asked + self._timing.beat + 0.5, member.serve_until)
         if self._share:
             self._share.see(board, member.observer, asked, now)
         self._follow_lead(board, now)
         self._announce()
 
     def _adopt(self, view: View) -> None:
-        self._host.adopt(view.record)
+        self._listener.adopt(view.record)
         self._member.view = view
         for node in self._down.keys() - set(view.record["attached"]):
             del self._down[node]
@@ -192,11 +181,11 @@ class EtcdArbiter:
         member, now = self._member, self._now()
         reasons = {
             "it is stopping": self._stopping,
-            "it is drained": self.drained(),
+            "it is drained": self.drained,
             self._keeper.unfit: bool(self._keeper.unfit),
             "its proxy does not answer": now >= self._answered + self._timing.deadtime,
         }
-        member.patient = now < self._born + _SETTLING and not (self._stopping or self.drained())
+        member.patient = now < self._born + _SETTLING and not (self._stopping or self.drained)
         member.status = Status(
             down={str(node): reports for node, reports in sorted(self._down.items())},
             unfit=next((reason for reason, holds in reasons.items() if holds), ""),
@@ -216,14 +205,14 @@ class EtcdArbiter:
         self._escalated, member.address_gone = True, False
         self._keeper.lead_until(member.leads_until)
         if self._spell is None and board.view.mark == member.view.mark and self._is_settled():
-            self._spell = object()  # only now, since the host's first act may be to promote a node
+            self._spell = object()  # only now, since the listener's first act may be to promote a node
             if self._settings.clear_memqcache_on_escalation:
                 self._shared.clock.stamp_everything()
-            self._host.took_lead()
+            self._listener.took_lead()
         if self._spell is not None:
             settings = self._settings
             for node in board.agreed_down(settings.failover_when_quorum_exists and settings.failover_require_consensus):
-                self._host.agreed(node)
+                self._listener.agreed(node)
 
     def _end_spell(self) -> None:
         if self._escalated and self._now() >= self._member.leads_until:
@@ -242,10 +231,6 @@ class EtcdArbiter:
 
     def _is_settled(self) -> bool:
         return not set(self._member.observer.laggards(self._now())) - {self._member.name}
-
-    def _is_blind(self) -> bool:
-        """A member may have joined unseen. Past our lease that is let go, or an outage of etcd would stop reads too."""
-        return self._session.asked + self._timing.beat + 0.5 < self._now() < self._member.serve_until
 
     # Waiting
 
@@ -287,7 +272,7 @@ class EtcdArbiter:
         self._serving = serving
         if serving and (board := self._session.board):
             for node in set(board.agreed_down(need_majority=False)) - self._down.keys():
-                self.suspect(node)
+                self._listener.suspect(node, "connect")
 
     def _now(self) -> float:
         return self._shared.clock.now() / _SECOND

@@ -1,4 +1,4 @@
-"""The arbiter of a proxy with a watchdog: a quorum of members decides.
+"""The DCS of an instance with the built-in watchdog: a quorum of members decides.
 
 The watchdog elects, stores and counts. This side applies the view that it hands over, and only then takes the serving
 lease that goes with it.
@@ -13,30 +13,32 @@ from typing import Any
 import gevent
 from gevent.event import Event
 
-from greenpool.cluster.dcs.base import Host, Json
+from greenpool.cluster.dcs.base import Dcs, DcsListener
 from greenpool.cluster.dcs.liveness import a_worker_answers
 from greenpool.cluster.dcs.watchdog.connection import ABSENT, UNHEEDED, Link, Message
 from greenpool.cluster.dcs.watchdog.lifecheck import QueryLifecheck
+from greenpool.cluster.dcs.watchdog.peers import WatchdogPeers
+from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
-from greenpool.errors import PgError, UserError
+from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 
 log = logging.getLogger(__name__)
 
 _MAX_RECORD = 100_000  # the watchdog's limit
-_REUNION = "reunion"  # a request between arbiters, which the host never sees
 _SECOND = 1_000_000_000
 
 
-class ConsensusArbiter:
-    _host: Host
+class WatchdogDcs(Dcs):
+    peers: WatchdogPeers
 
     def __init__(self, config: Config, shared: Shared, bus: Bus) -> None:
         self._settings = config.settings
         self._shared = shared
         self._bus = bus
         self._link = Link(config.settings, self._receive, self._lost)
+        self.peers = WatchdogPeers(self._link, shared.clock)
         self._lifecheck = QueryLifecheck(
             config, lambda member, dead: self._link.send("judge", member=member, dead=dead)
         )
@@ -46,20 +48,20 @@ class ConsensusArbiter:
         self._version: list[int] | None = None  # of the view that was last taken from this watchdog
         self._text = ""  # of the record that was last adopted
         self._record: Json = None
-        self._spell: int | None = None  # as leader, once the host has been told
+        self._spell: int | None = None  # as leader, once the listener has been told
         self._down: Counter[int] = Counter()
         self._stopping = False
         self._serving = False
 
-    # The Arbiter interface
+    # The Dcs interface
 
     @property
     def leads(self) -> bool:
         # By the clock too: after a freeze, our greenlets run before the watchdog's news has been read.
         return self._state is not None and self._spell is not None and self._now() < self._state["leads_until"]
 
-    def start(self, host: Host) -> None:
-        self._host = host
+    def start(self, listener: DcsListener) -> None:
+        self._listener = listener
         self._tasks = [gevent.spawn(self._link.run), gevent.spawn(self._pulse)]
         if self._settings.wd_lifecheck_method == "query":
             self._tasks.append(gevent.spawn(self._lifecheck.run))
@@ -104,27 +106,8 @@ class ConsensusArbiter:
     def ask_leader(self, name: str, *args: Json) -> Json:
         leader = self._await_leader()
         if leader == self._settings.node_id:
-            return self._host.answer(name, list(args))
-        return _outcome(self._call(leader, name, args))
-
-    def ask_all(self, name: str, *args: Json) -> list[Json]:
-        """The others first, since the request may be to stop."""
-        if self._state is None:
-            raise UserError(ABSENT)
-        calls = [gevent.spawn(self._call, member, name, args) for member in self._state["proxies"]]
-        try:
-            gevent.joinall(calls)
-        finally:
-            gevent.killall(calls, block=False)
-        return [self._host.answer(name, list(args)), *(_outcome(call.get()) for call in calls)]
-
-    def tell_others(self, name: str, *args: Json) -> None:
-        for member in self._state["proxies"] if self._state else ():
-            self._tell(member, name, *args)
-
-    @property
-    def hears_everyone(self) -> bool:
-        return self._state is not None and bool(self._state["hears_everyone"])
+            return self.peers.answer(name, *args)
+        return self.peers.ask(leader, name, *args)
 
     def describe(self) -> dict[str, Json]:
         if self._state is None:
@@ -136,13 +119,13 @@ class ConsensusArbiter:
 
     def _receive(self, message: Message) -> None:
         if message["op"] == "call":
-            gevent.spawn(self._answer, self._link.session, message["number"], message["body"])
+            gevent.spawn(self.peers.serve, self._link.session, message["number"], message["body"])
             return
         before, self._state = self._state, message
         if message["informed"] and message["version"] != self._version:
             self._version = message["version"]
             self._take(message["version"], message["record"])
-        self._follow_company(message, before)
+        self.peers.follow(set(message["proxies"]), message["hears_everyone"])
         self._follow_lease(message)
         self._follow_lead(message, before)
         self._announce()
@@ -150,7 +133,7 @@ class ConsensusArbiter:
     def _take(self, version: list[int], text: str) -> None:
         if text and text != self._text:
             try:
-                self._host.adopt(record := json.loads(text))
+                self._listener.adopt(record := json.loads(text))
             except (ValueError, UserError) as error:
                 log.error("this member will serve no writes, since it cannot read the cluster's record: %s", error)
                 return
@@ -159,14 +142,6 @@ class ConsensusArbiter:
                 del self._down[node]
         self._send_reports()  # before "took", which makes them count under this view
         self._link.send("took", version=version)
-
-    def _follow_company(self, state: Message, before: Message | None) -> None:
-        """While two members were apart, each may have missed the other's word of a write."""
-        known = set(before["proxies"] if before else ())
-        if before is None or known != set(state["proxies"]) or before["hears_everyone"] != state["hears_everyone"]:
-            self._shared.clock.stamp_everything()
-        for member in set(state["proxies"]) - known:
-            self._tell(member, _REUNION)
 
     def _follow_lease(self, state: Message) -> None:
         if state["leaving"]:
@@ -183,7 +158,7 @@ class ConsensusArbiter:
     def _follow_lead(self, state: Message, before: Message | None) -> None:
         if self._spell != state["spell"]:
             self._spell = None
-        # Without a primary in the record, the host's first act may be to promote one.
+        # Without a primary in the record, the listener's first act may be to promote one.
         safe = state["committed" if self._primary is not None and state["record"] else "settled"]
         ready = safe and state["record"] in (self._text, "")
         if self._spell is None and state["spell"] is not None and ready:
@@ -192,13 +167,14 @@ class ConsensusArbiter:
                 self._shared.clock.stamp_everything()
             if self._record and not state["record"]:  # every state file was lost, while we ran on
                 self._link.send("propose", number=UNHEEDED, spell=self._spell, record=self._text)
-            self._host.took_lead()
+            self._listener.took_lead()
         if self._spell is not None and any(not before or before[key] != state[key] for key in ("agreed", "reports")):
             for node in state["agreed"]:
-                self._host.agreed(node)
+                self._listener.agreed(node)
 
     def _lost(self) -> None:
         self._state = self._spell = self._version = None
+        self.peers.watchdog_lost()
         self._announce()
 
     def _announce(self) -> None:
@@ -231,30 +207,6 @@ class ConsensusArbiter:
                 raise UserError("this member is not in touch with a leader; try another member")
         raise UserError(ABSENT)
 
-    def _call(self, member: int, name: str, args: tuple[Json, ...]) -> Message:
-        try:
-            reply: Message = json.loads(self._link.request("call", member=member, body=json.dumps([name, args])))
-        except UserError as error:
-            return {"error": str(error)}
-        return reply
-
-    def _tell(self, member: int, name: str, *args: Json) -> None:
-        self._link.send("call", number=UNHEEDED, member=member, body=json.dumps([name, args]))
-
-    def _answer(self, session: int, number: int, body: str) -> None:
-        try:
-            name, args = json.loads(body)
-            if name == _REUNION:
-                self._shared.clock.stamp_everything()
-            reply = json.dumps({"result": None if name == _REUNION else self._host.answer(name, args)})
-        except (UserError, PgError) as error:
-            reply = json.dumps({"error": str(error)})
-        except Exception as error:
-            log.exception("internal error in a request from another member")
-            reply = json.dumps({"error": f"internal error on member {self._settings.node_id}: {error!r}"})
-        if self._link.session == session:
-            self._link.send("reply", number=number, body=reply)
-
     # What we tell the watchdog
 
     @property
@@ -273,7 +225,7 @@ class ConsensusArbiter:
             answers = willing and a_worker_answers(self._shared, self._bus, self._settings.wd_heartbeat_deadtime)
             if answers and not self._link.is_backed_up():
                 self._link.send("pulse")
-            if not self.hears_everyone:
+            if not self.peers.hears_everyone:
                 self._shared.clock.stamp_everything()
             self._note_lease()
             gevent.sleep(min(beat, 1.0 if answers else 0.1))
@@ -289,9 +241,3 @@ class ConsensusArbiter:
 
     def _now(self) -> float:
         return self._shared.clock.now() / _SECOND
-
-
-def _outcome(reply: Message) -> Json:
-    if "error" in reply:
-        raise UserError(reply["error"])
-    return reply["result"]

@@ -7,7 +7,7 @@ from collections import namedtuple
 
 from greenpool.cluster.dcs.etcd.board import Board, Seat, Status, Timing, View
 from greenpool.cluster.dcs.etcd.member import Member
-from greenpool.cluster.peers.shares import LiveShare
+from greenpool.cluster.dcs.etcd.shares import LiveShare
 
 Entry = namedtuple("Entry", "value revision lease")
 Snapshot = namedtuple("Snapshot", "revision entries")
@@ -55,7 +55,7 @@ class Store:
 
 
 class Instance:
-    """As EtcdArbiter and EtcdSession drive a Member, with workers that use every connection that they may."""
+    """As EtcdDcs and EtcdSession drive a Member, with workers that use every connection that they may."""
 
     def __init__(self, world, name, priority=1):
         self.world, self.name = world, name

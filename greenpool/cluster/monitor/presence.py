@@ -8,9 +8,9 @@ import math
 
 import gevent
 
+from greenpool.cluster.dcs.etcd.shares import VALID, LiveShare
 from greenpool.cluster.model.observation import NodeError
 from greenpool.cluster.nodes.connections import Login, Session
-from greenpool.cluster.peers.shares import VALID, LiveShare
 from greenpool.cluster.state import Cluster
 
 _PERIOD = 0.5
