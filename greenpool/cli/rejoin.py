@@ -12,7 +12,7 @@ from greenpool.cli.nodes import add_connection_options, connect, printable
 from greenpool.errors import UserError
 
 if TYPE_CHECKING:
-    from greenpool.cluster.rejoin.procedure import Outcome
+    from greenpool.cluster.rejoin.procedure import RejoinResult
 
 _RESULTS = {"follow": "it only had to be pointed there", "rewind": "by pg_rewind", "copy": "by pg_basebackup"}
 
@@ -66,7 +66,7 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rejoin(args: argparse.Namespace) -> tuple["Outcome", str]:
+def _rejoin(args: argparse.Namespace) -> tuple["RejoinResult", str]:
     from greenpool.cluster.model import conninfo
     from greenpool.cluster.rejoin.procedure import Operator, Plan, rejoin
 

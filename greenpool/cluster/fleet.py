@@ -12,6 +12,7 @@ from typing import Any
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.base import Dcs, LocalDcs
 from greenpool.cluster.dcs.etcd.shares import LiveShare
 from greenpool.cluster.dcs.state_files import write_atomically
@@ -21,7 +22,6 @@ from greenpool.cluster.monitor.presence import Presence
 from greenpool.cluster.patroni.source import Patroni
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.cluster.peers.mesh import Mesh
-from greenpool.cluster.state import Cluster
 from greenpool.config import Config, Settings
 from greenpool.config.state_files import read_state
 from greenpool.config.table.fleet import has_peers, split_place, uses_etcd
@@ -52,7 +52,7 @@ class Fleet:
         config = topology.with_nodes(config)
         self._mesh = Mesh(self.name, settings, shared.clock) if uses_etcd(settings) or settings.fleet_peers else None
         self._share: LiveShare | None = None
-        self.cluster = cluster = Cluster(config, shared, bus, self._make_dcs(config, first), topology)
+        self.cluster = cluster = ClusterContext(config, shared, bus, self._make_dcs(config, first), topology)
         with suppress(OSError):
             cluster.dcs.drained = read_state(self._drain_path) == self.name.encode()
         cluster.peers.handle("drain", self._drain)

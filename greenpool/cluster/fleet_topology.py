@@ -2,16 +2,16 @@
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.cluster_state import Cause, ClusterState
 from greenpool.cluster.patroni.source import PERIOD, Patroni
-from greenpool.cluster.state import Cluster
 from greenpool.cluster.tasks import guarded
 
 _HURRIED = 0.2  # the period while there is no primary
 
 
 class TopologySync:
-    def __init__(self, cluster: Cluster, patroni: Patroni) -> None:
+    def __init__(self, cluster: ClusterContext, patroni: Patroni) -> None:
         self._cluster, self._patroni = cluster, patroni
         self._paused = patroni.topology.paused
 
@@ -34,7 +34,7 @@ class TopologySync:
                 self._log_outage()
             else:
                 patroni.stop_polling()
-            primary = cluster.nodes.get(-1 if cluster.record.primary is None else cluster.record.primary)
+            primary = cluster.nodes.get(-1 if cluster.state.primary is None else cluster.state.primary)
             calm = cluster.dcs.leads and primary is not None and primary.reachable
             gevent.sleep(PERIOD if calm else _HURRIED)
 
@@ -49,12 +49,12 @@ class TopologySync:
     def _keep_committing(self) -> None:
         while True:
             if self._patroni.wait_for_change(PERIOD):
-                self._cluster.survey_due.set()
+                self._cluster.check_due.set()
             guarded(self._commit)
 
     def _commit(self) -> None:
         cluster, patroni = self._cluster, self._patroni
-        topology = patroni.latest(cluster.record.primary)
+        topology = patroni.latest(cluster.state.primary)
         if topology == patroni.topology or not topology.roster or not cluster.dcs.leads:
             return
 

@@ -8,21 +8,21 @@ from typing import Any
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext, NodeHealth
+from greenpool.cluster.failover import startup
 from greenpool.cluster.failover.detach import Failover
 from greenpool.cluster.failover.reconciler import Reconciler
-from greenpool.cluster.model import startup
 from greenpool.cluster.model.cluster_state import Basis, ClusterState
-from greenpool.cluster.model.observation import Picture, Silent
+from greenpool.cluster.model.observation import Poll, Silent
 from greenpool.cluster.monitor.freshness import Freshness
-from greenpool.cluster.monitor.health import Watcher
+from greenpool.cluster.monitor.health import HealthChecker
 from greenpool.cluster.monitor.invalidation import Invalidation
 from greenpool.cluster.monitor.replication_check import ReplicationCheck
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import IDLE_SECONDS, Links
+from greenpool.cluster.nodes.connections import IDLE_SECONDS, NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.operations import Operations
 from greenpool.cluster.peers.base import Json
-from greenpool.cluster.state import Cluster, NodeHealth
 from greenpool.config import Config
 from greenpool.errors import UserError
 from greenpool.ipc.bus import SUPERVISOR
@@ -38,14 +38,14 @@ _LOOKUP_PATIENCE = 2.0
 class Manager:
     """The DCS's listener."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterContext) -> None:
         self.cluster = cluster
-        self._links = Links(cluster)
-        self._steering = NodeAdmin(cluster, self._links)
-        self._survey = ReplicationCheck(cluster, self._links, self.suspect)
-        self._failover = Failover(cluster, self._links, self._steering)
-        self._operations = Operations(cluster, self._links, self._survey, self._steering, self._failover)
-        self._watchers = {node: Watcher(cluster, node, self._survey.take) for node in cluster.nodes}
+        self._links = NodeLinks(cluster)
+        self._admin = NodeAdmin(cluster, self._links)
+        self._replication_check = ReplicationCheck(cluster, self._links, self.suspect)
+        self._failover = Failover(cluster, self._links, self._admin)
+        self._operations = Operations(cluster, self._links, self._replication_check, self._admin, self._failover)
+        self._checkers = {node: HealthChecker(cluster, node, self._replication_check.take) for node in cluster.nodes}
         self._invalidation = Invalidation(cluster, self._links)
         self._login_hold: gevent.Greenlet[..., None] | None = None
         requests: dict[str, Callable[..., Json]] = {
@@ -67,47 +67,47 @@ class Manager:
             self._start_afresh(discard_status)
         else:
             self._carry_on()
-        cluster.store.save(cluster.record, cluster.settings)
+        cluster.store.save(cluster.state, cluster.settings)
         cluster.publish()
         self._warn_of_settings()
         self._invalidation.start()
         cluster.dcs.start(self)
-        for watcher in self._watchers.values():
-            watcher.start()
-        cluster.spawn(self._survey.run, Reconciler(cluster, self._failover, self._steering, self._operations).act)
+        for checker in self._checkers.values():
+            checker.start()
+        cluster.spawn(
+            self._replication_check.run, Reconciler(cluster, self._failover, self._admin, self._operations).act
+        )
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
 
     def _start_afresh(self, discard_status: bool) -> None:
         cluster, settings = self.cluster, self.cluster.settings
         down = None if discard_status else cluster.store.read_down()
-        record = startup.recall(settings, cluster.store.read_record(settings), down)
-        picture = Picture()
+        state = startup.recall(settings, cluster.store.read_record(settings), down)
+        poll = Poll()
         if cluster.asks_roles:
-            gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._watchers.values()])
-            picture = queries.observe_all(self._links, cluster.nodes)
-            record, cluster.problem = startup.settle(settings, record, cluster.credible(picture))
-        cluster.record = cluster.designate(record)
-        for node, error in picture.errors.items():
+            gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._checkers.values()])
+            poll = queries.observe_all(self._links, cluster.nodes)
+            state, cluster.problem = startup.settle(settings, state, cluster.credible(poll))
+        cluster.state = cluster.designate(state)
+        for node, error in poll.errors.items():
             if isinstance(error, Silent):
                 cluster.nodes[node].reachable, cluster.nodes[node].silence = False, str(error)
                 cluster.events.warn(("silent", node), f"{cluster.name(node)} {error}")
-        self._survey.note(picture)
-        for node in sorted(cluster.nodes.keys() - cluster.record.attached):
+        self._replication_check.note(poll)
+        for node in sorted(cluster.nodes.keys() - cluster.state.attached):
             cluster.events.tell(f"{cluster.name(node)} is detached: {cluster.why_down(node)}", logging.WARNING)
         cluster.tell_primary()
 
     def _carry_on(self) -> None:
         cluster, view = self.cluster, self.cluster.shared.view.read()
-        record = cluster.store.read_record(cluster.settings)
-        if record is None or record.epoch < view.epoch:  # work_dir could not be written to
+        state = cluster.store.read_record(cluster.settings)
+        if state is None or state.epoch < view.epoch:  # work_dir could not be written to
             attached = frozenset(node.id for node in view.nodes if node.status != "down")
             basis = Basis.ASKED if view.balancing else Basis.ASSUMED
-            record = replace(
-                record or ClusterState(), epoch=view.epoch, primary=view.primary, basis=basis, pending=None
-            )
-            record = replace(record, attached=attached).only(cluster.nodes)
-        cluster.record = cluster.designate(record)
+            state = replace(state or ClusterState(), epoch=view.epoch, primary=view.primary, basis=basis, pending=None)
+            state = replace(state, attached=attached).only(cluster.nodes)
+        cluster.state = cluster.designate(state)
         cluster.resume_from(view)
 
     def _warn_of_settings(self) -> None:
@@ -125,10 +125,10 @@ class Manager:
 
     def _check_privileges(self) -> None:
         """Better to learn now than in the middle of a failover."""
-        node = next((node for node, condition in self.cluster.nodes.items() if condition.seen), None)
+        node = next((node for node, health in self.cluster.nodes.items() if health.seen), None)
         try:
             if node is not None:
-                self._steering.require_privileges(node)
+                self._admin.require_privileges(node)
         except Silent:
             pass
         except UserError as error:
@@ -143,25 +143,25 @@ class Manager:
         cluster = self.cluster
         old, cluster.config = cluster.settings, config
         for node in old.backends.keys() - config.settings.backends.keys():
-            self._watchers.pop(node).stop()
+            self._checkers.pop(node).stop()
             del cluster.nodes[node]
             cluster.events.tell(f"node {node} has been removed")
         for node in sorted(config.settings.backends.keys() - old.backends.keys()):
             cluster.nodes[node] = NodeHealth(generation=cluster.shared.view.version)  # unlike any that its number had
-            self._watchers[node] = Watcher(cluster, node, self._survey.take)
-            self._watchers[node].start()
+            self._checkers[node] = HealthChecker(cluster, node, self._replication_check.take)
+            self._checkers[node].start()
             cluster.events.tell(f"{cluster.name(node)} has been added; it is down until it is attached")
-        cluster.adopt(cluster.record)
+        cluster.adopt(cluster.state)
         if old.backends != config.settings.backends and cluster.dcs.leads:
-            cluster.spawn(cluster.change, lambda record: record, False, True)
-        for watcher in self._watchers.values():
-            watcher.wake()
+            cluster.spawn(cluster.change, lambda state: state, False, True)
+        for checker in self._checkers.values():
+            checker.wake()
         self._warn_of_settings()
 
     @property
     def promoting(self) -> bool:
         """Whether a server is being promoted right now, as opposed to a failover that is merely waiting."""
-        pending, script = self.cluster.record.pending, self._failover.script
+        pending, script = self.cluster.state.pending, self._failover.script
         return bool(pending and (pending.planned or pending.started or (script and script.status is None)))
 
     def stop(self, patience: float) -> None:
@@ -175,38 +175,38 @@ class Manager:
 
     def suspect(self, node: int, kind: str, text: str = "") -> None:
         """`text` is what a session met with."""
-        if watcher := self._watchers.get(node):
-            watcher.suspect(kind, text)
+        if checker := self._checkers.get(node):
+            checker.suspect(kind, text)
 
     def health_stats(self) -> list[HealthReport]:
-        return [self._watchers[node].report for node in sorted(self._watchers)]
+        return [self._checkers[node].report for node in sorted(self._checkers)]
 
     def operate(self, name: str, *args: Any) -> str:
         """An operator's request, from any member."""
         if name not in OPERATIONS:
             raise UserError(f'there is no operation "{name}"')
-        if name == "attach" and args and args[0] in self._watchers:
-            self._watchers[args[0]].wake()  # a quarantine is ours alone to lift
+        if name == "attach" and args and args[0] in self._checkers:
+            self._checkers[args[0]].wake()  # a quarantine is ours alone to lift
         return str(self.cluster.dcs.ask_leader(name, *args))
 
-    def adopt(self, record: Json) -> None:
+    def adopt(self, state: Json) -> None:
         try:
-            self.cluster.topology.adopt(record, self.reconfigure)
-            self.cluster.adopt(ClusterState.from_json(record))
+            self.cluster.topology.adopt(state, self.reconfigure)
+            self.cluster.adopt(ClusterState.from_json(state))
         except ValueError as error:
-            raise UserError(f"the cluster's record cannot be used: {error}") from None
+            raise UserError(f"the cluster's state cannot be used: {error}") from None
 
     def took_lead(self) -> None:
         self.cluster.spawn(self._lead)
 
     def _lead(self) -> None:
         cluster = self.cluster
-        if cluster.settings.use_watchdog:  # there may be no record yet
-            cluster.change(lambda record: record, always=True)
-        if cluster.record.pending:
+        if cluster.settings.use_watchdog:  # there may be no state yet
+            cluster.change(lambda state: state, always=True)
+        if cluster.state.pending:
             cluster.events.tell("taking up a change of primary that was left unfinished")
             self._operations.take_up()
-        cluster.survey_due.set()
+        cluster.check_due.set()
 
     def agreed(self, node: int) -> None:
         self.cluster.spawn(self._failover.node_failed, node)

@@ -8,18 +8,19 @@ from dataclasses import replace
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.failover import forecast
 from greenpool.cluster.failover.detach import Failover
+from greenpool.cluster.failover.forecast import Forecast, Situation
 from greenpool.cluster.failover.switchover import Switchover
-from greenpool.cluster.model import forecast, reattach, timelines
+from greenpool.cluster.model import reattach, timelines
 from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Promotion
-from greenpool.cluster.model.forecast import Forecast, Situation
-from greenpool.cluster.model.observation import Observation, Picture, Refused
-from greenpool.cluster.model.timelines import Choice, Fault
+from greenpool.cluster.model.observation import Observation, Poll, Refused
+from greenpool.cluster.model.timelines import Mismatch, Selection
 from greenpool.cluster.monitor.replication_check import ReplicationCheck
 from greenpool.cluster.nodes import online_recovery, queries
-from greenpool.cluster.nodes.connections import Links
+from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
-from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 
 ATTACH_PATIENCE = 3.0  # scripts attach a standby the moment it has started, before it has reached the new timeline
@@ -34,11 +35,11 @@ _FORECASTS = {
 
 class Operations:
     def __init__(
-        self, cluster: Cluster, links: Links, survey: ReplicationCheck, steering: NodeAdmin, failover: Failover
+        self, cluster: ClusterContext, links: NodeLinks, survey: ReplicationCheck, admin: NodeAdmin, failover: Failover
     ) -> None:
-        self._cluster, self._links, self._survey = cluster, links, survey
-        self._steering, self._failover = steering, failover
-        self._switchover = Switchover(cluster, links, steering, failover)
+        self._cluster, self._links, self._replication_check = cluster, links, survey
+        self._admin, self._failover = admin, failover
+        self._switchover = Switchover(cluster, links, admin, failover)
         self._recovering: int | None = None
 
     def take_up(self) -> None:
@@ -52,23 +53,23 @@ class Operations:
             raise UserError(f'"{name}" cannot be previewed')
         self._cluster.require_node(node)
         self._require_possible(name, node)
-        if name == "attach" and node in self._cluster.record.attached:
+        if name == "attach" and node in self._cluster.state.attached:
             return f"nothing changes: node {node} is attached already"
         try:
-            foreseen, condition = self._rehearse(name, node, force=False), ""
+            foreseen, health = self._rehearse(name, node, force=False), ""
         except UserError as refusal:
             if name not in ("attach", "promote"):
                 raise
             foreseen = self._rehearse(name, node, force=True)
-            condition = f"{str(refusal).rstrip('.')}. Only with --force, "
-        return condition + foreseen.effect + (f". Commits may be lost: {foreseen.loss}" if foreseen.loss else "")
+            health = f"{str(refusal).rstrip('.')}. Only with --force, "
+        return health + foreseen.effect + (f". Commits may be lost: {foreseen.loss}" if foreseen.loss else "")
 
     def _rehearse(self, name: str, node: int, force: bool) -> Forecast:
         """Raises the UserError that the operation would raise although a loss is accepted."""
         if name == "attach":
-            picture = queries.observe_all(self._links, [node]) if force else self._vet(node, 0, dry_run=True)
+            poll = queries.observe_all(self._links, [node]) if force else self._vet(node, 0, dry_run=True)
             foreseen = self._foresee(name, node)
-            self._vet_takeover(node, picture, foreseen)
+            self._vet_takeover(node, poll, foreseen)
             return foreseen
         if name == "promote":
             self._vet_as_primary(node, force)
@@ -77,15 +78,15 @@ class Operations:
         return self._foresee(name, node)
 
     def _require_possible(self, name: str, node: int) -> None:
-        cluster, record = self._cluster, self._cluster.record
+        cluster, state = self._cluster, self._cluster.state
         if name in ("promote", "accept-primary") and not cluster.asks_roles:
             raise UserError("this needs streaming replication, two nodes or more, and no ALWAYS_PRIMARY flag")
         if name == "promote":
             self._require_roles(node)
-            if node == record.primary:
+            if node == state.primary:
                 raise UserError(f"node {node} is the primary already")
         elif name == "detach":
-            if node not in record.attached and not reattach.may_return(node, record):
+            if node not in state.attached and not reattach.may_return(node, state):
                 raise UserError(f"node {node} is detached already")
             if not cluster.settings.backends[node].allow_failover:
                 raise UserError(f"node {node} cannot be detached: it has the flag DISALLOW_TO_FAILOVER")
@@ -93,23 +94,19 @@ class Operations:
     def _foresee(self, name: str, node: int) -> Forecast:
         """A standby of a busy primary always lacks a little, so it gets a moment to reach where the primary is now."""
         cluster, deadline = self._cluster, time.monotonic() + _CATCH_UP_PATIENCE
-        picture = Picture()
-        if cluster.asks_roles and (name != "detach" or node == cluster.record.primary):
-            attached = [other for other in cluster.record.attached if cluster.nodes[other].reachable]
+        poll = Poll()
+        if cluster.asks_roles and (name != "detach" or node == cluster.state.primary):
+            attached = [other for other in cluster.state.attached if cluster.nodes[other].reachable]
             answering = [other for other, each in cluster.nodes.items() if each.seen or other == node]
-            serving = name == "attach" and cluster.record.primary in attached
-            picture = queries.observe_all(
-                self._links, [cluster.record.primary or 0] if serving else attached, answering
-            )
+            serving = name == "attach" and cluster.state.primary in attached
+            poll = queries.observe_all(self._links, [cluster.state.primary or 0] if serving else attached, answering)
         while True:
-            now = Situation(cluster.settings, cluster.record, picture, cluster.last_position)
+            now = Situation(cluster.settings, cluster.state, poll, cluster.last_position)
             foreseen = _FORECASTS[name](node, now)
             if not foreseen.loss or foreseen.successor is None or now.end is None or time.monotonic() >= deadline:
                 return foreseen
             gevent.sleep(0.05)
-            picture = replace(
-                picture, seen={**picture.seen, **queries.observe_all(self._links, picture.standbys()).seen}
-            )
+            poll = replace(poll, seen={**poll.seen, **queries.observe_all(self._links, poll.standbys()).seen})
 
     def _consent(self, name: str, node: int, accept_loss: bool) -> Forecast:
         """Raises UserError if the operation may lose commits, and the operator has not accepted that."""
@@ -128,58 +125,62 @@ class Operations:
     ) -> str:
         cluster = self._cluster
         cluster.require_node(node)
-        if node in cluster.record.attached:
+        if node in cluster.state.attached:
             return f"node {node} is attached already"
-        picture = queries.observe_all(self._links, [node]) if force else self._vet(node, patience)
+        poll = queries.observe_all(self._links, [node]) if force else self._vet(node, patience)
         foreseen = self._consent("attach", node, accept_loss)
-        self._vet_takeover(node, picture, foreseen)
-        if self._fills_vacancy(node, picture):
-            self._admit_primary(node, picture)
+        self._vet_takeover(node, poll, foreseen)
+        if self._fills_vacancy(node, poll):
+            self._admit_primary(node, poll)
         elif foreseen.successor == node:
             return f"node {node} is attached, and {self._promote_standby(node, lossless=not accept_loss)}"
         else:
             self.admit(node)
-        self._survey.take()
+        self._replication_check.take()
         return f"node {node} is attached"
 
-    def _fills_vacancy(self, node: int, picture: Picture) -> bool:
-        return self._cluster.asks_roles and self._cluster.record.primary is None and node in picture.primaries()
+    def _fills_vacancy(self, node: int, poll: Poll) -> bool:
+        return self._cluster.asks_roles and self._cluster.state.primary is None and node in poll.primaries()
 
-    def _vet_takeover(self, node: int, picture: Picture, foreseen: Forecast) -> None:
+    def _vet_takeover(self, node: int, poll: Poll, foreseen: Forecast) -> None:
         """For a node that becomes the primary by being attached."""
-        if self._fills_vacancy(node, picture):
+        if self._fills_vacancy(node, poll):
             self._require_calm()
         elif foreseen.successor == node:
             self._require_calm()
             self._require_replaceable()
-            self._steering.require_privileges(node)
+            self._admin.require_privileges(node)
 
-    def _vet(self, node: int, patience: float, dry_run: bool = False) -> Picture:
+    def _vet(self, node: int, patience: float, dry_run: bool = False) -> Poll:
         cluster, deadline, repointed = self._cluster, time.monotonic() + patience, False
         first: Observation | None = None
         while True:
             # A claim to be the primary is held against every other node's timeline.
-            picture = queries.observe_all(self._links, [node], cluster.nodes if cluster.record.primary is None else ())
-            record, error = cluster.record, picture.errors.get(node)
-            if isinstance(error, Refused) and not (cluster.asks_roles and node in record.fenced):
-                return picture  # it is there, and gets no statements until the survey has been let in
+            poll = queries.observe_all(self._links, [node], cluster.nodes if cluster.state.primary is None else ())
+            state, error = cluster.state, poll.errors.get(node)
+            if isinstance(error, Refused) and not (cluster.asks_roles and node in state.fenced):
+                return poll  # it is there, and gets no statements until the survey has been let in
             if error:
                 problem = f"it {error}"
             else:
                 known = {other: seen.seen for other, seen in cluster.nodes.items() if seen.seen}
-                objection = timelines.objection_to(node, record, Picture({**known, **picture.seen}))
+                objection = timelines.objection_to(node, state, Poll({**known, **poll.seen}))
                 if objection is None or not cluster.asks_roles:
-                    return picture
-                seen, first = picture.seen[node], first or picture.seen[node]
-                if objection.fault is Fault.ASTRAY and seen.follows == record.primary and seen.held > first.held:
-                    return picture  # it is on its way, and gets no reads until it has reached the primary's timeline
+                    return poll
+                seen, first = poll.seen[node], first or poll.seen[node]
+                if (
+                    objection.mismatch is Mismatch.OTHER_UPSTREAM
+                    and seen.follows == state.primary
+                    and seen.held > first.held
+                ):
+                    return poll  # it is on its way, and gets no reads until it has reached the primary's timeline
                 problem = objection.explain(cluster.settings)
-                if objection.fault is not Fault.ASTRAY:
+                if objection.mismatch is not Mismatch.OTHER_UPSTREAM:
                     deadline = 0
-                elif cluster.settings.failover_method == "builtin" and not repointed and record.primary is not None:
+                elif cluster.settings.failover_method == "builtin" and not repointed and state.primary is not None:
                     if dry_run:
-                        return picture  # it would be pointed at the primary
-                    repointed = self._steering.repoint(node, record.primary)
+                        return poll  # it would be pointed at the primary
+                    repointed = self._admin.repoint(node, state.primary)
             if time.monotonic() >= deadline:
                 if not dry_run:
                     cluster.events.warn(("attach", node), f"{cluster.name(node)} was not attached: {problem}")
@@ -187,31 +188,29 @@ class Operations:
             gevent.sleep(0.1)
 
     def admit(self, node: int) -> None:
-        before = self._cluster.record
-        self._cluster.change(lambda record: record.attach(node))
+        before = self._cluster.state
+        self._cluster.change(lambda state: state.attach(node))
         self._failover.failback(node, before)
 
-    def _admit_primary(self, node: int, picture: Picture) -> None:
-        before = self._cluster.record
-        self._revert_if_outdated(node, picture)
-        self._cluster.change(lambda record: replace(record.led_by(node, Basis.ASKED, picture.seen), pending=None))
+    def _admit_primary(self, node: int, poll: Poll) -> None:
+        before = self._cluster.state
+        self._revert_if_outdated(node, poll)
+        self._cluster.change(lambda state: replace(state.with_primary(node, Basis.ASKED, poll.seen), pending=None))
         self._failover.failback(node, before)
 
-    def _revert_if_outdated(self, node: int, picture: Picture) -> None:
+    def _revert_if_outdated(self, node: int, poll: Poll) -> None:
         """Go back to an old primary's history. Other nodes may hold the abandoned one, which must not win later."""
-        cluster, seen = self._cluster, picture.primaries().get(node)
-        objection = seen and timelines.objection_to(node, replace(cluster.record, primary=None), picture)
-        if not seen or not objection or objection.fault is not Fault.RIVAL:
+        cluster, seen = self._cluster, poll.primaries().get(node)
+        objection = seen and timelines.objection_to(node, replace(cluster.state, primary=None), poll)
+        if not seen or not objection or objection.mismatch is not Mismatch.OTHER_PRIMARY:
             return
-        following = {
-            n for n, other in picture.standbys().items() if other.follows == node and other.is_on(seen.timeline)
-        }
+        following = {n for n, other in poll.standbys().items() if other.follows == node and other.is_on(seen.timeline)}
         others = cluster.nodes.keys() - following - {node}
 
-        def edit(record: ClusterState) -> ClusterState:
+        def edit(state: ClusterState) -> ClusterState:
             reason = f"an operator went back to node {node}, an old primary"
-            record = record.without_history().detach(others, Cause.REPLACED, reason).fence(*others)
-            return record.led_by(node, Basis.ASKED, picture.seen)
+            state = state.without_history().detach(others, Cause.REPLACED, reason).fence(*others)
+            return state.with_primary(node, Basis.ASKED, poll.seen)
 
         cluster.renew(node)
         cluster.change(edit)
@@ -221,33 +220,33 @@ class Operations:
         cluster = self._cluster
         cluster.require_node(node)
         self._require_possible("accept-primary", node)
-        picture = self._vet_as_upgraded(node)
-        system_id = picture.seen[node].system_id
+        poll = self._vet_as_upgraded(node)
+        system_id = poll.seen[node].system_id
         self._consent("accept-primary", node, accept_loss)
-        upgraded = {other for other, seen in picture.standbys().items() if seen.system_id == system_id}
+        upgraded = {other for other, seen in poll.standbys().items() if seen.system_id == system_id}
 
-        def edit(record: ClusterState) -> ClusterState:
+        def edit(state: ClusterState) -> ClusterState:
             reason = f"it was not a standby of node {node} when that was accepted as the primary"
-            record = record.without_history().detach(record.attached - upgraded - {node}, Cause.REFUSED, reason)
-            return record.led_by(node, Basis.ASKED, picture.seen)
+            state = state.without_history().detach(state.attached - upgraded - {node}, Cause.REFUSED, reason)
+            return state.with_primary(node, Basis.ASKED, poll.seen)
 
         cluster.renew(node)
         cluster.change(edit)
-        self._survey.take()
+        self._replication_check.take()
         return f"node {node} is the primary, with the system identifier {system_id}"
 
-    def _vet_as_upgraded(self, node: int) -> Picture:
+    def _vet_as_upgraded(self, node: int) -> Poll:
         self._require_calm()
-        picture = queries.observe_all(self._links, [node], self._cluster.nodes)
-        if node not in picture.primaries():
-            raise UserError(f"node {node} cannot be accepted: it {picture.errors.get(node, 'is a standby')}")
-        if picture.seen[node].system_id in ("", self._cluster.record.system_id):
+        poll = queries.observe_all(self._links, [node], self._cluster.nodes)
+        if node not in poll.primaries():
+            raise UserError(f"node {node} cannot be accepted: it {poll.errors.get(node, 'is a standby')}")
+        if poll.seen[node].system_id in ("", self._cluster.state.system_id):
             raise UserError(f"node {node} holds the database that greenpool knows, so there is nothing to accept")
-        return picture
+        return poll
 
     def _require_calm(self) -> None:
         """Refuse to name a primary while another node may be becoming one."""
-        pending, script = self._cluster.record.pending, self._failover.script
+        pending, script = self._cluster.state.pending, self._failover.script
         if pending and (pending.planned or (pending.started and pending.candidate is not None)):
             raise UserError(f"node {pending.candidate} is being promoted; try again when that is over")
         if pending and script and script.status is None:
@@ -257,7 +256,7 @@ class Operations:
         cluster, reason = self._cluster, "an operator asked for it"
         cluster.require_node(node)
         self._require_possible("detach", node)
-        if node not in cluster.record.attached:
+        if node not in cluster.state.attached:
             cluster.change(
                 lambda now: (
                     now.attach(node).detach([node], Cause.OPERATOR, reason) if reattach.may_return(node, now) else now
@@ -265,7 +264,7 @@ class Operations:
             )
             return f"node {node} stays detached, and will not return by itself"
         with self._without_clients(gracefully):
-            foreseen, was_primary = self._consent("detach", node, accept_loss), node == cluster.record.primary
+            foreseen, was_primary = self._consent("detach", node, accept_loss), node == cluster.state.primary
             builtin = cluster.settings.failover_method == "builtin"
             successor = foreseen.successor if builtin else None
             lossless = not accept_loss or successor is None
@@ -305,10 +304,10 @@ class Operations:
 
     def switchover(self, node: int | None = None, gracefully: bool = False) -> str:
         self._require_roles(node)
-        old = self._cluster.record.primary
+        old = self._cluster.state.primary
         with self._without_clients(gracefully):
             new = self._switchover.run(node)
-        self._survey.take()
+        self._replication_check.take()
         if self._failover.has_command("follow_primary_command"):
             return f"node {new} is the primary"
         return f"node {new} is the primary; to make node {old} its standby, run `greenpool rejoin {old}` on its host"
@@ -318,17 +317,17 @@ class Operations:
         self._require_roles(node)
         self._require_possible("promote", node)
         with self._without_clients(gracefully):
-            picture = self._vet_as_primary(node, force)
-            builtin = node in picture.standbys() and self._cluster.settings.failover_method == "builtin"
+            poll = self._vet_as_primary(node, force)
+            builtin = node in poll.standbys() and self._cluster.settings.failover_method == "builtin"
             self._consent("promote", node, accept_loss)
-            return self._promote_standby(node, not accept_loss) if builtin else self._name_primary(node, picture)
+            return self._promote_standby(node, not accept_loss) if builtin else self._name_primary(node, poll)
 
     def _require_replaceable(self) -> None:
-        primary = self._cluster.record.primary
+        primary = self._cluster.state.primary
         if primary is not None and not self._cluster.settings.backends[primary].allow_failover:
             raise UserError(f"node {primary} cannot be replaced: it has the flag DISALLOW_TO_FAILOVER")
 
-    def _vet_as_primary(self, node: int, force: bool) -> Picture:
+    def _vet_as_primary(self, node: int, force: bool) -> Poll:
         """While no primary answers, an old primary or a detached standby may be all that is left, and so it passes.
 
         The forecast then names the loss, which the operator must accept.
@@ -336,56 +335,58 @@ class Operations:
         cluster = self._cluster
         self._require_calm()
         self._require_replaceable()
-        primary = cluster.record.primary
+        primary = cluster.state.primary
         asked = [node] if primary is None or not cluster.nodes[primary].reachable else [node, primary]
-        picture = queries.observe_all(self._links, asked, [n for n, each in cluster.nodes.items() if each.seen])
-        record, error = cluster.record, picture.errors.get(node)
-        incumbent = None if primary is None else picture.seen.get(primary)
-        served = primary in picture.refusing() or (incumbent is not None and timelines.stands(incumbent, record))
+        poll = queries.observe_all(self._links, asked, [n for n, each in cluster.nodes.items() if each.seen])
+        state, error = cluster.state, poll.errors.get(node)
+        incumbent = None if primary is None else poll.seen.get(primary)
+        served = primary in poll.refusing() or (
+            incumbent is not None and timelines.is_current_primary(incumbent, state)
+        )
         if error and not (force and isinstance(error, Refused)):
             raise UserError(f"node {node} cannot be promoted: it {error}")
-        objection = None if error else timelines.objection_to(node, replace(record, primary=None), picture)
-        if objection and (served or objection.fault is Fault.FOREIGN):
+        objection = None if error else timelines.objection_to(node, replace(state, primary=None), poll)
+        if objection and (served or objection.mismatch is Mismatch.OTHER_DATABASE):
             raise UserError(f"node {node} cannot be promoted: {objection.explain(cluster.settings)}")
-        if node in picture.primaries():
-            return picture
-        if served and node not in record.attached:
+        if node in poll.primaries():
+            return poll
+        if served and node not in state.attached:
             raise UserError(f"node {node} cannot be promoted: it is not attached")
-        if node in picture.standbys() and cluster.settings.failover_method == "builtin":
-            self._steering.require_privileges(node)
+        if node in poll.standbys() and cluster.settings.failover_method == "builtin":
+            self._admin.require_privileges(node)
         elif not force:
             raise UserError(f"node {node} is still a standby: promote the server first, or use a switchover")
-        return picture
+        return poll
 
     def _promote_standby(self, node: int, lossless: bool) -> str:
-        cluster, old = self._cluster, self._cluster.record.primary
+        cluster, old = self._cluster, self._cluster.state.primary
 
-        def edit(record: ClusterState) -> ClusterState:
-            last = None if record.evidence.lost == node else record.evidence.lost
-            pending = replace(record.pending or Promotion(last), candidate=node, lossless=lossless)
-            return replace(record.attach(node), pending=pending)
+        def edit(state: ClusterState) -> ClusterState:
+            last = None if state.evidence.lost == node else state.evidence.lost
+            pending = replace(state.pending or Promotion(last), candidate=node, lossless=lossless)
+            return replace(state.attach(node), pending=pending)
 
         if old is not None:
             self._failover.detach(old, Cause.REPLACED, f"an operator promoted node {node}", node, lossless)
         else:
             cluster.change(edit)
             cluster.spawn(self._failover.finish)
-        wait_for(lambda: not cluster.record.pending, time.monotonic() + cluster.settings.recovery_timeout)
-        if cluster.record.primary != node:
+        wait_for(lambda: not cluster.state.pending, time.monotonic() + cluster.settings.recovery_timeout)
+        if cluster.state.primary != node:
             raise UserError(f"node {node} has not become the primary: {cluster.problem or 'see the log'}")
         return f"node {node} is the primary"
 
-    def _name_primary(self, node: int, picture: Picture) -> str:
+    def _name_primary(self, node: int, poll: Poll) -> str:
         """Pgpool's promotion: only the label moves, and the server is left as it is."""
-        cluster, record = self._cluster, self._cluster.record
-        promoted = node in picture.primaries()
-        old = record.pending.old if record.pending else record.primary
-        if record.primary is not None:
+        cluster, state = self._cluster, self._cluster.state
+        promoted = node in poll.primaries()
+        old = state.pending.old if state.pending else state.primary
+        if state.primary is not None:
             reason = f"an operator named node {node} the primary"
-            cluster.change(lambda now: now.detach([record.primary or 0], Cause.REPLACED, reason))
-        self._revert_if_outdated(node, picture)
-        basis = Basis.ASKED if promoted else Basis.NAMED if node in picture.seen else Basis.ASSUMED
-        self._failover.crown(Choice(node, "an operator named it", basis), picture, old)
+            cluster.change(lambda now: now.detach([state.primary or 0], Cause.REPLACED, reason))
+        self._revert_if_outdated(node, poll)
+        basis = Basis.ASKED if promoted else Basis.NAMED if node in poll.seen else Basis.ASSUMED
+        self._failover.set_primary(Selection(node, "an operator named it", basis), poll, old)
         if basis is Basis.NAMED:
             text = f"node {node} is labelled the primary, but is still in recovery: writes fail until it is promoted"
             cluster.events.warn("named", text)

@@ -1,21 +1,21 @@
-"""PAUSE and RESUME. They are kept in the cluster's record, so they hold on every member, even one that joins later."""
+"""PAUSE and RESUME. They are kept in the cluster's state, so they hold on every member, even one that joins later."""
 
 import os
 from collections.abc import Callable
 from dataclasses import replace
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.peers.base import Json
-from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 
 Paused = frozenset[str | None]  # databases; None stands for all
 
 _WORKER_SECONDS = 5.0
-_NAME_BYTES, _MOST_DATABASES = 63, 200  # so that the names fit the record and shared memory
+_NAME_BYTES, _MOST_DATABASES = 63, 200  # so that the names fit the state and shared memory
 
 
 class Pause:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterContext) -> None:
         """Before the manager starts, since another member may ask as soon as it has."""
         self._cluster = cluster
         cluster.peers.handle("pause_as_leader", self._pause_as_leader)
@@ -29,10 +29,10 @@ class Pause:
         cluster.bus.handle("pause_holders", lambda database: cluster.peers.ask_all("pause_holders", database))
 
     def start(self) -> None:
-        """Once the manager has a record. A proxy that runs alone ends its pause when it is stopped."""
+        """Once the manager has a state. A proxy that runs alone ends its pause when it is stopped."""
         cluster = self._cluster
-        if not cluster.settings.use_watchdog and cluster.record.paused != cluster.shared.paused():
-            cluster.adopt(replace(cluster.record, paused=cluster.shared.paused()))
+        if not cluster.settings.use_watchdog and cluster.state.paused != cluster.shared.paused():
+            cluster.adopt(replace(cluster.state, paused=cluster.shared.paused()))
         cluster.on_adopt.append(self._follow)
         self._follow()
 
@@ -42,23 +42,23 @@ class Pause:
     def _pause_as_leader(self, database: str | None) -> None:
         if database is not None and len(os.fsencode(database)) > _NAME_BYTES:
             raise UserError(f"the name of a database has at most {_NAME_BYTES} bytes")
-        if database is not None and len(self._cluster.record.paused | {database}) > _MOST_DATABASES:
+        if database is not None and len(self._cluster.state.paused | {database}) > _MOST_DATABASES:
             raise UserError(f"at most {_MOST_DATABASES} databases can be paused by name")
         self._change(lambda paused: paused | {database})
 
     def _resume_as_leader(self, database: str | None) -> None:
-        if database is not None and None in self._cluster.record.paused:
+        if database is not None and None in self._cluster.state.paused:
             raise UserError("all databases are paused together; resume them without naming one")
         self._change(lambda paused: frozenset() if database is None else paused - {database})
 
     def _change(self, edit: Callable[[Paused], Paused]) -> None:
         """A pause is complete only when each member has it, or has lost the right to serve."""
-        before = self._cluster.record.paused
-        self._cluster.change(lambda record: replace(record, paused=edit(record.paused)), fence=edit(before) > before)
+        before = self._cluster.state.paused
+        self._cluster.change(lambda state: replace(state, paused=edit(state.paused)), fence=edit(before) > before)
 
     def _follow(self) -> None:
         cluster = self._cluster
-        before, after = cluster.shared.paused(), cluster.record.paused
+        before, after = cluster.shared.paused(), cluster.state.paused
         if after == before:
             return
         cluster.shared.set_paused(after)
@@ -70,7 +70,7 @@ class Pause:
     def _holders_here(self, database: str | None) -> Json:
         """What keeps this member's server connections open: how many there are, and words for some of the clients."""
         cluster = self._cluster
-        if database not in cluster.record.paused:
+        if database not in cluster.state.paused:
             return None
         parts = cluster.bus.gather("pause_holders", database, timeout=_WORKER_SECONDS)
         member = f" at the proxy {os.uname().nodename}:{cluster.settings.port}" if cluster.settings.use_watchdog else ""

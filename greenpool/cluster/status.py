@@ -4,18 +4,18 @@ import re
 from typing import Any
 
 from greenpool import __version__
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import reattach
 from greenpool.cluster.model.cluster_state import Cause
-from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 from greenpool.ipc.view import NodeView
 
 _PAST = {"does": "did", "is": "was", "has": "had", "cannot": "could not"}
 
 
-def describe(cluster: Cluster) -> dict[str, Any]:
-    view, record = cluster.shared.view.read(), cluster.record
-    pending = record.pending
+def describe(cluster: ClusterContext) -> dict[str, Any]:
+    view, state = cluster.shared.view.read(), cluster.state
+    pending = state.pending
     return {
         "version": __version__,
         "mode": cluster.settings.backend_clustering_mode,
@@ -23,10 +23,10 @@ def describe(cluster: Cluster) -> dict[str, Any]:
         "epoch": view.epoch,
         "primary": view.primary,
         "problem": view.problem,
-        "system_id": record.system_id or None,
-        "timeline": record.timeline or None,
-        "primary_position": cluster.last_position or record.evidence.position,
-        "synchronous": sorted(record.synchronous),
+        "system_id": state.system_id or None,
+        "timeline": state.timeline or None,
+        "primary_position": cluster.last_position or state.evidence.position,
+        "synchronous": sorted(state.synchronous),
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
         "nodes": [_node(cluster, node) for node in view.nodes],
@@ -37,16 +37,16 @@ def describe(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def _watchdog(cluster: Cluster) -> dict[str, Any]:
+def _watchdog(cluster: ClusterContext) -> dict[str, Any]:
     try:
         return {"watchdog": cluster.dcs.describe(), "watchdog_problem": ""}
     except UserError as error:
         return {"watchdog": None, "watchdog_problem": str(error)}
 
 
-def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
-    backend, condition = cluster.settings.backends[node.id], cluster.nodes[node.id]
-    leads = node.id == cluster.record.primary
+def _node(cluster: ClusterContext, node: NodeView) -> dict[str, Any]:
+    backend, health = cluster.settings.backends[node.id], cluster.nodes[node.id]
+    leads = node.id == cluster.state.primary
     return {
         "id": node.id,
         "host": node.host,
@@ -62,25 +62,25 @@ def _node(cluster: Cluster, node: NodeView) -> dict[str, Any]:
         "pg_status": node.pg_status,
         "pg_role": node.pg_role,
         "serving": node.usable and not node.lagging,
-        "fenced": node.id in cluster.record.fenced,
-        "timeline": (condition.seen and condition.seen.timeline) or None,
-        "lag_bytes": 0 if leads else condition.lag.bytes,
-        "lag_seconds": 0.0 if leads else round(condition.lag.seconds, 6),
-        "lag_known": condition.seen is not None and _primary_answers(cluster),
+        "fenced": node.id in cluster.state.fenced,
+        "timeline": (health.seen and health.seen.timeline) or None,
+        "lag_bytes": 0 if leads else health.lag.bytes,
+        "lag_seconds": 0.0 if leads else round(health.lag.seconds, 6),
+        "lag_known": health.seen is not None and _primary_answers(cluster),
         "replication_state": node.replication_state,
         "replication_sync_state": node.replication_sync_state,
         "last_status_change": node.last_status_change,
-        "health_checks": condition.report.total if condition.report else 0,
+        "health_checks": health.report.total if health.report else 0,
         "note": _note(cluster, node),
     }
 
 
-def _primary_answers(cluster: Cluster) -> bool:
-    primary = cluster.record.primary
+def _primary_answers(cluster: ClusterContext) -> bool:
+    primary = cluster.state.primary
     return primary is not None and cluster.nodes[primary].reachable and cluster.nodes[primary].seen is not None
 
 
-def _way_back(cluster: Cluster, node: int) -> str:
+def _way_back(cluster: ClusterContext, node: int) -> str:
     """For a node that failed, and answers again."""
     seen = cluster.nodes[node].seen
     if cluster.asks_roles and seen and seen.in_recovery:
@@ -89,23 +89,23 @@ def _way_back(cluster: Cluster, node: int) -> str:
             if cluster.settings.failover_method == "follow":
                 return step
             return f"{step} Only if that is stopped for good, see `greenpool promote {node} --dry-run`."
-        if reattach.may_return(node, cluster.record):
+        if reattach.may_return(node, cluster.state):
             return f"It returns by itself once it streams from the primary, or with `greenpool attach {node}`."
     return f"`greenpool attach {node} --dry-run` says what attaching it would do."
 
 
-def _note(cluster: Cluster, node: NodeView) -> str:
+def _note(cluster: ClusterContext, node: NodeView) -> str:
     """Why the node is not serving."""
-    condition = cluster.nodes[node.id]
-    if condition.objection and condition.seen:
-        return condition.objection.explain(cluster.settings)
-    if node.status == "down" and condition.seen and cluster.cause_of_absence(node.id) is Cause.FAILED:
+    health = cluster.nodes[node.id]
+    if health.objection and health.seen:
+        return health.objection.explain(cluster.settings)
+    if node.status == "down" and health.seen and cluster.cause_of_absence(node.id) is Cause.FAILED:
         cause = re.sub(r"(?<=^it )\w+", lambda verb: _PAST.get(verb[0], verb[0]), cluster.why_down(node.id))
         return f"it answers again, but was detached because {cause}. {_way_back(cluster, node.id)}"
     if node.status == "down":
         return cluster.why_down(node.id)
     if not node.reachable:
-        return f"it {condition.silence}"
+        return f"it {health.silence}"
     if node.lagging:
-        return f"it {condition.excess or 'has not yet been compared with the primary'}"
+        return f"it {health.excess or 'has not yet been compared with the primary'}"
     return ""

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from greenpool.admin.http.messages import Refusal, Request
 from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.logins import read_logins
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.context import ClusterContext
 from greenpool.config import ConfigError
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _CHALLENGE = {"WWW-Authenticate": 'Basic realm="greenpool", charset="UTF-8"'}
 
 
 class Access:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterContext) -> None:
         self._cluster = cluster
         self._paused: dict[str, float] = {}
 

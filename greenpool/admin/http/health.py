@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from greenpool.admin.http.messages import Response, text
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.liveness import a_worker_answers
 from greenpool.cluster.monitor.write_check import WriteCheck
-from greenpool.cluster.state import Cluster
 
 _WORKER_SECONDS = 2.0
 
 
 class Health:
-    def __init__(self, cluster: Cluster, writes: WriteCheck) -> None:
+    def __init__(self, cluster: ClusterContext, writes: WriteCheck) -> None:
         self._cluster, self._writes = cluster, writes
         self.stopping = False
         self.checks: dict[str, Callable[[], str]] = {

@@ -13,7 +13,7 @@ from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
 from greenpool.cluster import status
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.context import ClusterContext
 from greenpool.ipc.counters import LATENCY_BOUNDS
 from greenpool.pool.limits import limit_of_nodes
 from greenpool.querycache.usage import usage
@@ -35,7 +35,7 @@ _SERVER_STATES = {"active": "sv_active", "idle": "sv_idle", "login": "sv_login",
 Rows = Iterable[Sequence[Any]]  # each has the values of the labels, and then the figure
 
 
-def render(cluster: Cluster, monitor: Monitor, health: Health) -> Response:
+def render(cluster: ClusterContext, monitor: Monitor, health: Health) -> Response:
     summary, fit = monitor.summary(), not health.unfit()
     state = status.describe(cluster)
     families = [
@@ -82,7 +82,7 @@ def _label(value: object) -> str:
     return str(value).encode(errors="backslashreplace").decode()
 
 
-def _process(cluster: Cluster, summary: Summary, fit: bool) -> Iterator[Metric]:
+def _process(cluster: ClusterContext, summary: Summary, fit: bool) -> Iterator[Metric]:
     loads, settings = cluster.shared.workers.loads(), cluster.settings
     limit = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
     retiring = sum(load.retiring for load in loads)
@@ -109,7 +109,7 @@ def _pools(summary: Summary) -> Iterator[Metric]:
     yield _gauge("pool_longest_wait_seconds", "The longest wait that is going on.", labels, longest)
 
 
-def _traffic(cluster: Cluster) -> Iterator[Metric]:
+def _traffic(cluster: ClusterContext) -> Iterator[Metric]:
     databases = cluster.shared.counters.database_totals().items()
     for name, counter, unit, about in _DATABASE_COUNTERS:
         yield _counter(name, about, "database", ((database, counts[counter] / unit) for database, counts in databases))
@@ -122,7 +122,7 @@ def _traffic(cluster: Cluster) -> Iterator[Metric]:
     yield histogram
 
 
-def _nodes(cluster: Cluster, nodes: list[dict[str, Any]], summary: Summary) -> Iterator[Metric]:
+def _nodes(cluster: ClusterContext, nodes: list[dict[str, Any]], summary: Summary) -> Iterator[Metric]:
     view, settings = cluster.shared.view.read(), cluster.settings
     places = [(node["id"], node["host"], node["port"], node["role"], node["status"], 1) for node in nodes]
     yield _gauge("node_info", "A node's address, role and status.", "node host port role status", places)
@@ -146,7 +146,7 @@ def _nodes(cluster: Cluster, nodes: list[dict[str, Any]], summary: Summary) -> I
     yield _counter("node_retried_reads", "Reads that were run again on the primary.", "node", retried)
 
 
-def _cache(cluster: Cluster) -> Iterator[Metric]:
+def _cache(cluster: ClusterContext) -> Iterator[Metric]:
     use = usage(cluster.shared, cluster.settings)
     yield _counter("cache_hits", "Reads that the query cache answered.", "", [[use.hits]])
     yield _counter("cache_misses", "Reads that it could have answered, but lacked.", "", [[use.misses]])
@@ -156,7 +156,7 @@ def _cache(cluster: Cluster) -> Iterator[Metric]:
     yield _gauge("cache_bytes", "The cache's shared memory.", "state", sizes)
 
 
-def _failover(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
+def _failover(cluster: ClusterContext, state: dict[str, Any]) -> Iterator[Metric]:
     tally = cluster.events.tally
     yield _single("has_primary", "1 if there is a node that takes writes.", state["primary"] is not None)
     yield _single("epoch", "Rises with each change of the primary or of a node's state.", state["epoch"])
@@ -166,7 +166,7 @@ def _failover(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
     yield _counter("node_detachments", "Times that a node was taken out of service.", "node", detached)
 
 
-def _watchdog(cluster: Cluster, state: dict[str, Any]) -> Iterator[Metric]:
+def _watchdog(cluster: ClusterContext, state: dict[str, Any]) -> Iterator[Metric]:
     info = state["watchdog"]
     if info is None and not state["watchdog_problem"]:
         return

@@ -9,7 +9,7 @@ import gevent
 import gevent.lock
 
 from greenpool.admin.tables.pools import PoolUse, pool_use, waits
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.tasks import guarded
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.inflight_writes import HITS
@@ -36,7 +36,7 @@ class Summary:
 
 
 class Monitor:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterContext) -> None:
         self._cluster = cluster
         self._summary = Summary()
         self._due = 0.0

@@ -7,14 +7,14 @@ from typing import Any
 from greenpool.admin.http.health import Health
 from greenpool.admin.http.monitor import Monitor
 from greenpool.cluster import status
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.context import ClusterContext
 from greenpool.ipc.reports import ClientReport
 
 FORMAT = 1
 _CLIENT_FIELDS = ("id", "user", "database", "application_name", "address", "port", "state", "connected")
 
 
-def describe(cluster: Cluster, monitor: Monitor, health: Health) -> dict[str, Any]:
+def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[str, Any]:
     summary, unfit, loads = monitor.summary(), health.unfit(), cluster.shared.workers.loads()
     state = status.describe(cluster)
     for node in state["nodes"]:

@@ -8,24 +8,24 @@ from dataclasses import replace
 import gevent
 import gevent.lock
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.failover.promotion import PAUSED, Succession, pause_after
 from greenpool.cluster.model import reattach, safety, timelines
 from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Promotion
-from greenpool.cluster.model.observation import Picture
+from greenpool.cluster.model.observation import Poll
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import Links
+from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin
-from greenpool.cluster.nodes.scripts import FIRST_COMPLAINT, Script, escapes
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.scripts import FIRST_COMPLAINT, ShellCommand, escapes
 
 _PREDECESSOR_GRACE = 5.0  # the command of a leader that has gone may yet promote a node
 
 
 class Failover:
-    def __init__(self, cluster: Cluster, links: Links, steering: NodeAdmin) -> None:
-        self._cluster, self._links, self._steering = cluster, links, steering
+    def __init__(self, cluster: ClusterContext, links: NodeLinks, admin: NodeAdmin) -> None:
+        self._cluster, self._links, self._admin = cluster, links, admin
         self.promoting = gevent.lock.Semaphore()  # held by whoever is changing the primary
-        self.script: Script | None = None  # the failover_command that is to promote a node
+        self.script: ShellCommand | None = None  # the failover_command that is to promote a node
 
     @property
     def _method(self) -> str:
@@ -36,11 +36,11 @@ class Failover:
 
     def node_failed(self, node: int) -> None:
         cluster = self._cluster
-        if node not in cluster.record.attached or not cluster.settings.backends[node].allow_failover:
+        if node not in cluster.state.attached or not cluster.settings.backends[node].allow_failover:
             return
         if cluster.paused:
             return
-        if cluster.record.attached == {node} and not self.has_command("failover_command"):
+        if cluster.state.attached == {node} and not self.has_command("failover_command"):
             cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached: no node is left to take over")
             return
         self.detach(node, Cause.FAILED, f"it {cluster.nodes[node].silence or 'does not answer the other members'}")
@@ -60,20 +60,20 @@ class Failover:
         be `replaced` leaves no failover pending.
         """
         cluster = self._cluster
-        before = cluster.record
+        before = cluster.state
         succession = self.has_command("failover_command") or (cluster.asks_roles and self._method != "follow")
         succession = succession and replaced
 
-        def edit(record: ClusterState) -> ClusterState:
+        def edit(state: ClusterState) -> ClusterState:
             nonlocal before
-            before = record
-            if record.primary == node:
-                record = safety.at_loss(record, cluster.last_position)
-            record = record.detach([node], cause, reason)
+            before = state
+            if state.primary == node:
+                state = safety.at_loss(state, cluster.last_position)
+            state = state.detach([node], cause, reason)
             if before.primary == node and succession:
-                record = record if successor is None else record.attach(successor)
-                return replace(record, pending=Promotion(node, successor, lossless=lossless), held=False)
-            return record
+                state = state if successor is None else state.attach(successor)
+                return replace(state, pending=Promotion(node, successor, lossless=lossless), held=False)
+            return state
 
         cluster.change(edit)
         if node not in before.attached:
@@ -82,7 +82,9 @@ class Failover:
             cluster.spawn(self.finish)
         elif self.has_command("failover_command"):
             old = before.pending.old if before.pending else before.primary
-            Script(cluster, "failover_command", escapes(cluster.settings, node, cluster.record.main, before.main, old))
+            ShellCommand(
+                cluster, "failover_command", escapes(cluster.settings, node, cluster.state.main, before.main, old)
+            )
 
     def finish(self, inherited: bool = False) -> None:
         """Carry the pending failover through, if there is one."""
@@ -92,28 +94,28 @@ class Failover:
             if pending is None:
                 return
             if self._method == "builtin" and self._cluster.asks_roles:
-                Succession(self._cluster, self._links, self._steering, self).run(inherited)
+                Succession(self._cluster, self._links, self._admin, self).run(inherited)
             elif not (inherited and self.search(pending, time.monotonic() + _PREDECESSOR_GRACE)):
                 self._run_command(pending)
 
     def pending(self) -> Promotion | None:
         """None also when an operator has settled the matter, or another member now leads."""
-        pending = self._cluster.record.pending
+        pending = self._cluster.state.pending
         return pending if pending and not pending.planned and self._cluster.dcs.leads else None
 
     def values(self, pending: Promotion) -> dict[str, str]:
-        record, old = self._cluster.record, pending.old
+        state, old = self._cluster.state, pending.old
         nodes = self._cluster.nodes
-        sound = [node for node in record.attached if nodes[node].reachable and not nodes[node].objection]
-        new = min(sound, default=record.main) if pending.candidate is None else pending.candidate
-        old_main = min(record.attached if old is None else record.attached | {old}, default=None)
+        sound = [node for node in state.attached if nodes[node].reachable and not nodes[node].objection]
+        new = min(sound, default=state.main) if pending.candidate is None else pending.candidate
+        old_main = min(state.attached if old is None else state.attached | {old}, default=None)
         return escapes(self._cluster.settings, -1 if old is None else old, new, old_main, old)
 
     def fence(self, pending: Promotion) -> bool:
         cluster = self._cluster
         if not cluster.settings.fence_command or pending.old is None:
             return True
-        if Script(cluster, "fence_command", self.values(pending)).wait() == 0:
+        if ShellCommand(cluster, "fence_command", self.values(pending)).wait() == 0:
             return True
         cluster.tell_stuck(f"fence_command has not confirmed that node {pending.old} is stopped")
         gevent.sleep(1)
@@ -127,7 +129,7 @@ class Failover:
                 gevent.sleep(0.2)
             if not self.pending():
                 return
-            self.script = Script(cluster, "failover_command", self.values(pending))
+            self.script = ShellCommand(cluster, "failover_command", self.values(pending))
         elif self._method == "command":
             cluster.tell_stuck(f"no failover_command is set, so nothing is promoted. {self.advice(pending)}")
         if not cluster.asks_roles:
@@ -138,7 +140,7 @@ class Failover:
         else:
             text = f"no node became the primary within search_primary_node_timeout ({limit} s)"
             cluster.events.tell(text, logging.ERROR, self.advice(pending))
-        cluster.change(lambda record: replace(record, pending=None))
+        cluster.change(lambda state: replace(state, pending=None))
 
     def advice(self, pending: Promotion) -> str:
         """The ways on from a failover that gets no further, the one that loses nothing first."""
@@ -167,13 +169,13 @@ class Failover:
     def search(self, pending: Promotion, deadline: float, give_up: Callable[[], bool] = bool) -> bool:
         """Wait for an attached node to become the primary, by whatever means, and make it ours."""
         cluster, began = self._cluster, time.monotonic()
-        while cluster.asks_roles and cluster.record.pending and cluster.dcs.leads:
-            picture = self.look()
-            choice = timelines.choose_primary(cluster.record, picture, cluster.record.attached)
+        while cluster.asks_roles and cluster.state.pending and cluster.dcs.leads:
+            poll = self.look()
+            choice = timelines.choose_primary(cluster.state, poll, cluster.state.attached)
             if choice.node is None and (not self.script or self.script.status == 0):
-                choice = (self.script and timelines.assume_primary(cluster.record, picture)) or choice
+                choice = (self.script and timelines.assume_primary(cluster.state, poll)) or choice
             if choice.node is not None:
-                self.crown(choice, picture, pending.old)
+                self.set_primary(choice, poll, pending.old)
                 return True
             if not pending.planned and self.go_back(pending):
                 return True
@@ -182,10 +184,10 @@ class Failover:
             gevent.sleep(pause_after(time.monotonic() - began))
         return False
 
-    def look(self) -> Picture:
+    def look(self) -> Poll:
         """At the nodes that are thought to answer, detached ones too: a dead node must not slow the caller's loop."""
         cluster = self._cluster
-        nodes = [node for node in cluster.record.attached if cluster.nodes[node].reachable]
+        nodes = [node for node in cluster.state.attached if cluster.nodes[node].reachable]
         return queries.observe_all(self._links, nodes, [node for node, each in cluster.nodes.items() if each.seen])
 
     def go_back(self, pending: Promotion, ask: bool = False) -> bool:
@@ -198,18 +200,18 @@ class Failover:
             return False
         if not ask and not cluster.nodes[old].seen:
             return False
-        picture = queries.observe_all(self._links, (), others=cluster.nodes)
-        return cluster.record.pending == pending and self.restore(old, picture)
+        poll = queries.observe_all(self._links, (), others=cluster.nodes)
+        return cluster.state.pending == pending and self.restore(old, poll)
 
-    def restore(self, node: int, picture: Picture) -> bool:
+    def restore(self, node: int, poll: Poll) -> bool:
         """Make a failed primary the primary again, if it is sound and nothing has replaced it."""
-        cluster, before = self._cluster, self._cluster.record
+        cluster, before = self._cluster, self._cluster.state
         if self.script and self.script.status is None:
             return False
-        reason = reattach.as_primary(node, before, picture, scripted=self.has_command("failover_command"))
+        reason = reattach.as_primary(node, before, poll, scripted=self.has_command("failover_command"))
         if reason:
             cluster.events.tell(f"{cluster.name(node)} {reason}")
-            self.crown(timelines.Choice(node, reason), picture, node)
+            self.set_primary(timelines.Selection(node, reason), poll, node)
             self.failback(node, before)
         return bool(reason)
 
@@ -218,34 +220,34 @@ class Failover:
         cluster = self._cluster
         cluster.events.clear(("attach", node))
         if self.has_command("failback_command"):
-            values = escapes(cluster.settings, node, cluster.record.main, before.main, before.primary)
-            Script(cluster, "failback_command", values)
+            values = escapes(cluster.settings, node, cluster.state.main, before.main, before.primary)
+            ShellCommand(cluster, "failback_command", values)
 
-    def crown(self, choice: timelines.Choice, picture: Picture, old: int | None) -> None:
+    def set_primary(self, choice: timelines.Selection, poll: Poll, old: int | None) -> None:
         """ClusterState the new primary, and see to the nodes that must follow it."""
         cluster, node = self._cluster, choice.node
         assert node is not None
         scripted = node != old and self.has_command("follow_primary_command")
 
-        def edit(record: ClusterState) -> ClusterState:
-            record = replace(record.led_by(node, choice.basis, picture.seen), pending=None, held=False)
-            if node != old and old not in record.attached and choice.basis is Basis.ASKED:
-                record = record.fence(old)
-            others = record.attached - {node} if scripted else ()
-            return record.detach(others, Cause.REPLACED, "follow_primary_command is to attach it to the new primary")
+        def edit(state: ClusterState) -> ClusterState:
+            state = replace(state.with_primary(node, choice.basis, poll.seen), pending=None, held=False)
+            if node != old and old not in state.attached and choice.basis is Basis.ASKED:
+                state = state.fence(old)
+            others = state.attached - {node} if scripted else ()
+            return state.detach(others, Cause.REPLACED, "follow_primary_command is to attach it to the new primary")
 
         cluster.change(edit)
-        if node == cluster.record.primary and node in picture.primaries():
-            cluster.last_position = cluster.last_position or picture.seen[node].position
+        if node == cluster.state.primary and node in poll.primaries():
+            cluster.last_position = cluster.last_position or poll.seen[node].position
         if scripted:
             cluster.spawn(self._follow_primary, node, old)
         elif node != old and self._method == "builtin":
-            cluster.spawn(self._steering.settle_in, node)
+            cluster.spawn(self._admin.settle_in, node)
 
     def _follow_primary(self, new: int, old: int | None) -> None:
         cluster = self._cluster
         if self.script:
             self.script.wait(FIRST_COMPLAINT)
         for node in sorted(cluster.nodes):
-            if cluster.record.primary == new and node not in cluster.record.attached and cluster.dcs.leads:
-                Script(cluster, "follow_primary_command", escapes(cluster.settings, node, new, old, old)).wait()
+            if cluster.state.primary == new and node not in cluster.state.attached and cluster.dcs.leads:
+                ShellCommand(cluster, "follow_primary_command", escapes(cluster.settings, node, new, old, old)).wait()

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import reattach, safety, timelines
 from greenpool.cluster.model.cluster_state import Cause, ClusterState, Promotion
-from greenpool.cluster.model.observation import NodeError, Picture, Silent
-from greenpool.cluster.model.timelines import Choice
+from greenpool.cluster.model.observation import NodeError, Poll, Silent
+from greenpool.cluster.model.timelines import Selection
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import Links
+from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import POLL, NodeAdmin
 from greenpool.cluster.nodes.scripts import FIRST_COMPLAINT
-from greenpool.cluster.state import Cluster
 from greenpool.errors import UserError
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ def pause_after(seconds: float) -> float:
     return 0.05 if seconds < 5 else 0.5
 
 
-def promote_and_wait(cluster: Cluster, links: Links, steering: NodeAdmin, node: int) -> None:
+def promote_and_wait(cluster: ClusterContext, links: NodeLinks, admin: NodeAdmin, node: int) -> None:
     """However long its replay takes: a promotion cannot be called off."""
     began = time.monotonic()
-    steering.promote(node)
+    admin.promote(node)
     while cluster.dcs.leads and queries.observe(links[node]).in_recovery:
         waited = time.monotonic() - began
         if waited > FIRST_COMPLAINT:
@@ -42,7 +42,7 @@ def promote_and_wait(cluster: Cluster, links: Links, steering: NodeAdmin, node: 
         gevent.sleep(POLL if waited < 5 else 0.5)
 
 
-def drop_candidate(cluster: Cluster, node: int) -> None:
+def drop_candidate(cluster: ClusterContext, node: int) -> None:
     """It may come back as a primary, on the very timeline that its replacement is about to take."""
 
     def edit(record: ClusterState) -> ClusterState:
@@ -55,8 +55,8 @@ def drop_candidate(cluster: Cluster, node: int) -> None:
 class Succession:
     """One failover."""
 
-    def __init__(self, cluster: Cluster, links: Links, steering: NodeAdmin, failover: "Failover") -> None:
-        self._cluster, self._links, self._steering, self._failover = cluster, links, steering, failover
+    def __init__(self, cluster: ClusterContext, links: NodeLinks, admin: NodeAdmin, failover: "Failover") -> None:
+        self._cluster, self._links, self._admin, self._failover = cluster, links, admin, failover
         self._fenced = False
         self._delayed = False  # time has passed since the primary was found to have failed
         self._readings = safety.Readings()
@@ -77,17 +77,17 @@ class Succession:
     def _step(self) -> None:
         """Raises UserError if it can get no further for now."""
         cluster, failover = self._cluster, self._failover
-        picture = failover.look()
-        self._recall(picture)
+        poll = failover.look()
+        self._recall(poll)
         if (pending := failover.pending()) is None:
             return
-        if promoted := self._promoted(pending, picture):
-            failover.crown(promoted, picture, pending.old)
+        if promoted := self._promoted(pending, poll):
+            failover.set_primary(promoted, poll, pending.old)
             return
         if failover.is_held_by_pause(pending):
             raise UserError(PAUSED)
-        self._read(pending, picture)
-        choice = self._choose(pending, picture)
+        self._read(pending, poll)
+        choice = self._choose(pending, poll)
         if choice.node is None:
             raise UserError(choice.reason)
         # When it was we who were cut off, the primary comes back together with its standbys.
@@ -99,34 +99,34 @@ class Succession:
             return  # look again: the standbys may have received more while the old primary ran
         if pending.candidate is None:
             gevent.sleep(_STILLNESS)
-            if moving := safety.still_receiving(picture, failover.look()):
+            if moving := safety.still_receiving(poll, failover.look()):
                 raise UserError(moving)
         try:
-            self._promote(choice.node, choice.reason, picture)
+            self._promote(choice.node, choice.reason, poll)
         except NodeError as error:
             raise UserError(f"node {choice.node} {error}") from None
 
-    def _recall(self, picture: Picture) -> None:
+    def _recall(self, poll: Poll) -> None:
         cluster = self._cluster
-        for node in sorted(picture.seen.keys() - cluster.record.attached):
-            if reason := reattach.as_candidate(node, cluster.record, picture):
+        for node in sorted(poll.seen.keys() - cluster.state.attached):
+            if reason := reattach.as_candidate(node, cluster.state, poll):
                 cluster.events.tell(f"{cluster.name(node)} {reason}")
                 cluster.change(partial(ClusterState.attach, node=node))
 
-    def _promoted(self, pending: Promotion, picture: Picture) -> Choice | None:
-        record = self._cluster.record
-        if pending.started and pending.candidate in picture.primaries().keys() & record.attached:
-            return Choice(pending.candidate, "it has been promoted")
-        choice = timelines.choose_primary(record, picture, record.attached)
+    def _promoted(self, pending: Promotion, poll: Poll) -> Selection | None:
+        record = self._cluster.state
+        if pending.started and pending.candidate in poll.primaries().keys() & record.attached:
+            return Selection(pending.candidate, "it has been promoted")
+        choice = timelines.choose_primary(record, poll, record.attached)
         return None if choice.node is None else choice
 
-    def _read(self, pending: Promotion, picture: Picture) -> None:
+    def _read(self, pending: Promotion, poll: Poll) -> None:
         """Keep what later looks may not show."""
-        held = {node: seen.held for node, seen in picture.standbys().items() if not seen.replaying}
+        held = {node: seen.held for node, seen in poll.standbys().items() if not seen.replaying}
         end, old = None, pending.old
         if pending.lossless and old is not None and old in self._cluster.nodes:
-            seen = picture.seen.get(old) or self._cluster.nodes[old].seen
-            if seen and timelines.stands(seen, self._cluster.record):
+            seen = poll.seen.get(old) or self._cluster.nodes[old].seen
+            if seen and timelines.is_current_primary(seen, self._cluster.state):
                 with contextlib.suppress(NodeError):
                     end = self._read_end(old)
         self._readings = safety.Readings({**self._readings.held, **held}, end)
@@ -141,29 +141,29 @@ class Succession:
             self._pushed = queries.written(link).end
         return written.end
 
-    def _choose(self, pending: Promotion, picture: Picture) -> Choice:
-        candidate, record = pending.candidate, self._cluster.record
+    def _choose(self, pending: Promotion, poll: Poll) -> Selection:
+        candidate, record = pending.candidate, self._cluster.state
         if self._last_end > (record.evidence.position or 0):
             record = replace(record, evidence=replace(record.evidence, position=self._last_end))
         limits = safety.Limits.of(self._cluster.settings, pending.lossless)
-        if candidate is not None and candidate in picture.standbys().keys() & record.attached:
+        if candidate is not None and candidate in poll.standbys().keys() & record.attached:
             if pending.started:
-                return Choice(candidate, "its promotion had begun")
-            risk = pending.lossless and safety.risk(candidate, record, picture, limits, self._readings)
-            return Choice(None, risk) if risk else Choice(candidate, "an operator chose it")
-        choice = safety.choose(record, picture, limits, self._readings)
+                return Selection(candidate, "its promotion had begun")
+            risk = pending.lossless and safety.risk(candidate, record, poll, limits, self._readings)
+            return Selection(None, risk) if risk else Selection(candidate, "an operator chose it")
+        choice = safety.choose(record, poll, limits, self._readings)
         if candidate is not None and pending.started:
             abandoned = self._cluster.cause_of_absence(candidate) is Cause.OPERATOR
-            if candidate in picture.refusing() or (choice.node is None and not abandoned):
-                why = picture.errors.get(candidate, "does not answer")
-                return Choice(None, f"node {candidate}, which was being promoted, {why}")
+            if candidate in poll.refusing() or (choice.node is None and not abandoned):
+                why = poll.errors.get(candidate, "does not answer")
+                return Selection(None, f"node {candidate}, which was being promoted, {why}")
             drop_candidate(self._cluster, candidate)
-        for node in picture.refusing():  # it may hold more than the others, and a full server soon has room
-            if node in record.attached and node not in picture.refusing(lasting=True) and not self._delayed:
-                return Choice(None, f"node {node} {picture.errors[node]}")
+        for node in poll.refusing():  # it may hold more than the others, and a full server soon has room
+            if node in record.attached and node not in poll.refusing(lasting=True) and not self._delayed:
+                return Selection(None, f"node {node} {poll.errors[node]}")
         return choice
 
-    def _promote(self, node: int, reason: str, picture: Picture) -> None:
+    def _promote(self, node: int, reason: str, poll: Poll) -> None:
         cluster = self._cluster
 
         def edit(record: ClusterState) -> ClusterState:
@@ -174,9 +174,9 @@ class Succession:
             pending = replace(record.pending, candidate=node, started=True)
             return replace(record.fence(pending.old), pending=pending)
 
-        self._steering.require_privileges(node)
+        self._admin.require_privileges(node)
         cluster.events.tell(f"promoting {cluster.name(node)}: {reason}")
-        self._steering.gather_behind(node, picture.standbys().keys() & cluster.record.attached)
+        self._admin.gather_behind(node, poll.standbys().keys() & cluster.state.attached)
         cluster.change(edit, fence=True)
         with contextlib.suppress(Silent):  # the next look finds it gone, and another is chosen
-            promote_and_wait(cluster, self._links, self._steering, node)
+            promote_and_wait(cluster, self._links, self._admin, node)

@@ -1,4 +1,4 @@
-"""The cluster's record: what has been decided, as opposed to what one proxy sees. Members agree on it and store it."""
+"""The cluster's state: what has been decided, as opposed to what one proxy sees. Members agree on it and store it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -27,7 +27,7 @@ class Basis(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Absence:
+class Detachment:
     cause: Cause
     reason: str
 
@@ -63,7 +63,7 @@ class ClusterState:
     primary: int | None = None
     basis: Basis = Basis.ASKED
     attached: frozenset[int] = frozenset()  # any other node is down
-    absent: Mapping[int, Absence] = field(default_factory=dict)
+    absent: Mapping[int, Detachment] = field(default_factory=dict)
     fenced: frozenset[int] = frozenset()  # may not be the primary until they have been attached as standbys
     system_id: str = ""
     timeline: int = 0  # the primary's, or the last primary's; 0 if unknown
@@ -90,27 +90,27 @@ class ClusterState:
             self,
             primary=None if self.primary in gone else self.primary,
             attached=self.attached - gone,
-            absent={**self.absent, **dict.fromkeys(gone, Absence(cause, reason))},
+            absent={**self.absent, **dict.fromkeys(gone, Detachment(cause, reason))},
         )
 
     def attach(self, node: int) -> "ClusterState":
         absent = {other: why for other, why in self.absent.items() if other != node}
         return replace(self, attached=self.attached | {node}, absent=absent, fenced=self.fenced - {node})
 
-    def led_by(self, node: int | None, basis: Basis, seen: Mapping[int, Observation]) -> "ClusterState":
+    def with_primary(self, node: int | None, basis: Basis, seen: Mapping[int, Observation]) -> "ClusterState":
         """With that primary, and its history if it has told us."""
         if node is None:
             return replace(self, primary=None, basis=Basis.ASKED)
-        record = replace(self.attach(node), primary=node, basis=basis)
-        record = replace(record, evidence=replace(self.evidence, lost=None, final=False, standbys=frozenset()))
+        state = replace(self.attach(node), primary=node, basis=basis)
+        state = replace(state, evidence=replace(self.evidence, lost=None, final=False, standbys=frozenset()))
         if node in self.synchronous or (node in seen and seen[node].timeline > self.timeline):
-            record = record._with_new_history(seen.get(node))
+            state = state._with_new_history(seen.get(node))
         if node not in seen or seen[node].in_recovery:
-            return record
-        if node != self.primary and seen[node].held < (record.evidence.position or 0):  # that loss has been accepted
-            record = replace(record, evidence=replace(record.evidence, position=seen[node].position))
+            return state
+        if node != self.primary and seen[node].held < (state.evidence.position or 0):  # that loss has been accepted
+            state = replace(state, evidence=replace(state.evidence, position=seen[node].position))
         system_id, timeline = seen[node].system_id or self.system_id, seen[node].timeline or self.timeline
-        return replace(record, basis=Basis.ASKED, system_id=system_id, timeline=timeline)
+        return replace(state, basis=Basis.ASKED, system_id=system_id, timeline=timeline)
 
     def _with_new_history(self, primary: Observation | None) -> "ClusterState":
         """What was known was of another primary. Until we learn better, any standby may confirm this one's commits."""
@@ -185,7 +185,9 @@ class ClusterState:
                 primary=_optional(data["primary"]),
                 basis=Basis(data["basis"]),
                 attached=frozenset(map(int, data["attached"])),
-                absent={int(node): Absence(Cause(why["cause"]), why["reason"]) for node, why in data["absent"].items()},
+                absent={
+                    int(node): Detachment(Cause(why["cause"]), why["reason"]) for node, why in data["absent"].items()
+                },
                 fenced=frozenset(map(int, data["fenced"])),
                 system_id=str(data["system_id"]),
                 timeline=int(data["timeline"]),

@@ -73,7 +73,7 @@ class Observation:
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
+class Poll:
     """The answers of several nodes at about one moment."""
 
     seen: Mapping[int, Observation] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Whether promoting a standby may lose more than is allowed, from the record and what the nodes say. No I/O.
+"""Whether promoting a standby may lose more than is allowed, from the state and what the nodes say. No I/O.
 
 What is not known is never taken for zero. Each refusal is a reason that says what greenpool waits for.
 """
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from greenpool.cluster.model import timelines
 from greenpool.cluster.model.cluster_state import Basis, ClusterState
-from greenpool.cluster.model.observation import Picture
-from greenpool.cluster.model.timelines import Choice, Demands, Fault
+from greenpool.cluster.model.observation import Poll
+from greenpool.cluster.model.timelines import Demands, Mismatch, Selection
 from greenpool.config import Settings
 
-POSITION_STEPS = 16  # the record's position is renewed each time the primary has written this part of the limit
+POSITION_STEPS = 16  # the state's position is renewed each time the primary has written this part of the limit
 _LEAST_STEP = 8192
 
 
@@ -29,57 +29,57 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class Readings:
-    """What has been found since clients were kept off the old primary, besides the latest picture."""
+    """What has been found since clients were kept off the old primary, besides the latest poll."""
 
     held: Mapping[int, int] = field(default_factory=dict)  # by standbys that may have gone since
     end: int | None = None  # of the old primary's WAL, if it could be asked
 
 
-def with_position(record: ClusterState, position: int, max_lag: int) -> ClusterState:
-    """The record with the serving primary's position, if that has moved far enough to be worth storing."""
-    stored = record.evidence.position
+def with_position(state: ClusterState, position: int, max_lag: int) -> ClusterState:
+    """The state with the serving primary's position, if that has moved far enough to be worth storing."""
+    stored = state.evidence.position
     if stored is not None and (not max_lag or abs(position - stored) < max(max_lag // POSITION_STEPS, _LEAST_STEP)):
-        return record
-    return replace(record, evidence=replace(record.evidence, position=position))
+        return state
+    return replace(state, evidence=replace(state.evidence, position=position))
 
 
-def with_rivals_fenced(record: ClusterState, picture: Picture, paused: bool) -> ClusterState:
+def with_rivals_fenced(state: ClusterState, poll: Poll, paused: bool) -> ClusterState:
     """We have seen a second primary and kept to ours, so its timeline must not win later, as at the next start.
 
     Under a PAUSE an operator may be changing the primary by hand, so a rival that lacks nothing is let be.
     The fence of an attached node ends when it is a standby again.
     """
-    primary = None if record.primary is None else picture.seen.get(record.primary)
-    if primary is None or record.basis is not Basis.ASKED or not timelines.stands(primary, record):
-        return record
-    for node, seen in picture.seen.items():
-        objection = timelines.objection_to(node, record, picture)
-        complete = seen.timeline > record.timeline and 0 < primary.held <= (seen.forked or 0)
-        if objection and objection.fault is Fault.RIVAL and not (paused and complete):
-            record = record.fence(node)
-        elif objection is None and seen.in_recovery and node in record.attached:
-            record = record.attach(node)
-    return record
+    primary = None if state.primary is None else poll.seen.get(state.primary)
+    if primary is None or state.basis is not Basis.ASKED or not timelines.is_current_primary(primary, state):
+        return state
+    for node, seen in poll.seen.items():
+        objection = timelines.objection_to(node, state, poll)
+        complete = seen.timeline > state.timeline and 0 < primary.held <= (seen.forked or 0)
+        if objection and objection.mismatch is Mismatch.OTHER_PRIMARY and not (paused and complete):
+            state = state.fence(node)
+        elif objection is None and seen.in_recovery and node in state.attached:
+            state = state.attach(node)
+    return state
 
 
-def at_loss(record: ClusterState, position: int | None) -> ClusterState:
-    """The record as its primary is taken out. `position` is our last sight of it in this run, if there was one."""
-    known = record.evidence
+def at_loss(state: ClusterState, position: int | None) -> ClusterState:
+    """The state as its primary is taken out. `position` is our last sight of it in this run, if there was one."""
+    known = state.evidence
     newest = known.position if position is None else max(position, known.position or 0)
-    standbys = record.attached - {record.primary}
-    evidence = replace(known, position=newest, lost=record.primary, final=position is not None, standbys=standbys)
-    return replace(record, evidence=evidence)
+    standbys = state.attached - {state.primary}
+    evidence = replace(known, position=newest, lost=state.primary, final=position is not None, standbys=standbys)
+    return replace(state, evidence=evidence)
 
 
-def unwatched(record: ClusterState) -> ClusterState:
+def unwatched(state: ClusterState) -> ClusterState:
     """The lost primary may have run again while nobody looked. A promotion that has begun is finished all the same."""
-    if record.pending and record.pending.started:
-        return record
-    return replace(record, evidence=replace(record.evidence, final=False))
+    if state.pending and state.pending.started:
+        return state
+    return replace(state, evidence=replace(state.evidence, final=False))
 
 
 def as_witnessed(ours: ClusterState, shared: ClusterState, position: int | None) -> ClusterState:
-    """A shared record may have lain on disk while all members were down, so we trust only a loss that we witnessed.
+    """A shared state may have lain on disk while all members were down, so we trust only a loss that we witnessed.
 
     `position` is our own last sight of the primary in this run, if there was one.
     """
@@ -91,36 +91,36 @@ def as_witnessed(ours: ClusterState, shared: ClusterState, position: int | None)
     return replace(shared, evidence=replace(known, position=max(position, known.position or 0)))
 
 
-def known_end(record: ClusterState, picture: Picture, position: int | None) -> int:
-    """How far the WAL of the record's database is known to reach. `position` is our last sight of its primary."""
-    held = (seen.held for seen in picture.standbys().values() if timelines.is_heir(seen, record))
-    return max(record.evidence.position or 0, position or 0, *held)
+def known_end(state: ClusterState, poll: Poll, position: int | None) -> int:
+    """How far the WAL of the state's database is known to reach. `position` is our last sight of its primary."""
+    held = (seen.held for seen in poll.standbys().values() if timelines.shares_history(seen, state))
+    return max(state.evidence.position or 0, position or 0, *held)
 
 
-def choose(record: ClusterState, picture: Picture, limits: Limits, readings: Readings) -> Choice:
+def choose(state: ClusterState, poll: Poll, limits: Limits, readings: Readings) -> Selection:
     """The standby to promote, or why there is none yet."""
-    best = timelines.choose_successor(record, picture, Demands())
+    best = timelines.choose_successor(state, poll, Demands())
     if best.node is None:
         return best
-    reason = risk(best.node, record, picture, limits, readings)
-    return Choice(None, reason) if reason else best
+    reason = risk(best.node, state, poll, limits, readings)
+    return Selection(None, reason) if reason else best
 
 
-def risk(node: int, record: ClusterState, picture: Picture, limits: Limits, readings: Readings) -> str:
+def risk(node: int, state: ClusterState, poll: Poll, limits: Limits, readings: Readings) -> str:
     """Why the promotion of that standby may go past the limits, or "" if it cannot."""
-    seen = picture.seen[node]
-    if newer := _newer_primary(record, picture):
+    seen = poll.seen[node]
+    if newer := _newer_primary(state, poll):
         return newer
     if readings.end is not None:
         behind = readings.end - seen.held
         return f"node {node} lacks {behind} bytes of the primary's WAL" if behind > 0 else ""
-    heirs = {other: theirs for other, theirs in picture.standbys().items() if timelines.is_heir(theirs, record)}
-    for other in sorted(heirs.keys() - {node}):
-        if heirs[other].replaying and other in record.attached | record.synchronous:
+    successors = {other: theirs for other, theirs in poll.standbys().items() if timelines.shares_history(theirs, state)}
+    for other in sorted(successors.keys() - {node}):
+        if successors[other].replaying and other in state.attached | state.synchronous:
             return f"node {other} is still replaying its WAL, and may hold more than node {node}"
-    position = max(record.evidence.position or 0, *(theirs.held for theirs in heirs.values()), 0)
-    unproven = _unaccounted(node, record, picture, readings)
-    known, needed = record.evidence, record.confirmations
+    position = max(state.evidence.position or 0, *(theirs.held for theirs in successors.values()), 0)
+    unproven = _unaccounted(node, state, poll, readings)
+    known, needed = state.evidence, state.confirmations
     outsiders = known.outsiders + (0 if known.final else known.away_outsiders)
     if limits.synchronous and outsiders and not unproven and outsiders >= needed:
         return "acknowledged commits may be only on a synchronous standby that is not one of greenpool's nodes"
@@ -128,39 +128,43 @@ def risk(node: int, record: ClusterState, picture: Picture, limits: Limits, read
     reason = timelines.shortfall(node, seen.held, demands)
     proven = known.by_default and len(unproven) + outsiders < needed
     if not reason and not proven:
-        reason = _without_proof(node, position - seen.held, record, limits)
+        reason = _without_proof(node, position - seen.held, state, limits)
     return f"node {node} is still replaying its WAL; so far, {reason}" if reason and seen.replaying else reason
 
 
-def _newer_primary(record: ClusterState, picture: Picture) -> str:
-    for node, seen in sorted(picture.primaries().items()):
-        if node not in record.fenced and timelines.stands(seen, record) and seen.timeline > record.timeline > 0:
+def _newer_primary(state: ClusterState, poll: Poll) -> str:
+    for node, seen in sorted(poll.primaries().items()):
+        if (
+            node not in state.fenced
+            and timelines.is_current_primary(seen, state)
+            and seen.timeline > state.timeline > 0
+        ):
             return f"node {node} has been promoted already, and is detached; `greenpool attach {node}` takes it"
     return ""
 
 
-def _unaccounted(node: int, record: ClusterState, picture: Picture, readings: Readings) -> frozenset[int]:
+def _unaccounted(node: int, state: ClusterState, poll: Poll, readings: Readings) -> frozenset[int]:
     """The synchronous standbys that may hold a commit which that node lacks.
 
     While nobody watched the primary, those that were away may have come back and confirmed some.
     """
-    held = picture.seen[node].held
+    held = poll.seen[node].held
 
     def is_covered(other: int) -> bool:
-        seen = picture.seen.get(other)
+        seen = poll.seen.get(other)
         if seen is None:
             return readings.held.get(other, held + 1) <= held
         if not seen.in_recovery:
-            return seen.timeline < record.timeline
-        return not timelines.is_heir(seen, record) or (not seen.replaying and seen.held <= held)
+            return seen.timeline < state.timeline
+        return not timelines.shares_history(seen, state) or (not seen.replaying and seen.held <= held)
 
-    suspects = record.synchronous | (frozenset() if record.evidence.final else record.evidence.away)
+    suspects = state.synchronous | (frozenset() if state.evidence.final else state.evidence.away)
     return frozenset(other for other in suspects - {node} if not is_covered(other))
 
 
-def _without_proof(node: int, behind: int, record: ClusterState, limits: Limits) -> str:
+def _without_proof(node: int, behind: int, state: ClusterState, limits: Limits) -> str:
     """Synchronous replication does not vouch for the node, so all rests on our last sight of the primary."""
-    evidence = record.evidence
+    evidence = state.evidence
     if limits.lossless and behind > 0:
         return f"node {node} lacks {behind} bytes of the WAL that the primary was last seen to have"
     if not evidence.final and (limits.max_lag or limits.lossless):
@@ -170,7 +174,7 @@ def _without_proof(node: int, behind: int, record: ClusterState, limits: Limits)
     return ""
 
 
-def still_receiving(before: Picture, after: Picture) -> str:
+def still_receiving(before: Poll, after: Poll) -> str:
     """A standby that receives WAL from a primary which we hold to have failed shows that it has not."""
     for node, seen in sorted(after.standbys().items()):
         earlier = before.standbys().get(node)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from greenpool.cluster.model.cluster_state import ClusterState
-from greenpool.cluster.model.observation import Observation, Picture
+from greenpool.cluster.model.observation import Observation, Poll
 
 _COUNT = re.compile(r"\s*(?:any|first)?\s*\d+\s*\(", re.IGNORECASE)
 _NAME = re.compile(r'"((?:[^"]|"")*)"|([^\s,()"]+)')
@@ -29,42 +29,42 @@ class Confirmers:
     by_default: bool = False
 
 
-def find_confirmers(record: ClusterState, picture: Picture, names: Mapping[int, str]) -> Confirmers:
-    """`names` are the nodes' application names, or "". The record's primary must be in the picture.
+def find_confirmers(state: ClusterState, poll: Poll, names: Mapping[int, str]) -> Confirmers:
+    """`names` are the nodes' application names, or "". The state's primary must be in the poll.
 
     A standby that is only "potential" counts, since it takes another's place faster than we can notice.
     """
-    assert record.primary is not None
-    primary, standbys = picture.seen[record.primary], picture.standbys().keys()
+    assert state.primary is not None
+    primary, standbys = poll.seen[state.primary], poll.standbys().keys()
     if not primary.confirmations:
         return Confirmers()
-    others = {node: name.lower() for node, name in names.items() if node != record.primary}
+    others = {node: name.lower() for node, name in names.items() if node != state.primary}
     connected = [name.lower() for name in primary.connected]
     listed = {node for node, name in others.items() if name and may_confirm(primary.standby_names, name)}
     nodes = {node for node in listed if others[node] in connected or node in standbys}
     # A connection under a name that no node has may be that of any node that we cannot find by its name.
     unclaimed = sum(may_confirm(primary.standby_names, name) for name in connected if name not in others.values())
     unnamed = {node for node, name in others.items() if name not in connected}
-    suspects = {node for node in unnamed if unclaimed and (node in standbys or node in record.attached)}
+    suspects = {node for node in unnamed if unclaimed and (node in standbys or node in state.attached)}
     away = (listed | {node for node in unnamed if unclaimed or not others[node]}) - nodes - suspects
     outsiders = max(0, unclaimed - len(suspects))
     return Confirmers(frozenset(nodes | suspects), frozenset(away), outsiders, primary.confirmations, primary.waits)
 
 
-def with_confirmers(record: ClusterState, found: Confirmers, caught_up: int) -> ClusterState:
+def with_confirmers(state: ClusterState, found: Confirmers, caught_up: int) -> ClusterState:
     """`caught_up` of the nodes found hold all that the primary had written when they were first found.
 
-    Until one does, a standby that has left may be alone in holding some commits, and so it stays in the record.
+    Until one does, a standby that has left may be alone in holding some commits, and so it stays in the state.
     """
-    known = record.evidence
+    known = state.evidence
     if caught_up or not found.needed:
         nodes, outsiders, by_default = found.nodes, found.outsiders, found.by_default
         needed = min(found.needed, caught_up)
     else:
-        nodes, outsiders = found.nodes | record.synchronous, max(found.outsiders, known.outsiders)
-        needed, by_default = min(found.needed, record.confirmations or 1), found.by_default and known.by_default
+        nodes, outsiders = found.nodes | state.synchronous, max(found.outsiders, known.outsiders)
+        needed, by_default = min(found.needed, state.confirmations or 1), found.by_default and known.by_default
     evidence = replace(known, away=found.away - nodes, outsiders=outsiders, by_default=by_default)
-    return replace(record, synchronous=nodes, confirmations=needed, evidence=evidence)
+    return replace(state, synchronous=nodes, confirmations=needed, evidence=evidence)
 
 
 def shortage(primary: Observation) -> str:

@@ -10,33 +10,37 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from greenpool.cluster.model.cluster_state import Basis, ClusterState
-from greenpool.cluster.model.observation import Observation, Picture
+from greenpool.cluster.model.observation import Observation, Poll
 from greenpool.config import Settings
 
 _KEEP = "Keep its data as it is while no primary answers: it may be the only copy of some commits."
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Selection:
     node: int | None
     reason: str
     basis: Basis = Basis.ASKED
 
 
-class Fault(Enum):
-    FOREIGN = auto()  # another database altogether
-    RIVAL = auto()  # a primary, but not ours
-    ASTRAY = auto()  # a standby, but not of our primary
+class Mismatch(Enum):
+    OTHER_DATABASE = auto()  # another database altogether
+    OTHER_PRIMARY = auto()  # a primary, but not ours
+    OTHER_UPSTREAM = auto()  # a standby, but not of our primary
 
 
 @dataclass(frozen=True, slots=True)
 class Objection:
-    fault: Fault
+    mismatch: Mismatch
     reason: str  # completes "node 1 ..."
     remedy: str
 
     def advice(self, settings: Settings) -> str:
-        if settings.failover_method == "follow" and self.fault is not Fault.FOREIGN and self.remedy != _KEEP:
+        if (
+            settings.failover_method == "follow"
+            and self.mismatch is not Mismatch.OTHER_DATABASE
+            and self.remedy != _KEEP
+        ):
             return "Have the cluster's manager make it a standby of the present primary."
         return self.remedy
 
@@ -52,134 +56,134 @@ def asks_roles(settings: Settings) -> bool:
     return streaming and several and not any(backend.always_primary for backend in backends)
 
 
-def fixed_primary(settings: Settings, record: ClusterState) -> int | None:
+def fixed_primary(settings: Settings, state: ClusterState) -> int | None:
     if settings.backend_clustering_mode != "raw":
         for backend in settings.backends.values():
             if backend.always_primary:
-                return backend.id if backend.id in record.attached else None
-    return record.main
+                return backend.id if backend.id in state.attached else None
+    return state.main
 
 
-def stands(seen: Observation, record: ClusterState) -> bool:
+def is_current_primary(seen: Observation, state: ClusterState) -> bool:
     """Whether this is a primary with all the history that we have served."""
-    return not seen.in_recovery and _related(seen, record.system_id) and not 0 < seen.timeline < record.timeline
+    return not seen.in_recovery and _related(seen, state.system_id) and not 0 < seen.timeline < state.timeline
 
 
 def _related(seen: Observation, system_id: str) -> bool:
     return not system_id or not seen.system_id or seen.system_id == system_id
 
 
-def choose_primary(record: ClusterState, picture: Picture, eligible: Collection[int]) -> Choice:
+def choose_primary(state: ClusterState, poll: Poll, eligible: Collection[int]) -> Selection:
     """The primary on the newest timeline that anyone knows of, or none: an older one never stands in for it."""
-    system_id = record.system_id or _commonest_system(picture)
-    family = {node: seen for node, seen in picture.seen.items() if _related(seen, system_id)}
-    trusted = {node: seen for node, seen in family.items() if node not in record.fenced}
-    newest = max([record.timeline, *(seen.timeline for seen in trusted.values())])
+    system_id = state.system_id or _commonest_system(poll)
+    family = {node: seen for node, seen in poll.seen.items() if _related(seen, system_id)}
+    trusted = {node: seen for node, seen in family.items() if node not in state.fenced}
+    newest = max([state.timeline, *(seen.timeline for seen in trusted.values())])
     current = [node for node, seen in trusted.items() if not seen.in_recovery and seen.timeline in (0, newest)]
     if able := [node for node in current if node in eligible]:
-        best = min(able, key=lambda node: (node != record.primary, not trusted[node].senders, node))
-        return Choice(best, f"it is the primary on timeline {newest}" if newest else "it is not in recovery")
+        best = min(able, key=lambda node: (node != state.primary, not trusted[node].senders, node))
+        return Selection(best, f"it is the primary on timeline {newest}" if newest else "it is not in recovery")
     if current:
-        return Choice(None, f"node {current[0]} is the primary, but it is detached")
-    for node, seen in sorted(picture.primaries().items()):
+        return Selection(None, f"node {current[0]} is the primary, but it is detached")
+    for node, seen in sorted(poll.primaries().items()):
         if node not in family:
-            return Choice(None, f"node {node} is the primary of another database")
+            return Selection(None, f"node {node} is the primary of another database")
         if seen.timeline < newest:
-            return Choice(None, f"node {node} is an old primary, on timeline {seen.timeline} of {newest}")
-    return Choice(None, "no node that answers is the primary")
+            return Selection(None, f"node {node} is an old primary, on timeline {seen.timeline} of {newest}")
+    return Selection(None, "no node that answers is the primary")
 
 
-def _commonest_system(picture: Picture) -> str:
-    counts = Counter(seen.system_id for _, seen in sorted(picture.seen.items()) if seen.system_id)
+def _commonest_system(poll: Poll) -> str:
+    counts = Counter(seen.system_id for _, seen in sorted(poll.seen.items()) if seen.system_id)
     return counts.most_common(1)[0][0] if counts else ""
 
 
-def review_primary(record: ClusterState, picture: Picture, eligible: Collection[int], yields: bool) -> Choice:
+def review_primary(state: ClusterState, poll: Poll, eligible: Collection[int], yields: bool) -> Selection:
     """The primary of a running cluster.
 
     One that is sound keeps its place, since it has taken the writes, unless it `yields` to a newer timeline.
     """
-    choice = choose_primary(record, picture, eligible)
-    incumbent = record.primary
-    seen = None if incumbent is None else picture.seen.get(incumbent)
-    stays = Choice(incumbent, "it was the primary before", record.basis)
-    if incumbent is not None and record.basis is Basis.ASKED:
+    choice = choose_primary(state, poll, eligible)
+    incumbent = state.primary
+    seen = None if incumbent is None else poll.seen.get(incumbent)
+    stays = Selection(incumbent, "it was the primary before", state.basis)
+    if incumbent is not None and state.basis is Basis.ASKED:
         if seen is None:
-            overtaken = choice.node is not None and picture.seen[choice.node].timeline > record.timeline
+            overtaken = choice.node is not None and poll.seen[choice.node].timeline > state.timeline
             return choice if yields and overtaken else stays
-        if stands(seen, record) and not yields:
+        if is_current_primary(seen, state) and not yields:
             return stays
     if choice.node is not None:
         return choice
-    if incumbent is not None and (seen is None or (record.basis is Basis.NAMED and seen.in_recovery)):
+    if incumbent is not None and (seen is None or (state.basis is Basis.NAMED and seen.in_recovery)):
         return stays
-    return assume_primary(record, picture) or choice
+    return assume_primary(state, poll) or choice
 
 
-def assume_primary(record: ClusterState, picture: Picture) -> Choice | None:
+def assume_primary(state: ClusterState, poll: Poll) -> Selection | None:
     """When no node owns up to being the primary, and we never knew one, it is taken to be one that we cannot ask."""
-    unasked = [node for node in picture.refusing(lasting=True) if node in record.attached - record.fenced]
-    if not unasked or picture.primaries() or record.timeline:
+    unasked = [node for node in poll.refusing(lasting=True) if node in state.attached - state.fenced]
+    if not unasked or poll.primaries() or state.timeline:
         return None
-    return Choice(unasked[0], "its role cannot be asked, and it is the first such node", Basis.ASSUMED)
+    return Selection(unasked[0], "its role cannot be asked, and it is the first such node", Basis.ASSUMED)
 
 
-def deserted(record: ClusterState, picture: Picture) -> bool:
+def deserted(state: ClusterState, poll: Poll) -> bool:
     """Whether the standbys have all gone over to a newer primary."""
-    standbys = [seen for node, seen in picture.standbys().items() if node in record.attached]
-    return bool(standbys) and all(seen.streaming and seen.timeline > record.timeline for seen in standbys)
+    standbys = [seen for node, seen in poll.standbys().items() if node in state.attached]
+    return bool(standbys) and all(seen.streaming and seen.timeline > state.timeline for seen in standbys)
 
 
-def objection_to(node: int, record: ClusterState, picture: Picture) -> Objection | None:
-    """Why a node that answered may not serve beside the record's primary, or as the primary while there is none.
+def objection_to(node: int, state: ClusterState, poll: Poll) -> Objection | None:
+    """Why a node that answered may not serve beside the state's primary, or as the primary while there is none.
 
     The remedy overwrites a node only while a sound primary answers, since this node may otherwise be the only copy.
     """
-    seen, primary = picture.seen[node], None if record.primary is None else picture.seen.get(record.primary)
-    served = primary is not None and stands(primary, record)
+    seen, primary = poll.seen[node], None if state.primary is None else poll.seen.get(state.primary)
+    served = primary is not None and is_current_primary(primary, state)
     rejoin = f"run `greenpool rejoin {node}` on its host"
-    if not _related(seen, record.system_id):
-        reason = f"holds another database (its system identifier is {seen.system_id}, not {record.system_id})"
+    if not _related(seen, state.system_id):
+        reason = f"holds another database (its system identifier is {seen.system_id}, not {state.system_id})"
         remedy = f"Check backend_hostname{node} and backend_port{node}."
         if not seen.in_recovery:
             remedy = f"If pg_upgrade made it so, run `greenpool accept-primary {node}`. {remedy}"
         elif served:
             remedy += f" If they are right, stop it, move its data away so that the folder is empty, and {rejoin}."
-        return Objection(Fault.FOREIGN, reason, remedy)
+        return Objection(Mismatch.OTHER_DATABASE, reason, remedy)
     if not seen.in_recovery:
-        reason = _against_primary(node, record, picture)
+        reason = _against_primary(node, state, poll)
         remedy = f"To make it a standby, {rejoin}; that discards any commits which only it holds."
-        return Objection(Fault.RIVAL, reason, remedy if served else _KEEP) if reason else None
-    reason = _against_standby(seen, record, picture) if record.primary not in (None, node) else ""
-    remedy = f"Point its primary_conninfo at node {record.primary}, or {rejoin}."
-    return Objection(Fault.ASTRAY, reason, remedy if served else _KEEP) if reason else None
+        return Objection(Mismatch.OTHER_PRIMARY, reason, remedy if served else _KEEP) if reason else None
+    reason = _against_standby(seen, state, poll) if state.primary not in (None, node) else ""
+    remedy = f"Point its primary_conninfo at node {state.primary}, or {rejoin}."
+    return Objection(Mismatch.OTHER_UPSTREAM, reason, remedy if served else _KEEP) if reason else None
 
 
-def _against_primary(node: int, record: ClusterState, picture: Picture) -> str:
-    seen = picture.seen[node]
-    if 0 < seen.timeline < record.timeline:
-        return f"is an old primary: it is on timeline {seen.timeline}, and the cluster has moved to {record.timeline}"
-    if record.primary not in (None, node):
-        return f"is not a standby, and node {record.primary} is the primary"
-    if node in record.fenced and seen.timeline <= record.timeline:
+def _against_primary(node: int, state: ClusterState, poll: Poll) -> str:
+    seen = poll.seen[node]
+    if 0 < seen.timeline < state.timeline:
+        return f"is an old primary: it is on timeline {seen.timeline}, and the cluster has moved to {state.timeline}"
+    if state.primary not in (None, node):
+        return f"is not a standby, and node {state.primary} is the primary"
+    if node in state.fenced and seen.timeline <= state.timeline:
         return "is an old primary: another node has taken writes in its place"
-    for other, theirs in sorted(picture.seen.items()) if record.primary is None else ():
-        if other not in record.fenced and theirs.system_id == seen.system_id and 0 < seen.timeline < theirs.timeline:
+    for other, theirs in sorted(poll.seen.items()) if state.primary is None else ():
+        if other not in state.fenced and theirs.system_id == seen.system_id and 0 < seen.timeline < theirs.timeline:
             return f"is an old primary: it is on timeline {seen.timeline}, and node {other} on {theirs.timeline}"
     return ""
 
 
-def _against_standby(seen: Observation, record: ClusterState, picture: Picture) -> str:
-    if seen.follows != record.primary and seen.follows in picture.primaries():
-        return f"streams from node {seen.follows}, and node {record.primary} is the primary"
-    if not seen.timeline or not record.timeline or seen.timeline == record.timeline:
+def _against_standby(seen: Observation, state: ClusterState, poll: Poll) -> str:
+    if seen.follows != state.primary and seen.follows in poll.primaries():
+        return f"streams from node {seen.follows}, and node {state.primary} is the primary"
+    if not seen.timeline or not state.timeline or seen.timeline == state.timeline:
         return ""
-    if seen.timeline < record.timeline and not seen.timeline_exact and seen.streaming:
+    if seen.timeline < state.timeline and not seen.timeline_exact and seen.streaming:
         # It may have moved on without showing it. Only a primary that has all of its WAL could be feeding it instead.
-        rivals = (other for node, other in picture.primaries().items() if node != record.primary)
+        rivals = (other for node, other in poll.primaries().items() if node != state.primary)
         if not any(rival.timeline == seen.timeline and rival.held >= seen.held for rival in rivals):
             return ""
-    return f"does not follow the primary: it is on timeline {seen.timeline}, and the primary on {record.timeline}"
+    return f"does not follow the primary: it is on timeline {seen.timeline}, and the primary on {state.timeline}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,14 +196,14 @@ class Demands:
     confirmations: int = 1
 
 
-def choose_successor(record: ClusterState, picture: Picture, demands: Demands) -> Choice:
+def choose_successor(state: ClusterState, poll: Poll, demands: Demands) -> Selection:
     """The attached standby that holds the most WAL."""
-    able = {n: seen for n, seen in picture.standbys().items() if n in record.attached and is_heir(seen, record)}
+    able = {n: seen for n, seen in poll.standbys().items() if n in state.attached and shares_history(seen, state)}
     if not able:
-        return Choice(None, "no standby of the old primary answers")
+        return Selection(None, "no standby of the old primary answers")
     best = max(able, key=lambda node: (able[node].held, able[node].replaying, able[node].position or 0, -node))
     reason = shortfall(best, able[best].held, replace(demands, synchronous=demands.synchronous.difference(able)))
-    return Choice(None, reason) if reason else Choice(best, "it has received the most WAL")
+    return Selection(None, reason) if reason else Selection(best, "it has received the most WAL")
 
 
 def shortfall(node: int, held: int, demands: Demands) -> str:
@@ -212,10 +216,10 @@ def shortfall(node: int, held: int, demands: Demands) -> str:
     return ""
 
 
-def is_heir(seen: Observation, record: ClusterState) -> bool:
-    """Whether a standby's WAL is that of the record's primary, so that their positions can be compared."""
-    if not _related(seen, record.system_id):
+def shares_history(seen: Observation, state: ClusterState) -> bool:
+    """Whether a standby's WAL is that of the state's primary, so that their positions can be compared."""
+    if not _related(seen, state.system_id):
         return False
-    if seen.timeline > record.timeline:  # it may have followed a candidate of ours that was then lost
-        return bool(record.pending and record.pending.started)
-    return seen.timeline == record.timeline or not seen.timeline_exact
+    if seen.timeline > state.timeline:  # it may have followed a candidate of ours that was then lost
+        return bool(state.pending and state.pending.started)
+    return seen.timeline == state.timeline or not seen.timeline_exact

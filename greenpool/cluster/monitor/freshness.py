@@ -11,10 +11,10 @@ from typing import TypeVar
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import Link, Links
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
 from greenpool.cluster.tasks import guarded
 from greenpool.ipc.clock import MAX_AGE
 from greenpool.pool.position import APPLIED
@@ -71,7 +71,7 @@ class _Reign:
 
 
 class Freshness:
-    def __init__(self, cluster: Cluster, links: Links) -> None:
+    def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links, self._clock = cluster, links, cluster.shared.clock
         self._settings = cluster.settings
         self._reign: _Reign | None = None
@@ -103,7 +103,7 @@ class Freshness:
             self._settings = self._cluster.settings
             self._refused = dict.fromkeys(self._refused, 0)
         due = self._due()
-        owed = [node for node in self._cluster.record.attached if self._owes(node, due)] if due else []
+        owed = [node for node in self._cluster.state.attached if self._owes(node, due)] if due else []
         reign = self._present_reign() if owed else None
         self._set_enough(primary_away=bool(owed) and (reign is None or self._primary_stopped))
         if reign is None:
@@ -131,16 +131,16 @@ class Freshness:
         if not primary or not primary.usable or not balanced or cluster.settings.backend_clustering_mode == "slony":
             return None
         seen = cluster.nodes[primary.id].seen
-        timeline = cluster.record.timeline if cluster.asks_roles else seen.timeline if seen else 0
+        timeline = cluster.state.timeline if cluster.asks_roles else seen.timeline if seen else 0
         return _Reign(primary.id, timeline, primary.generation, view.epoch)
 
     def _owes(self, node: int, due: int) -> bool:
-        condition = self._cluster.nodes.get(node)
-        if not condition or not condition.reachable or condition.objection or node == self._cluster.record.primary:
+        health = self._cluster.nodes.get(node)
+        if not health or not health.reachable or health.objection or node == self._cluster.state.primary:
             return False
-        return node in self._cluster.record.attached and self._clock.proven(node) <= due
+        return node in self._cluster.state.attached and self._clock.proven(node) <= due
 
-    def _ask(self, node: int, question: Callable[[Link], T], consequence: str) -> T:
+    def _ask(self, node: int, question: Callable[[NodeLink], T], consequence: str) -> T:
         """A refusal that will not pass by itself is logged once, and the question is then seldom put."""
         cluster, topic = self._cluster, (node, question)
         if self._clock.now() < self._refused.get(topic, 0):
@@ -229,5 +229,5 @@ class Freshness:
             cluster.events.warn(topic, f"{cluster.name(node)} {why} the primary; it is given no reads", hint)
 
 
-def _applied(subscriber: Link) -> tuple[int, int]:
+def _applied(subscriber: NodeLink) -> tuple[int, int]:
     return int(subscriber.query(APPLIED)[0][0] or 0), 0

@@ -9,10 +9,10 @@ from typing import Any
 import gevent
 import gevent.event
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
-from greenpool.cluster.nodes.connections import Login, Session
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
 from greenpool.cluster.nodes.resolver import Resolver
-from greenpool.cluster.state import Cluster
 from greenpool.cluster.tasks import guarded
 from greenpool.config import Settings
 from greenpool.ipc.reports import HealthReport
@@ -53,12 +53,12 @@ def tally(report: HealthReport, passed: bool, retries: int, milliseconds: float,
     )
 
 
-class Watcher:
+class HealthChecker:
     """Checks one node every health_check_period, and at once when something casts doubt on it."""
 
-    def __init__(self, cluster: Cluster, node: int, survey: Callable[[int], object]) -> None:
-        self._cluster, self._node, self._survey = cluster, node, survey
-        self._condition = cluster.nodes[node]
+    def __init__(self, cluster: ClusterContext, node: int, survey: Callable[[int], object]) -> None:
+        self._cluster, self._node, self._replication_check = cluster, node, survey
+        self._health = cluster.nodes[node]
         self._due = gevent.event.Event()
         self._complaints: set[str] = set()  # their kinds, since the node last answered
         self._last_complaint = ""  # in a session's words
@@ -69,7 +69,7 @@ class Watcher:
 
     @property
     def report(self) -> HealthReport:
-        return self._condition.report or HealthReport(self._node)
+        return self._health.report or HealthReport(self._node)
 
     def start(self) -> None:
         self._tasks = [self._cluster.spawn(self._run), self._cluster.spawn(self.resolver.run)]
@@ -90,7 +90,7 @@ class Watcher:
 
     @property
     def _attached(self) -> bool:
-        return self._node in self._cluster.record.attached
+        return self._node in self._cluster.state.attached
 
     def _run(self) -> None:
         while True:
@@ -102,7 +102,7 @@ class Watcher:
 
     @property
     def _silent(self) -> bool:
-        return not self._condition.reachable
+        return not self._health.reachable
 
     def _time_left(self) -> float:
         """Until the next periodic check."""
@@ -126,7 +126,7 @@ class Watcher:
         if scheduled:
             report, now = self.report, time.time()
             counts = replace(report, total=report.total + 1, skips=report.skips + 1)
-            self._condition.report = replace(counts, last_check=now, last_skip=now)
+            self._health.report = replace(counts, last_check=now, last_skip=now)
 
     def _check(self, scheduled: bool) -> None:
         """Only a check that was due, or one that the failover_on_ parameters allow, can start a failover."""
@@ -134,9 +134,9 @@ class Watcher:
         decisive = starts_failover(self._cluster.settings, self._node, complaints, scheduled)
         decisive = decisive and not self._cluster.paused  # so that a whole check follows RESUME before any failover
         error = self._probe()
-        while isinstance(error, Silent) and retries < self._setting("max_retries") and not self._condition.reported:
+        while isinstance(error, Silent) and retries < self._setting("max_retries") and not self._health.reported:
             # The primary's open transactions may outlive a short hang, and retries are asked for so that they do.
-            if self._silent or not (error.hung and self._node == self._cluster.record.primary):
+            if self._silent or not (error.hung and self._node == self._cluster.state.primary):
                 self._fell_silent(error)
                 if not decisive:
                     break
@@ -146,7 +146,7 @@ class Watcher:
             error = self._probe()
         if scheduled:
             milliseconds = (time.monotonic() - began) * 1000
-            self._condition.report = tally(self.report, error is None, retries, milliseconds, time.time())
+            self._health.report = tally(self.report, error is None, retries, milliseconds, time.time())
         if isinstance(error, Silent):
             self._fell_silent(error)
             self._failed(decisive and not error.unresolved and not self._cluster.paused)
@@ -165,7 +165,7 @@ class Watcher:
 
     def _probe(self) -> NodeError | None:
         """Log in and out. If that fails, the node may have moved, or may listen on another of its name's addresses."""
-        tried = self._condition.address
+        tried = self._health.address
         began, error = time.monotonic(), self._log_in(tried)
         if isinstance(error, Silent) and error.hung and self._overslept(time.monotonic() - began):
             error = self._log_in(tried)
@@ -173,7 +173,7 @@ class Watcher:
             self.resolver.refresh(_LOOKUP_PATIENCE)
             for address in [address for address in self.resolver.addresses if address != tried]:
                 if not isinstance(answer := self._log_in(address), Silent):
-                    if address != self._condition.address:
+                    if address != self._health.address:
                         self.resolver.move_to(address)
                     return answer
         return error
@@ -184,19 +184,19 @@ class Watcher:
         return all(abs(seconds - limit) > _OVERSLEPT for limit in limits)
 
     def _log_in(self, address: str | None) -> NodeError | None:
-        login = Login.for_health(self._cluster.settings, self._node)
+        login = NodeLogin.for_health(self._cluster.settings, self._node)
         try:
-            Session(self._cluster, self._node, login, self._setting("timeout"), address).close()
+            NodeConnection(self._cluster, self._node, login, self._setting("timeout"), address).close()
         except NodeError as error:
             return error
         return None
 
     def _fell_silent(self, error: Silent) -> None:
-        cluster, condition = self._cluster, self._condition
-        condition.silence, condition.answers, condition.seen = str(error), False, None
-        condition.vetted = False  # it may come back as another server
-        if condition.reachable:
-            condition.reachable = False
+        cluster, health = self._cluster, self._health
+        health.silence, health.answers, health.seen = str(error), False, None
+        health.compared = False  # it may come back as another server
+        if health.reachable:
+            health.reachable = False
             cluster.renew(self._node)
             cluster.publish()
             cluster.events.warn(("silent", self._node), f"{cluster.name(self._node)} {error}")
@@ -206,7 +206,7 @@ class Watcher:
         if not self._attached:
             return
         if decisive:
-            self._condition.reported = True
+            self._health.reported = True
             cluster.publish()
             cluster.dcs.report(node, True)
         elif cluster.paused:
@@ -216,19 +216,19 @@ class Watcher:
             cluster.events.warn(("kept", node), f"{cluster.name(node)} stays attached until it is back ({why})")
 
     def _answered(self, refusal: NodeError | None, doubted: bool) -> None:
-        cluster, condition, node = self._cluster, self._condition, self._node
+        cluster, health, node = self._cluster, self._health, self._node
         if isinstance(refusal, Refused):
             cluster.events.warn(
                 ("refusal", node), f"{cluster.name(node)} {refusal}; it has not failed, and stays attached"
             )
         else:
             cluster.events.clear(("refusal", node), f"{cluster.name(node)} accepts the health check again")
-        if condition.reported:
-            condition.reported = False
+        if health.reported:
+            health.reported = False
             cluster.dcs.report(node, False)
-        if doubted or not condition.reachable:
-            self._survey(node)  # it may have restarted in another role
-        condition.reachable, condition.answers, condition.silence = True, True, ""
+        if doubted or not health.reachable:
+            self._replication_check(node)  # it may have restarted in another role
+        health.reachable, health.answers, health.silence = True, True, ""
         cluster.events.clear(("kept", node))
         cluster.events.clear(("silent", node), f"{cluster.name(node)} answers again")
         cluster.publish()

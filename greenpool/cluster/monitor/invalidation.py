@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import NodeError, Refused
-from greenpool.cluster.nodes.connections import Links
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.tasks import guarded
 from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE
@@ -30,7 +30,7 @@ _IN_TRANSACTION = "SELECT pid FROM pg_locks WHERE locktype = 'virtualxid' AND pi
 
 
 class Invalidation:
-    def __init__(self, cluster: Cluster, links: Links) -> None:
+    def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links = cluster, links
         self._clock, self._marks = cluster.shared.clock, cluster.shared.marks
         self._roster: Roster | None = None
@@ -116,7 +116,7 @@ class Invalidation:
 
     def _running(self, pids: set[int]) -> set[int] | None:
         """Those backends of the primary that are in a transaction. None if it cannot be asked."""
-        if (primary := self._cluster.record.primary) is None:
+        if (primary := self._cluster.state.primary) is None:
             return None
         try:
             rows = self._links[primary].query(_IN_TRANSACTION, "{" + ",".join(map(str, pids)) + "}")
@@ -127,9 +127,9 @@ class Invalidation:
     def _identify(self) -> None:
         """Copies of one database share its system identifier, so the servers' addresses count too."""
         cluster, settings = self._cluster, self._cluster.settings
-        if self._system_id is None and cluster.record.primary is not None:
+        if self._system_id is None and cluster.state.primary is not None:
             try:
-                rows = self._links[cluster.record.primary].query("SELECT system_identifier FROM pg_control_system()")
+                rows = self._links[cluster.state.primary].query("SELECT system_identifier FROM pg_control_system()")
                 self._system_id = rows[0][0]
             except Refused:
                 self._system_id = ""

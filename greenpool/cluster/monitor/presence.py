@@ -8,10 +8,10 @@ import math
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.etcd.shares import VALID, LiveShare
 from greenpool.cluster.model.observation import NodeError
-from greenpool.cluster.nodes.connections import Login, Session
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
 
 _PERIOD = 0.5
 _LABEL = "greenpool instance "
@@ -19,7 +19,7 @@ _WHO = "SELECT application_name FROM pg_stat_activity WHERE starts_with(applicat
 
 
 class Presence:
-    def __init__(self, cluster: Cluster, share: LiveShare) -> None:
+    def __init__(self, cluster: ClusterContext, share: LiveShare) -> None:
         self._cluster, self._share = cluster, share
         self._missing: dict[int, dict[str, tuple[float, float]]] = {}  # node -> name -> first and last time missed
         share.absent_for = self.absent_for
@@ -31,7 +31,7 @@ class Presence:
         keepers: dict[int, gevent.Greenlet[..., None]] = {}
         began = self._now()
         while True:
-            for node in self._cluster.record.attached:
+            for node in self._cluster.state.attached:
                 if not keepers.get(node):  # a greenlet is false once it has ended
                     keepers[node] = self._cluster.spawn(self._keep, node)
             if self._now() > began + VALID:  # a new control process must not empty the pools before etcd has answered
@@ -41,17 +41,17 @@ class Presence:
     def absent_for(self, name: str, now: float) -> float:
         """For how long every node that serves has been seen without that instance."""
         cluster = self._cluster
-        nodes = [node for node in cluster.record.attached if cluster.nodes[node].reachable]
+        nodes = [node for node in cluster.state.attached if cluster.nodes[node].reachable]
         spans = [self._missing.get(node, {}).get(name, (now, -math.inf)) for node in nodes]
         return min((last - first if now - last < 4 * _PERIOD else 0.0 for first, last in spans), default=0.0)
 
     def _keep(self, node: int) -> None:
         cluster = self._cluster
         try:
-            with Session(cluster, node, Login.for_roles(cluster.settings, node)) as session:
+            with NodeConnection(cluster, node, NodeLogin.for_roles(cluster.settings, node)) as session:
                 session.query("SELECT set_config('application_name', $1, false)", _LABEL + self._share.name)
                 cluster.events.clear(("presence", node))
-                while node in cluster.record.attached:
+                while node in cluster.state.attached:
                     self._look(node, session)
                     gevent.sleep(_PERIOD)
         except NodeError as error:
@@ -62,7 +62,7 @@ class Presence:
         finally:
             self._missing.pop(node, None)
 
-    def _look(self, node: int, session: Session) -> None:
+    def _look(self, node: int, session: NodeConnection) -> None:
         asked, lost = self._now(), set(self._share.lost)
         rows = session.query(_WHO, _LABEL) if lost else session.query("SELECT")
         now, before = self._now(), self._missing.get(node, {})

@@ -5,13 +5,13 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import synchronous
 from greenpool.cluster.model.cluster_state import Cause
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
-from greenpool.cluster.model.timelines import Fault
+from greenpool.cluster.model.timelines import Mismatch
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import Link, Login, Session
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLink, NodeLogin
 
 _FRESH_SECONDS = 0.25  # for which one answer of the primary serves every caller
 _ANSWER_SECONDS = 2.0
@@ -28,7 +28,7 @@ _STANDBY_STEP = (
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class WriteStatus:
     state: str  # served, stopped, partial (some databases are paused) or unknown
     reason: str = ""
     next_step: str = ""
@@ -38,17 +38,17 @@ class Verdict:
         return f"{self.reason}. {self.next_step}".strip() if self.reason else "ok"
 
 
-SERVED = Verdict("served", healthy=True)
+SERVED = WriteStatus("served", healthy=True)
 
 
-def _stopped(reason: str, next_step: str) -> Verdict:
-    return Verdict("stopped", reason, next_step)
+def _stopped(reason: str, next_step: str) -> WriteStatus:
+    return WriteStatus("stopped", reason, next_step)
 
 
 class WriteCheck:
     """It asks the primary only when someone wants to know, and one question at a time."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterContext) -> None:
         self._cluster = cluster
         self.stopping = False
         self._probe: _Probe | None = None
@@ -56,7 +56,7 @@ class WriteCheck:
     def describe(self) -> dict[str, Any]:
         return asdict(self.verdict())
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> WriteStatus:
         if known := self._obstacle():
             return known
         node = self._cluster.shared.view.read().primary
@@ -66,7 +66,7 @@ class WriteCheck:
         found = self._probe.verdict()
         return self._obstacle() or (self._paused_in_part() if found is SERVED else None) or found
 
-    def _obstacle(self) -> Verdict | None:
+    def _obstacle(self) -> WriteStatus | None:
         """What is known without asking."""
         cluster, view = self._cluster, self._cluster.shared.view.read()
         primary = view.node(view.primary)
@@ -86,17 +86,17 @@ class WriteCheck:
             return _stopped(reason, _silence_step(cluster, primary.id) + _last_resort(cluster, primary.id))
         return None
 
-    def _paused_in_part(self) -> Verdict | None:
+    def _paused_in_part(self) -> WriteStatus | None:
         names = ", ".join(f'"{name}"' for name in sorted(filter(None, self._cluster.shared.paused())))
         step = "Run RESUME when the work is done. Other databases take writes."
-        return Verdict("partial", f"a PAUSE holds {names}", step, healthy=True) if names else None
+        return WriteStatus("partial", f"a PAUSE holds {names}", step, healthy=True) if names else None
 
 
-def _no_primary_step(cluster: Cluster) -> str:
-    pending = cluster.record.pending
+def _no_primary_step(cluster: ClusterContext) -> str:
+    pending = cluster.state.pending
     if pending is not None and (pending.started or not cluster.problem):
         return "Let the change of primary finish, and do not start the old primary meanwhile. The log shows its steps."
-    last = cluster.record.evidence.lost
+    last = cluster.state.evidence.lost
     if last in cluster.nodes and cluster.cause_of_absence(last) is Cause.OPERATOR:
         seen = cluster.nodes[last].seen
         if seen and not seen.in_recovery and not cluster.nodes[last].objection:
@@ -107,7 +107,7 @@ def _no_primary_step(cluster: Cluster) -> str:
     return step + _last_resort(cluster, last)
 
 
-def _last_resort(cluster: Cluster, primary: int | None) -> str:
+def _last_resort(cluster: ClusterContext, primary: int | None) -> str:
     """A further sentence, if another node answers that could take the primary's place."""
     backend = None if primary is None else cluster.settings.backends.get(primary)
     if (
@@ -119,7 +119,7 @@ def _last_resort(cluster: Cluster, primary: int | None) -> str:
     able = {
         node: (each.seen.timeline, each.seen.held)
         for node, each in sorted(cluster.nodes.items())
-        if node != primary and each.seen and not (each.objection and each.objection.fault is Fault.FOREIGN)
+        if node != primary and each.seen and not (each.objection and each.objection.mismatch is Mismatch.OTHER_DATABASE)
     }
     if not able:
         return ""
@@ -127,14 +127,14 @@ def _last_resort(cluster: Cluster, primary: int | None) -> str:
     return f" Only if the primary is stopped for good, see `greenpool promote {best} --dry-run`."
 
 
-def _silence_step(cluster: Cluster, node: int) -> str:
+def _silence_step(cluster: ClusterContext, node: int) -> str:
     return f"Check that PostgreSQL runs on {cluster.name(node)}, and that this host can reach it."
 
 
 class _Probe:
     """One round of questions to the primary. It runs on by itself while its commit waits."""
 
-    def __init__(self, cluster: Cluster, node: int) -> None:
+    def __init__(self, cluster: ClusterContext, node: int) -> None:
         self._cluster, self._node = cluster, node
         self._generation = cluster.nodes[node].generation
         self._deadline = time.monotonic() + _ANSWER_SECONDS
@@ -147,14 +147,14 @@ class _Probe:
         same = (node, self._cluster.nodes[node].generation) == (self._node, self._generation)
         return same and (self._ended is None or time.monotonic() < self._ended + _FRESH_SECONDS)
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> WriteStatus:
         while not self._task.ready() and time.monotonic() < self._deadline:
             self._task.join(0.05)
         return self._verdict
 
     def _run(self) -> None:
         try:
-            with closing(Link(self._cluster, self._node)) as link:
+            with closing(NodeLink(self._cluster, self._node)) as link:
                 self._verdict = self._ask(link)
         except Refused as error:
             self._verdict = self._unknown(error)
@@ -165,7 +165,7 @@ class _Probe:
         finally:
             self._ended = time.monotonic()
 
-    def _ask(self, link: Link) -> Verdict:
+    def _ask(self, link: NodeLink) -> WriteStatus:
         node, seen = self._node, queries.observe(link)
         if seen.in_recovery:
             step = "If it is being promoted, wait. Otherwise check that pgpool.conf lists the real primary."
@@ -177,9 +177,9 @@ class _Probe:
             return _stopped(f"the primary, node {node}, {shortage}", _STANDBY_STEP)
         return self._commit(link) if seen.confirmations and seen.waits else SERVED
 
-    def _commit(self, link: Link) -> Verdict:
+    def _commit(self, link: NodeLink) -> WriteStatus:
         cluster, node = self._cluster, self._node
-        with Session(cluster, node, Login.for_roles(cluster.settings, node)) as session:
+        with NodeConnection(cluster, node, NodeLogin.for_roles(cluster.settings, node)) as session:
             pid = session.value("SELECT pg_backend_pid()")
             reason = f"commits on the primary, node {node}, wait for a synchronous standby that does not confirm them"
             self._verdict, self._deadline = _stopped(reason, _STANDBY_STEP), time.monotonic() + _COMMIT_SECONDS
@@ -193,7 +193,7 @@ class _Probe:
                 return self._verdict
         return SERVED
 
-    def _unknown(self, error: Refused) -> Verdict:
+    def _unknown(self, error: Refused) -> WriteStatus:
         """A proxy for one server needs no role for checks, and is not unhealthy for want of one."""
         settings = self._cluster.settings
         needed = (
@@ -205,4 +205,4 @@ class _Probe:
         elif not error.lasting:
             step = "The server's log may say more."
         healthy = not (needed and error.sqlstate[:2] in ("28", "3D"))
-        return Verdict("unknown", f"node {self._node} {error}", step, healthy)
+        return WriteStatus("unknown", f"node {self._node} {error}", step, healthy)

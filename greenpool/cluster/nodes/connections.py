@@ -13,8 +13,8 @@ import gevent.lock
 from greenpool.auth import server
 from greenpool.auth.client import Connection, Row
 from greenpool.auth.credentials import stored_credentials
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import Refused, Silent
-from greenpool.cluster.state import Cluster
 from greenpool.config import Settings
 from greenpool.errors import PgError
 
@@ -27,19 +27,19 @@ _OUR_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 @dataclass(frozen=True, slots=True)
-class Login:
+class NodeLogin:
     user: str
     password: str = field(repr=False)
     database: str
 
     @classmethod
-    def for_roles(cls, settings: Settings, node: int) -> "Login":
+    def for_roles(cls, settings: Settings, node: int) -> "NodeLogin":
         if settings.sr_check_user:
             return cls(settings.sr_check_user, settings.sr_check_password, settings.sr_check_database or "postgres")
         return cls.for_health(settings, node)
 
     @classmethod
-    def for_health(cls, settings: Settings, node: int) -> "Login":
+    def for_health(cls, settings: Settings, node: int) -> "NodeLogin":
         parts = ("user", "password", "database")
         user, password, database = (settings.for_node(f"health_check_{part}", node) for part in parts)
         if not user:
@@ -47,7 +47,7 @@ class Login:
         return cls(user, password, database or "postgres")
 
     @classmethod
-    def for_changes(cls, settings: Settings, node: int) -> "Login":
+    def for_changes(cls, settings: Settings, node: int) -> "NodeLogin":
         if settings.recovery_user:
             return cls(settings.recovery_user, settings.recovery_password, settings.recovery_database or "postgres")
         return cls.for_roles(settings, node)
@@ -70,16 +70,21 @@ def _sorted_errors(what: str, seconds: float | None) -> Iterator[None]:
         raise Silent(f"does not answer: {error.strerror or error}", hung=isinstance(error, TimeoutError)) from None
 
 
-class Session:
+class NodeConnection:
     """One connection."""
 
     def __init__(
-        self, cluster: Cluster, node: int, login: Login, timeout: float | None = TIMEOUT, address: str | None = None
+        self,
+        cluster: ClusterContext,
+        node: int,
+        login: NodeLogin,
+        timeout: float | None = TIMEOUT,
+        address: str | None = None,
     ) -> None:
-        backend, condition = cluster.settings.backends.get(node), cluster.nodes.get(node)
-        if backend is None or condition is None:
+        backend, health = cluster.settings.backends.get(node), cluster.nodes.get(node)
+        if backend is None or health is None:
             raise Refused("has left the configuration")
-        self.made_for = (login, condition.generation)
+        self.made_for = (login, health.generation)
         credentials = stored_credentials(cluster.config, login.user, login.password)
         with _sorted_errors(f'the login of "{login.user}"', timeout):
             opened = server.connect(
@@ -92,11 +97,11 @@ class Session:
                 timeout=None,
                 dial_timeout=cluster.settings.for_node("connect_timeout", node) / 1000,
                 parameters=_PARAMETERS,
-                address=address or condition.address,
+                address=address or health.address,
             )
         self._connection = Connection(opened)
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> "NodeConnection":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -113,12 +118,12 @@ class Session:
         self._connection.close()
 
 
-class Link:
+class NodeLink:
     """A connection to one node that is kept for a few seconds. It is only for queries that may be sent twice."""
 
-    def __init__(self, cluster: Cluster, node: int) -> None:
+    def __init__(self, cluster: ClusterContext, node: int) -> None:
         self._cluster, self._node = cluster, node
-        self._session: Session | None = None
+        self._session: NodeConnection | None = None
         self._lock = gevent.lock.Semaphore()
         self._used = self._opened = 0.0
 
@@ -132,9 +137,9 @@ class Link:
             self._lock.release()
 
     def _query(self, sql: str, params: tuple[str | int, ...]) -> list[Row]:
-        login, condition = Login.for_roles(self._cluster.settings, self._node), self._cluster.nodes.get(self._node)
+        login, health = NodeLogin.for_roles(self._cluster.settings, self._node), self._cluster.nodes.get(self._node)
         young = time.monotonic() - self._opened < IDLE_SECONDS  # one in steady use would be kept for ever
-        if self._session and young and condition and self._session.made_for == (login, condition.generation):
+        if self._session and young and health and self._session.made_for == (login, health.generation):
             try:
                 return self._session.query(sql, *params)
             except Silent as error:  # the loss of one connection says nothing about the server
@@ -142,14 +147,14 @@ class Link:
                     self.close()
                     raise
         self.close()
-        self._session, self._opened = Session(self._cluster, self._node, login), time.monotonic()
+        self._session, self._opened = NodeConnection(self._cluster, self._node, login), time.monotonic()
         return self._session.query(sql, *params)
 
     @property
     def generation(self) -> int:
         """It changes when the health check gives the node up, or the node moves."""
-        condition = self._cluster.nodes.get(self._node)
-        return condition.generation if condition else -1
+        health = self._cluster.nodes.get(self._node)
+        return health.generation if health else -1
 
     def node_at(self, host: str, port: int) -> int | None:
         """The node that a standby means by that host and port."""
@@ -170,12 +175,12 @@ class Link:
         return not self._lock.locked() and time.monotonic() - self._used > IDLE_SECONDS
 
 
-class Links(dict[int, Link]):
-    def __init__(self, cluster: Cluster) -> None:
+class NodeLinks(dict[int, NodeLink]):
+    def __init__(self, cluster: ClusterContext) -> None:
         self._cluster = cluster
 
-    def __missing__(self, node: int) -> Link:
-        return self.setdefault(node, Link(self._cluster, node))
+    def __missing__(self, node: int) -> NodeLink:
+        return self.setdefault(node, NodeLink(self._cluster, node))
 
     def close_idle(self) -> None:
         for link in list(self.values()):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 
 import gevent
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import conninfo
 from greenpool.cluster.model.conninfo import SEAL
 from greenpool.cluster.model.observation import NodeError, Refused
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import Links, Login, Session
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLinks, NodeLogin
 from greenpool.errors import UserError
 
 POLL = 0.02
@@ -34,15 +34,15 @@ def wait_for(condition: Callable[[], object], deadline: float) -> bool:
 
 
 class NodeAdmin:
-    def __init__(self, cluster: Cluster, links: Links) -> None:
+    def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links = cluster, links
         self._next_review: dict[int, float] = {}
 
-    def _session(self, node: int) -> Session:
-        return Session(self._cluster, node, Login.for_changes(self._cluster.settings, node))
+    def _session(self, node: int) -> NodeConnection:
+        return NodeConnection(self._cluster, node, NodeLogin.for_changes(self._cluster.settings, node))
 
     def require_privileges(self, node: int) -> None:
-        user = Login.for_changes(self._cluster.settings, node).user
+        user = NodeLogin.for_changes(self._cluster.settings, node).user
         try:
             with self._session(node) as session:
                 allowed = session.value("SELECT has_function_privilege('pg_promote(boolean, integer)', 'execute')")
@@ -84,7 +84,7 @@ class NodeAdmin:
 
     def settle_in(self, node: int) -> None:
         """After a promotion. Until its first checkpoint, a primary shows pg_rewind its old timeline."""
-        for standby in self._cluster.record.attached - {node}:
+        for standby in self._cluster.state.attached - {node}:
             self._cluster.spawn(self._hasten, standby, node)
         with contextlib.suppress(NodeError), self._session(node) as session:
             session.query("CHECKPOINT", timeout=None)
@@ -98,7 +98,7 @@ class NodeAdmin:
             for pause in _NUDGES:
                 gevent.sleep(pause)
                 seen = queries.observe(self._links[node])
-                if self._cluster.record.primary != primary or seen.is_on(self._cluster.record.timeline):
+                if self._cluster.state.primary != primary or seen.is_on(self._cluster.state.timeline):
                     return
                 session.query("SELECT pg_reload_conf()")
 
@@ -140,7 +140,7 @@ class NodeAdmin:
         self._cluster.events.clear(("repoint", node))
         return True
 
-    def _repoint(self, session: Session, node: int, upstream: int) -> None:
+    def _repoint(self, session: NodeConnection, node: int, upstream: int) -> None:
         old = conninfo.parse(session.value("SHOW primary_conninfo") or "")
         if slot := session.value("SHOW primary_slot_name"):
             self._provide_slot(upstream, slot)
@@ -175,12 +175,12 @@ class NodeAdmin:
         with self._session(node) as session:
             self._unseal(session)
 
-    def _unseal(self, session: Session) -> None:
+    def _unseal(self, session: NodeConnection) -> None:
         sealed = "SELECT FROM pg_file_settings WHERE name = 'default_transaction_read_only' AND setting = $1"
         if session.query(sealed, SEAL):
             session.query("ALTER SYSTEM RESET default_transaction_read_only")
             self._reload(session, "off", time.monotonic() + 1)
 
-    def _reload(self, session: Session, expected: str, deadline: float) -> None:
+    def _reload(self, session: NodeConnection, expected: str, deadline: float) -> None:
         session.query("SELECT pg_reload_conf()")
         wait_for(lambda: session.value("SHOW default_transaction_read_only") == expected, deadline)

@@ -3,9 +3,9 @@
 import logging
 import re
 
+from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import NodeError, Refused
-from greenpool.cluster.nodes.connections import Login, Session
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
 from greenpool.config import Backend
 from greenpool.errors import UserError
 
@@ -16,7 +16,7 @@ _SCHEMA = """SELECT set_config('search_path', extnamespace::regnamespace::text, 
     FROM pg_extension WHERE extname = 'pgpool_recovery'"""
 
 
-def rebuild(cluster: Cluster, node: int) -> None:
+def rebuild(cluster: ClusterContext, node: int) -> None:
     """Copy the primary to a detached node and start it there. The caller waits for it, and attaches it."""
     settings, source = cluster.settings, _source(cluster, node)
     target, script = settings.backends[node], settings.recovery_1st_stage_command
@@ -24,12 +24,12 @@ def rebuild(cluster: Cluster, node: int) -> None:
         if _BREAKS_OUT.search(value):
             raise UserError(f"pgpool_recovery cannot safely pass {value!r} to a shell: avoid quotes, $ and backslashes")
     cluster.events.tell(f"recovering {cluster.name(node)} from node {source.id}")
-    if script and node in cluster.record.fenced:
+    if script and node in cluster.state.fenced:
         text = f"node {node} has been a primary, and {script} may discard commits that only it has"
         cluster.events.tell(text, logging.WARNING, f"`greenpool rejoin {node}` counts them first, and keeps their WAL.")
-    step, login = "the login", Login.for_changes(settings, source.id)
+    step, login = "the login", NodeLogin.for_changes(settings, source.id)
     try:
-        with Session(cluster, source.id, login) as session:
+        with NodeConnection(cluster, source.id, login) as session:
             if not session.query(_SCHEMA):  # older installations loaded its functions from a file
                 session.query("SET search_path = public")
             step, place = f"the script {script}", (_host(target), target.data_directory)
@@ -46,15 +46,15 @@ def rebuild(cluster: Cluster, node: int) -> None:
         raise UserError(text) from None
 
 
-def _source(cluster: Cluster, node: int) -> Backend:
-    record = cluster.record
+def _source(cluster: ClusterContext, node: int) -> Backend:
+    state = cluster.state
     if cluster.settings.backend_clustering_mode != "streaming_replication":
         raise UserError("online recovery needs backend_clustering_mode = streaming_replication")
-    if node in record.attached:
+    if node in state.attached:
         raise UserError(f"node {node} is attached; only a detached node can be recovered")
-    if record.primary is None or record.pending:
+    if state.primary is None or state.pending:
         raise UserError("there is no primary to recover from, or it is being changed")
-    return cluster.settings.backends[record.primary]
+    return cluster.settings.backends[state.primary]
 
 
 def _host(backend: Backend) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import gevent
 
-from greenpool.cluster.model.observation import NodeError, Observation, Picture, Refused, Sender, Silent
-from greenpool.cluster.nodes.connections import Link, Links
+from greenpool.cluster.model.observation import NodeError, Observation, Poll, Refused, Sender, Silent
+from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
 
 # A standby's control file names its timeline late, so the WAL receiver's word counts too.
 _STANDBY_TIMELINE = """greatest((pg_control_checkpoint()).timeline_id,
@@ -33,7 +33,7 @@ _BYSTANDER_PATIENCE = 1.0
 _PAGE_HEADER, _SEGMENT_HEADER = 24, 40
 
 
-def observe(link: Link) -> Observation:
+def observe(link: NodeLink) -> Observation:
     try:
         (row,) = link.query(_OBSERVE)
     except Refused as error:
@@ -69,7 +69,7 @@ def confirmations(synchronous_standby_names: str) -> int:
     return int(count[1]) if count else int(bool(synchronous_standby_names.strip()))
 
 
-def try_to_observe(link: Link) -> Observation | NodeError:
+def try_to_observe(link: NodeLink) -> Observation | NodeError:
     """A failover must not wait out our own timeout for a node that the health check has already given up."""
 
     def ask() -> Observation | NodeError:
@@ -88,17 +88,17 @@ def try_to_observe(link: Link) -> Observation | NodeError:
     return answer
 
 
-def observe_all(links: Links, nodes: Iterable[int], others: Iterable[int] = ()) -> Picture:
+def observe_all(links: NodeLinks, nodes: Iterable[int], others: Iterable[int] = ()) -> Poll:
     """Ask at once, and wait for all of `nodes`. One of the `others` that is slow to answer is left out."""
     asked = {node: gevent.spawn(try_to_observe, links[node]) for node in nodes}
     extra = {node: gevent.spawn(try_to_observe, links[node]) for node in others if node not in asked}
     gevent.joinall(list(extra.values()), _BYSTANDER_PATIENCE)
     gevent.joinall(list(asked.values()))
-    return picture_of({node: greenlet.get() for node, greenlet in (asked | extra).items() if greenlet.ready()})
+    return poll_of({node: greenlet.get() for node, greenlet in (asked | extra).items() if greenlet.ready()})
 
 
-def picture_of(answers: dict[int, Observation | NodeError]) -> Picture:
-    return Picture(
+def poll_of(answers: dict[int, Observation | NodeError]) -> Poll:
+    return Poll(
         {node: answer for node, answer in answers.items() if isinstance(answer, Observation)},
         {node: answer for node, answer in answers.items() if isinstance(answer, NodeError)},
     )
@@ -110,7 +110,7 @@ class Written:
     flushed: int
 
 
-def written(primary: Link) -> Written:
+def written(primary: NodeLink) -> Written:
     insert, flushed, page, segment = (int(value or 0) for value in primary.query(_WRITTEN)[0])
     return Written(end_of_wal(insert, page, segment), flushed)
 
@@ -122,12 +122,12 @@ def end_of_wal(insert: int, page: int, segment: int) -> int:
     return insert - _PAGE_HEADER if insert % page == _PAGE_HEADER else insert
 
 
-def push_out(primary: Link) -> None:
+def push_out(primary: NodeLink) -> None:
     """Have the primary send all its WAL. Records that no commit follows may otherwise lie in its buffers for 15 s."""
     primary.query("SELECT txid_current()")
 
 
-def replayed(standby: Link) -> tuple[int, int]:
+def replayed(standby: NodeLink) -> tuple[int, int]:
     """The position in the primary's WAL up to which the node shows everything, and its timeline."""
     position, timeline = standby.query(_REPLAYED)[0]
     return int(position or 0), int(timeline or 0)

@@ -5,7 +5,7 @@ import socket
 
 import gevent
 
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.context import ClusterContext
 
 PERIOD = 2.0
 _FIRST_TRIES = 3
@@ -22,9 +22,9 @@ def is_name(host: str) -> bool:
 class Resolver:
     """Keeps one node's address current. While look-ups fail, the last address stays in use."""
 
-    def __init__(self, cluster: Cluster, node: int) -> None:
+    def __init__(self, cluster: ClusterContext, node: int) -> None:
         self._cluster, self._node = cluster, node
-        self._backend, self._condition = cluster.settings.backends[node], cluster.nodes[node]
+        self._backend, self._health = cluster.settings.backends[node], cluster.nodes[node]
         self._lookup: gevent.Greenlet[..., None] | None = None
         self.addresses: list[str] = []
 
@@ -46,7 +46,7 @@ class Resolver:
                 found = socket.getaddrinfo(self._backend.host, self._backend.port, type=socket.SOCK_STREAM)
             except (OSError, UnicodeError) as error:
                 self._complain(error)
-                if self._condition.address:
+                if self._health.address:
                     return
                 gevent.sleep(0.2)
             else:
@@ -56,21 +56,21 @@ class Resolver:
 
     def _complain(self, error: Exception) -> None:
         text = f'could not look up "{self._backend.host}", the host of node {self._node}: {error}'
-        known = self._condition.address
+        known = self._health.address
         self._cluster.events.warn(("name", self._node), f"{text}; still using {known}" if known else text)
 
     def _take(self, addresses: list[str]) -> None:
-        self.addresses, old = addresses, self._condition.address
+        self.addresses, old = addresses, self._health.address
         if old not in addresses:
             # IPv4 first: "localhost" has both kinds, and more servers listen on that one.
             self.move_to(min(addresses, key=lambda address: ":" in address))
 
     def move_to(self, address: str) -> None:
-        old, self._condition.address = self._condition.address, address
+        old, self._health.address = self._health.address, address
         moved = old and self._node in self._cluster.nodes
         if moved:
             self._cluster.renew(self._node)
-            self._cluster.survey_due.set()
+            self._cluster.check_due.set()
         if self._cluster.shared.view.version:
             self._cluster.publish()
         if moved:

@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Mapping
 
-from greenpool.cluster.state import Cluster
+from greenpool.cluster.context import ClusterContext
 from greenpool.config import Settings
 
 FIRST_COMPLAINT = 10.0  # seconds until a command that is still running is reported; then ever more seldom
@@ -57,10 +57,10 @@ def expand(template: str, values: Mapping[str, str]) -> tuple[str, dict[str, str
     return "".join(command), variables
 
 
-class Script:
+class ShellCommand:
     """One run of the command in a parameter, begun at once and watched in the background."""
 
-    def __init__(self, cluster: Cluster, parameter: str, values: Mapping[str, str]) -> None:
+    def __init__(self, cluster: ClusterContext, parameter: str, values: Mapping[str, str]) -> None:
         self._cluster, self._title = cluster, f"{parameter} for node {values['d']}"
         self._process: subprocess.Popen[bytes] | None = None
         self.status: int | None = None  # None while it runs

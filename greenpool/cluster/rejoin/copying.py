@@ -4,12 +4,12 @@ import shutil
 from pathlib import Path
 
 from greenpool.cluster.rejoin.replacement import Replacement, contents, remove
-from greenpool.cluster.rejoin.source import Facts, Source
+from greenpool.cluster.rejoin.source import Source, SourceFacts
 from greenpool.errors import UserError
 
 
 class Copy:
-    def __init__(self, folder: Path, source: Source, facts: Facts) -> None:
+    def __init__(self, folder: Path, source: Source, facts: SourceFacts) -> None:
         """Changes nothing. Raises UserError if a copy could not be put in place."""
         self._source, self._facts = source, facts
         self.data = Replacement(folder)

@@ -56,7 +56,7 @@ class Operator:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RejoinResult:
     way: str  # follow, rewind or copy; in a dry run, the one that would be tried first
     loss: Loss
     wal_copy: Path | None
@@ -66,7 +66,7 @@ class Astray(UserError):
     """This way did not lead to a standby that follows the primary. Another may."""
 
 
-def rejoin(plan: Plan, operator: Operator, ready: Callable[[], None]) -> Outcome:
+def rejoin(plan: Plan, operator: Operator, ready: Callable[[], None]) -> RejoinResult:
     """`ready` is called before the first change."""
     owner = _owner(plan.folder)
     with acting_as(owner):
@@ -174,15 +174,15 @@ class _Procedure:
             files = sorted(path for path in self._path.glob("pg_wal/*") if path.is_file())
             return Loss(doubt=f"an earlier rejoin was cut short, and the WAL cannot be read ({error})", files=files)
 
-    def announce(self) -> Outcome:
+    def announce(self) -> RejoinResult:
         """Say what will happen. Raises UserError for a loss that the operator does not accept."""
         ways = ", or else ".join(_WAYS[way] for way in self._ways)
         self._tell(f"To make {self._path} a standby of {self._source.place}, rejoin will {ways}")
         self._seek_consent("Nothing was changed")
         return self._outcome(self._ways[0])
 
-    def _outcome(self, way: str) -> Outcome:
-        return Outcome(way, self._loss, self._wal_copy.path if self._loss.files else None)
+    def _outcome(self, way: str) -> RejoinResult:
+        return RejoinResult(way, self._loss, self._wal_copy.path if self._loss.files else None)
 
     def _seek_consent(self, otherwise: str) -> None:
         loss, plan = self._loss, self._plan
@@ -223,7 +223,7 @@ class _Procedure:
         if not slot or slot.invalid:
             self._source.create_slot(name)
 
-    def run(self) -> Outcome:
+    def run(self) -> RejoinResult:
         self._stop()
         self._provide_slot()
         self._keep_wal()

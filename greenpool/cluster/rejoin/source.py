@@ -20,7 +20,7 @@ SELECT (pg_control_system()).system_identifier::text AS system_id,
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
+class SourceFacts:
     system_id: str
     timeline: int
     version: int
@@ -59,7 +59,7 @@ class Source:
         rows: list[dict[str, Any]] = json.loads(output[output.index("rows:[") + 5 :])  # after any warnings
         return rows
 
-    def examine(self) -> Facts:
+    def examine(self) -> SourceFacts:
         """Raises UserError unless a whole copy could be taken from it."""
         (role,) = self._rows("SELECT pg_is_in_recovery() AS standby, pg_has_role('pg_monitor', 'usage') AS able, user")
         if role["standby"]:
@@ -67,7 +67,7 @@ class Source:
         if not role["able"]:
             raise UserError(f'the role "{role["user"]}" is neither a superuser nor in pg_monitor; see --conninfo')
         self._psql("IDENTIFY_SYSTEM", replication="true")
-        return Facts(**self._rows(_FACTS)[0])
+        return SourceFacts(**self._rows(_FACTS)[0])
 
     def show_timeline(self, timeline: int) -> None:
         """Until its first checkpoint, a new primary shows pg_rewind its old timeline."""

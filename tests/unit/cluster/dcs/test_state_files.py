@@ -5,7 +5,7 @@ import pytest
 
 from greenpool.cluster.dcs import state_files
 from greenpool.cluster.dcs.state_files import parse_status
-from greenpool.cluster.model.cluster_state import Absence, Basis, Cause, ClusterState, Promotion
+from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Detachment, Promotion
 from greenpool.config import ConfigError
 
 # As the first release wrote it. Every later one must read it.
@@ -27,7 +27,7 @@ FORMAT_1 = {
 
 
 def test_the_record_of_format_1_is_read_and_written():
-    absent = {0: Absence(Cause.FAILED, "it does not answer")}
+    absent = {0: Detachment(Cause.FAILED, "it does not answer")}
     record = ClusterState(
         7, None, Basis.ASKED, frozenset({1, 2}), absent, frozenset({0}), "7", 3, Promotion(0, 1, False, True)
     )

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from greenpool.cluster.model import forecast, reattach, safety, startup, synchronous
+from greenpool.cluster.failover import forecast, startup
+from greenpool.cluster.model import reattach, safety, synchronous
 from greenpool.cluster.model.cluster_state import Basis, ClusterState, Promotion
-from greenpool.cluster.model.observation import Picture
+from greenpool.cluster.model.observation import Poll
 from greenpool.cluster.model.safety import Readings
 from tests.unit.cluster.model.test_safety_rules import (
     LIMITS,
@@ -19,7 +20,7 @@ from tests.unit.cluster.model.test_safety_rules import (
 
 
 @pytest.mark.parametrize(
-    ("record", "promoted"),
+    ("state", "promoted"),
     [
         (lost(confirmed_by(2)), False),
         (lost(confirmed_by(1, 2)), False),
@@ -29,20 +30,20 @@ from tests.unit.cluster.model.test_safety_rules import (
         (lost(confirmed_by(1, away=frozenset({2})), None), False),
     ],
 )
-def test_removing_a_node_changes_no_verdict_on_a_promotion(record, promoted):
-    smaller = record.only([0, 1])
+def test_removing_a_node_changes_no_verdict_on_a_promotion(state, promoted):
+    smaller = state.only([0, 1])
     assert smaller.only([0, 1]) == smaller == smaller.from_json(smaller.to_json())
-    for each in (record, smaller):
-        assert (safety.choose(each, Picture({1: standby()}), LIMITS, Readings()).node == 1) == promoted
+    for each in (state, smaller):
+        assert (safety.choose(each, Poll({1: standby()}), LIMITS, Readings()).node == 1) == promoted
 
 
 def test_a_removed_standby_stops_counting_once_another_has_caught_up():
-    record, found = confirmed_by(2).only([0, 1]), synchronous.Confirmers(frozenset({1}), needed=1)
-    assert [synchronous.with_confirmers(record, found, count).evidence.outsiders for count in (0, 1)] == [1, 0]
+    state, found = confirmed_by(2).only([0, 1]), synchronous.Confirmers(frozenset({1}), needed=1)
+    assert [synchronous.with_confirmers(state, found, count).evidence.outsiders for count in (0, 1)] == [1, 0]
 
 
 @pytest.mark.parametrize(
-    ("record", "nodes", "paused", "fenced"),
+    ("state", "nodes", "paused", "fenced"),
     [
         (SERVING, {0: primary(), 1: primary(timeline=3, forked=100)}, False, True),
         (without(1), {0: primary(), 1: primary(timeline=3, forked=100)}, False, True),
@@ -54,8 +55,8 @@ def test_a_removed_standby_stops_counting_once_another_has_caught_up():
         (without(1).fence(1), {0: primary(), 1: standby()}, False, True),
     ],
 )
-def test_a_rival_of_a_sound_primary_is_fenced_until_it_serves_as_a_standby(record, nodes, paused, fenced):
-    assert safety.with_rivals_fenced(record, Picture(nodes), paused) == replace(record, fenced={1} if fenced else set())
+def test_a_rival_of_a_sound_primary_is_fenced_until_it_serves_as_a_standby(state, nodes, paused, fenced):
+    assert safety.with_rivals_fenced(state, Poll(nodes), paused) == replace(state, fenced={1} if fenced else set())
 
 
 @pytest.mark.parametrize(("end", "loses"), [(100, False), (101, True), (None, True)])
@@ -65,7 +66,7 @@ def test_an_attached_rival_may_be_promoted_freely_only_if_it_is_seen_to_lack_not
 
 
 @pytest.mark.parametrize(
-    ("record", "nodes", "loss"),
+    ("state", "nodes", "loss"),
     [
         (lost(), {0: primary(100), 1: standby(100)}, ""),
         (lost(), {0: primary(100, forked=90)}, ""),  # a crash cut off a record that was flushed in part
@@ -78,15 +79,15 @@ def test_an_attached_rival_may_be_promoted_freely_only_if_it_is_seen_to_lack_not
         (without(0), {0: primary(90), 1: standby(100)}, "node 1 holds"),
     ],
 )
-def test_a_primary_that_comes_back_with_less_wal_needs_an_operators_consent(record, nodes, loss):
-    foreseen = forecast.attach(0, situation(record, nodes))
+def test_a_primary_that_comes_back_with_less_wal_needs_an_operators_consent(state, nodes, loss):
+    foreseen = forecast.attach(0, situation(state, nodes))
     assert loss in foreseen.loss and bool(foreseen.loss) == bool(loss)
-    assert bool(reattach.as_primary(0, record, Picture(nodes), scripted=False)) == (not loss)
+    assert bool(reattach.as_primary(0, state, Poll(nodes), scripted=False)) == (not loss)
 
 
 def test_a_loss_that_was_accepted_is_not_held_against_the_primary_again():
-    accepted = replace(lost().led_by(0, Basis.ASKED, {0: primary(40)}), pending=None)
-    assert reattach.as_primary(0, lost(accepted, 50), Picture({0: primary(50)}), scripted=False)
+    accepted = replace(lost().with_primary(0, Basis.ASKED, {0: primary(40)}), pending=None)
+    assert reattach.as_primary(0, lost(accepted, 50), Poll({0: primary(50)}), scripted=False)
 
 
 def test_after_a_restart_the_last_sight_of_a_lost_primary_is_not_taken_for_its_end():
@@ -107,8 +108,8 @@ def test_after_a_restart_the_last_sight_of_a_lost_primary_is_not_taken_for_its_e
     ],
 )
 def test_a_member_relies_only_on_a_loss_that_it_witnessed(ours, position, outcome):
-    record = safety.as_witnessed(ours, lost(), position)
-    assert outcome in safety.choose(record, Picture({1: standby()}), LIMITS, Readings()).reason
+    state = safety.as_witnessed(ours, lost(), position)
+    assert outcome in safety.choose(state, Poll({1: standby()}), LIMITS, Readings()).reason
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from greenpool.cluster.model import conninfo
 from greenpool.cluster.model.cluster_state import ClusterState, Promotion
-from greenpool.cluster.model.observation import Observation, Picture
+from greenpool.cluster.model.observation import Observation, Poll
 from greenpool.cluster.model.timelines import Demands, choose_primary, choose_successor
 from greenpool.cluster.nodes.queries import confirmations, end_of_wal
 
@@ -48,7 +48,7 @@ def test_the_end_of_wal_is_never_past_a_header():
 
 
 @pytest.mark.parametrize(
-    ("record", "nodes", "chosen"),
+    ("state", "nodes", "chosen"),
     [
         (ClusterState(), [primary(1), primary(2)], 1),
         (ClusterState(primary=0), [primary(1), standby(2)], None),
@@ -58,8 +58,8 @@ def test_the_end_of_wal_is_never_past_a_header():
         (ClusterState(system_id="a", timeline=2, fenced=frozenset({0})), [primary(2), primary(2)], 1),
     ],
 )
-def test_which_node_is_the_primary(record, nodes, chosen):
-    assert choose_primary(record, Picture(dict(enumerate(nodes))), ALL).node == chosen
+def test_which_node_is_the_primary(state, nodes, chosen):
+    assert choose_primary(state, Poll(dict(enumerate(nodes))), ALL).node == chosen
 
 
 @pytest.mark.parametrize(
@@ -75,5 +75,5 @@ def test_which_node_is_the_primary(record, nodes, chosen):
     ],
 )
 def test_which_standby_succeeds(nodes, demands, chosen):
-    record = ClusterState(attached=ALL, system_id="a", timeline=2, pending=Promotion(0))
-    assert choose_successor(record, Picture(nodes), demands).node == chosen
+    state = ClusterState(attached=ALL, system_id="a", timeline=2, pending=Promotion(0))
+    assert choose_successor(state, Poll(nodes), demands).node == chosen

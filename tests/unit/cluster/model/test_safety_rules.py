@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from greenpool.cluster.model import forecast, reattach, safety, synchronous, timelines
+from greenpool.cluster.failover import forecast
+from greenpool.cluster.failover.forecast import Situation
+from greenpool.cluster.model import reattach, safety, synchronous, timelines
 from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Evidence, Promotion
-from greenpool.cluster.model.forecast import Situation
-from greenpool.cluster.model.observation import Observation, Picture
+from greenpool.cluster.model.observation import Observation, Poll
 from greenpool.cluster.model.safety import Limits, Readings
 
 LIMITS = Limits(max_lag=50)
@@ -36,18 +37,18 @@ def confirmed_by(*nodes, needed=1, **evidence):
     return replace(SERVING, synchronous=frozenset(nodes), confirmations=needed, evidence=known)
 
 
-def lost(record=SERVING, seen_at=100):
+def lost(state=SERVING, seen_at=100):
     """As it is read back after a restart."""
-    record = replace(safety.at_loss(record, seen_at).detach([0], Cause.FAILED, ""), pending=Promotion(0))
-    return ClusterState.from_json(json.loads(json.dumps(record.to_json())))
+    state = replace(safety.at_loss(state, seen_at).detach([0], Cause.FAILED, ""), pending=Promotion(0))
+    return ClusterState.from_json(json.loads(json.dumps(state.to_json())))
 
 
-def without(node, cause=Cause.FAILED, record=SERVING):
-    return record.detach([node], cause, "")
+def without(node, cause=Cause.FAILED, state=SERVING):
+    return state.detach([node], cause, "")
 
 
 @pytest.mark.parametrize(
-    ("record", "nodes", "outcome"),
+    ("state", "nodes", "outcome"),
     [
         (lost(), {1: standby(50), 2: standby(40)}, 1),
         (lost(), {1: standby(49)}, "node 1 lacks 51 bytes"),
@@ -61,8 +62,8 @@ def without(node, cause=Cause.FAILED, record=SERVING):
         (lost(), {1: standby(90), 2: replaying(90)}, 2),
         (lost(confirmed_by(2)), {1: standby()}, "only on the synchronous standby, node 2"),
         (lost(confirmed_by(2)), {1: standby(), 2: replaying(10)}, "node 2 is still replaying"),
-        (lost(without(2, record=confirmed_by(2))), {1: standby(), 2: standby(101)}, "only on the synchronous"),
-        (lost(without(2, record=confirmed_by(2))), {1: standby(), 2: standby()}, 1),
+        (lost(without(2, state=confirmed_by(2))), {1: standby(), 2: standby(101)}, "only on the synchronous"),
+        (lost(without(2, state=confirmed_by(2))), {1: standby(), 2: standby()}, 1),
         (lost(confirmed_by(1, 2, needed=2)), {1: standby()}, 1),
         (lost(confirmed_by(1, outsiders=1)), {1: standby()}, "not one of greenpool's nodes"),
         (lost(confirmed_by(1, away=frozenset({2}))), {1: standby()}, 1),
@@ -72,8 +73,8 @@ def without(node, cause=Cause.FAILED, record=SERVING):
         (lost(confirmed_by(1, by_default=False), None), {1: standby()}, "was not watching"),
     ],
 )
-def test_a_standby_is_promoted_only_if_the_limits_are_known_to_hold(record, nodes, outcome):
-    choice = safety.choose(record, Picture(nodes), LIMITS, Readings())
+def test_a_standby_is_promoted_only_if_the_limits_are_known_to_hold(state, nodes, outcome):
+    choice = safety.choose(state, Poll(nodes), LIMITS, Readings())
     if isinstance(outcome, int):
         assert choice.node == outcome, choice.reason
     else:
@@ -81,20 +82,20 @@ def test_a_standby_is_promoted_only_if_the_limits_are_known_to_hold(record, node
 
 
 def test_with_no_limits_nothing_needs_to_be_known():
-    record = replace(lost(confirmed_by(2)), evidence=Evidence())
-    assert safety.choose(record, Picture({1: standby(1)}), Limits(0, synchronous=False), Readings()).node == 1
+    state = replace(lost(confirmed_by(2)), evidence=Evidence())
+    assert safety.choose(state, Poll({1: standby(1)}), Limits(0, synchronous=False), Readings()).node == 1
 
 
 def test_a_synchronous_standby_that_was_read_after_the_loss_need_not_stay():
-    record, picture = lost(confirmed_by(1, 2)), Picture({1: standby()})
-    assert [safety.choose(record, picture, LIMITS, Readings({2: held})).node for held in (100, 101)] == [1, None]
+    state, poll = lost(confirmed_by(1, 2)), Poll({1: standby()})
+    assert [safety.choose(state, poll, LIMITS, Readings({2: held})).node for held in (100, 101)] == [1, None]
 
 
 def test_a_position_that_still_moves_is_waited_for():
-    assert "still receiving" in safety.still_receiving(Picture({1: standby(5)}), Picture({1: standby(6)}))
-    assert not safety.still_receiving(Picture({1: standby(5, position=1)}), Picture({1: standby(5)}))
-    cascade = Picture({1: standby(9), 2: standby(6, follows=1)})
-    assert not safety.still_receiving(Picture({1: standby(9), 2: standby(5)}), cascade)
+    assert "still receiving" in safety.still_receiving(Poll({1: standby(5)}), Poll({1: standby(6)}))
+    assert not safety.still_receiving(Poll({1: standby(5, position=1)}), Poll({1: standby(5)}))
+    cascade = Poll({1: standby(9), 2: standby(6, follows=1)})
+    assert not safety.still_receiving(Poll({1: standby(9), 2: standby(5)}), cascade)
 
 
 def test_the_position_is_stored_in_steps_and_starts_no_epoch():
@@ -105,8 +106,8 @@ def test_the_position_is_stored_in_steps_and_starts_no_epoch():
 
 
 def test_a_new_primary_is_taken_to_use_every_standby_until_more_is_known():
-    record = lost(confirmed_by(1)).led_by(1, Basis.ASKED, {1: primary(70, timeline=3, names="*")})
-    assert (record.synchronous, record.confirmations, record.evidence) == ({2}, 1, Evidence(70))
+    state = lost(confirmed_by(1)).with_primary(1, Basis.ASKED, {1: primary(70, timeline=3, names="*")})
+    assert (state.synchronous, state.confirmations, state.evidence) == ({2}, 1, Evidence(70))
 
 
 @pytest.mark.parametrize(
@@ -128,27 +129,27 @@ def test_synchronous_standby_names_is_read(setting, listed):
     ],
 )
 def test_who_may_confirm_a_commit(setting, connected, names, found):
-    picture = Picture({0: primary(names=setting, connected=connected), 1: standby()})
-    confirmers = synchronous.find_confirmers(SERVING, picture, names)
+    poll = Poll({0: primary(names=setting, connected=connected), 1: standby()})
+    confirmers = synchronous.find_confirmers(SERVING, poll, names)
     assert (confirmers.nodes, confirmers.away, confirmers.outsiders) == found
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_no_acknowledged_commit_is_lost_however_the_synchronous_standbys_come_and_go(seed):
     dice, standbys = random.Random(seed), range(1, 5)
-    record = replace(SERVING, attached=frozenset(range(5)), evidence=Evidence(0))
+    state = replace(SERVING, attached=frozenset(range(5)), evidence=Evidence(0))
     held, acknowledged, found, floor = dict.fromkeys(standbys, 0), 0, None, 0
     for _ in range(30):
         needed, present = dice.randint(1, 3), frozenset(dice.sample(standbys, dice.randint(0, 4)))
         for _ in range(3):
             if (latest := synchronous.Confirmers(present, needed=needed, by_default=True)) != found:
                 found, floor = latest, acknowledged
-            record = synchronous.with_confirmers(record, found, sum(held[node] >= floor for node in present))
+            state = synchronous.with_confirmers(state, found, sum(held[node] >= floor for node in present))
             if len(present) >= needed:
                 acknowledged += 1
                 held |= dict.fromkeys(dice.sample(sorted(present), needed), acknowledged)
-            survivors = Picture({node: standby(held[node]) for node in standbys if dice.random() < 0.6})
-            chosen = safety.choose(lost(record, 0), survivors, Limits(), Readings()).node
+            survivors = Poll({node: standby(held[node]) for node in standbys if dice.random() < 0.6})
+            chosen = safety.choose(lost(state, 0), survivors, Limits(), Readings()).node
             assert chosen is None or held[chosen] == acknowledged
 
 
@@ -158,7 +159,7 @@ def test_a_primary_that_lacks_standbys_is_told_of():
 
 
 @pytest.mark.parametrize(
-    ("record", "nodes", "scripted", "returns"),
+    ("state", "nodes", "scripted", "returns"),
     [
         (lost(), {0: primary()}, False, True),
         (replace(lost(), pending=None), {0: primary()}, False, True),
@@ -175,23 +176,23 @@ def test_a_primary_that_lacks_standbys_is_told_of():
         (replace(lost(), pending=Promotion(1)), {0: primary()}, False, False),  # a standby that lost its signal file
     ],
 )
-def test_a_primary_returns_only_if_nothing_can_have_replaced_it(record, nodes, scripted, returns):
-    assert bool(reattach.as_primary(0, record, Picture(nodes), scripted)) == returns
+def test_a_primary_returns_only_if_nothing_can_have_replaced_it(state, nodes, scripted, returns):
+    assert bool(reattach.as_primary(0, state, Poll(nodes), scripted)) == returns
 
 
 def test_a_standby_returns_unless_an_operator_took_it_out():
-    picture = Picture({0: primary(), 1: standby()})
-    back = {cause for cause in Cause if reattach.as_standby(1, without(1, cause), picture, auto_failback=False)}
+    poll = Poll({0: primary(), 1: standby()})
+    back = {cause for cause in Cause if reattach.as_standby(1, without(1, cause), poll, auto_failback=False)}
     assert back == {Cause.FAILED, Cause.REFUSED}
-    assert not reattach.as_standby(1, without(1), Picture({0: primary(), 1: standby(streaming=False)}), True)
+    assert not reattach.as_standby(1, without(1), Poll({0: primary(), 1: standby(streaming=False)}), True)
 
 
 def test_a_standby_that_failed_before_the_primary_is_a_candidate_only_if_it_was_synchronous():
-    records = [without(1, record=lost()), lost(without(1)), lost(without(1, record=confirmed_by(1)))]
-    assert [bool(reattach.as_candidate(1, each, Picture({1: standby()}))) for each in records] == [True, False, True]
+    records = [without(1, state=lost()), lost(without(1)), lost(without(1, state=confirmed_by(1)))]
+    assert [bool(reattach.as_candidate(1, each, Poll({1: standby()}))) for each in records] == [True, False, True]
 
 
-def situation(record, nodes, method="builtin", command=""):
+def situation(state, nodes, method="builtin", command=""):
     settings = SimpleNamespace(
         failover_method=method,
         failover_command=command,
@@ -201,7 +202,7 @@ def situation(record, nodes, method="builtin", command=""):
         backends={node: SimpleNamespace(always_primary=False) for node in NAMES},
     )
     settings.patroni_urls = ()
-    return Situation(settings, record, Picture(nodes), 100)
+    return Situation(settings, state, Poll(nodes), 100)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +213,7 @@ def situation(record, nodes, method="builtin", command=""):
         ("detach", 0, situation(SERVING, {0: primary(), 1: standby(99)}, "command", "x"), "offered node 1", "lacks 1"),
         ("detach", 0, situation(SERVING, {0: primary(), 1: standby(9)}, "command"), "promotes nothing", ""),
         ("detach", 0, situation(SERVING, {0: primary()}), "no standby answers", ""),
-        ("detach", 0, situation(without(1, record=without(2)), {0: primary()}), "none can take over", ""),
+        ("detach", 0, situation(without(1, state=without(2)), {0: primary()}), "none can take over", ""),
         ("promote", 1, situation(lost(), {1: standby()}), "node 1 is promoted in place of node 0", ""),
         ("promote", 1, situation(lost(), {1: standby(), 2: standby(101)}), "promoted", "lacks 1 bytes"),
         ("promote", 1, situation(lost(confirmed_by(2)), {1: standby()}), "promoted", "synchronous standby, node 2"),
@@ -239,5 +240,5 @@ def test_what_an_operator_is_told_beforehand(action, node, now, effect, loss):
 
 @pytest.mark.parametrize("seen", [primary(timeline=1), standby(timeline=1), standby(system_id="other")])
 def test_no_node_is_to_be_overwritten_while_no_primary_answers(seen):
-    assert "greenpool rejoin 1" in timelines.objection_to(1, SERVING, Picture({0: primary(), 1: seen})).remedy
-    assert "rejoin" not in timelines.objection_to(1, SERVING, Picture({1: seen})).remedy
+    assert "greenpool rejoin 1" in timelines.objection_to(1, SERVING, Poll({0: primary(), 1: seen})).remedy
+    assert "rejoin" not in timelines.objection_to(1, SERVING, Poll({1: seen})).remedy

@@ -17,7 +17,7 @@ from greenpool.cluster.events import Events
 from greenpool.cluster.model import safety, timelines
 from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState
 from greenpool.cluster.model.lag import Lag
-from greenpool.cluster.model.observation import Observation, Picture, Sender
+from greenpool.cluster.model.observation import Observation, Poll, Sender
 from greenpool.cluster.model.topology import TopologySource
 from greenpool.cluster.tasks import guarded
 from greenpool.config import Config, Settings
@@ -41,7 +41,7 @@ class NodeHealth:
     reported: bool = False  # we have told the DCS that it is down
     answers: bool | None = None  # None until it has been tried
     seen: Observation | None = None
-    vetted: bool = False  # it has been compared with the present primary
+    compared: bool = False  # it has been compared with the present primary
     objection: timelines.Objection | None = None
     lag: Lag = field(default_factory=Lag)
     excess: str = ""  # why its lag keeps reads away
@@ -50,13 +50,13 @@ class NodeHealth:
     changed: float = field(default_factory=time.time)
 
 
-class Cluster:
-    """Shared by the parts of the control process. `record` changes only through the DCS."""
+class ClusterContext:
+    """Shared by the parts of the control process. `state` changes only through the DCS."""
 
     def __init__(self, config: Config, shared: Shared, bus: Bus, dcs: Dcs, topology: TopologySource) -> None:
         self.config, self.shared, self.bus = config, shared, bus
         self.dcs, self.peers, self.topology = dcs, dcs.peers, topology
-        self.record = ClusterState()
+        self.state = ClusterState()
         self.nodes = {node: NodeHealth() for node in config.settings.backends}
         self.store = Store(config.settings)
         self.events = Events()
@@ -64,9 +64,9 @@ class Cluster:
         self.last_position: int | None = None  # the primary's when it was last seen; None if we are not watching it
         self.logins_held = False
         self.extras: dict[str, Callable[[], Any]] = {}  # further keys of the status report
-        self.on_adopt: list[Callable[[], None]] = []  # each is called once a new record is in place
+        self.on_adopt: list[Callable[[], None]] = []  # each is called once a new state is in place
         self._last_primary: int | None = None
-        self.survey_due = gevent.event.Event()
+        self.check_due = gevent.event.Event()
         self.tasks = gevent.pool.Group()
         self._changing = gevent.lock.Semaphore()
 
@@ -81,7 +81,7 @@ class Cluster:
     @property
     def paused(self) -> bool:
         """Under a PAUSE of everything the servers may be stopped on purpose, so none is detached or replaced."""
-        return None in self.record.paused or None in self.shared.paused()
+        return None in self.state.paused or None in self.shared.paused()
 
     def require_node(self, node: int) -> None:
         if node not in self.nodes:
@@ -91,9 +91,9 @@ class Cluster:
         return self.tasks.spawn(guarded, task, *args)
 
     def change(self, edit: Callable[[ClusterState], ClusterState], fence: bool = False, always: bool = False) -> None:
-        """Commit an edit of the record. No member serves on a new primary while another may still serve on the old."""
+        """Commit an edit of the state. No member serves on a new primary while another may still serve on the old."""
         with self._changing:
-            old = self.record
+            old = self.state
             new = self.designate(edit(old))
             if new == old and not always:
                 return
@@ -108,48 +108,48 @@ class Cluster:
         return bool(self._changing.locked())
 
     def await_change(self) -> None:
-        """A record is adopted before its fence has held: nothing may be promoted on its word until then."""
+        """A state is adopted before its fence has held: nothing may be promoted on its word until then."""
         with self._changing:
             pass
 
-    def credible(self, picture: Picture) -> Picture:
+    def credible(self, poll: Poll) -> Poll:
         """Less the nodes that claim to be the primary against their manager's word."""
         allowed = self.topology.may_be_primary
-        false = [node for node in picture.primaries() if node != self.record.primary and not allowed(node)]
-        return replace(picture, seen={node: seen for node, seen in picture.seen.items() if node not in false})
+        false = [node for node in poll.primaries() if node != self.state.primary and not allowed(node)]
+        return replace(poll, seen={node: seen for node, seen in poll.seen.items() if node not in false})
 
-    def designate(self, record: ClusterState) -> ClusterState:
-        if self.asks_roles or record.pending:
-            return record
-        return replace(record, primary=timelines.fixed_primary(self.settings, record), basis=Basis.ASKED)
+    def designate(self, state: ClusterState) -> ClusterState:
+        if self.asks_roles or state.pending:
+            return state
+        return replace(state, primary=timelines.fixed_primary(self.settings, state), basis=Basis.ASKED)
 
-    def _commit(self, record: ClusterState, fence: bool, same_epoch: bool = False) -> None:
-        stored = replace(record, epoch=self.record.epoch + (not same_epoch)).to_json()
+    def _commit(self, state: ClusterState, fence: bool, same_epoch: bool = False) -> None:
+        stored = replace(state, epoch=self.state.epoch + (not same_epoch)).to_json()
         self.dcs.commit(stored | self.topology.to_json(), fence)
 
-    def adopt(self, record: ClusterState) -> None:
-        old = self.record
-        new = safety.as_witnessed(old, record.only(self.nodes), self.last_position)
-        self.record = new
+    def adopt(self, state: ClusterState) -> None:
+        old = self.state
+        new = safety.as_witnessed(old, state.only(self.nodes), self.last_position)
+        self.state = new
         for follow in self.on_adopt:
             follow()
         if new != old and new.decides_as(old):
             self.store.save(new, self.settings)
             return
         for node in new.attached - old.attached:
-            self.nodes[node].reachable, self.nodes[node].vetted = True, False
+            self.nodes[node].reachable, self.nodes[node].compared = True, False
         for node in (new.attached ^ old.attached) & self.nodes.keys():
             if self.nodes[node].reported:
                 self.nodes[node].reported = False
                 self.spawn(self.dcs.report, node, False)
         if new.primary is not None and _history(new) != _history(old):
             self.last_position, self.problem = None, ""
-            for condition in self.nodes.values():
-                condition.vetted, condition.objection, condition.sender = False, None, Sender()
+            for health in self.nodes.values():
+                health.compared, health.objection, health.sender = False, None, Sender()
         self.store.save(new, self.settings)
         self.publish()
         self._tell_changes(old, new)
-        self.survey_due.set()
+        self.check_due.set()
 
     def _tell_changes(self, old: ClusterState, new: ClusterState) -> None:
         for node in sorted((old.attached - new.attached) & self.nodes.keys()):
@@ -170,20 +170,20 @@ class Cluster:
                 self.events.tell(f"{text}: commits that were made there may be missing", logging.ERROR)
 
     def tell_primary(self) -> None:
-        record = self.record
-        if record.primary is None:
+        state = self.state
+        if state.primary is None:
             self.events.warn("primary", f"there is no primary: {self.why_no_primary()}")
             return
         self.events.clear("primary")
-        if record.basis is Basis.ASSUMED:
+        if state.basis is Basis.ASSUMED:
             self.events.tell(
-                f"the nodes' roles cannot be asked: everything goes to {self.name(record.primary)}, without balancing",
+                f"the nodes' roles cannot be asked: everything goes to {self.name(state.primary)}, without balancing",
                 logging.WARNING,
                 "Set sr_check_user, and sr_check_password or its entry in pool_passwd, to a role that may log in.",
             )
         else:
-            timeline = f", on timeline {record.timeline}" if record.timeline and record.basis is Basis.ASKED else ""
-            self.events.tell(f"{self.name(record.primary)} is the primary{timeline}")
+            timeline = f", on timeline {state.timeline}" if state.timeline and state.basis is Basis.ASKED else ""
+            self.events.tell(f"{self.name(state.primary)} is the primary{timeline}")
 
     def tell_stuck(self, problem: str) -> None:
         """Why a failover is getting no further: for the log, and for the clients that give up waiting."""
@@ -196,54 +196,56 @@ class Cluster:
         return f"node {node} ({backend.host}:{backend.port})" if backend else f"node {node}"
 
     def why_down(self, node: int) -> str:
-        absence = self.record.absent.get(node)
-        return absence.reason if absence else "it was added by a reload, and has not been attached"
+        detachment = self.state.absent.get(node)
+        return detachment.reason if detachment else "it was added by a reload, and has not been attached"
 
     def cause_of_absence(self, node: int) -> Cause:
-        absence = self.record.absent.get(node)
-        return absence.cause if absence else Cause.NEW
+        detachment = self.state.absent.get(node)
+        return detachment.cause if detachment else Cause.NEW
 
     def why_no_primary(self) -> str:
         if not self.nodes:
             return "no backend is configured"
-        if self.record.primary is not None:
-            return f"node {self.record.primary} is no longer the primary"
+        if self.state.primary is not None:
+            return f"node {self.state.primary} is no longer the primary"
         return self._obstacle() + self._other_ways()
 
     def _obstacle(self) -> str:
         if self.problem:
             return self.problem
-        if self.record.pending:
-            return f"a {'switchover' if self.record.pending.planned else 'failover'} is under way"
-        return "the primary is detached" if self.record.attached else "every node is detached"
+        if self.state.pending:
+            return f"a {'switchover' if self.state.pending.planned else 'failover'} is under way"
+        return "the primary is detached" if self.state.attached else "every node is detached"
 
     def _other_ways(self) -> str:
         """Sentences to follow the reason why there is no primary, on nodes that an operator may turn to."""
-        last = self.record.last_primary
+        last = self.state.last_primary
         if last is not None and self.cause_of_absence(last) is Cause.REFUSED:
             text = f"Node {last} was refused, because {self.why_down(last)}"
             return f". {text}. Promoting a standby may keep more commits than attaching it"
-        for node in sorted(self.record.attached & self.nodes.keys()):
+        for node in sorted(self.state.attached & self.nodes.keys()):
             if self._is_rival(node):
                 text = f"Node {node} left recovery while another node was the primary, and may lack commits"
                 return f". {text}: see `greenpool promote {node} --dry-run`"
         return self._way_past_an_empty_primary()
 
     def _way_past_an_empty_primary(self) -> str:
-        record = self.record
-        picture = Picture({node: condition.seen for node, condition in self.nodes.items() if condition.seen})
-        heir = timelines.choose_successor(record, picture, timelines.Demands()).node
-        end = safety.known_end(record, picture, self.last_position)
-        for node, seen in sorted(picture.primaries().items()):
-            if heir is not None and seen.system_id not in ("", record.system_id) and seen.held < end:
+        state = self.state
+        poll = Poll({node: health.seen for node, health in self.nodes.items() if health.seen})
+        successor = timelines.choose_successor(state, poll, timelines.Demands()).node
+        end = safety.known_end(state, poll, self.last_position)
+        for node, seen in sorted(poll.primaries().items()):
+            if successor is not None and seen.system_id not in ("", state.system_id) and seen.held < end:
                 builtin = self.settings.failover_method == "builtin"
-                step = f"see `greenpool promote {heir} --dry-run`" if builtin else "promote that server"
-                return f". Node {node} has too little WAL to be an upgrade. To go on with node {heir}'s data, {step}"
+                step = f"see `greenpool promote {successor} --dry-run`" if builtin else "promote that server"
+                return (
+                    f". Node {node} has too little WAL to be an upgrade. To go on with node {successor}'s data, {step}"
+                )
         return ""
 
     def _is_rival(self, node: int) -> bool:
         seen = self.nodes[node].seen
-        return node in self.record.fenced and seen is not None and not seen.in_recovery
+        return node in self.state.fenced and seen is not None and not seen.in_recovery
 
     def renew(self, node: int) -> None:
         """The node may be another server than it was: trust neither its connections nor what we knew of its data."""
@@ -264,58 +266,58 @@ class Cluster:
             self.bus.broadcast("view")
 
     def _view(self, old: ClusterView) -> ClusterView:
-        record = self.record
-        primary = record.primary if record.primary is not None and self._fit_to_lead(record.primary) else None
+        state = self.state
+        primary = state.primary if state.primary is not None and self._fit_to_lead(state.primary) else None
         problem = self.why_no_primary() if primary is None else ""
         if primary is not None and not self.nodes[primary].reachable:
             problem = f"the primary, node {primary}, {self.nodes[primary].silence}"
         return ClusterView(
-            epoch=record.epoch,
+            epoch=state.epoch,
             primary=primary,
             nodes=tuple(self._node_view(node, primary, old.node(node)) for node in sorted(self.nodes)),
-            held=record.held,
+            held=state.held,
             logins_held=self.logins_held,
-            balancing=record.basis is not Basis.ASSUMED and self.settings.backend_clustering_mode != "raw",
+            balancing=state.basis is not Basis.ASSUMED and self.settings.backend_clustering_mode != "raw",
             problem=problem,
         )
 
     def _fit_to_lead(self, node: int) -> bool:
-        """Writes stop as soon as we see that the primary is not one, without waiting for the record to say so."""
-        condition = self.nodes[node]
-        if not self.asks_roles or self.record.basis is not Basis.ASKED or not condition.vetted or not condition.seen:
+        """Writes stop as soon as we see that the primary is not one, without waiting for the state to say so."""
+        health = self.nodes[node]
+        if not self.asks_roles or self.state.basis is not Basis.ASKED or not health.compared or not health.seen:
             return True
-        return timelines.stands(condition.seen, self.record)
+        return timelines.is_current_primary(health.seen, self.state)
 
     def _node_view(self, node: int, primary: int | None, old: NodeView | None) -> NodeView:
-        settings, backend, condition = self.settings, self.settings.backends[node], self.nodes[node]
+        settings, backend, health = self.settings, self.settings.backends[node], self.nodes[node]
         streaming = settings.backend_clustering_mode == "streaming_replication"
         role = (("replica", "main"), ("standby", "primary"))[streaming][node == primary]
-        status = "quarantine" if condition.reported and settings.use_watchdog else "up"
-        if node not in self.record.attached:
+        status = "quarantine" if health.reported and settings.use_watchdog else "up"
+        if node not in self.state.attached:
             status = "down"
         if old and (old.status, old.role) != (status, role):
-            condition.changed = time.time()
-        pg_role = "unknown" if not condition.seen else "standby" if condition.seen.in_recovery else "primary"
+            health.changed = time.time()
+        pg_role = "unknown" if not health.seen else "standby" if health.seen.in_recovery else "primary"
         by_time = bool(settings.delay_threshold_by_time) and node != primary
-        lag = Lag() if node == primary else condition.lag
-        doubtful = self.asks_roles and (not condition.vetted or condition.objection is not None or self._is_rival(node))
+        lag = Lag() if node == primary else health.lag
+        doubtful = self.asks_roles and (not health.compared or health.objection is not None or self._is_rival(node))
         return NodeView(
             id=node,
             host=backend.host,
             port=backend.port,
             status=status,
             role=role,
-            address=condition.address,
-            reachable=condition.reachable,
-            generation=condition.generation,
-            lagging=node != primary and (doubtful or bool(condition.excess)),
+            address=health.address,
+            reachable=health.reachable,
+            generation=health.generation,
+            lagging=node != primary and (doubtful or bool(health.excess)),
             delay=round(lag.seconds * 1e6) if by_time else lag.bytes,
             delay_is_time=by_time,
-            pg_status={True: "up", False: "down", None: "unknown"}[condition.answers],
+            pg_status={True: "up", False: "down", None: "unknown"}[health.answers],
             pg_role=pg_role if streaming else role,
-            replication_state=condition.sender.state,
-            replication_sync_state=condition.sender.sync_state,
-            last_status_change=condition.changed,
+            replication_state=health.sender.state,
+            replication_sync_state=health.sender.sync_state,
+            last_status_change=health.changed,
         )
 
     def resume_from(self, view: ClusterView) -> None:
@@ -324,19 +326,19 @@ class Cluster:
             backend = self.settings.backends.get(old.id)
             if backend is None:
                 continue
-            condition = self.nodes[old.id]
-            condition.generation, condition.changed = old.generation, old.last_status_change
+            health = self.nodes[old.id]
+            health.generation, health.changed = old.generation, old.last_status_change
             if (backend.host, backend.port) != (old.host, old.port):
                 self.renew(old.id)
                 continue
-            condition.address, condition.reachable, condition.vetted = old.address, old.reachable, not old.lagging
-            condition.silence = "" if old.reachable else "does not answer"
-            if old.id == self.record.primary and old.usable and old.pg_role == "primary":
-                self.last_position = self.record.evidence.position  # it was being watched a moment ago
+            health.address, health.reachable, health.compared = old.address, old.reachable, not old.lagging
+            health.silence = "" if old.reachable else "does not answer"
+            if old.id == self.state.primary and old.usable and old.pg_role == "primary":
+                self.last_position = self.state.evidence.position  # it was being watched a moment ago
 
 
-def _history(record: ClusterState) -> tuple[int | None, str, int]:
-    return record.primary, record.system_id, record.timeline
+def _history(state: ClusterState) -> tuple[int | None, str, int]:
+    return state.primary, state.system_id, state.timeline
 
 
 def _reign(view: ClusterView) -> tuple[int, int] | None:
