@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shutil
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -15,17 +16,24 @@ from tests.support import differential, ordering
 from tests.support.client import Client
 from tests.support.marks import postgres_version
 from tests.support.modes import MODES
+from tests.support.pki import TLS_FILES
 
 # Over TCP, members of these roles are asked for a password: CREATE ROLE x LOGIN PASSWORD 'y' IN ROLE scram_users.
 # For md5, SET password_encryption = md5 first. Everybody else is trusted.
 PASSWORD_GROUPS = {"md5_users": "md5", "scram_users": "scram-sha-256", "password_users": "password"}
 HBA = [f"host all +{group} all {method}" for group, method in PASSWORD_GROUPS.items()]
-TWO_WORKERS = {"worker_processes": 2, "client_placement": "spread"}  # the harder case, whatever the load
+TWO_WORKERS = {"worker_processes": 2}  # what a machine with two CPUs gets by default
 CRASH = re.compile("Traceback|internal error")
 MEMORY = "/dev/shm"
 
 WATCHED = pytest.StashKey[list]()
 FAILED = pytest.StashKey[bool]()
+
+pytest_plugins = ["tests.support.selection"]
+
+# Or each of the hundreds of greenpool processes would compile every module that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 _numbers = itertools.count()
 
@@ -39,11 +47,15 @@ def start_cluster(standbys, settings, hba=(), parent="/tmp"):
 
 @pytest.fixture(scope="session")
 def cluster():
-    """A primary and a standby that the tests of one pytest process share. Leave them as you found them."""
+    """A primary and a standby that offer TLS, shared by the tests of a pytest process. Leave them as you found them."""
     settings = {"max_connections": 200, "log_connections": True, "log_disconnections": True}
     # Its databases come and go by the hundred, which would be gigabytes of writes to a disk.
     roomy = os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 8 * 2**30
     with start_cluster(1, settings, parent=MEMORY if roomy else "/tmp") as shared:
+        for server in shared.servers:  # only now, so that replication goes on without TLS
+            for name, text in TLS_FILES.items():
+                server.write(name, text)
+            server.configure(ssl=True)
         yield shared
 
 
@@ -122,6 +134,7 @@ def shared_proxy(request, cluster, _running_instances):
     """Like `proxy`, but the tests of a module that ask for the same parameters get the same instance.
 
     Give each test a database of its own. An instance on which a test has failed is not used again.
+    The files of pki.py lie beside its pgpool.conf.
     """
     used = set()
 
@@ -130,7 +143,7 @@ def shared_proxy(request, cluster, _running_instances):
         if key in _running_instances:
             _running_instances[key].log_file.write_text("")
         else:
-            _running_instances[key] = Instance(cluster.servers, {**TWO_WORKERS, **parameters})
+            _running_instances[key] = Instance(cluster.servers, {**TWO_WORKERS, **parameters}, TLS_FILES)
         instance = _running_instances[key]
         request.node.stash.setdefault(WATCHED, []).append(instance)
         return instance if instance.process else instance.start()

@@ -9,6 +9,7 @@ import struct
 from typing import NamedTuple
 
 from tests.support import messages
+from tests.support.tls_socket import TlsSocket
 
 TIMEOUT = 30
 END = "end of connection"
@@ -78,10 +79,13 @@ def sqlstates(replies):
 class Client:
     """Client(server or instance, database, user=..., **startup parameters), logged in unless login=False.
 
-    A `host` that starts with a slash is a directory with a Unix socket. Every read has a deadline.
+    A `host` that starts with a slash is a directory with a Unix socket. With `tls`, the target must
+    show a certificate from pki.py. Every read has a deadline.
     """
 
-    def __init__(self, target, database="postgres", user="postgres", *, password="", host=None, login=True, **startup):
+    def __init__(
+        self, target, database="postgres", user="postgres", *, password="", host=None, login=True, tls=False, **startup
+    ):
         self.address = (host or target.host, target.port)
         self.startup = {"user": user, "database": database, **startup}
         self.password = password
@@ -90,12 +94,14 @@ class Client:
         self.greeting = []
         self._buffer = bytearray()
         self.sock = self._connect()
-        if login:
-            try:
+        try:
+            if tls:
+                self._start_tls()
+            if login:
                 self.login()
-            except BaseException:
-                self.sock.close()
-                raise
+        except BaseException:
+            self.sock.close()
+            raise
 
     def __enter__(self):
         return self
@@ -113,6 +119,11 @@ class Client:
         sock = socket.create_connection(self.address, TIMEOUT)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return sock
+
+    def _start_tls(self):
+        self.send(messages.SSL_REQUEST)
+        assert self.sock.recv(1) == b"S", "TLS is not offered"
+        self.sock = TlsSocket(self.sock, self.address[0])
 
     def login(self, version=messages.PROTOCOL_3_0):
         self.send(messages.startup(self.startup, version))

@@ -129,6 +129,11 @@ def describe(step):
     return f"{step.who}: {' '.join(parts)}"
 
 
+def log_in(target, database, **startup):
+    """With TLS to an instance that offers it."""
+    return Client(target, database, tls=getattr(target, "parameters", {}).get("ssl", False), **startup)
+
+
 class Party:
     """The clients of one conversation, each logged in when it first speaks."""
 
@@ -147,7 +152,7 @@ class Party:
         """The step's replies, led by the greeting if the client had to log in. Silence is a reply too."""
         replies = []
         if step.who not in self.clients:
-            self.clients[step.who] = Client(self.target, self.database, **self.logins.get(step.who, {}))
+            self.clients[step.who] = log_in(self.target, self.database, **self.logins.get(step.who, {}))
             replies += self.clients[step.who].greeting
         client = self.clients[step.who]
         # A long pipeline fills the buffers both ways unless we read while we write.
@@ -185,7 +190,7 @@ class Neighbour:
     EXPECTED = ("postgres", "neighbour", "7MB", '"$user", public', "off", "ISO, MDY", "0")
 
     def __init__(self, target, database):
-        self.client = Client(target, database, application_name="neighbour")
+        self.client = log_in(target, database, application_name="neighbour")
         self.client.query("SET app.tenant = 'neighbour'; SET work_mem = '7MB'")
         # A volatile function takes the second to the primary, wherever plain reads go.
         statements = messages.parse(self.STATE, "s0") + messages.parse(self.STATE + " WHERE random() < 2", "s1")

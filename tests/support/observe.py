@@ -55,6 +55,7 @@ def accepted(instance, avoiding=(), *arguments, **startup):
 
 
 def workers(instance, count=2):
+    assert "client_placement" in instance.parameters, "give the instance modes.SPREAD, or clients move between workers"
     pids = []
     while len(pids) < count:
         client = accepted(instance, pids)

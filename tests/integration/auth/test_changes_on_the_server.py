@@ -8,7 +8,7 @@ import pytest
 from greenpool.pool.greetings import GOOD_FOR
 from tests.support import messages, wait_until
 from tests.support.client import END, Client, ServerError, kinds
-from tests.support.modes import both_pool_modes
+from tests.support.modes import SPREAD, both_pool_modes
 from tests.support.observe import backends, client_on, connection_counter, workers
 
 HOLD = "BEGIN; SELECT txid_current()"
@@ -182,7 +182,7 @@ def test_a_session_keeps_the_defaults_that_it_logged_in_with(proxy, cluster, dat
         ALTER DATABASE {database} SET search_path = "A, b", public"""
     )
     cluster.catch_up()
-    instance = proxy(**{"pool_mode": "transaction", "worker_processes": 2, **settings})
+    instance = proxy(**{"pool_mode": "transaction", **SPREAD, **settings})
     pids, admin = workers(instance), connect(instance)
     pairs = [(connect(cluster.primary, database, user), client_on(instance, pids[0], pids, database, user))]
     cluster.primary.psql(

@@ -10,6 +10,7 @@ from greenpool.config import aes
 from tests.support import messages, wait_until
 from tests.support.client import Client, ServerError
 from tests.support.logins import connect, psql, refusal
+from tests.support.modes import SPREAD
 
 WRONG = "password authentication failed"
 LOOK_UP = {"auth_user": "finder", "files": {"pool_passwd": "finder:finder-pw\n"}}
@@ -198,7 +199,7 @@ def attempt(instance, user):
 
 @pytest.mark.parametrize("store", [LOOK_UP, {"files": {"pool_passwd": "sam:sam-pw\n"}}], ids=["auth_query", "file"])
 def test_an_unknown_user_looks_like_a_wrong_password(guarded, proxy, store):
-    instance = proxy(guarded, **store, worker_processes=2)
+    instance = proxy(guarded, **store, **SPREAD)
     known, unknown = ({attempt(instance, user) for _ in range(8)} for user in ("sam", "ghost"))
     instance.reload()
     assert unknown == {attempt(instance, "ghost")}

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import wait_until
 from tests.support.logins import psql, refusal
+from tests.support.marks import LACKS
 
 pytest.importorskip("pamela")
 
@@ -31,7 +32,7 @@ def instance(guarded, proxy, tmp_path):
     mount = f'mount --bind {tmp_path} /etc/pam.d && exec "$@"'
     prefix = ["unshare", "-rm" if os.geteuid() else "-m", "sh", "-c", mount, "sh"]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("cannot make a mount namespace")
+        pytest.skip(LACKS["namespaces"])
     files = {"pool_hba.conf": "host all all all pam\n"}
     return proxy(guarded, files, prefix=prefix, enable_pool_hba=True)
 

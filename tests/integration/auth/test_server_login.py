@@ -98,7 +98,8 @@ def test_the_servers_certificate_is_checked(log_in, mode, host, more, problem):
             assert connection.query(IS_TLS) == [("t",)]
 
 
-def test_a_server_without_tls_is_refused_only_if_tls_is_required(cluster, log_in):
+def test_a_server_without_tls_is_refused_only_if_tls_is_required(make_cluster, log_in):
+    cluster = make_cluster(standbys=0)
     with log_in(server=cluster.primary, backend_ssl_mode="prefer") as connection:
         assert connection.query(IS_TLS) == [("f",)]
     with pytest.raises(PgError, match="does not offer TLS"):

@@ -14,6 +14,7 @@ from greenpool.catalog.store import STORE_BYTES
 from greenpool.sql.analyze import analyze
 from greenpool.sql.facts import Name, Use
 from tests.support.client import Client
+from tests.support.marks import needs_postgres
 from tests.unit.catalog.test_lookups import DATABASE, SCOPE, settings
 
 
@@ -172,9 +173,8 @@ def test_names_come_with_their_schemas(session):
     assert reach.relations == reach.views_or_unlogged == {Name("public", n) for n in ("v_scratch", "v_sets", "scratch")}
 
 
+@needs_postgres(14)
 def test_a_body_in_the_standards_form_is_read(session):
-    if int(session.value("SHOW server_version_num")) < 140000:
-        pytest.skip("BEGIN ATOMIC came with PostgreSQL 14")
     session.query("BEGIN; CREATE FUNCTION one() RETURNS int IMMUTABLE RETURN 1")
     session.query("CREATE FUNCTION atomic_login() RETURNS text STABLE BEGIN ATOMIC SELECT login(); END")
     assert flags_of(session.reach("SELECT one()")) == set()

@@ -7,6 +7,7 @@ import pytest
 
 from greenpool.admin.pcp.client import Endpoint, PcpClient
 from tests.support import REPOSITORY, wait_until
+from tests.support.marks import LACKS
 
 SAMPLES = REPOSITORY / "etc/scripts"
 PROMOTE = f"{SAMPLES}/failover.sh %d %P %H %r"
@@ -17,9 +18,10 @@ _OPTIONS = {"attach": [False], "detach": [False], "promote": [False, False], "sw
 
 
 def needs_namespaces(*programs):
-    able = all(map(shutil.which, ("unshare", *programs)))
-    able = able and subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode == 0
-    return pytest.mark.skipif(not able, reason=f"needs the right to make namespaces, and {', '.join(programs)}")
+    if absent := [name for name in ("unshare", *programs) if not shutil.which(name)]:
+        return pytest.mark.skip(reason=f"needs {', '.join(absent)}")
+    able = subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode == 0
+    return pytest.mark.skipif(not able, reason=LACKS["namespaces"])
 
 
 def call(instance, name, *args):

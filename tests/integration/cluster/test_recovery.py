@@ -8,7 +8,7 @@ from greenpool.errors import UserError
 from greenpool.lab.servers.postgres import bin_directory
 from tests.integration.cluster.helpers import CHECKS, SAMPLES, await_serving, await_states, call, in_recovery, states
 from tests.support import wait_until
-from tests.support.marks import long
+from tests.support.marks import LACKS, long
 from tests.support.pcp import needs_tools, pcp, pcp_files
 
 RECOVERY = {**CHECKS, "recovery_user": "postgres", "recovery_1st_stage_command": "recovery_1st_stage"}
@@ -21,7 +21,7 @@ def install(server):
 
 
 @needs_tools
-@pytest.mark.skipif(not list(bin_directory().glob("../lib/pgpool-recovery.so")), reason="needs pgpool_recovery")
+@pytest.mark.skipif(not list(bin_directory().glob("../lib/pgpool-recovery.so")), reason=LACKS["Debian's server"])
 def test_pcp_recovery_node_rebuilds_and_attaches_a_node(make_cluster, proxy):
     cluster = make_cluster()
     primary, standby = cluster.servers

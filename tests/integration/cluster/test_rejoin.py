@@ -6,12 +6,10 @@ import os
 import shutil
 from pathlib import Path
 
-import pytest
-
 from greenpool.lab.servers.postgres import Server, bin_directory
 from tests.integration.cluster.helpers import BUILTIN, await_primary, await_serving, call, in_recovery, rejoin, states
 from tests.support import wait_until
-from tests.support.marks import long
+from tests.support.marks import long, needs_root
 
 
 def fail_over(cluster, proxy, stray="INSERT INTO t VALUES ('stray')", **parameters):
@@ -183,7 +181,7 @@ def test_nothing_is_touched_that_could_not_be_replaced(make_cluster, proxy):
 
 
 @long
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can shut the server's account out of a folder")
+@needs_root  # to shut the server's account out of a folder
 def test_a_run_that_was_killed_is_finished_by_the_next(make_cluster, proxy):
     """Also with no room beside the folder, as when it is a mount point."""
     cluster = make_cluster()

@@ -13,6 +13,7 @@ from greenpool.lab.servers.host import free_port, wait_until
 from tests.support.client import sqlstates
 from tests.support.fleet import KEY, SLEEP, control_of, in_touch, start_all, status
 from tests.support.marks import long
+from tests.support.modes import SPREAD
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def health(instance):
 
 
 def test_a_cancel_finds_its_query_from_any_instance_but_not_with_a_wrong_key(peers, connect):
-    instances = peers({"worker_processes": 2}, {}, {"wd_authkey": "another"})
+    instances = peers(SPREAD, {}, {"wd_authkey": "another"})
     ours, stranger = instances[:2], instances[2]
     wait_until(lambda: all(any(peer["in_touch"] for peer in status(each)["fleet"]["peers"]) for each in ours))
     for here, there in itertools.product(ours, repeat=2):

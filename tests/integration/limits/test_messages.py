@@ -12,6 +12,7 @@ from greenpool.sql.parser import MAX_DEPTH, MAX_SYMBOL_RUN, MAX_TOKENS
 from greenpool.wire.startup import MAX_STARTUP_BYTES
 from tests.support import messages as m
 from tests.support.client import END, ServerError, kinds, rows_of, sqlstates
+from tests.support.marks import LACKS
 from tests.support.observe import port_of
 
 
@@ -83,7 +84,7 @@ def test_no_nesting_harms_the_worker(scene, cluster, connect, depth):
 def test_the_oldest_pending_login_makes_way(scene, connect):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most < 2 * MAX_PENDING:
-        pytest.skip("too few file descriptors")
+        pytest.skip(LACKS["descriptors"])
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     strangers = []
     for _ in range(MAX_PENDING + 1):

@@ -1,13 +1,10 @@
 """The limits on what a session keeps."""
 
-import pytest
-
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES
 from greenpool.session.statements import MAX_STATEMENT_BYTES, MAX_STATEMENTS
 from tests.support import messages as m
 from tests.support.client import checked, rows_of, sqlstates
-from tests.support.marks import LONG, long
-from tests.support.mutation import FUZZ_SCALE
+from tests.support.marks import long
 
 
 def prepare(client, name, sql="SELECT 1"):
@@ -32,7 +29,7 @@ def test_the_number_of_prepared_statements(scene):
     scene.check(100)
 
 
-@pytest.mark.skipif(FUZZ_SCALE == 1 and not LONG, reason="it moves hundreds of megabytes; see scripts/test --long")
+@long  # it moves hundreds of megabytes
 def test_the_text_of_prepared_statements(scene):
     text = f"SELECT 1 /* {'x' * (MAX_STATEMENT_BYTES // 16 - 20)} */"
     for number in range(16):

@@ -12,7 +12,7 @@ import pytest
 from greenpool.lab.servers.postgres import run
 from tests.support import wait_until
 from tests.support.client import Client, ServerError
-from tests.support.modes import ROLES
+from tests.support.modes import ROLES, SPREAD
 from tests.support.observe import (
     await_rest,
     client_on,
@@ -30,7 +30,7 @@ HOLD = "BEGIN; SELECT txid_current()"
 @pytest.fixture
 def pooler(proxy):
     def make(*arguments, **parameters):
-        return proxy(*arguments, **{"pool_mode": "transaction", "load_balance_mode": False, **parameters})
+        return proxy(*arguments, **{**SPREAD, "pool_mode": "transaction", "load_balance_mode": False, **parameters})
 
     return make
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import Client, checked
-from tests.support.marks import needs_extension
+from tests.support.marks import long, needs_extension
 from tests.support.modes import ROLES, both_pool_modes
 from tests.support.observe import port_of, waiting_clients
 
@@ -260,7 +260,9 @@ HARMLESS = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=needs_extension(name)) for name in HARMLESS])
+@pytest.mark.parametrize(  # Debian 12 has no pgvector
+    "name", [pytest.param(name, marks=[needs_extension(name), *[long] * (name == "vector")]) for name in HARMLESS]
+)
 def test_a_harmless_extension_costs_nothing(cluster, shared_proxy, make_database, connect, name):
     kind, value, condition = HARMLESS[name]
     database = make_database(f'CREATE EXTENSION "{name}"; CREATE TABLE t (v {kind}); INSERT INTO t VALUES ({value})')

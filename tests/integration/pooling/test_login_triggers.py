@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.client import Client, ServerError
+from tests.support.differential import log_in
 from tests.support.marks import needs_postgres
 from tests.support.modes import MODES, ROLES, every_mode
 
@@ -42,14 +43,19 @@ every_body = pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
 
 @every_mode
 @every_body
-def test_each_client_starts_as_it_would_directly(shared_proxy, cluster, make_database, connect, mode, body):
+def test_each_client_starts_as_it_would_directly(shared_proxy, cluster, make_database, stack, mode, body):
     database = make_database(ROLES + TABLES + TRIGGER.format(body))
     instance = shared_proxy(**MODES[mode], **({"default_pool_size": 1} if "transaction" in mode else {}))
     pairs = []
     for number, step in enumerate(STEPS):
         cluster.primary.psql(f"UPDATE chosen SET value = '{number}'", database)
         startup = {"TimeZone": "America/Lima", "application_name": f"client {number}"}
-        pairs.append([connect(target, database, "ann", **startup) for target in (cluster.primary, instance)])
+        pairs.append(
+            [
+                stack.enter_context(log_in(target, database, user="ann", **startup))
+                for target in (cluster.primary, instance)
+            ]
+        )
         assert pairs[-1][1].query(STATE) == [("readers", "Asia/Tokyo", str(number))]
         for client in pairs[-1]:
             client.query(step)

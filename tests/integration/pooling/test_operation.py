@@ -7,7 +7,7 @@ import pytest
 from tests.support import wait_until
 from tests.support.client import END, checked, rows_of
 from tests.support.messages import FLUSH, SYNC, bind, execute, parse, run
-from tests.support.modes import ROLES
+from tests.support.modes import ROLES, SPREAD
 from tests.support.observe import backends, client_on, waiting_clients, workers
 
 POOLED = {"pool_mode": "transaction", "load_balance_mode": False}
@@ -63,7 +63,7 @@ def test_both_sides_have_tcp_keepalives(proxy, database, connect):
 
 
 def test_show_commands_add_up_all_workers(proxy, cluster, database, connect):
-    instance = proxy(**POOLED, default_pool_size=2)
+    instance = proxy(**POOLED, default_pool_size=2, **SPREAD)
     pids = workers(instance)
     admin = connect(instance)
     *holders, waiter = (client_on(instance, worker, pids, database) for worker in [*pids, pids[0]])
@@ -99,7 +99,7 @@ def test_a_client_that_fetches_from_a_portal_is_not_idle(proxy, database, connec
 
 def test_pause_restart_and_resume_give_clients_no_error(proxy, make_cluster, connect):
     cluster = make_cluster(standbys=0)
-    instance = proxy(cluster, **POOLED)
+    instance = proxy(cluster, **POOLED, **SPREAD)
     pids = workers(instance)
     admin, busy, idle = connect(instance), *(client_on(instance, worker, pids, "template1") for worker in pids)
     idle.query("SET work_mem = '5MB'")

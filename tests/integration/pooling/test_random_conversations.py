@@ -1,4 +1,4 @@
-"""Four clients share two connections and two workers, say random things, and hear just what PostgreSQL would say.
+"""Four clients share two connections, say random things, and hear just what PostgreSQL would say.
 
 GREENPOOL_SEEDS=200 runs the first 200 seeds; GREENPOOL_SEEDS=57-57 runs one of them.
 """

@@ -3,9 +3,9 @@ from contextlib import ExitStack
 import pytest
 
 from greenpool.lab.servers.instance import Instance
-from tests.conftest import TWO_WORKERS, WATCHED
+from tests.conftest import WATCHED
 from tests.integration.querycache.helpers import CACHE, Watch, new_memcached
-from tests.support.marks import LONG, long
+from tests.support.marks import long
 
 
 @pytest.fixture(scope="module", params=["shmem", "memcached"])
@@ -17,7 +17,7 @@ def store(request):
 def _module_instance(cluster, store):
     with ExitStack() as stack:
         parameters = stack.enter_context(new_memcached()).parameters if store == "memcached" else {}
-        instance = stack.enter_context(Instance(cluster.servers, {**CACHE, **TWO_WORKERS, **parameters}))
+        instance = stack.enter_context(Instance(cluster.servers, {**CACHE, **parameters}))
         yield instance.start()
 
 
@@ -35,12 +35,10 @@ def memcached():
         yield server
 
 
-@pytest.fixture
-def cached_proxy(request, store, proxy):
-    """Like `proxy`, with the cache on in each store in turn. Only the long run tries memcached."""
-    if store == "memcached" and not LONG:
-        pytest.skip(long.kwargs["reason"])
-    parameters = request.getfixturevalue("memcached").parameters if store == "memcached" else {}
+@pytest.fixture(params=["shmem", pytest.param("memcached", marks=long)])
+def cached_proxy(request, proxy):
+    """Like `proxy`, with the cache on in each store in turn."""
+    parameters = request.getfixturevalue("memcached").parameters if request.param == "memcached" else {}
     return lambda *arguments, **more: proxy(*arguments, **{**CACHE, **parameters, **more})
 
 

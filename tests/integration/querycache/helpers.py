@@ -6,9 +6,11 @@ from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.memcached import Memcached
 from tests.support import messages
 from tests.support.client import Client, checked, rows_of
+from tests.support.modes import SPREAD
 from tests.support.observe import client_on, workers
 
 CACHE = {
+    **SPREAD,  # the workers share the cache
     "memory_cache_enabled": True,
     "memqcache_total_size": "2MB",
     "pool_mode": "transaction",

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import sqlstates
-from tests.support.modes import both_pool_modes
+from tests.support.modes import SPREAD, both_pool_modes
 from tests.support.observe import accepted, await_sleeper, client_on, waiting_clients, workers
 
 NAP = "SELECT pg_sleep(60)"
@@ -15,7 +15,7 @@ NAP = "SELECT pg_sleep(60)"
 
 @both_pool_modes
 def test_cancel_through_any_worker_to_any_node(proxy, cluster, database, pool_mode):
-    instance = proxy(pool_mode=pool_mode, backend_weight0=0, write_function_list="nextval")
+    instance = proxy(pool_mode=pool_mode, backend_weight0=0, write_function_list="nextval", **SPREAD)
     pids = workers(instance)
     with client_on(instance, pids[0], pids, database) as client:
         for sql, server in ((NAP, cluster.standby), (f"/*NO LOAD BALANCE*/ {NAP}", cluster.primary)):

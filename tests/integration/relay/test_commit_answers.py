@@ -12,7 +12,7 @@ from greenpool.lab.servers.instance import Instance
 from greenpool.lab.servers.postgres import Cluster, run
 from tests.support import wait_until
 from tests.support.client import END, kinds, sqlstates
-from tests.support.marks import long
+from tests.support.marks import LACKS, long
 from tests.support.messages import FLUSH, SYNC, extended, query
 from tests.support.observe import await_sleeper, backends, stopped
 
@@ -223,4 +223,4 @@ def test_the_servers_language_does_not_matter(make_cluster, proxy, connect, monk
     client.cancel()
     assert_unknown(client, True)
     if "WARNUNG" not in server.log():
-        pytest.skip("this PostgreSQL has no translations")
+        pytest.skip(LACKS["translations"])

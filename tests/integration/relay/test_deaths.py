@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import END, Client, sqlstates
-from tests.support.modes import both_pool_modes
+from tests.support.modes import SPREAD, both_pool_modes
 from tests.support.observe import await_sleeper, backends, client_on, connection_counter, workers
 
 TABLE = "CREATE TABLE t (i int)"
@@ -69,7 +69,7 @@ def test_a_terminated_backend_in_the_pool_is_not_handed_out(one_connection, clus
 @both_pool_modes
 def test_a_killed_worker_is_replaced_and_harms_only_its_own_clients(proxy, database, pool_mode):
     # The limits leave no room for another client unless the dead worker's share comes back.
-    instance = proxy(pool_mode=pool_mode, num_init_children=2, max_client_conn=3, max_db_connections=2)
+    instance = proxy(pool_mode=pool_mode, num_init_children=2, max_client_conn=3, max_db_connections=2, **SPREAD)
     pids = workers(instance)
     doomed, spared = (client_on(instance, worker, pids, database) for worker in pids)
     for client in (doomed, spared):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import END, Client, ServerError, kinds
-from tests.support.modes import both_pool_modes
+from tests.support.modes import SPREAD, both_pool_modes
 from tests.support.observe import backends, client_on, connection_counter, waiting_clients, workers
 
 LEFTOVERS = (
@@ -103,7 +103,7 @@ def test_pcp_answers_at_the_client_limit(proxy, connect):
 
 @both_pool_modes
 def test_idle_connections_do_not_block_drop_database(proxy, cluster, database, pool_mode):
-    instance = proxy(pool_mode=pool_mode)
+    instance = proxy(pool_mode=pool_mode, **SPREAD)
     pids = workers(instance)
     clients = [client_on(instance, worker, pids, database) for worker in pids]
     for client in clients:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import messages
 from tests.support.client import END, Client, ServerError, kinds
+from tests.support.marks import LACKS
 from tests.support.modes import both_pool_modes
 from tests.support.observe import in_parallel, port_of
 
@@ -32,7 +33,7 @@ def test_ipv6(proxy, connect):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
-        pytest.skip("this host has no IPv6 loopback")
+        pytest.skip(LACKS["IPv6"])
     instance = proxy(listen_addresses="127.0.0.1,::1")
     assert [connect(instance, host=host).value("SELECT 1") for host in ("::1", "127.0.0.1")] == ["1", "1"]
 

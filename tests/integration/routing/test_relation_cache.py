@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import wait_until
-from tests.support.modes import session_mode_when_long
+from tests.support.modes import SPREAD, session_mode_when_long
 from tests.support.observe import client_on, port_of, replay_paused, workers
 
 SETUP = "CREATE TABLE t AS SELECT 1 AS i; CREATE TABLE u AS SELECT 1 AS i; CREATE VIEW v AS SELECT 1.0::float8 AS x"
@@ -16,7 +16,7 @@ STANDBY = {"backend_weight0": 0, "read_your_writes": "off"}
 def test_one_look_up_serves_every_worker(proxy, cluster, make_database, shared, expected):
     database = make_database(SETUP)
     cluster.primary.psql(f"ALTER DATABASE {database} SET log_statement = 'all'")
-    instance = proxy(**STANDBY, enable_shared_relcache=shared)
+    instance = proxy(**STANDBY, enable_shared_relcache=shared, **SPREAD)
     pids = workers(instance)
 
     def look_ups():
@@ -38,7 +38,7 @@ def test_one_look_up_serves_every_worker(proxy, cluster, make_database, shared, 
 
 def test_ddl_reaches_every_worker_at_commit(proxy, make_database, where):
     database = make_database(SETUP)
-    instance = proxy(**STANDBY, pool_mode="transaction")
+    instance = proxy(**STANDBY, pool_mode="transaction", **SPREAD)
     pids = workers(instance)
     author, reader = (client_on(instance, worker, pids, database) for worker in pids)
     read_function = "SELECT inet_server_port(), f()"

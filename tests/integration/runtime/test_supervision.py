@@ -8,11 +8,12 @@ import pytest
 from greenpool.lab.servers import host
 from tests.integration.runtime.helpers import NET_ADMIN_AND_RAW, await_log, capabilities, named, settled, workers
 from tests.support import free_port, wait_until
+from tests.support.modes import SPREAD
 from tests.support.observe import client_on
 
 
 def test_a_killed_child_is_replaced_and_harms_only_its_own_clients(proxy, connect):
-    instance = settled(proxy())
+    instance = settled(proxy(**SPREAD))
     victim, other = workers(instance)
     (control,) = named(instance, "greenpool-ctl")
     with client_on(instance, victim, [other]) as lost, client_on(instance, other, [victim]) as safe:

@@ -7,16 +7,16 @@ import sys
 import pytest
 
 from greenpool.lab.fleet.services import missing
-from greenpool.lab.ha.network import unavailable
 from tests.support.fleet import require_etcd
-from tests.support.marks import long
+from tests.support.marks import long, require_lab
 
 
 @long
 @pytest.mark.timeout(900)
 def test_a_primary_cut_off_loses_no_write_and_cancels_and_caches_work():
     require_etcd()
-    if reason := unavailable() or missing():
+    require_lab()
+    if reason := missing():
         pytest.skip(reason)
     words = ["lab", "drill", "--layout=fleet", "--name=none-is-up", "--json", "cut-primary", "cancels", "caches"]
     done = subprocess.run([sys.executable, "-m", "greenpool", *words], capture_output=True, text=True)

@@ -5,14 +5,13 @@ from functools import cached_property
 import pytest
 
 from greenpool.lab.fleet.layout import etcd_on
-from greenpool.lab.ha.network import Lab, unavailable
+from greenpool.lab.ha.network import Lab
 from greenpool.lab.ha.pair import Pair
 from tests.conftest import WATCHED
 from tests.support.fleet import KEY, require_etcd
-from tests.support.marks import LONG, long
+from tests.support.marks import long, require_lab
+from tests.system.watchdog import test_scenarios as scenarios
 from tests.system.watchdog.test_scenarios import *  # noqa: F403
-
-ALWAYS = "frozen_with_the_leader_and_the_primary"
 
 
 class PairOnEtcd(Pair):
@@ -45,13 +44,15 @@ class PairOnEtcd(Pair):
 
 @pytest.fixture
 def ha(request):
-    if ALWAYS not in request.node.name and not LONG:
-        pytest.skip(long.kwargs["reason"])
     require_etcd()
-    if reason := unavailable():
-        pytest.skip(reason)
+    require_lab()
     with Lab.temporary() as lab:
         pair = PairOnEtcd(lab, "c")
         request.node.stash.setdefault(WATCHED, []).extend(pair.proxies.values())
         pair.build()
         yield pair
+
+
+@long
+def test_the_address_has_one_holder_when_the_leader_is_killed_and_when_it_is_frozen(ha):
+    scenarios.test_the_address_has_one_holder_when_the_leader_is_killed_and_when_it_is_frozen(ha)

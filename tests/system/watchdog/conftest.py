@@ -1,9 +1,10 @@
 import pytest
 
-from greenpool.lab.ha.network import Lab, unavailable
+from greenpool.lab.ha.network import Lab
 from greenpool.lab.ha.pair import Pair
 from greenpool.lab.servers.host import wait_until
 from tests.conftest import WATCHED
+from tests.support.marks import require_lab
 from tests.system.watchdog.members import Daemon, common_parameters
 
 
@@ -55,8 +56,7 @@ def trio(proxy):
 
 @pytest.fixture
 def lab():
-    if reason := unavailable():
-        pytest.skip(reason)
+    require_lab()
     with Lab.temporary() as temporary:
         yield temporary
 

@@ -12,6 +12,7 @@ from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
 from greenpool.config import Paths, load
 from greenpool.lab.ha.clients import AddressWatch
 from greenpool.lab.servers.host import wait_until
+from tests.support.marks import LACKS
 from tests.system.watchdog.members import leader_of, start_all
 from tests.unit.watchdog.test_address import V4, V6
 
@@ -39,7 +40,7 @@ def test_the_kernel_takes_the_address_from_a_frozen_leader_and_neighbours_learn_
 ):
     client = lab.site("client", 50)
     if address == V6 and not client.holds(client.address6):
-        pytest.skip("this kernel has no IPv6")
+        pytest.skip(LACKS["IPv6"])
     daemons = members(sites, delegate_ip=address, wd_witness2=True, **(STOCK_V6 if address == V6 else {}))
     with AddressWatch(sites, address) as watch:
         first = leader_of(*start_all(daemons))

@@ -19,7 +19,7 @@ from greenpool.lab.ha.services import Proxy
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.postgres import program
-from tests.support.marks import long
+from tests.support.marks import LACKS, long
 from tests.system.watchdog.conftest import watch
 from tests.system.watchdog.members import common_parameters
 from tests.system.watchdog.test_scenarios import await_service
@@ -126,7 +126,7 @@ def test_an_unprivileged_member_holds_the_address_and_passes_no_capability_to_it
     granted = "+net_admin,+net_raw"  # as the systemd unit grants them
     launcher = [*machine.launcher(account), f"--inh-caps={granted}", f"--ambient-caps={granted}"]
     if subprocess.run([*launcher, sys.executable, "-c", "import greenpool_watchdog"], cwd="/").returncode:
-        pytest.skip("only root can run this installation")
+        pytest.skip(LACKS["public python"])
     proxy, seen = Proxy(site), site.directory / "seen"
     watch(request, proxy)
     parameters = {**PARAMETERS, **common_parameters([site.address]), "failover_method": "command"}

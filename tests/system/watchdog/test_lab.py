@@ -14,12 +14,12 @@ from greenpool.cli import lab as command_line
 from greenpool.config import Paths, load
 from greenpool.lab.ha import drill
 from greenpool.lab.ha.clients import AddressWatch, Attempt
-from greenpool.lab.ha.network import Lab, unavailable
+from greenpool.lab.ha.network import Lab
 from greenpool.lab.ha.pair import Pair
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from tests.support import REPOSITORY
-from tests.support.marks import long
+from tests.support.marks import long, require_lab
 
 SAMPLE = REPOSITORY / "etc/ha/pgpool.conf"
 COMMAND = [sys.executable, "-m", "greenpool", "lab"]
@@ -27,8 +27,7 @@ COMMAND = [sys.executable, "-m", "greenpool", "lab"]
 
 @pytest.fixture
 def named():
-    if reason := unavailable():
-        pytest.skip(reason)
+    require_lab()
     lab = Lab(f"test-{secrets.token_hex(3)}")
     yield lab
     lab.destroy()

@@ -9,8 +9,7 @@ from greenpool.cli.main import main
 from greenpool.config import state_migration, work_dir
 from greenpool.config.state_migration import has_old_state, prepare_work_dir
 from greenpool.errors import UserError
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another account")
+from tests.support.marks import needs_root
 
 STRANGER = 54321
 WATCHDOG = "use_watchdog = on\nhostname0 = localhost\nwd_port0 = 9000\nwd_port1 = 9001\n"

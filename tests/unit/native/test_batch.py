@@ -4,13 +4,14 @@ import pytest
 
 from greenpool.native.batch import Batch
 from greenpool.native.buffer import Buffer
+from tests.support.marks import LACKS
 
 
 def test_each_buffer_keeps_just_what_its_socket_did_not_take():
     try:
         batch = Batch()
     except OSError as error:
-        pytest.skip(f"no io_uring: {error}")
+        pytest.skip(f"{LACKS['io_uring']}: {error}")
     pairs = [socket.socketpair() for _ in range(300)]  # more than the ring holds
     pairs[1][1].close()
     pairs[2][0].setblocking(False)

@@ -10,6 +10,7 @@ from greenpool.errors import UserError
 from greenpool.lab.servers.host import scratch_directory
 from greenpool.runtime.supervisor import listeners
 from tests.support import free_port
+from tests.support.marks import LACKS
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_ipv6(settings, bound):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
-        pytest.skip("this host has no IPv6")
+        pytest.skip(LACKS["IPv6"])
     bound.bind(settings.replace(listen_addresses=("::1", "127.0.0.1")))
     socket.create_connection(("::1", settings.port)).close()
     assert listeners.describe(bound.clients[0]) == f"[::1]:{settings.port}"

@@ -9,6 +9,7 @@ import pytest
 from gevent.socket import wait_read
 
 from greenpool.transport.channel import Actor, Channel, Loop
+from tests.support.marks import LACKS
 
 
 class Echo(Actor):
@@ -38,7 +39,7 @@ def change_places_twice():
     loop, threads, seen = Loop(), ThreadPoolExecutor(1), []
     if loop.hub_set() is None:
         gevent.get_hub().destroy(destroy_loop=True)
-        pytest.skip("this gevent does not name its epoll set, and the process has several")
+        pytest.skip(LACKS["new gevent"])
     (ours, theirs), (reader, writer) = socket.socketpair(), socket.socketpair()
     channel = Channel(loop, ours)
     Echo(channel)

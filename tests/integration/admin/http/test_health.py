@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from greenpool.admin.http.server import MAX_CONNECTIONS
 from tests.integration.runtime.helpers import settled, workers
 from tests.support import free_port, messages, wait_until
+from tests.support.modes import SPREAD
 from tests.support.observe import stopped
 
 ROUTES = ("/health", "/health/live", "/health/primary", "/health/standby", "/health/leader")
@@ -51,7 +52,7 @@ def test_health_fails_during_a_smart_stop_while_a_transaction_finishes(serve, co
 
 
 def test_health_needs_one_worker_that_answers(serve):
-    web = serve()
+    web = serve(**SPREAD)
     first, second = workers(settled(web.instance))
     with stopped([first]):
         assert web.ask("/health").status == 200

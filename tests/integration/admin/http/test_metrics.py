@@ -2,12 +2,13 @@ import re
 
 from tests.integration.runtime.helpers import settled
 from tests.support import REPOSITORY, free_port, wait_until
+from tests.support.modes import SPREAD
 from tests.support.observe import client_on, workers
 
 
 def test_traffic_is_summed_over_workers_and_outlasts_an_online_restart(serve, make_database):
     database = make_database("CREATE TABLE t (n int)")
-    web = serve(pool_mode="transaction", backend_weight0=0, read_your_writes="off")
+    web = serve(pool_mode="transaction", backend_weight0=0, read_your_writes="off", **SPREAD)
     pids = workers(settled(web.instance))
     for worker in pids:
         with client_on(web.instance, worker, pids, database) as client:

@@ -15,6 +15,7 @@ from tests.integration.cluster.helpers import (
     states,
     status,
 )
+from tests.support.modes import SPREAD
 from tests.support.pcp import layout, needs_tools, pcp, pcp_files
 
 pytestmark = needs_tools
@@ -26,7 +27,7 @@ def start(proxy):
 
 
 def test_the_programs_that_report(cluster, start, connect):
-    instance = start(backend_weight1=3, worker_processes=2)
+    instance = start(backend_weight1=3, **SPREAD)
     await_serving(instance, 0, 1)
     assert pcp(instance, "node_count") == pcp(instance, "node_count", host=instance.directory) == "2\n"
 
