@@ -4,15 +4,13 @@ import logging
 import math
 import os
 import socket
-from contextlib import suppress
 from typing import Any
 
 import gevent
 
-from greenpool.cluster.peers import peer
 from greenpool.cluster.peers.base import Json, Peers
-from greenpool.cluster.peers.channel import Rejected, pack
-from greenpool.cluster.peers.peer import Outbox, Peer
+from greenpool.cluster.peers.connection import PeerConnection, Rejected, authenticated, pack
+from greenpool.cluster.peers.peer import Peer, serve
 from greenpool.config import Settings
 from greenpool.config.table.fleet import uses_etcd
 from greenpool.errors import UserError
@@ -21,10 +19,10 @@ from greenpool.ipc.clock import Clock
 log = logging.getLogger(__name__)
 
 # With the 50 ms for which a sender gathers its writes, these keep the bound under the second that the docs state.
-SILENCE = 0.75
-_LOOK = 0.1
+_MAX_SILENCE = 0.75
+_CHECK_PERIOD = 0.1
 _RESPAWN = 10.0  # a port that has been closed for longer is not a control process being replaced
-_MAX_STRANGERS = 64
+_MAX_UNAUTHENTICATED = 64
 
 Place = tuple[str, int]
 
@@ -36,10 +34,10 @@ class Mesh(Peers):
         self.list_is_stale = (0.0, 0.0)  # between these times there may be instances that we do not know of
         self._listener = _listen(settings.fleet_address, settings.fleet_port)
         self._peers: dict[Place, tuple[Peer, gevent.Greenlet[..., None]]] = {}
-        self._outboxes: set[Outbox] = set()
-        self._strangers: dict[gevent.Greenlet[..., None], None] = {}  # oldest first
+        self._incoming: set[PeerConnection] = set()
+        self._unauthenticated: dict[gevent.Greenlet[..., None], None] = {}  # oldest first
         self._tasks: list[gevent.Greenlet[..., None]] = []
-        self._cleared = self._complained = -math.inf
+        self._invalidated_at = self._logged_at = -math.inf
 
     @property
     def secret(self) -> bytes:
@@ -50,19 +48,19 @@ class Mesh(Peers):
         return self._clock.now() / 1e9
 
     def start(self) -> None:
-        self._tasks = [gevent.spawn(self._accept), gevent.spawn(self._keep_vigil)]
+        self._tasks = [gevent.spawn(self._accept), gevent.spawn(self._keep_the_bound)]
 
     def stop(self) -> None:
-        gevent.killall([*self._tasks, *self._strangers, *(task for _, task in self._peers.values())])
-        for outbox in self._outboxes:
-            outbox.hang_up()
+        gevent.killall([*self._tasks, *self._unauthenticated, *(task for _, task in self._peers.values())])
+        for connection in self._incoming:
+            connection.disconnect()
         self._listener.close()
 
     def follow(self, places: set[Place]) -> None:
         """Keep in touch with these, one of which may be this instance. Never switches greenlets."""
         for place in self._peers.keys() - places:
             self._peers.pop(place)[1].kill(block=False)
-            self.missed_news()
+            self.assume_missed_writes()
         for place in places - self._peers.keys():
             peer = Peer(*place, self)
             self._peers[place] = peer, gevent.spawn(peer.run)
@@ -74,15 +72,15 @@ class Mesh(Peers):
     def peer_named(self, name: str) -> Peer | None:
         return next((peer for peer in self.others if name and peer.name == name), None)
 
-    def troubles(self) -> list[str]:
-        return [peer.trouble for peer in self.others if peer.trouble]
+    def warnings(self) -> list[str]:
+        return [peer.warning for peer in self.others if peer.warning]
 
     # Messages
 
     def tell_others(self, name: str, *args: Json) -> None:
-        message = pack("news", name, *args)
-        for outbox in self._outboxes:
-            outbox.put(message)
+        message = pack("notify", name, *args)
+        for connection in self._incoming:
+            connection.send(message)
 
     def _ask(self, name: str, args: tuple[Json, ...]) -> "list[gevent.Greenlet[..., Any]]":
         def ask(peer: Peer) -> Json:
@@ -110,28 +108,30 @@ class Mesh(Peers):
 
     # The bound
 
-    def missed_news(self) -> None:
-        """Take everything as just written, which is right whatever the news was."""
-        self._cleared = self.now()
+    def assume_missed_writes(self) -> None:
+        """Take everything as just written, which is right whatever we have missed."""
+        self._invalidated_at = self.now()
         self._clock.stamp_everything()
 
     @property
     def hears_everyone(self) -> bool:
-        return self._informed_as_of() > self.now() - SILENCE
+        return self._informed_as_of() > self.now() - _MAX_SILENCE
 
     def _informed_as_of(self) -> float:
         now = self.now()
         if self.list_is_stale[0] < now < self.list_is_stale[1]:
             return -math.inf
         listed = not uses_etcd(self.settings)  # etcd says who has stopped; of a mere list, only a closed port does
-        running = (peer for peer in self.others if not (listed and peer.refuses and now > peer.parted + _RESPAWN))
+        running = (
+            peer for peer in self.others if not (listed and peer.refuses and now > peer.disconnected_at + _RESPAWN)
+        )
         return min((peer.heard for peer in running), default=now)
 
-    def _keep_vigil(self) -> None:
+    def _keep_the_bound(self) -> None:
         while True:
-            if max(self._informed_as_of(), self._cleared) <= self.now() - SILENCE:
-                self.missed_news()
-            gevent.sleep(_LOOK)
+            if max(self._informed_as_of(), self._invalidated_at) <= self.now() - _MAX_SILENCE:
+                self.assume_missed_writes()
+            gevent.sleep(_CHECK_PERIOD)
 
     # Listening
 
@@ -140,35 +140,34 @@ class Mesh(Peers):
             try:
                 sock, source = self._listener.accept()
             except OSError:  # out of descriptors, or the caller has gone already
-                gevent.sleep(_LOOK)
+                gevent.sleep(_CHECK_PERIOD)
                 continue
-            if len(self._strangers) >= _MAX_STRANGERS:  # the oldest goes, so that idle sockets keep no peer out
-                oldest = next(iter(self._strangers))
-                del self._strangers[oldest]
+            if (
+                len(self._unauthenticated) >= _MAX_UNAUTHENTICATED
+            ):  # the oldest goes, so that idle sockets keep no peer out
+                oldest = next(iter(self._unauthenticated))
+                del self._unauthenticated[oldest]
                 oldest.kill(block=False)
-            self._strangers[gevent.spawn(self._serve, sock, source[0])] = None
+            self._unauthenticated[gevent.spawn(self._serve, sock, source[0])] = None
             gevent.sleep(0)
 
     def _serve(self, sock: socket.socket, source: str) -> None:
         me: Any = gevent.getcurrent()
-        admitted = []
-
-        def admit(outbox: Outbox) -> None:
-            self._strangers.pop(me, None)
-            admitted.append(outbox)
-            self._outboxes.add(outbox)
-
         try:
-            with sock, suppress(OSError):
+            with sock, authenticated(sock, self.secret, outgoing=False) as connection:
+                self._unauthenticated.pop(me, None)
+                connection.send(pack(self.name))
+                self._incoming.add(connection)
                 try:
-                    peer.serve(sock, self, admit)
-                except Rejected as error:
-                    if self.now() > self._complained + 60:
-                        self._complained = self.now()
-                        log.warning("refused a connection to fleet_port from %s: %s", source, error)
+                    serve(connection, self)
+                finally:
+                    self._incoming.remove(connection)
+        except OSError as error:
+            if isinstance(error, Rejected) and self.now() > self._logged_at + 60:
+                self._logged_at = self.now()
+                log.warning("refused a connection to fleet_port from %s: %s", source, error)
         finally:
-            self._strangers.pop(me, None)
-            self._outboxes.difference_update(admitted)
+            self._unauthenticated.pop(me, None)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -3,6 +3,8 @@
 import itertools
 import signal
 import socket
+import socketserver
+import threading
 import urllib.error
 import urllib.request
 
@@ -59,7 +61,7 @@ def test_junk_and_idle_sockets_on_the_fleet_port_keep_no_instance_out(peers):
     place = ("127.0.0.1", first.parameters["fleet_port"])
     idle = [socket.create_connection(place) for _ in range(100)]
     for sock, junk in zip(
-        idle[-3:], (b"GET / HTTP/1.0\r\n\r\n", b"GPFL\1" + b"\xff" * 99, b"GPFL\1" + bytes(99)), strict=True
+        idle[-3:], (b"GET / HTTP/1.0\r\n\r\n", b"GPFL\2" + b"\xff" * 99, b"GPFL\1" + bytes(99)), strict=True
     ):
         sock.sendall(junk)
     second.stop()
@@ -67,6 +69,34 @@ def test_junk_and_idle_sockets_on_the_fleet_port_keep_no_instance_out(peers):
     in_touch(instances)
     for sock in idle:
         sock.close()
+
+
+def test_an_instance_of_an_older_release_is_named_and_no_cached_result_outlasts_its_writes(
+    proxy, cluster, make_database, connect
+):
+    database = make_database("CREATE TABLE t AS SELECT 0 AS n")
+    ours, theirs = free_port(), free_port()
+    fleet = {"fleet_peers": f"127.0.0.1:{ours},127.0.0.1:{theirs}", "fleet_port": ours, "wd_authkey": KEY}
+    (instance,) = start_all(proxy, cluster, [fleet], memory_cache_enabled=True, load_balance_mode=False)
+    wait_until(lambda: "Connection refused" in instance.log())
+
+    class OlderRelease(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(b"GPFL\1" + bytes(32))
+            self.request.recv(5)
+
+    with socketserver.TCPServer(("127.0.0.1", theirs), OlderRelease) as older:
+        threading.Thread(target=older.serve_forever, args=[0.05]).start()
+        try:
+            wait_until(lambda: f"{theirs} is out of touch: it speaks version 1 of the protocol" in instance.log())
+            wait_until(lambda: not status(instance)["fleet"]["hears_everyone"])
+            reader = connect(instance, database)
+            for value in ("1", "2"):
+                reader.query("SELECT n FROM t")
+                cluster.primary.psql(f"UPDATE t SET n = {value}", database)
+                wait_until(lambda value=value: reader.value("SELECT n FROM t") == value, "the untold write to show")
+        finally:
+            older.shutdown()
 
 
 def test_writes_and_ddl_reach_the_other_caches_even_from_an_instance_that_falls_silent(

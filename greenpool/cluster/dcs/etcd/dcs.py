@@ -147,7 +147,7 @@ class EtcdDcs(Dcs):
 
     def describe(self) -> dict[str, Json]:
         self._update_status()
-        return report.describe(self._member, self._session, self._settings, self.peers.troubles(), self._now())
+        return report.describe(self._member, self._session, self._settings, self.peers.warnings(), self._now())
 
     # What etcd says
 
