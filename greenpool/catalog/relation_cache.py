@@ -37,7 +37,7 @@ class CatalogSettings(Protocol):
 
 class _Entry(NamedTuple):
     generation: int
-    reach: Dependencies
+    dependencies: Dependencies
 
 
 def _boot_time() -> int:
@@ -60,8 +60,8 @@ class Catalog:
         parts, unknown = self._recall_all(scope, _uses(facts), generation)
         if unknown:
             return None
-        reach = _merged(parts, facts)
-        return self.known(scope.widened(), facts, generation) if _leaves(scope, facts, reach) else reach
+        dependencies = _merged(parts, facts)
+        return self.known(scope.widened(), facts, generation) if _leaves(scope, facts, dependencies) else dependencies
 
     def fetch(self, scope: Scope, facts: Facts, generation: int, run: Run) -> Dependencies:
         """Ask for the names that are not known: in one call of run, and one more for each level of functions' bodies.
@@ -72,29 +72,31 @@ class Catalog:
         expires = self._now() + self._lifetime if self._lifetime else 0
         roots = [Root(use, anywhere=scope.search_path is None) for use in unknown]
         graph = Graph()
-        judge, asked = CatalogRules(graph, self.stateless), roots
+        rules, asked = CatalogRules(graph, self.stateless), roots
         while asked and graph.complete:
             graph.add(asked, run(QUERY, parameters(asked, array(self.stateless))))
-            asked = judge.unasked(roots)
+            asked = rules.unasked(roots)
         if not graph.complete:
             return replace(TOO_MUCH, expires=expires)
         for root in roots:
             absent = root.use.kind in _MUST_EXIST and graph.roots[root] not in graph.edges
-            parts[root.use] = replace(judge.reach(root), expires=expires, missing=(root.use.name,) * absent)
+            parts[root.use] = replace(rules.dependencies(root), expires=expires, missing=(root.use.name,) * absent)
             self._keep(scope, root.use, _Entry(generation, parts[root.use]))
-        reach = _merged(parts, facts)
-        return self.fetch(scope.widened(), facts, generation, run) if _leaves(scope, facts, reach) else reach
+        dependencies = _merged(parts, facts)
+        return (
+            self.fetch(scope.widened(), facts, generation, run) if _leaves(scope, facts, dependencies) else dependencies
+        )
 
     def _recall_all(
         self, scope: Scope, uses: Collection[Use], generation: int
     ) -> tuple[dict[Use, Dependencies], list[Use]]:
         parts, unknown = {}, []
         for use in uses:
-            reach = self._recall(scope, use, generation)
-            if reach is None:
+            dependencies = self._recall(scope, use, generation)
+            if dependencies is None:
                 unknown.append(use)
             else:
-                parts[use] = reach
+                parts[use] = dependencies
         return parts, unknown
 
     def _recall(self, scope: Scope, use: Use, generation: int) -> Dependencies | None:
@@ -105,12 +107,12 @@ class Catalog:
         if entry is None or not self._is_current(entry, generation):
             return None
         self._keep_locally(scope, use, entry)
-        return entry.reach
+        return entry.dependencies
 
     def _is_current(self, entry: _Entry | None, generation: int) -> bool:
         if entry is None or entry.generation != generation:
             return False
-        return not entry.reach.expires or self._now() < entry.reach.expires
+        return not entry.dependencies.expires or self._now() < entry.dependencies.expires
 
     def _keep(self, scope: Scope, use: Use, entry: _Entry) -> None:
         self._keep_locally(scope, use, entry)
@@ -134,14 +136,14 @@ def _uses(facts: Facts) -> list[Use]:
 
 def _merged(parts: dict[Use, Dependencies], facts: Facts) -> Dependencies:
     """A name that is missing may be made at any moment, and then stand for anything."""
-    reach = merge(parts.values())
-    if not reach.missing:
-        return reach
+    dependencies = merge(parts.values())
+    if not dependencies.missing:
+        return dependencies
     needed = replace(facts, uses=frozenset()).all_uses()
     missing = tuple(dict.fromkeys(use.name for use, part in parts.items() if part.missing and use in needed))
-    return replace(reach, missing=missing, uses_sequences=True, runs_code=True)
+    return replace(dependencies, missing=missing, uses_sequences=True, runs_code=True)
 
 
-def _leaves(scope: Scope, facts: Facts, reach: Dependencies) -> bool:
+def _leaves(scope: Scope, facts: Facts, dependencies: Dependencies) -> bool:
     """Whether one part of the statement may change what a name means to another."""
-    return scope.search_path is not None and (reach.rescopes or facts.rescopes)
+    return scope.search_path is not None and (dependencies.rescopes or facts.rescopes)

@@ -90,7 +90,7 @@ class CatalogRules:
         self._walk([(self._graph.roots[root], root.anywhere) for root in roots], unasked)
         return list(unasked)
 
-    def reach(self, root: Root) -> Dependencies:
+    def dependencies(self, root: Root) -> Dependencies:
         places = self._walk([(self._graph.roots[root], root.anywhere)], {}, through_all_code=False)
         notes = [notes for node, _ in places for notes in self._notes_of(node)]
         if wildcards := [place for place in places if place[0].kind in "RF"]:

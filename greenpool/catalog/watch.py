@@ -16,7 +16,7 @@ _SMALL = 2000  # rows of the catalog, whose fingerprint takes about as long as a
 _EXTRA_EVERY, _EXTRA_BURST = DUE_AFTER // 4, 5 * DUE_AFTER  # the rate of fingerprints that are not due
 
 
-class Check(NamedTuple):
+class CatalogCheck(NamedTuple):
     """What a fingerprint showed."""
 
     as_of: int = 0  # it has every change that was committed before this time
@@ -48,15 +48,15 @@ class CatalogWatch:
         self._store = Store(memory[8 * DATABASE_SLOTS :])
         self._clock, self._worker = clock, worker
 
-    def last(self, database: str) -> Check:
+    def last(self, database: str) -> CatalogCheck:
         stored = self._store.get(ascii(database).encode())
-        return pickle.loads(stored) if stored else Check()
+        return pickle.loads(stored) if stored else CatalogCheck()
 
     def note_fetch(self, slot: int, generation: int) -> None:
         """Call this before facts are fetched."""
         self._used.raise_to(slot, generation + 1)
 
-    def record(self, database: str, slot: int, check: Check) -> bool:
+    def record(self, database: str, slot: int, check: CatalogCheck) -> bool:
         """False if a newer check differs from this one, as it does when a standby is behind."""
         last = self.last(database)
         if check.as_of < last.as_of:

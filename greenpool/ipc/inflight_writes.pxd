@@ -8,7 +8,7 @@ cdef Py_ssize_t _WRITERS, _END
 
 
 @cython.final
-cdef class Marks:
+cdef class InflightWrites:
     cdef readonly AtomicArray words
     cdef object _memory
 
@@ -19,7 +19,7 @@ cdef class Marks:
 
 
 @cython.final
-cdef class Marker:
+cdef class WorkerWrites:
     cdef AtomicArray _words
     cdef int64_t _worker
     cdef dict _holders

@@ -26,7 +26,7 @@ _END = _WRITERS + MAX_SERVER_CONNECTIONS
 BYTES = 8 * _END
 
 
-class Marks:
+class InflightWrites:
     def __init__(self, memory: memoryview) -> None:
         self.words = AtomicArray(memory)
         self._memory = memory
@@ -97,11 +97,11 @@ class Marks:
         self.words.put(_HAS_MARKED + worker, 0)
 
 
-class Marker:
+class WorkerWrites:
     """One worker's marks. Each session keeps its own in a set; a bit stays while any of them has it."""
 
-    def __init__(self, marks: Marks, worker: int) -> None:
-        self._words = marks.words
+    def __init__(self, inflight_writes: InflightWrites, worker: int) -> None:
+        self._words = inflight_writes.words
         self._worker = worker
         self._holders: dict[int, int] = {}
         self._words.put(_HAS_MARKED + worker, 1)

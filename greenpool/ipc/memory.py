@@ -47,7 +47,7 @@ class Shared:
         self.budget = budget.Budget(regions[4])
         self.relcache = regions[5]
         self._paused = regions[6]
-        self.marks = inflight_writes.Marks(regions[7])
+        self.inflight_writes = inflight_writes.InflightWrites(regions[7])
         self.memcached = AtomicArray(regions[8])  # see querycache/memcached_trust.py
         self.catalog_checks = regions[9]  # see catalog/watch.py
         if fd is None:
@@ -61,7 +61,7 @@ class Shared:
         self.budget.reap(index)
         if crashed:
             self.clock.stamp_everywhere()
-        self.marks.reap(index)
+        self.inflight_writes.reap(index)
 
     def results(self, index_bytes: int, data_bytes: int) -> tuple[memoryview, memoryview]:
         """Map the query cache, which lies behind the rest. Its size may change at an online restart; it only grows."""

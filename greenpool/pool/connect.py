@@ -16,9 +16,9 @@ from greenpool.ipc.view import NodeView
 from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections
 from greenpool.pool.inspection import has_login_triggers, inspect
 from greenpool.pool.internal_query import ServerLost
-from greenpool.pool.login import Login
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
+from greenpool.pool.server_login import ServerLogin
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend
@@ -46,7 +46,7 @@ class Demoted(NodeDown):
     """It was the primary when it was last asked."""
 
 
-def dial(
+def open_connection(
     config: Config, loop: Loop, node: NodeView, credentials: Credentials, pool: Any, startup: Mapping[str, str] | None
 ) -> Server:
     """A connection with the baseline of the pool's key, if that has one.
@@ -68,10 +68,10 @@ def dial(
             needed = _lacking(key, server, given)
         finally:
             if needed != {}:
-                hang_up(config, server, busy=False)
+                disconnect(config, server, busy=False)
         if not needed:
             if given:  # it says nothing about what a new client would get
-                server.login.standing = b""
+                server.login.fingerprint = b""
             return server
         given |= needed
     raise NodeDown("the defaults of the role or the database keep changing")
@@ -104,7 +104,9 @@ def _log_in(
             raise NodeDown(error.message) from None
         raise
     server = Server(loop, done.stream.sock, done.stream.leftover(), pool)
-    login = Login(node.address or node.host, node.port, done.pid, done.secret, done.asked, done.reported, ends, tls)
+    login = ServerLogin(
+        node.address or node.host, node.port, done.pid, done.secret, done.asked, done.reported, ends, tls
+    )
     server.login, server.reported, server.guarded = login, dict(done.reported), done.asked != "trust"
     try:
         if done.reported.get(b"in_hot_standby") == b"on" and node.pg_role == "primary":
@@ -143,7 +145,7 @@ def cancel(config: Config, host: str, port: int, pid: int, secret: bytes) -> boo
     return True
 
 
-def hang_up(config: Config, server: Server, busy: bool) -> None:
+def disconnect(config: Config, server: Server, busy: bool) -> None:
     """Close the connection, and return once its backend has gone: until then it counts against the budget."""
     server.actor = None
     if not server.ended:

@@ -43,7 +43,7 @@ _LOGIN_TRIGGERS = "FROM @pg_event_trigger WHERE evtevent = 'login' AND evtenable
 _SETTINGS_ROWS = """FROM @pg_db_role_setting s
     WHERE s.setdatabase = ANY (ARRAY[0::@oid, d.oid]) AND s.setrole = ANY (ARRAY[0::@oid, r.oid])"""
 # All that a user can read of what decides whether, and with which defaults, that user may log in to this database.
-_STANDING = f"""
+_LOGIN_FINGERPRINT = f"""
 SELECT @sha256(@record_send(ROW(
     @pg_conf_load_time(), r.oid, r.rolcanlogin, r.rolsuper, r.rolvaliduntil < @now(), r.rolconnlimit,
     d.oid, d.datallowconn, d.datconnlimit, @has_database_privilege(r.oid, d.oid, 'CONNECT'),
@@ -76,9 +76,9 @@ _PREAMBLE = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET LOCAL statem
 
 def _ask(server: Server, questions: Sequence[str]) -> list[Rows]:
     """A question that this user may not ask gets no rows."""
-    outcome = simple(server, _qualified("; ".join((*_PREAMBLE, *questions))))
-    if outcome.error is None:
-        return outcome.results[len(_PREAMBLE) :]
+    result = simple(server, _qualified("; ".join((*_PREAMBLE, *questions))))
+    if result.error is None:
+        return result.results[len(_PREAMBLE) :]
     return [_ask(server, [question])[0] for question in questions] if len(questions) > 1 else [[]]
 
 
@@ -101,10 +101,12 @@ def inspect(server: Server, node: int, for_cache: bool) -> None:
     isolation, role, messages = simple(server, asked).results
     server.quiet = messages[0][0] == b"error"
     login.isolation, login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
-    login.standing = standing(server)
+    login.fingerprint = read_login_fingerprint(server)
     roles, databases, role_limits, named, settings, limits = _ask(server, _QUESTIONS)
-    if roles and _unhex(roles[0][1]) != encode(key.user)[:_NAME_BYTES]:  # renamed just now: that was another's standing
-        login.standing = b""
+    if (
+        roles and _unhex(roles[0][1]) != encode(key.user)[:_NAME_BYTES]
+    ):  # renamed just now: that was another's login fingerprint
+        login.fingerprint = b""
     database, login.database_limit = (int(value or 0) for value in databases[0]) if databases else (0, -1)
     login.role_limit = int(role_limits[0][0] or 0) if role_limits else -1
     if limits:
@@ -134,25 +136,25 @@ def current_settings(server: Server, names: Sequence[str]) -> dict[str, bytes]:
     return {name: _unhex(rows[0][0]) for name, rows in answers if rows and rows[0][0] is not None}
 
 
-def standing(server: Server) -> bytes:
+def read_login_fingerprint(server: Server) -> bytes:
     """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
-    outcome = ask_kept(server, _standing_of(server.pool.key.user, server.pool.key.database))
+    result = ask_kept(server, _fingerprint_query(server.pool.key.user, server.pool.key.database))
     with reading(server):
-        return b"" if outcome.error or not outcome.rows() else outcome.rows()[0][0] or b""
+        return b"" if result.error or not result.rows() else result.rows()[0][0] or b""
 
 
-def begin_standing(server: Server) -> bytes | None:
+def begin_login_fingerprint(server: Server) -> bytes | None:
     """Ask without waiting, if that takes no preparation. Returns the reply that would mean that nothing has changed."""
-    known, key = server.login.standing, server.pool.key
-    return _unchanged(known) if known and begin_asking(server, _standing_of(key.user, key.database)) else None
+    known, key = server.login.fingerprint, server.pool.key
+    return _unchanged(known) if known and begin_asking(server, _fingerprint_query(key.user, key.database)) else None
 
 
 @lru_cache(maxsize=256)
-def _unchanged(standing: bytes) -> bytes:
-    return BIND_COMPLETE + data_row([standing]) + command_complete("SELECT 1") + ready_for_query()
+def _unchanged(fingerprint: bytes) -> bytes:
+    return BIND_COMPLETE + data_row([fingerprint]) + command_complete("SELECT 1") + ready_for_query()
 
 
 @lru_cache(maxsize=256)
-def _standing_of(user: str, database: str) -> str:
+def _fingerprint_query(user: str, database: str) -> str:
     """With the names written in, the server plans it once."""
-    return _qualified(_STANDING.format(user=_text(user), database=_text(database)))
+    return _qualified(_LOGIN_FINGERPRINT.format(user=_text(user), database=_text(database)))

@@ -30,7 +30,7 @@ Rows = list[list[bytes | None]]
 
 
 class ServerLost(Exception):
-    """The connection ended under us. Its `farewell` says why, if the server did."""
+    """The connection ended under us. Its `fatal_error` says why, if the server did."""
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def reading(server: Server, *also: type[Exception]) -> Iterator[None]:
 
 
 @dataclass(slots=True)
-class Outcome:
+class InternalResult:
     results: list[Rows] = field(default_factory=list)  # one for each statement that completed
     described: list[tuple[int, bytes]] = field(default_factory=list)
     notifications: bytes = b""
@@ -60,7 +60,7 @@ class Outcome:
         return self.results[-1] if self.results else []
 
 
-class Script:
+class InternalQuery:
     """Extended-protocol messages, to be sent together."""
 
     def __init__(self, server: Server) -> None:
@@ -72,29 +72,29 @@ class Script:
     def __bool__(self) -> bool:
         return bool(self._parts)
 
-    def close(self, name: bytes) -> "Script":
+    def close(self, name: bytes) -> "InternalQuery":
         self._parts.append(frontend.close("S", name))
         self._closes += 1
         return self
 
-    def parse(self, name: bytes, text: bytes, types: bytes = b"\0\0") -> "Script":
+    def parse(self, name: bytes, text: bytes, types: bytes = b"\0\0") -> "InternalQuery":
         """`types` is the end of a Parse message: a count, then the oids."""
         self.close(name)._parts.append(message(b"P", cstring(name) + cstring(text) + types))
         return self
 
-    def abort(self) -> "Script":
+    def abort(self) -> "InternalQuery":
         """Fail, as the client's own statement would have."""
         return self.parse(SCRATCH, ABORTING)
 
-    def describe(self, name: bytes) -> "Script":
+    def describe(self, name: bytes) -> "InternalQuery":
         self._parts.append(frontend.describe("S", name))
         return self
 
-    def execute(self, sql: Text, values: Sequence[Text | None] = (), *, binary: bool = False) -> "Script":
+    def execute(self, sql: Text, values: Sequence[Text | None] = (), *, binary: bool = False) -> "InternalQuery":
         self.parse(SCRATCH, encode(sql))
         return self._run(frontend.bind(SCRATCH, SCRATCH, values, (), (1,) if binary else ())).close(SCRATCH)
 
-    def execute_kept(self, sql: str, values: Sequence[Text | None] = (), *, binary: bool = True) -> "Script":
+    def execute_kept(self, sql: str, values: Sequence[Text | None] = (), *, binary: bool = True) -> "InternalQuery":
         """Like `execute`, but the statement stays prepared for the next time."""
         name = _kept_name(sql)
         if self._server.prepared.get(name) != name and name not in self._kept:
@@ -103,33 +103,33 @@ class Script:
             self.parse(name, encode(sql))
         return self._run(frontend.bind(SCRATCH, name, values, (), (1,) if binary else ()))
 
-    def execute_bound(self, text: bytes, types: bytes, arguments: bytes) -> "Script":
+    def execute_bound(self, text: bytes, types: bytes, arguments: bytes) -> "InternalQuery":
         """`arguments` is the end of a client's Bind message, after the two names."""
         self.parse(SCRATCH, text, types)
         return self._run(message(b"B", cstring(SCRATCH) * 2 + arguments)).close(SCRATCH)
 
-    def _run(self, bind: bytes) -> "Script":
+    def _run(self, bind: bytes) -> "InternalQuery":
         self._parts += (_CLOSE_PORTAL, bind, _EXECUTE, _CLOSE_PORTAL)
         self._closes += 2
         return self
 
-    def sync(self) -> Outcome:
+    def sync(self) -> InternalResult:
         """Run it, ending in a Sync of its own."""
         return self._finish(_converse(self._server, b"".join(self._parts) + frontend.SYNC, -1))
 
-    def flush(self) -> Outcome:
+    def flush(self) -> InternalResult:
         """Run it inside the client's pipeline. After an error the server skips everything up to a Sync."""
         data = b"".join(self._parts) + _CLOSE_PORTAL + frontend.FLUSH
         return self._finish(_converse(self._server, data, self._closes + 1))
 
-    def _finish(self, outcome: Outcome) -> Outcome:
+    def _finish(self, result: InternalResult) -> InternalResult:
         prepared = self._server.prepared
-        if outcome.error is None:
+        if result.error is None:
             prepared.update((name, name) for name in self._kept)
         else:
             prepared.update((name, UNKNOWN) for name, identity in list(prepared.items()) if name == identity)
             prepared[SCRATCH] = UNKNOWN
-        return outcome
+        return result
 
 
 def hidden_command(command: bytes) -> list[tuple[str, bytes]]:
@@ -139,19 +139,19 @@ def hidden_command(command: bytes) -> list[tuple[str, bytes]]:
     return [close_statement, ("P", frontend.parse(SCRATCH, command)), close_portal, *run, close_portal, close_statement]
 
 
-def simple(server: Server, sql: Text) -> Outcome:
+def simple(server: Server, sql: Text) -> InternalResult:
     """A simple Query, for when no client has an unnamed statement or portal to lose."""
     server.unnamed = None
     return _converse(server, frontend.query(sql), -1)
 
 
-def ask_kept(server: Server, sql: str) -> Outcome:
+def ask_kept(server: Server, sql: str) -> InternalResult:
     """Like `execute_kept`, in the fewest messages. Only between transactions, where no portal can be lost."""
     name, data = _asking(sql)
-    if server.prepared.get(name) == name and (outcome := _converse(server, data, -1)).error is None:
-        return outcome
+    if server.prepared.get(name) == name and (result := _converse(server, data, -1)).error is None:
+        return result
     server.prepared.pop(name, None)
-    return Script(server).execute_kept(sql).sync()
+    return InternalQuery(server).execute_kept(sql).sync()
 
 
 def begin_asking(server: Server, sql: str) -> bool:
@@ -178,9 +178,9 @@ def _kept_name(sql: str) -> bytes:
     return OURS + hashlib.blake2b(sql.encode(), digest_size=8).hexdigest().encode()
 
 
-def _converse(server: Server, data: bytes, closes: int) -> Outcome:
+def _converse(server: Server, data: bytes, closes: int) -> InternalResult:
     """Send, then read up to ReadyForQuery; or, if `closes` is positive, up to that many CloseComplete or an error."""
-    outcome, inbox = Outcome(), server.inbox
+    result, inbox = InternalResult(), server.inbox
     rows: Rows = []
     server.write(data)
     with listening(server) as sleeper, reading(server, PgError):
@@ -203,30 +203,30 @@ def _converse(server: Server, data: bytes, closes: int) -> Outcome:
             elif kind == ord("D"):
                 rows.append(read_data_row(body))
             elif kind == ord("C"):
-                outcome.results.append(rows)
+                result.results.append(rows)
                 rows = []
             elif kind not in b"12Z":
-                _take_note(server, outcome, kind, body)
-            if kind == ord("Z") or closes == 0 or (closes > 0 and outcome.error is not None):
+                _take_note(server, result, kind, body)
+            if kind == ord("Z") or closes == 0 or (closes > 0 and result.error is not None):
                 server.needed = 0
                 server.touch()
-                return outcome
+                return result
 
 
-def _take_note(server: Server, outcome: Outcome, kind: int, body: bytes) -> None:
+def _take_note(server: Server, result: InternalResult, kind: int, body: bytes) -> None:
     if kind == ord("E"):
         error = read_error(body)
         if error.severity in ("FATAL", "PANIC"):
-            server.farewell = error
+            server.fatal_error = error
             raise ServerLost
-        outcome.error = outcome.error or error
+        result.error = result.error or error
     elif kind == ord("S"):
         name, _, value = body[:-1].partition(b"\0")
         server.reported[name] = value.partition(b"\0")[0]
         server.reported_changed = True
     elif kind == ord("A"):
-        outcome.notifications += message(b"A", body)
+        result.notifications += message(b"A", body)
     elif kind == ord("N"):
-        outcome.notices.append(read_error(body))
+        result.notices.append(read_error(body))
     elif kind in b"tTn":
-        outcome.described.append((kind, body))
+        result.described.append((kind, body))

@@ -14,7 +14,7 @@ _LIMIT_BY_ROUTINE = {"InitializeSessionUserId": BY_ROLE, "CheckMyDatabase": BY_D
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class LimitReached:
     """The server has refused a connection, because one of its limits was reached."""
 
     limit: int  # BY_NODE, BY_DATABASE or BY_ROLE

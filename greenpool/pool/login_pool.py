@@ -4,29 +4,30 @@ Only a new connection can tell whether a password is still right, and what the r
 keeps no connections: it opens one, and passes it on to the pool of the baseline that it turns out to have.
 """
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from greenpool.ipc.budget import Account
 from greenpool.pool.connect import PoolKey
-from greenpool.pool.greetings import GOOD_FOR
+from greenpool.pool.context import PoolContext
+from greenpool.pool.login_cache import GOOD_FOR, LoginCache
 from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.queue import Waiter
 from greenpool.pool.server import Server
-
-if TYPE_CHECKING:
-    from greenpool.pool.pools import Pools
 
 _PATIENCE = SECOND // 20  # after which a login gets a connection beyond the pool's size
 _FROM_RESERVE = 2  # how many of them may come out of a node's reserve
 
 
 class LoginPool(Pool):
-    """Each of its waiters has a method `logged_in`, which is called with the greeting when it leaves the queue."""
+    """Each of its waiters has a method `logged_in`, called with the accepted login when it leaves the queue."""
 
-    def __init__(self, pools: "Pools", key: PoolKey) -> None:
+    def __init__(
+        self, context: PoolContext, key: PoolKey, login_cache: LoginCache, pool_for: Callable[[PoolKey], Pool]
+    ) -> None:
+        self._login_cache, self._pool_for = login_cache, pool_for
         self._extra_slots: set[int] = set()
-        super().__init__(pools, key)
+        super().__init__(context, key)
 
     def next_to_serve(self) -> Waiter | None:
         under_way = list(self.opening.values())
@@ -63,7 +64,7 @@ class LoginPool(Pool):
         if waiter.startup is not None and self.mode != "transaction":  # its connection is not just for a moment
             return False
         # A pool's only connection does not give way to a password check. If that failed, none could replace it.
-        known = self.pools.greetings.get(self.key)
+        known = self._login_cache.get(self.key)
         if known is not None and known.asked != "trust" and self.account.pool_limit == 1:
             return True
         return self.clock.now() - waiter.since > _PATIENCE
@@ -77,12 +78,12 @@ class LoginPool(Pool):
         return server
 
     def deliver(self, server: Server, first: Waiter) -> None:
-        greeting: Any = None
+        accepted: Any = None
         if isinstance(first, Borrower) and first.startup is not None:
-            greeting = self.pools.greetings.get(self.key)
+            accepted = self._login_cache.get(self.key)
         else:
-            greeting = self.pools.greetings.record(self.key, server, first.credentials)
-        home = server.pool = self.pools.get(self.key._replace(baseline=(greeting or server.login).baseline))
+            accepted = self._login_cache.record(self.key, server, first.credentials)
+        home = server.pool = self._pool_for(self.key._replace(baseline=(accepted or server.login).baseline))
         home.adopt(server)
         server.close_needed |= bool(home.idle)  # or regular logins would fill the pool with connections that none needs
         recent = [waiter for waiter in self.waiters if waiter.since < server.connected + GOOD_FOR or waiter is first]
@@ -95,7 +96,7 @@ class LoginPool(Pool):
         else:
             home.release(server, arrived=True)
         for waiter in served:
-            waiter.logged_in(greeting)
+            waiter.logged_in(accepted)
 
 
 def _shares(one: Waiter, other: Waiter) -> bool:

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import gevent
 from gevent.event import AsyncResult
@@ -15,15 +14,13 @@ from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.connect import Demoted, NodeDown, PoolKey, cancel, dial, hang_up
-from greenpool.pool.limits import TOO_MANY_CONNECTIONS, Refusal, limit_behind, limit_of_node
+from greenpool.pool.connect import Demoted, NodeDown, PoolKey, cancel, disconnect, open_connection
+from greenpool.pool.context import PoolContext
+from greenpool.pool.limits import TOO_MANY_CONNECTIONS, LimitReached, limit_behind, limit_of_node
 from greenpool.pool.position import check_position
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import SessionSettings
-
-if TYPE_CHECKING:
-    from greenpool.pool.pools import Pools
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +41,11 @@ _TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is
 class Borrower(Waiter):
     """A greenlet's place in the queue."""
 
-    def __init__(self, credentials: Credentials, profile: SessionSettings, client: int = 0) -> None:
+    def __init__(self, credentials: Credentials, session_settings: SessionSettings, client: int = 0) -> None:
         super().__init__()
         self.id = client
         self.credentials = credentials
-        self.profile = profile
+        self.session_settings = session_settings
         self.result: AsyncResult[Server | None] = AsyncResult()
         self.startup: Mapping[str, str] | None = None  # with these, the login pool opens a connection for it alone
         self.despite_pause = False  # the login pool opens one for it even then, and closes it right after
@@ -57,7 +54,7 @@ class Borrower(Waiter):
         self.result.set(server)
         return 0
 
-    def logged_in(self, greeting: object) -> None:
+    def logged_in(self, accepted: object) -> None:
         """Another waiter's connection has answered for this one's login."""
         self.result.set(None)
 
@@ -72,25 +69,25 @@ class Borrower(Waiter):
 
 
 class Pool(PoolQueue):
-    def __init__(self, pools: "Pools", key: PoolKey) -> None:
-        shared = pools.shared
+    def __init__(self, context: PoolContext, key: PoolKey) -> None:
+        shared = context.shared
         account = Account(key.node, *(_number(shared.key, part) for part in (key.database, key.user, key[:4], key)))
         super().__init__(
-            account, shared.budget, shared.clock, shared.counters.node_row(pools.index, key.node), pools.index
+            account, shared.budget, shared.clock, shared.counters.node_row(context.index, key.node), context.index
         )
-        self.pools = pools
+        self.context = context
         self.key = key
         self.mode = "session"
         self.opening: dict[gevent.Greenlet[..., None], Waiter] = {}
         self.awaiting_check: list[Server] | None = None  # None unless a check of versions is under way
         self.closing = 0
         self.blocked = 0  # the limit that last kept it from growing
-        self.refusal: Refusal | None = None  # the server's last, until it takes a connection again
+        self.refusal: LimitReached | None = None  # the server's last, until it takes a connection again
         self._outdated: Credentials | None = None  # the server no longer takes these
         self.configure()
 
     def configure(self) -> None:
-        config, account = self.pools.config, self.account
+        config, account = self.context.config, self.account
         settings, options = config.settings, config.pool_options(self.key.database, self.key.user)
         self.mode = options.mode
         sized = options.mode == "transaction" or options.own_size
@@ -99,12 +96,12 @@ class Pool(PoolQueue):
         lowered = 0 < options.max_db_connections < account.node_limit
         account.database_limit = options.max_db_connections if lowered else budget.UNLIMITED
         account.beyond_capacity = budget.UNLIMITED if settings.max_db_connections else 0
-        self.paused = self.pools.is_paused(self.key.database)
-        self.stale_before = max(self.stale_before, self.pools.stale_before)
+        self.paused = self.context.is_paused(self.key.database)
+        self.stale_before = max(self.stale_before, self.context.stale_before)
 
     def limit_reached(self) -> tuple[str, int]:
         """The name and value of the limit that makes clients wait."""
-        config = self.pools.config
+        config = self.context.config
         if self.refusal is not None and self.refusal.limit == self.blocked:
             return _SERVER_LIMITS[self.blocked], self.refusal.held
         if self.blocked == budget.BY_DATABASE:
@@ -122,7 +119,7 @@ class Pool(PoolQueue):
 
     def demand(self) -> None:
         """Open connections for the waiters as far as the budget goes, and queue for the rest."""
-        self.pools.active.add(self)
+        self.context.active.add(self)
         if self.is_halted():
             return
         while not self.opens_enough():
@@ -130,17 +127,17 @@ class Pool(PoolQueue):
             slot = -1 if refused else self.take_slot()
             if slot < 0:
                 self.blocked = self.budget.blocked(self.account, 1) or refused or budget.BY_POOL
-                self.pools.handover.stand_in_queue(self)
+                self.context.budget_queue.stand_in_queue(self)
                 return
             self.fill(slot)
-        self.pools.handover.leave_queue(self)
+        self.context.budget_queue.leave_queue(self)
 
     def _refused_limit(self) -> int:
         """The server's limit that a new connection is still expected to meet, or 0."""
         refusal = self.refusal
         if refusal is None:
             return 0
-        pause = self.pools.config.settings.server_login_retry * SECOND
+        pause = self.context.config.settings.server_login_retry * SECOND
         if self.mode != "transaction" or all(server.pinned for server in self.servers):
             pause = min(pause, _RETRY_WHEN_STARVED)
         over = self.clock.now() - refusal.when > max(pause, SECOND // 10)
@@ -149,6 +146,9 @@ class Pool(PoolQueue):
     def opens_enough(self) -> bool:
         """After a refusal one connection is tried at a time."""
         return len(self.opening) >= min(len(self.waiters), 1 if self.refusal else _OPENING_AT_ONCE)
+
+    def has_connections(self) -> bool:
+        return bool(self.servers or self.opening)
 
     def is_halted(self) -> bool:
         """Whether a PAUSE keeps it from opening connections."""
@@ -205,18 +205,18 @@ class Pool(PoolQueue):
 
     def open(self, slot: int, credentials: Credentials, startup: Mapping[str, str] | None = None) -> Server:
         """The slot is freed if this fails."""
-        pools, began = self.pools, self.clock.now()
+        context, began = self.context, self.clock.now()
         try:
-            node = pools.shared.view.read().node(self.node)
+            node = context.shared.view.read().node(self.node)
             if node is None or not node.usable:
                 raise NodeDown("it is not attached, or does not answer its checks")
             try:
-                server = self._dial(node, credentials, startup)
+                server = self._connect(node, credentials, startup)
             except NodeDown as error:
-                pools.report(self.node, "survey" if isinstance(error, Demoted) else "connect", str(error))
+                context.report(self.node, "survey" if isinstance(error, Demoted) else "connect", str(error))
                 raise
-            if self.node != pools.shared.view.read().primary:
-                logical = pools.config.settings.backend_clustering_mode == "logical_replication"
+            if self.node != context.shared.view.read().primary:
+                logical = context.config.settings.backend_clustering_mode == "logical_replication"
                 check_position(server, self.clock, self.worker, logical)
         except BaseException:
             self.budget.free(slot)
@@ -225,25 +225,25 @@ class Pool(PoolQueue):
         self.budget.set_capacity(self.node, server.login.capacity)
         server.slot = slot
         server.connected = server.used = began
-        lifetime = 0 if self.key.database in _TEMPLATES else pools.config.settings.server_lifetime
+        lifetime = 0 if self.key.database in _TEMPLATES else context.config.settings.server_lifetime
         server.expires = began + int(lifetime * SECOND)
         self.budget.record_backend(slot, server.login.pid, server.login.secret)
         return server
 
-    def _dial(self, node: NodeView, credentials: Credentials, startup: Mapping[str, str] | None) -> Server:
+    def _connect(self, node: NodeView, credentials: Credentials, startup: Mapping[str, str] | None) -> Server:
         """A session outlives its password if pool_passwd has the new one. A login is judged by its own alone."""
-        config, loop = self.pools.config, self.pools.loop
+        config, loop = self.context.config, self.context.loop
         stored = credentials
         if self.key.baseline is not None and credentials.checked:
             found = stored_credentials(config, self.key.user)
             stored = found if found.password or found.md5 else credentials
         if credentials != self._outdated or stored == credentials:
             try:
-                return dial(config, loop, node, credentials, self, startup)
+                return open_connection(config, loop, node, credentials, self, startup)
             except PgError as error:
                 if error.sqlstate != _WRONG_PASSWORD or stored == credentials:
                     raise
-        server = dial(config, loop, node, stored, self, startup)
+        server = open_connection(config, loop, node, stored, self, startup)
         if credentials != self._outdated:
             self._outdated = credentials
             log.info('open sessions of user "%s" go on with the new password in pool_passwd', self.key.user)
@@ -258,10 +258,10 @@ class Pool(PoolQueue):
             self.refuse(waiter, error)
             return
         limit, now = limit_behind(error), self.clock.now()
-        self.refusal = Refusal(limit, self.budget.count(self.account, limit, True), now, error.message)
+        self.refusal = LimitReached(limit, self.budget.count(self.account, limit, True), now, error.message)
         hint = f"The limit is {_SERVER_LIMITS[limit]}."
         self._warn(f"node {self.node} takes no more connections, so clients share those that are open: {error}", hint)
-        if self.node != self.pools.shared.view.read().primary and not self._will_have_room(limit):
+        if self.node != self.context.shared.view.read().primary and not self._will_have_room(limit):
             self.refuse_all(error)  # the primary can serve them
 
     def _will_have_room(self, limit: int) -> bool:
@@ -269,13 +269,13 @@ class Pool(PoolQueue):
         return bool(shares or self.budget.idle_holders(self.account, limit))
 
     def _warn(self, message: str, hint: str) -> None:
-        if self.clock.now() - self.pools.warned.get(hint, 0) > _WARN_EVERY:
-            self.pools.warned[hint] = self.clock.now()
+        if self.clock.now() - self.context.warned.get(hint, 0) > _WARN_EVERY:
+            self.context.warned[hint] = self.clock.now()
             log.warning("%s", message, extra={"hint": hint, "user": self.key.user, "database": self.key.database})
 
     def adopt(self, server: Server) -> None:
         self.servers.add(server)
-        self.pools.active.add(self)
+        self.context.active.add(self)
 
     def set_pinned(self, server: Server, pinned: bool) -> None:
         """A pinned client's connection cannot be shared, so the pool may open another in its place."""
@@ -285,11 +285,11 @@ class Pool(PoolQueue):
 
     def set_aside(self, server: Server) -> None:
         server.client = self
-        self.pools.check_versions(server)
+        self.context.check_versions(server)
 
     def has_primarys_catalog(self) -> bool:
         """A logical replica has one of its own."""
-        return self.pools.has_physical_standbys or self.node == self.pools.shared.view.read().primary
+        return self.context.has_physical_standbys or self.node == self.context.shared.view.read().primary
 
     def replace(self, server: Server, credentials: Credentials) -> Server:
         """Close a connection that the caller holds, and open a new one in its slot."""
@@ -297,7 +297,7 @@ class Pool(PoolQueue):
         self.forget(server)
         try:
             try:
-                hang_up(self.pools.config, server, busy=False)
+                disconnect(self.context.config, server, busy=False)
             except BaseException:
                 server.close()
                 self.budget.free(server.slot)
@@ -352,21 +352,21 @@ class Pool(PoolQueue):
 
     def close(self, server: Server, busy: bool, claim: Claim | None = None) -> None:
         try:
-            hang_up(self.pools.config, server, busy)
+            disconnect(self.context.config, server, busy)
         finally:
             self.closing -= 1
             if claim is None:
                 self.budget.free(server.slot)
-                self.pools.handover.look_for_room()
+                self.context.budget_queue.look_for_room()
             else:
-                self.pools.handover.pass_slot(server.slot, claim)
+                self.context.budget_queue.pass_slot(server.slot, claim)
 
     def hand_over(self, server: Server, claim: Claim) -> None:
         self.forget(server)
         self.budget.promise(server.slot, self.worker, claim)
         if claim.same_pool and server.tls is None:
             try:
-                self.pools.bus.cast(claim.worker, "server", self.worker, self.key, server.pack(), fds=[server.fd])
+                self.context.bus.cast(claim.worker, "server", self.worker, self.key, server.pack(), fds=[server.fd])
             except BusError:
                 gevent.spawn_raw(self.close, server, False)
                 return
@@ -382,7 +382,7 @@ class Pool(PoolQueue):
             self.budget.set_idle(server.slot, False)
 
     def lost_while_idle(self, server: Server) -> None:
-        self.pools.report(self.node, "lost", "an idle connection was closed by the server")
+        self.context.report(self.node, "lost", "an idle connection was closed by the server")
         self.retire(server)
 
     def recycle(self) -> None:
@@ -408,7 +408,7 @@ class Pool(PoolQueue):
         login = server.login
         server.cancels += 1
         try:
-            if not cancel(self.pools.config, login.host, login.port, login.pid, login.secret):
+            if not cancel(self.context.config, login.host, login.port, login.pid, login.secret):
                 server.close_needed = True
         finally:
             server.cancels -= 1
@@ -417,7 +417,7 @@ class Pool(PoolQueue):
 
     def trim(self, now: int) -> None:
         """Close idle connections that are too old, too long unused, or past a limit that a reload has lowered."""
-        settings = self.pools.config.settings
+        settings = self.context.config.settings
         limit = min(filter(None, (settings.server_idle_timeout, settings.connection_life_time)), default=0)
         for server in list(self.idle):
             unused = limit and now - server.used > limit * SECOND

@@ -1,51 +1,41 @@
 """All the pools of one worker."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from typing import Any
 from weakref import WeakValueDictionary
 
+import gevent
+
 from greenpool.config import Config
-from greenpool.ipc.bus import CONTROL, Bus, BusError
+from greenpool.ipc.bus import Bus
+from greenpool.ipc.inbox import close_all
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
-from greenpool.pool.connect import PoolKey
-from greenpool.pool.greetings import Greetings
-from greenpool.pool.handover import Handover
+from greenpool.pool.connect import PoolKey, cancel
+from greenpool.pool.context import PoolContext
+from greenpool.pool.login_cache import AcceptedLogin, LoginCache
 from greenpool.pool.login_pool import LoginPool
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
 from greenpool.transport.channel import Loop
 
-_REPORT_INTERVAL = 200_000_000  # nanoseconds between reports of the same trouble with a node
 
+class Pools(PoolContext):
+    active: set[Pool]
 
-class Pools:
     def __init__(
         self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop, check_versions: Callable[[Server], None]
     ) -> None:
-        self.config = config
-        self.shared = shared
-        self.bus = bus
-        self.index = index
-        self.loop = loop
-        self.check_versions = check_versions  # takes a connection, and releases it again once that is done
-        self.paused = shared.paused()
-        self.stale_before = 0
-        self.warned: dict[str, int] = {}  # when each kind of refusal by a server was last logged
-        self.active: set[Pool] = set()  # those with connections or waiters; the others last while a session has them
+        super().__init__(config, shared, bus, index, loop, check_versions)
         self._pools: WeakValueDictionary[PoolKey, Pool] = WeakValueDictionary()
-        self._reported: dict[tuple[int, str], int] = {}
-        self.handover = Handover(self)
-        self.greetings = Greetings(self)
-
-    @property
-    def has_physical_standbys(self) -> bool:
-        return self.config.settings.backend_clustering_mode not in ("logical_replication", "slony")
+        self.login_cache = LoginCache(shared, bus, self._renew)
+        bus.handle("server", self._receive_server)
 
     def get(self, key: PoolKey) -> Pool:
         pool = self._pools.get(key)
         if pool is None:
-            pool = self._pools[key] = (Pool if key.baseline else LoginPool)(self, key)
+            pool = Pool(self, key) if key.baseline else LoginPool(self, key, self.login_cache, self.get)
+            self._pools[key] = pool
         return pool
 
     def find(self, key: PoolKey) -> Pool | None:
@@ -54,9 +44,6 @@ class Pools:
     def of(self, database: str | None) -> list[Pool]:
         """The pools of one database, or all."""
         return [pool for pool in self._pools.values() if database in (None, pool.key.database)]
-
-    def is_paused(self, database: str) -> bool:
-        return None in self.paused or database in self.paused
 
     def reconfigure(self, config: Config) -> None:
         self.config = config
@@ -84,18 +71,8 @@ class Pools:
             elif not new.usable or new.generation != old.generation:
                 pool.recycle()
 
-    def report(self, node: int, kind: str, text: str) -> None:
-        """Tell the control process, which checks the node before it acts."""
-        if kind != "connect" and self.config.settings.memory_cache_enabled and node == self.shared.view.read().primary:
-            self.shared.clock.stamp_everything()  # if it has crashed, it comes back without its asynchronous commits
-        now = self.shared.clock.now()
-        if now - self._reported.get((node, kind), 0) > _REPORT_INTERVAL:
-            self._reported[node, kind] = now
-            with suppress(BusError):
-                self.bus.cast(CONTROL, "node_error", node, kind, text)
-
     def doubt(self, view: ClusterView) -> None:
-        """Someone waits for a primary that is known not to answer. Nobody dials it, so nobody else would complain."""
+        """Someone waits for a primary that is known not to answer. Nobody connects to it, so report it here."""
         primary = view.node(view.primary)
         if primary is not None and not primary.reachable:
             self.report(primary.id, "connect", "it does not answer")
@@ -105,7 +82,41 @@ class Pools:
             pool.trim(now)
             if not (pool.servers or pool.waiters or pool.opening or pool.closing):
                 self.active.remove(pool)
-        self.handover.adopt_orphans()
+        self.adopt_orphans()
+
+    def adopt_orphans(self) -> None:
+        for orphan in self.shared.budget.adopt_orphans(self.index):
+            gevent.spawn(self._cancel_orphan, *orphan)
 
     def holds_connections(self, database: str | None) -> bool:
         return any(pool.servers or pool.opening or pool.closing for pool in self.of(database))
+
+    def _renew(self, key: PoolKey, accepted: AcceptedLogin) -> None:
+        """An older connection may have a role that the user has lost. Its holder keeps it for as long as it must."""
+        for pool in self.of(key.database):
+            if (pool.key.user, pool.key.baseline) == (key.user, accepted.baseline):
+                pool.stale_before = max(pool.stale_before, accepted.logged_in)
+                pool.trim(self.shared.clock.now())
+
+    def _receive_server(self, sender: int, key: PoolKey, state: list[Any], fds: list[int]) -> None:
+        slot = state[1]
+        if not self.shared.budget.receive(slot, sender, self.index):
+            close_all(fds)
+        elif not fds:
+            self.shared.budget.free(slot)
+        else:
+            pool = self.get(key)
+            server = Server(self.loop, fds[0], b"", pool)
+            server.unpack(state)
+            pool.adopt(server)
+            pool.release(server, arrived=True)
+
+    def _cancel_orphan(self, slot: int, node_id: int, pid: int, secret: bytes) -> None:
+        """Stop what a dead worker's backend is running, so that it notices and exits; then free its slot."""
+        try:
+            node = self.shared.view.read().node(node_id)
+            if pid and node is not None and node.usable:
+                cancel(self.config, node.address or node.host, node.port, pid, secret)
+                gevent.sleep(0.1)  # nothing tells us when the backend has gone
+        finally:
+            self.shared.budget.free(slot)

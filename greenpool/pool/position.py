@@ -43,9 +43,9 @@ def check_position(server: Server, clock: Clock, worker: int, logical: bool) -> 
 
 def _position(server: Server, logical: bool) -> int | None:
     """None if this user may not ask."""
-    outcome = simple(server, _WHATEVER_THE_DEFAULTS + (APPLIED if logical else REPLAYED))
+    result = simple(server, _WHATEVER_THE_DEFAULTS + (APPLIED if logical else REPLAYED))
     with reading(server):
-        return None if outcome.error else int(outcome.rows()[0][0] or 0)
+        return None if result.error else int(result.rows()[0][0] or 0)
 
 
 def _await_check(clock: Clock, worker: int, node: int) -> None:

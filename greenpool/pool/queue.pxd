@@ -12,7 +12,7 @@ cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED
 
 cdef class Waiter(Actor):
     cdef public int64_t id, since
-    cdef public object profile, credentials
+    cdef public object session_settings, credentials
     cdef public bint wants_last_server
 
     cpdef int granted(self, Server server) except -1

@@ -25,7 +25,7 @@ class Waiter(Actor):
         Actor.__init__(self)
         self.id = 0
         self.since = 0
-        self.profile: Any = None
+        self.session_settings: Any = None
         self.credentials: Any = None  # to open a connection with
         self.wants_last_server = False
 
@@ -60,13 +60,18 @@ class PoolQueue(Actor):
         if best < 0:
             return None
         server = self.idle[best]
-        if waiter.wants_last_server or server.profile is not waiter.profile or server.private_to or server.ran_by:
+        if (
+            waiter.wants_last_server
+            or server.session_settings is not waiter.session_settings
+            or server.private_to
+            or server.ran_by
+        ):
             for index in range(len(self.idle)):
                 server = self.idle[index]
                 if server.last_client == waiter.id:
                     best = index
                     break
-                if server.profile is waiter.profile and not server.private_to and not server.ran_by:
+                if server.session_settings is waiter.session_settings and not server.private_to and not server.ran_by:
                     best = index
         server = self.idle.pop(best)
         self.budget.set_idle(server.slot, False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from greenpool.auth.credentials import Credentials
 from greenpool.errors import PgError
-from greenpool.pool.internal_query import CANCELLED, OURS, Script, reading, simple
+from greenpool.pool.internal_query import CANCELLED, OURS, InternalQuery, reading, simple
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.pool.session_settings import IDENTITY, SessionSettings
 from greenpool.wire.codec import encode
@@ -30,16 +30,16 @@ FROM pg_catalog.unnest($1::pg_catalog.text[]) AS t(name)
 _NOT_ALLOWED = "42501"
 
 
-def add_sets(script: Script, changes: Iterable[Change], *, local: bool = False) -> Script:
+def add_sets(query: InternalQuery, changes: Iterable[Change], *, local: bool = False) -> InternalQuery:
     """Its rows are the new values, in order."""
     pairs = list(changes)
     names, values = _array(encode(name) for name, _ in pairs), _array(value for _, value in pairs)
-    return script.execute_kept(_SET, [names, values, "t" if local else "f"])
+    return query.execute_kept(_SET, [names, values, "t" if local else "f"])
 
 
-def add_gets(script: Script, names: Iterable[str]) -> Script:
+def add_gets(query: InternalQuery, names: Iterable[str]) -> InternalQuery:
     """Its rows are the values, in order; NULL for a name that does not exist."""
-    return script.execute_kept(_GET, [_array(map(encode, names))])
+    return query.execute_kept(_GET, [_array(map(encode, names))])
 
 
 def _array(items: Iterable[bytes | None]) -> str:
@@ -53,40 +53,42 @@ def discard_all(server: Server) -> None:
     server.discarded()
 
 
-def conform(server: Server, profile: SessionSettings, credentials: Credentials, owner: int, token: int) -> Server:
+def apply_settings(
+    server: Server, session_settings: SessionSettings, credentials: Credentials, owner: int, token: int
+) -> Server:
     """The connection may be exchanged for a new one, in the same slot and with the same holder.
 
     Raises the server's error if a setting is refused; the connection is then as it was.
     """
     try:
-        _conform(server, profile, owner, token)
+        _apply_settings(server, session_settings, owner, token)
     except PgError as error:
         # The last holder's statement_timeout may stop us, and temp_buffers is fixed once it has been used.
         worn = server.close_needed or error.sqlstate == CANCELLED or "temp_buffers" in error.message
         if not worn or server.uses <= 1:
             raise
         server = server.pool.replace(server, credentials)
-        _conform(server, profile, owner, token)
+        _apply_settings(server, session_settings, owner, token)
     return server
 
 
-def _conform(server: Server, profile: SessionSettings, owner: int, token: int) -> None:
+def _apply_settings(server: Server, session_settings: SessionSettings, owner: int, token: int) -> None:
     if server.dirtied_by not in (0, owner):
         discard_all(server)
-    script = Script(server)
+    query = InternalQuery(server)
     foreign = [] if server.private_to in (0, token) else [name for name in server.prepared if not name.startswith(OURS)]
     for name in foreign:
         server.prepared[name] = UNKNOWN
-        script.close(name)
-    changes = [] if server.profile is profile else _changes(server, profile.values)
+        query.close(name)
+    changes = [] if server.session_settings is session_settings else _changes(server, session_settings.values)
     server.custom_settings.update(name for name, _ in changes if "." in name)
-    if changes or script:
-        outcome = (add_sets(script, changes) if changes else script).sync()
+    if changes or query:
+        outcome = (add_sets(query, changes) if changes else query).sync()
         if outcome.error and outcome.error.sqlstate == _NOT_ALLOWED and changes[-1][0] in IDENTITY:
             # The right to set something may have come with the role.
             identity = [change for change in changes if change[0] in IDENTITY]
             changes = identity + [change for change in changes if change[0] not in IDENTITY]
-            outcome = add_sets(Script(server), changes).sync()
+            outcome = add_sets(InternalQuery(server), changes).sync()
         with reading(server):
             for (setting, value), (result,) in zip(changes, outcome.rows(), strict=True):
                 if value is None and result == b"" and "." in setting:
@@ -95,11 +97,11 @@ def _conform(server: Server, profile: SessionSettings, owner: int, token: int) -
         del server.prepared[name]
     if server.private_to != token:
         server.private_to = token if server.dirtied_by else 0
-    server.profile = profile
+    server.session_settings = session_settings
 
 
 def _changes(server: Server, wanted: Mapping[str, bytes]) -> list[Change]:
-    held = server.profile.values
+    held = server.session_settings.values
     changes: list[Change] = []
     for name in {**held, **wanted}:
         before, after = held.get(name), wanted.get(name)

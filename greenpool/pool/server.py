@@ -3,7 +3,7 @@
 from typing import Any
 
 from greenpool.errors import PgError
-from greenpool.pool.login import Login
+from greenpool.pool.server_login import ServerLogin
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.transport.channel import Channel, Loop
 
@@ -13,7 +13,17 @@ _MAX_UNCHECKED = 200
 
 # What goes with the socket when it moves to another worker.
 _PORTABLE = (
-    *("login", "slot", "profile", "prepared", "reported", "placeholders", "private_to", "dirtied_by", "sequences"),
+    *(
+        "login",
+        "slot",
+        "session_settings",
+        "prepared",
+        "reported",
+        "placeholders",
+        "private_to",
+        "dirtied_by",
+        "sequences",
+    ),
     *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed", "quiet"),
     *("used_by", "last_user", "generation", "ran_by", "unchecked", "ran_unknown", "custom_settings"),
 )
@@ -23,10 +33,10 @@ class Server(Channel):
     def __init__(self, loop: Loop, sock: Any, leftover: bytes, pool: Any) -> None:
         Channel.__init__(self, loop, sock, leftover)
         self.pool = pool
-        self.login: Login
+        self.login: ServerLogin
         self.slot = -1
         self.client: Any = None  # the waiter that holds it
-        self.profile: SessionSettings = DEFAULTS
+        self.session_settings: SessionSettings = DEFAULTS
         self.placeholders: set[str] = set()  # custom settings that exist here, if only as ''
         self.custom_settings: set[str] = set()  # those that may
         self.reported: dict[bytes, bytes] = {}  # the last ParameterStatus of each name
@@ -49,7 +59,7 @@ class Server(Channel):
         self.close_needed = False
         self.quiet = False  # its default client_min_messages hides warnings
         self.pinned = False  # its holder keeps it between transactions, so the pool's size leaves it out
-        self.farewell: PgError | None = None  # the FATAL error that it ended with
+        self.fatal_error: PgError | None = None  # the FATAL error that it ended with
         self.connected = self.expires = self.used = self.uses = 0
 
     def pack(self) -> list[Any]:
@@ -71,6 +81,6 @@ class Server(Channel):
 
     def discarded(self) -> None:
         """DISCARD ALL has run."""
-        self.profile = DEFAULTS
+        self.session_settings = DEFAULTS
         self.prepared.clear()
         self.private_to = self.dirtied_by = self.sequences = 0

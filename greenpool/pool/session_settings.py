@@ -16,7 +16,7 @@ class SessionSettings:
         self.values = values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return profile_of, (self.values,)
+        return intern_settings, (self.values,)
 
     def text(self, name: str, default: str = "") -> str:
         value = self.values.get(name)
@@ -26,12 +26,12 @@ class SessionSettings:
 _interned: WeakValueDictionary[frozenset[tuple[str, bytes]], SessionSettings] = WeakValueDictionary()
 
 
-def profile_of(values: Mapping[str, bytes]) -> SessionSettings:
+def intern_settings(values: Mapping[str, bytes]) -> SessionSettings:
     key = frozenset(values.items())
-    profile = _interned.get(key)
-    if profile is None:
-        profile = _interned[key] = SessionSettings(dict(values))
-    return profile
+    session_settings = _interned.get(key)
+    if session_settings is None:
+        session_settings = _interned[key] = SessionSettings(dict(values))
+    return session_settings
 
 
-DEFAULTS = profile_of({})
+DEFAULTS = intern_settings({})

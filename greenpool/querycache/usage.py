@@ -35,7 +35,7 @@ def open_ring(shared: Shared, settings: Settings) -> Ring | None:
     return Ring(*shared.results(index_bytes(slots), settings.memqcache_total_size))
 
 
-def judge(shared: Shared, settings: Settings) -> Callable[[int, tuple[int, ...] | None], tuple[int, int]]:
+def validity_limits(shared: Shared, settings: Settings) -> Callable[[int, tuple[int, ...] | None], tuple[int, int]]:
     """For Ring.survey. A record that is being overwritten may name any slot."""
     clock = shared.clock
     oldest = clock.now() - settings.memqcache_expire * 1_000_000_000 if settings.memqcache_expire else 0
@@ -48,9 +48,9 @@ def judge(shared: Shared, settings: Settings) -> Callable[[int, tuple[int, ...] 
 
 
 def usage(shared: Shared, settings: Settings) -> Usage:
-    hits, misses, stores = (shared.marks.total(counter) for counter in (HITS, MISSES, STORES))
+    hits, misses, stores = (shared.inflight_writes.total(counter) for counter in (HITS, MISSES, STORES))
     ring = open_ring(shared, settings) if settings.memqcache_method == "shmem" else None
     if ring is None:
         return Usage(hits, misses, stores)
-    used_slots, entries, used, free = ring.survey(judge(shared, settings))
+    used_slots, entries, used, free = ring.survey(validity_limits(shared, settings))
     return Usage(hits, misses, stores, ring.slots, used_slots, entries, used, free, max(0, ring.capacity - used - free))

@@ -11,7 +11,7 @@ from greenpool.ipc.inflight_writes import HITS, MISSES, STORES
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import Server
 from greenpool.querycache import policy
-from greenpool.querycache.results import Results
+from greenpool.querycache.cache import QueryCache
 from greenpool.relay import cacheable
 from greenpool.relay.pending_reply import Statement
 from greenpool.relay.writing import Writing
@@ -43,7 +43,7 @@ class Caching(Writing):
     # Set by on_cache_identity. The first is empty while the session cannot share results.
     cache_identity: bytes
     cache_owner: bytes
-    cache_profile: Any  # the profile that they were worked out for
+    cache_settings: Any  # the settings that they were worked out for
     reads_committed: bool
     defaults: tuple[bytes, ...]  # of the settings that matter, as the session's last server had them
     fill: Fill | None
@@ -103,7 +103,7 @@ class Caching(Writing):
     def _identified(self) -> bool:
         if self.pinned or self.unverified or self.read_back or self.unsettled:
             return False
-        if self.cache_profile is not self.profile:
+        if self.cache_settings is not self.session_settings:
             self.on_cache_identity()
             self.vintage = None
         return bool(self.cache_identity)
@@ -120,7 +120,7 @@ class Caching(Writing):
         results, clock = self.results, self.context.clock
         assert results is not None
         tables = found.cache.tables
-        if results.marks.busy(self.database_slot, tables):
+        if results.inflight_writes.busy(self.database_slot, tables):
             return _MISS
         written = clock.written(self.database_slot, tables)
         if clock.catalog_generation(self.database_slot) != self.table.generation:  # so `tables` may be wrong
@@ -158,7 +158,7 @@ class Caching(Writing):
             self.fill = Fill(request, b"", tables, seal)
         return _MISS
 
-    def _may_be_stored(self, results: Results, request: bytes, written: int) -> bool:
+    def _may_be_stored(self, results: QueryCache, request: bytes, written: int) -> bool:
         """An instance that has memcached to itself knows what is there, and saves a miss the round trip."""
         if results.ring is None or results.memcached.trust.has_company():
             return True
@@ -210,7 +210,7 @@ class Caching(Writing):
 
     def take_defaults(self, server: Server) -> int:
         """A role's or a database's default settings may change while a session goes from one connection to the next."""
-        self.defaults, self.cache_profile, self.version = server.login.defaults, None, -1
+        self.defaults, self.cache_settings, self.version = server.login.defaults, None, -1
         return 0
 
     def _begin_fill(self, fill: Fill, server: Server) -> int:
@@ -258,7 +258,7 @@ class Caching(Writing):
         self.fill = None
         if self.refused_by_standby or self.read_back or server.reported_changed or not cacheable.is_whole_result(reply):
             return 0
-        if results.marks.busy(self.database_slot, fill.tables):
+        if results.inflight_writes.busy(self.database_slot, fill.tables):
             return 0
         if fill.as_of <= clock.written(self.database_slot, fill.tables):
             return 0

@@ -171,7 +171,7 @@ class Link(Waiter):
         server = self.server
         return (
             server is not None
-            and server.profile is self.profile
+            and server.session_settings is self.session_settings
             and server.private_to in (0, self.token)
             and (self.checked or not server.guarded)
             and not self.unverified

@@ -186,7 +186,7 @@ class ReplyRelay(Link):
         self.copying = False
         head = self._head()
         body = self.on_error(body)
-        if server.farewell is not None:
+        if server.fatal_error is not None:
             server.close()
             server.inbox.drop(server.inbox.size)
             return 0

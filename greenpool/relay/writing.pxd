@@ -1,23 +1,23 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from greenpool.querycache.results cimport Results
+from greenpool.querycache.cache cimport QueryCache
 from greenpool.ipc.clock cimport Clock
-from greenpool.ipc.inflight_writes cimport Marker
+from greenpool.ipc.inflight_writes cimport WorkerWrites
 from greenpool.pool.server cimport Server
 from greenpool.relay.router cimport Router
 from greenpool.routing.decision cimport Decision
 
 
 cdef class Writing(Router):
-    cdef public Results results
+    cdef public QueryCache results
     cdef set marks
     cdef int64_t written_under
     cdef Py_ssize_t writer_slot, told_of
     cdef int writer_pid
     cdef bint everywhere, telling
 
-    @cython.locals(marker=Marker, database=int, anywhere=bint)
+    @cython.locals(marker=WorkerWrites, database=int, anywhere=bint)
     cdef inline int _writing(self, Decision found) except -1
     @cython.locals(clock=Clock)
     cpdef int stamp(self) except -1

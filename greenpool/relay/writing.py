@@ -2,13 +2,13 @@
 
 from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.pool.server import Server
-from greenpool.querycache.results import Results
+from greenpool.querycache.cache import QueryCache
 from greenpool.relay.router import Router
 from greenpool.routing.decision import Decision
 
 
 class Writing(Router):
-    results: Results | None  # None with the cache off
+    results: QueryCache | None  # None with the cache off
     marks: set[int] | None  # None unless a commit may be under way
     everywhere: bool  # the transaction may change what is answered in other databases
     written_under: int  # the catalog's generation at its first write, plus 1
@@ -26,7 +26,7 @@ class Writing(Router):
         if self.marks is None:
             self.marks = set()
             self.writer_slot, self.writer_pid = self.server.slot, self.server.login.pid
-        marker, database = self.results.marker, EVERY_DATABASE if self.everywhere else self.database_slot
+        marker, database = self.results.worker_writes, EVERY_DATABASE if self.everywhere else self.database_slot
         marker.enter(self.writer_slot, database, self.writer_pid)
         anywhere = self.everywhere or self.altered or self.wrote_anywhere
         return marker.mark(self.marks, database, None if anywhere else self.tables_written)
@@ -70,9 +70,9 @@ class Writing(Router):
     def _unmark(self) -> int:
         assert self.results is not None and self.marks is not None
         self.stamp()
-        self.results.marker.unmark(self.marks)
+        self.results.worker_writes.unmark(self.marks)
         self.marks, self.told_of = None, 0
-        return self.results.marker.leave(self.writer_slot, self.writer_pid)
+        return self.results.worker_writes.leave(self.writer_slot, self.writer_pid)
 
     def _ended_unannounced(self) -> int:
         """No statement in flight could commit, as when a portal for COMMIT was bound in an earlier pipeline."""
@@ -87,5 +87,5 @@ class Writing(Router):
         if self.marks is None:
             return 0
         assert self.results is not None
-        self.results.marks.doubt(EVERY_DATABASE if self.everywhere else self.database_slot, self.writer_pid)
+        self.results.inflight_writes.doubt(EVERY_DATABASE if self.everywhere else self.database_slot, self.writer_pid)
         return self._unmark()

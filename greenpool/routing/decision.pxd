@@ -9,7 +9,7 @@ cdef class Decision:
     cdef public bint by_literal, stands_alone, needs_facts, runs_code, blind, only_begins
     cdef public tuple reads, written
     cdef public int64_t expires
-    cdef public object why, facts, reach, command, cache, advances, versions, reads_settings
+    cdef public object why, facts, dependencies, command, cache, advances, versions, reads_settings
 
 
 @cython.final

@@ -51,8 +51,8 @@ class Decision:
         self.by_literal = False  # stands in for a shape whose decisions are kept by exact text
         self.expires = 0
         self.facts: Any = None  # kept only where the session needs them
-        self.reach: Any = None  # beside facts
-        self.blind = False  # its names were not looked up, so `reach` is only what is assumed until they are
+        self.dependencies: Any = None  # beside facts
+        self.blind = False  # its names were not looked up, so `dependencies` is only what is assumed until they are
         self.command: Any = None  # the facts that say what preparation it needs
         self.cache: Any = None
 
@@ -65,7 +65,18 @@ class Decision:
 
 _FIELDS = (
     *("place", "counter", "control", "plain", "changes", "writes", "ddl", "reads", "written", "uses_sequences"),
-    *("rescopes", "noted", "needs_preparing", "executes", "local", "expires", "facts", "reach", "command", "cache"),
+    *(
+        "rescopes",
+        "noted",
+        "needs_preparing",
+        "executes",
+        "local",
+        "expires",
+        "facts",
+        "dependencies",
+        "command",
+        "cache",
+    ),
     *("advances", "stands_alone", "needs_facts", "versions", "runs_code", "reads_settings", "blind", "only_begins"),
 )
 

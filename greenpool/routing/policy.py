@@ -26,7 +26,7 @@ _UNFOLLOWED = replace(_BLIND, primary_only="it runs a prepared statement that ca
 
 
 def decide(
-    facts: Facts, reach: Dependencies | None, settings: Settings, database: int, may_be_ddl: bool = True
+    facts: Facts, dependencies: Dependencies | None, settings: Settings, database: int, may_be_ddl: bool = True
 ) -> Decision:
     """A reach of None has not been looked up. `may_be_ddl` counts only for a text that was not understood."""
     kinds = {statement.kind for statement in facts.statements}
@@ -34,39 +34,45 @@ def decide(
         return local()
     executes = len(facts.statements) == 1 and runs_prepared(facts.statements[0])
     if facts.unsure:
-        reach = UNKNOWN
+        dependencies = UNKNOWN
     elif not executes and any(map(runs_prepared, facts.statements)):
-        reach = _UNFOLLOWED
-    blind = reach is None or reach is _UNFOLLOWED
-    reach = _with_blocks(facts, reach or _BLIND, settings)
-    writer = _writing_function(facts, reach, settings)
-    place, why = _place(facts, reach, settings, writer)
+        dependencies = _UNFOLLOWED
+    blind = dependencies is None or dependencies is _UNFOLLOWED
+    dependencies = _with_blocks(facts, dependencies or _BLIND, settings)
+    writer = _writing_function(facts, dependencies, settings)
+    place, why = _place(facts, dependencies, settings, writer)
     found = Decision(why)
     found.place, found.executes = place, executes
     found.counter = NODE_COUNTERS.index(facts.statements[0].counter)
-    found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, reach, blind)
-    suspect = bool(writer and settings.write_function_list) or not facts.functions.isdisjoint(reach.missing)
-    _add_writes(found, kinds, reach, database, suspect)
-    found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or reach.uses_sequences
+    found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, dependencies, blind)
+    suspect = bool(writer and settings.write_function_list) or not facts.functions.isdisjoint(dependencies.missing)
+    _add_writes(found, kinds, dependencies, database, suspect)
+    found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or dependencies.uses_sequences
     found.control = _control(facts, found.changes)
-    found.plain = _repeatable(facts, reach, kinds) and not found.changes
-    found.uses_sequences = _uses_sequences(facts, reach) and not claims_sequences_later(facts, reach)
-    found.reads = None if reach.reads_unknown else tuple({table_slot(database, oid) for oid in reach.reads})
+    found.plain = _repeatable(facts, dependencies, kinds) and not found.changes
+    found.uses_sequences = _uses_sequences(facts, dependencies) and not claims_sequences_later(facts, dependencies)
+    found.reads = (
+        None if dependencies.reads_unknown else tuple({table_slot(database, oid) for oid in dependencies.reads})
+    )
     found.needs_preparing = bool(
         any(statement.name and statement.kind is not Kind.DISCARD for statement in facts.statements)
         or facts.lists_prepared
-        or reach.lists_prepared
+        or dependencies.lists_prepared
         or facts.frees_database
     )
-    found.advances = reach if reach.uses_sequences else None
+    found.advances = dependencies if dependencies.uses_sequences else None
     found.stands_alone = any(statement.stands_alone for statement in facts.statements)
     found.needs_facts = bool(facts.all_uses() or found.control & OPENS or executes)
     found.only_begins = [statement.kind for statement in facts.statements] == [Kind.BEGIN]
-    found.runs_code = reach.runs_code
-    found.versions = _interned(reach.versions) if reach.runs_code or reach.rewritten or reach.writes else None
-    found.reads_settings = facts.reads_settings | reach.reads_settings or None
-    found.expires = reach.expires
-    _add_notes(found, facts, reach, kinds, blind)
+    found.runs_code = dependencies.runs_code
+    found.versions = (
+        _interned(dependencies.versions)
+        if dependencies.runs_code or dependencies.rewritten or dependencies.writes
+        else None
+    )
+    found.reads_settings = facts.reads_settings | dependencies.reads_settings or None
+    found.expires = dependencies.expires
+    _add_notes(found, facts, dependencies, kinds, blind)
     return found
 
 
@@ -76,7 +82,7 @@ def _interned(versions: frozenset[Version]) -> frozenset[Version] | None:
     return versions or None
 
 
-def _with_blocks(facts: Facts, reach: Dependencies, settings: Settings) -> Dependencies:
+def _with_blocks(facts: Facts, dependencies: Dependencies, settings: Settings) -> Dependencies:
     """Add the code in the statement itself that cannot be followed."""
     notes = [unproven(facts.unreadable), {"computes_setting": facts.unreadable}] if facts.unreadable else []
     for language in sorted(facts.languages):
@@ -84,17 +90,19 @@ def _with_blocks(facts: Facts, reach: Dependencies, settings: Settings) -> Depen
         notes += [unproven(why), {"pins_for_good": "" if language in stateless(settings.stateless_extensions) else why}]
     if facts.computes_setting:
         notes.append({"computes_setting": COMPUTED_NAME})
-    return merge([reach, *(Dependencies(**each) for each in notes)]) if notes else reach
+    return merge([dependencies, *(Dependencies(**each) for each in notes)]) if notes else dependencies
 
 
-def _uses_sequences(facts: Facts, reach: Dependencies) -> bool:
-    return reach.uses_sequences or reach.reads_sequence_state or facts.opaque or facts.reads_sequence_state
+def _uses_sequences(facts: Facts, dependencies: Dependencies) -> bool:
+    return (
+        dependencies.uses_sequences or dependencies.reads_sequence_state or facts.opaque or facts.reads_sequence_state
+    )
 
 
-def claims_sequences_later(facts: Facts, reach: Dependencies) -> bool:
+def claims_sequences_later(facts: Facts, dependencies: Dependencies) -> bool:
     """A DISCARD ahead of this Query could take the snapshot too early, or be refused by a failed transaction."""
     leads_in = len(facts.statements) > 1 and facts.statements[0].kind in (Kind.LOCAL, Kind.SET, *_ENDS)
-    return leads_in and _uses_sequences(facts, reach)
+    return leads_in and _uses_sequences(facts, dependencies)
 
 
 def local() -> Decision:
@@ -155,7 +163,7 @@ def executing(outer: Decision, inner: Decision | None) -> Decision:
     found.reads_settings = frozenset().union(inner.reads_settings or (), outer.reads_settings or ()) or None
     found.advances = UNKNOWN if outer.advances else inner.advances
     if outer.noted and not inner.noted:
-        found.noted, found.facts, found.reach, found.blind = True, outer.facts, outer.reach, outer.blind
+        found.noted, found.facts, found.dependencies, found.blind = True, outer.facts, outer.dependencies, outer.blind
     return found
 
 
@@ -181,53 +189,69 @@ def _control(facts: Facts, changes: bool) -> int:
     return control | (ENDS_FIRST if facts.statements[0].kind in _ENDS else 0)
 
 
-def _changes_catalog(facts: Facts, reach: Dependencies, blind: bool) -> bool:
+def _changes_catalog(facts: Facts, dependencies: Dependencies, blind: bool) -> bool:
     kinds = {statement.kind for statement in facts.statements}
     # CALL and DO are judged by their bodies. COMMIT PREPARED has none to go by.
-    unseen = Kind.OTHER in kinds and (facts.runs_ddl or not facts.opaque or bool(reach.missing) or blind)
-    return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or reach.may_change_catalog
+    unseen = Kind.OTHER in kinds and (facts.runs_ddl or not facts.opaque or bool(dependencies.missing) or blind)
+    return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or dependencies.may_change_catalog
 
 
-def _add_writes(found: Decision, kinds: set[Kind], reach: Dependencies, database: int, suspect: bool) -> None:
-    unknown = reach.writes_unknown or suspect or found.ddl or Kind.OTHER in kinds
-    unknown |= bool(reach.missing) and not kinds.isdisjoint(_WRITING)
-    found.writes = unknown or bool(reach.writes) or Kind.WRITE in kinds
-    found.written = None if unknown else tuple({table_slot(database, oid) for oid in reach.writes})
+def _add_writes(found: Decision, kinds: set[Kind], dependencies: Dependencies, database: int, suspect: bool) -> None:
+    unknown = dependencies.writes_unknown or suspect or found.ddl or Kind.OTHER in kinds
+    unknown |= bool(dependencies.missing) and not kinds.isdisjoint(_WRITING)
+    found.writes = unknown or bool(dependencies.writes) or Kind.WRITE in kinds
+    found.written = None if unknown else tuple({table_slot(database, oid) for oid in dependencies.writes})
 
 
-def _repeatable(facts: Facts, reach: Dependencies, kinds: set[Kind]) -> bool:
+def _repeatable(facts: Facts, dependencies: Dependencies, kinds: set[Kind]) -> bool:
     harmless = kinds <= {Kind.READ, Kind.EMPTY, Kind.BEGIN, Kind.SET, Kind.EXECUTE, *_ENDS}
-    return harmless and not (facts.may_pin or reach.may_pin or reach.opaque or reach.volatile or reach.missing)
+    return harmless and not (
+        facts.may_pin or dependencies.may_pin or dependencies.opaque or dependencies.volatile or dependencies.missing
+    )
 
 
-def _add_notes(found: Decision, facts: Facts, reach: Dependencies, kinds: set[Kind], blind: bool) -> None:
-    opaque = facts.opaque or reach.opaque
+def _add_notes(found: Decision, facts: Facts, dependencies: Dependencies, kinds: set[Kind], blind: bool) -> None:
+    opaque = facts.opaque or dependencies.opaque
     names = facts.sets | facts.sets_locally
     found.rescopes = facts.rescopes or opaque
     found.noted = bool(
-        (blind or found.ddl or found.rescopes or names or reach.settings or facts.copies_in or facts.changes_logins)
-        or (facts.may_pin or reach.may_pin or facts.pins_for_good or reach.pins_for_good or reach.computes_setting)
+        (
+            blind
+            or found.ddl
+            or found.rescopes
+            or names
+            or dependencies.settings
+            or facts.copies_in
+            or facts.changes_logins
+        )
+        or (
+            facts.may_pin
+            or dependencies.may_pin
+            or facts.pins_for_good
+            or dependencies.pins_for_good
+            or dependencies.computes_setting
+        )
         or facts.reads_sequence_state
         or not kinds.isdisjoint({Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD})
-        or claims_sequences_later(facts, reach)
+        or claims_sequences_later(facts, dependencies)
     )
     if found.noted or found.executes:
-        found.facts, found.reach, found.blind = facts, reach, blind
+        found.facts, found.dependencies, found.blind = facts, dependencies, blind
     if found.needs_preparing:
         found.command = facts
 
 
-def _writing_function(facts: Facts, reach: Dependencies, settings: Settings) -> str:
+def _writing_function(facts: Facts, dependencies: Dependencies, settings: Settings) -> str:
     """Why one of its functions counts as writing, by Pgpool's lists or else by volatility."""
     read_only, writing = settings.read_only_function_list, settings.write_function_list
     if read_only:
         named = {name.name for name in facts.functions}
-        suspects = reach.volatile | {name for name in reach.functions if name.name in named}
+        suspects = dependencies.volatile | {name for name in dependencies.functions if name.name in named}
         culprits, why = {name for name in suspects if not _listed(read_only, name)}, "is not in read_only_function_list"
     elif writing:
-        culprits, why = {name for name in reach.functions if _listed(writing, name)}, "is in write_function_list"
+        culprits, why = {name for name in dependencies.functions if _listed(writing, name)}, "is in write_function_list"
     else:
-        culprits, why = set(reach.volatile), "is volatile"
+        culprits, why = set(dependencies.volatile), "is volatile"
     return f"{min(name.name for name in culprits)}() {why}" if culprits else ""
 
 
@@ -235,21 +259,21 @@ def _listed(patterns: Patterns, name: Name) -> bool:
     return patterns.matches(name.name) or patterns.matches(f"{name.schema}.{name.name}")
 
 
-def _place(facts: Facts, reach: Dependencies, settings: Settings, writer: str) -> tuple[int, str]:
+def _place(facts: Facts, dependencies: Dependencies, settings: Settings, writer: str) -> tuple[int, str]:
     *before, last = facts.statements
     if facts.unsure:
         return places.PRIMARY, facts.unsure
     if "NO LOAD BALANCE" in facts.hints:
         return places.PRIMARY, "a comment says NO LOAD BALANCE"
     if all(statement.kind is Kind.READ for statement in before) and last.kind is Kind.READ:
-        return _place_of_read(facts, reach, settings, writer)
+        return _place_of_read(facts, dependencies, settings, writer)
     if before:
         if all(statement.kind is Kind.READ for statement in before) and last.kind in _ENDS and not last.chains:
-            place, why = _place_of_read(facts, reach, settings, writer)
+            place, why = _place_of_read(facts, dependencies, settings, writer)
             return places.END if place == places.READ else places.PRIMARY, why
         return places.PRIMARY, "it holds several statements, and not only reads"
     if last.kind is Kind.EXECUTE and not last.why:
-        return _place_of_read(facts, reach, settings, writer)
+        return _place_of_read(facts, dependencies, settings, writer)
     if last.kind is Kind.EMPTY:
         return places.ANYWHERE, "it is empty"
     if last.kind is Kind.BEGIN:
@@ -272,26 +296,32 @@ def _place_of_begin(begin: Statement) -> tuple[int, str]:
     return places.PRIMARY, f"a {begin.isolation.upper()} transaction cannot move to the primary later"
 
 
-def _place_of_read(facts: Facts, reach: Dependencies, settings: Settings, writer: str) -> tuple[int, str]:
-    if why := _against_standby(facts, reach, settings) or writer:
+def _place_of_read(facts: Facts, dependencies: Dependencies, settings: Settings, writer: str) -> tuple[int, str]:
+    if why := _against_standby(facts, dependencies, settings) or writer:
         return places.PRIMARY, why
     if facts.sets_locally or facts.setting_parameters:
-        if facts.reads or reach.reads_unknown or reach.volatile or reach.opaque or facts.bound_to_transaction:
+        if (
+            facts.reads
+            or dependencies.reads_unknown
+            or dependencies.volatile
+            or dependencies.opaque
+            or facts.bound_to_transaction
+        ):
             return places.PRIMARY, "it sets a value that could not be worked out again"
         return places.SET_LOCAL, "it sets a value for the transaction, and can do so again on the primary"
-    if facts.bound_to_transaction or reach.bound_to_transaction or reach.opaque:
+    if facts.bound_to_transaction or dependencies.bound_to_transaction or dependencies.opaque:
         return places.READ_ALONE, "it only reads, but ties a transaction to its server"
     return places.READ, "it only reads"
 
 
-def _against_standby(facts: Facts, reach: Dependencies, settings: Settings) -> str:
-    if reach.missing:
-        return f'"{reach.missing[0].name}" is temporary, or does not exist'
-    if reach.primary_only and (settings.check_unlogged_table or not reach.unlogged_only):
-        return reach.primary_only
-    if reach.writes or reach.writes_unknown:
+def _against_standby(facts: Facts, dependencies: Dependencies, settings: Settings) -> str:
+    if dependencies.missing:
+        return f'"{dependencies.missing[0].name}" is temporary, or does not exist'
+    if dependencies.primary_only and (settings.check_unlogged_table or not dependencies.unlogged_only):
+        return dependencies.primary_only
+    if dependencies.writes or dependencies.writes_unknown:
         return "a function that it calls writes"
-    if facts.may_pin or reach.may_pin or reach.pins_for_good or reach.computes_setting:
+    if facts.may_pin or dependencies.may_pin or dependencies.pins_for_good or dependencies.computes_setting:
         return "it may leave state on its connection"
     if facts.sets or (facts.setting_parameters and not facts.parameters_set_locally):
         return "it changes a setting"

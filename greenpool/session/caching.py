@@ -19,14 +19,14 @@ _REPORTED = (b"client_encoding", b"DateStyle", b"IntervalStyle", b"standard_conf
 
 
 def identify(session: State) -> None:
-    identity, profile = session.identity, session.profile
+    identity, session_settings = session.identity, session.session_settings
     owner = _FORMAT, identity.user, identity.database, identity.role_oid, identity.database_oid
-    settings = sorted(item for item in profile.values.items() if item[0] not in _NO_MATTER)
+    settings = sorted(item for item in session_settings.values.items() if item[0] not in _NO_MATTER)
     reported = [session.told.get(name) for name in _REPORTED]
     whole = *owner, identity.owner, session.checked, identity.fixed, session.defaults, settings, reported
-    session.cache_profile, session.cache_owner = profile, _digest(owner)
+    session.cache_settings, session.cache_owner = session_settings, _digest(owner)
     session.cache_identity = _digest(whole) if session.defaults else b""
-    isolation = profile.values.get("default_transaction_isolation") or b"".join(session.defaults[:1])
+    isolation = session_settings.values.get("default_transaction_isolation") or b"".join(session.defaults[:1])
     session.reads_committed = isolation.lower() in (b"read committed", b"read uncommitted")
 
 
@@ -45,12 +45,12 @@ def forget(session: State, text: str) -> bool:
         raise PgError("58000", str(error)) from None
 
 
-def explain(session: State, found: Decision, reach: Dependencies | None) -> tuple[str, str]:
+def explain(session: State, found: Decision, dependencies: Dependencies | None) -> tuple[str, str]:
     if session.results is None:
         return "no", "memory_cache_enabled is off"
     if found.cache is None:
         return "no", "it runs a statement that PREPARE made"
-    if reach is None:
+    if dependencies is None:
         return "no", "its names cannot be looked up in the middle of a transaction"
     if found.cache.why_not or found.noted or found.writes:
         return "no", found.cache.why_not or found.why
@@ -62,5 +62,5 @@ def explain(session: State, found: Decision, reach: Dependencies | None) -> tupl
         return "yes", "until it expires, since memqcache_auto_cache_invalidation is off"
     if found.cache.tables is None:
         return "yes", "until any table of the database is written"
-    names = sorted(f"{name.schema}.{name.name}" for name in reach.relations)
+    names = sorted(f"{name.schema}.{name.name}" for name in dependencies.relations)
     return "yes", f"until a write reaches {', '.join(names)}" if names else "it reads no table"

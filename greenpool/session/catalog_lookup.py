@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from greenpool.catalog.dependencies import Dependencies, Scope
 from greenpool.catalog.versions import FINGERPRINT
-from greenpool.catalog.watch import Check
+from greenpool.catalog.watch import CatalogCheck
 from greenpool.errors import PgError
 from greenpool.ipc.clock import FOR_EVER
 from greenpool.pool.internal_query import ServerLost, reading
@@ -54,9 +54,9 @@ def recall_or_fetch(session: State, server: Server, scope: Scope, facts: Facts) 
     host = session.host
     if host.clock.now() >= host.knowledge.watch.last(scope.database).due and not _check(session, server):
         return None
-    reach = host.knowledge.catalog.known(scope, facts, host.clock.catalog_generation(session.database_slot))
-    if reach is not None:
-        return reach
+    dependencies = host.knowledge.catalog.known(scope, facts, host.clock.catalog_generation(session.database_slot))
+    if dependencies is not None:
+        return dependencies
     answer = _fetch(session, server, scope, facts)
     return answer[0] if answer else None
 
@@ -147,7 +147,7 @@ def _check(session: State, server: Server, unless_recent: bool = False) -> bool:
         values = [b"" if standby else last.snapshot, b"t" if session.results is not None else b"f"]
         check = last._replace(as_of=as_of)
         for snapshot, fingerprint, rows in query(server, FINGERPRINT, values, session.status == IDLE):
-            check = Check(as_of, fingerprint or b"", int(rows or b"0"), b"" if standby else snapshot or b"")
+            check = CatalogCheck(as_of, fingerprint or b"", int(rows or b"0"), b"" if standby else snapshot or b"")
         return host.knowledge.watch.record(database, session.database_slot, check)
 
 

@@ -32,11 +32,11 @@ def classify(session: State, text: bytes) -> None:
         return
     else:
         facts = facts_of(session, text)
-        reach = _recall(session, facts)
-        if reach is None and catalog_lookup.can_ask(session):
+        dependencies = _recall(session, facts)
+        if dependencies is None and catalog_lookup.can_ask(session):
             session.start(_classify_slowly, text, facts)
             return
-        _keep(session, text, facts, reach, session.table.generation)
+        _keep(session, text, facts, dependencies, session.table.generation)
     session.host.loop.schedule(session)
 
 
@@ -44,10 +44,10 @@ def _classify_slowly(session: State, text: bytes, facts: Facts | None) -> None:
     table = session.table
     if facts is None:
         facts = gevent.get_hub().threadpool.apply(facts_of, (session, text))
-    reach, generation = _reach_and_generation(session, facts)
-    if reach is not None and session.table.generation < generation:  # the look-up has met a change
+    dependencies, generation = _dependencies_and_generation(session, facts)
+    if dependencies is not None and session.table.generation < generation:  # the look-up has met a change
         session.table.reset(generation)
-    _keep(session, text, facts, reach, generation if table is session.table else None)
+    _keep(session, text, facts, dependencies, generation if table is session.table else None)
     session.check()
 
 
@@ -59,9 +59,9 @@ def facts_of(session: State, text: bytes) -> Facts:
     return analyze(text)
 
 
-def reach_of(session: State, facts: Facts) -> Dependencies | None:
+def dependencies_of(session: State, facts: Facts) -> Dependencies | None:
     """None if the catalog cannot be asked just now."""
-    return _reach_and_generation(session, facts)[0]
+    return _dependencies_and_generation(session, facts)[0]
 
 
 def _recall(session: State, facts: Facts) -> Dependencies | None:
@@ -71,27 +71,29 @@ def _recall(session: State, facts: Facts) -> Dependencies | None:
     return session.host.knowledge.catalog.known(outset.scope, facts, session.table.generation)
 
 
-def _reach_and_generation(session: State, facts: Facts) -> tuple[Dependencies | None, int]:
-    reach, generation = _recall(session, facts), session.table.generation
-    answer = catalog_lookup.look_up(session, facts) if reach is None and catalog_lookup.can_ask(session) else None
-    return answer or (reach, generation)
+def _dependencies_and_generation(session: State, facts: Facts) -> tuple[Dependencies | None, int]:
+    dependencies, generation = _recall(session, facts), session.table.generation
+    answer = (
+        catalog_lookup.look_up(session, facts) if dependencies is None and catalog_lookup.can_ask(session) else None
+    )
+    return answer or (dependencies, generation)
 
 
-def decision_for(session: State, text: bytes, facts: Facts, reach: Dependencies | None) -> Decision:
+def decision_for(session: State, text: bytes, facts: Facts, dependencies: Dependencies | None) -> Decision:
     may_be_ddl = bool(facts.unsure and (len(text) > _INLINE_BYTES or _MAY_BE_DDL.search(text)))
-    found = policy.decide(facts, reach, session.settings, session.database_slot, may_be_ddl)
+    found = policy.decide(facts, dependencies, session.settings, session.database_slot, may_be_ddl)
     if session.results is not None:
-        found.cache = rule_for(text, facts, reach or UNKNOWN, session.database_slot, session.settings)
+        found.cache = rule_for(text, facts, dependencies or UNKNOWN, session.database_slot, session.settings)
     return found
 
 
-def _keep(session: State, text: bytes, facts: Facts, reach: Dependencies | None, generation: int | None) -> None:
+def _keep(session: State, text: bytes, facts: Facts, dependencies: Dependencies | None, generation: int | None) -> None:
     table, host = session.table, session.host
-    found = decision_for(session, text, facts, reach)
+    found = decision_for(session, text, facts, dependencies)
     if len(session.one_offs) > _MAX_ONE_OFFS:
         session.one_offs.clear()
     session.one_offs[text] = found
-    if generation != table.generation or (reach is None and not table.scope.blind):
+    if generation != table.generation or (dependencies is None and not table.scope.blind):
         found.expires = 1  # good for this once
         return
     # Whether a text can be parsed may hang on a literal, so such a verdict says nothing about its shape.

@@ -45,10 +45,10 @@ def _types_may_run_code(session: State, statement: Statement) -> bool:
     if not statement.origin or not statement.origin.types:
         return False
     table = session.table
-    reach = session.host.knowledge.catalog.known(
+    dependencies = session.host.knowledge.catalog.known(
         table.scope.scope, Facts(uses=statement.origin.types), table.generation
     )
-    return reach is None or reach.runs_code or bool(reach.volatile)
+    return dependencies is None or dependencies.runs_code or bool(dependencies.volatile)
 
 
 def prepare_for(session: State, found: Decision, statement: Statement | None) -> None:

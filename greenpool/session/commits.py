@@ -14,9 +14,9 @@ import gevent
 
 from greenpool.auth.server import connect
 from greenpool.errors import PgError
-from greenpool.pool.login import Login
 from greenpool.pool.pool import SECOND
 from greenpool.pool.server import Server
+from greenpool.pool.server_login import ServerLogin
 from greenpool.routing.decision import COMMITS, OPENS, Decision
 from greenpool.session.state import IDLE, State
 from greenpool.transport.waiting import at_most, listening
@@ -85,14 +85,14 @@ def is_in_doubt(session: State) -> bool:
 
 def take_note(session: State, found: Decision, text: bytes) -> None:
     """A statement may turn the warning off for its own transaction."""
-    facts, reach = found.facts, found.reach
-    names = {*(facts.sets | facts.sets_locally if facts else ()), *(reach.settings if reach else ())}
+    facts, dependencies = found.facts, found.dependencies
+    names = {*(facts.sets | facts.sets_locally if facts else ()), *(dependencies.settings if dependencies else ())}
     if _SETTING in names or "*" in names or _SETTING.encode() in text.lower():
         session.quiet |= IN_TRANSACTION
 
 
-def follow_profile(session: State) -> None:
-    hidden = session.profile.text(_SETTING).lower() in ("error", "fatal", "panic")
+def follow_settings(session: State) -> None:
+    hidden = session.session_settings.text(_SETTING).lower() in ("error", "fatal", "panic")
     session.quiet = session.quiet & IN_TRANSACTION | (BY_SETTING if hidden else 0)
 
 
@@ -110,7 +110,9 @@ def may_acknowledge(session: State) -> bool:
     stored = session.wrote or session.control & COMMITS  # large objects are written unseen, but only in a transaction
     if confirmed == server.inbox.size or not stored or session.standby_transaction:
         return True
-    if (not session.quiet and _SETTING in session.profile.values) or (position := _first_success(session)) is None:
+    if (not session.quiet and _SETTING in session.session_settings.values) or (
+        position := _first_success(session)
+    ) is None:
         return True
     if session.host.clock.now() < _asynchronous_until.get(server.pool.node, 0):
         return True
@@ -186,7 +188,7 @@ def _ask_here(session: State, server: Server) -> list[_Reply]:
 def _ask_elsewhere(session: State, busy: Server) -> list[_Reply]:
     """The session's connection is still at work, or in its next transaction. No pool may have another to lend."""
     host, pool = session.host, busy.pool
-    node, level = host.view.node(pool.node), session.profile.text("synchronous_commit")
+    node, level = host.view.node(pool.node), session.session_settings.text("synchronous_commit")
     if node is None:
         return []
     try:
@@ -199,7 +201,7 @@ def _ask_elsewhere(session: State, busy: Server) -> list[_Reply]:
     except (OSError, PgError) as error:
         return [_Reply(0, 0, b"E", error_response(PgError("08006", str(error)))[5:])]
     server = Server(host.loop, done.stream.sock, done.stream.leftover(), pool)
-    server.login = Login(busy.login.host, node.port, done.pid, done.secret, done.asked, done.reported)
+    server.login = ServerLogin(busy.login.host, node.port, done.pid, done.secret, done.asked, done.reported)
     try:
         return _ask(session, server)
     finally:

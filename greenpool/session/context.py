@@ -13,7 +13,7 @@ from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.batch import Batch
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.pools import Pools
-from greenpool.querycache.results import Results
+from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import READ_YOUR_WRITES, RelayContext
 from greenpool.routing.tables import Tables
 from greenpool.session import version_check
@@ -44,7 +44,7 @@ class WorkerContext(RelayContext):
         self.tables = Tables()
         self.knowledge = Knowledge(shared, config.settings, index)
         cached = config.settings.memory_cache_enabled
-        self.results = Results(self.loop, shared, config.settings, index) if cached else None
+        self.results = QueryCache(self.loop, shared, config.settings, index) if cached else None
         self.seats = Seats(self)
         self.view = ClusterView()
         self.draws = 0  # rises when sessions must draw their read node again

@@ -1,7 +1,7 @@
 """Prepares a statement again, on a connection that lacks it, as it was first prepared."""
 
 from greenpool.errors import PgError
-from greenpool.pool.internal_query import OURS, Outcome, Script
+from greenpool.pool.internal_query import OURS, InternalQuery, InternalResult
 from greenpool.pool.replay import add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.pending_reply import Statement
@@ -13,7 +13,7 @@ def prepare_again(session: State, server: Server, statement: Statement, name: by
     """Make a copy under this name, inside the client's pipeline. After a failure the server awaits a Sync."""
     origin: Origin = statement.origin or Origin()
     shared = name.startswith(OURS)
-    script = Script(server)
+    script = InternalQuery(server)
     evicted = [old for old in least_used(session, server) if old != name] if shared else []
     for old in evicted:
         server.prepared[old] = UNKNOWN
@@ -39,7 +39,7 @@ def prepare_again(session: State, server: Server, statement: Statement, name: by
         server.prepared.pop(old, None)
     if dance:
         before = [value for (value,) in outcome.results[0]]
-        _flush(session, add_sets(Script(server), zip(SETTING_NAMES, before, strict=True), local=True))
+        _flush(session, add_sets(InternalQuery(server), zip(SETTING_NAMES, before, strict=True), local=True))
     if origin.columns is not None and digest_columns(*outcome.described[-1]) != origin.columns:
         fields = {"F": "plancache.c", "R": "RevalidateCachedQuery"}  # by which drivers know to prepare afresh
         raise PgError("0A000", "cached plan must not change result type", fields=fields)
@@ -53,7 +53,7 @@ class ServerRefused(PgError):
     """The server's own error, met inside the client's pipeline."""
 
 
-def _flush(session: State, script: Script) -> Outcome:
+def _flush(session: State, script: InternalQuery) -> InternalResult:
     session.preparing = True
     try:
         outcome = script.flush()
@@ -70,4 +70,4 @@ def _flush(session: State, script: Script) -> Outcome:
 def end_pipeline(session: State, server: Server) -> None:
     """End a transaction that holds only our own work."""
     session.open = False
-    session.sync(Script(server))
+    session.sync(InternalQuery(server))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
-from greenpool.pool.internal_query import ABORTING, CANCELLED, OURS, Script, ServerLost
+from greenpool.pool.internal_query import ABORTING, CANCELLED, OURS, InternalQuery, ServerLost
 from greenpool.relay.pending_reply import PendingReply
 from greenpool.session import commands, statements
 from greenpool.session.copies import ServerRefused
@@ -24,7 +24,7 @@ def from_server(session: State, body: bytes) -> bytes:
     assert server is not None
     server.pool.counters.tally(_COUNTER.get(error.severity, _COUNTER["ERROR"]), 1)
     if error.severity in ("FATAL", "PANIC"):
-        server.farewell = error
+        server.fatal_error = error
         return b""
     session.failed = session.began
     if session.pending is not None:
@@ -63,7 +63,7 @@ def refuse(session: State, error: PgError) -> None:
     if server is not None and (session.open or session.status == IN_TRANSACTION):
         if not isinstance(error, ServerRefused):
             with suppress(ServerLost):  # the relay will find that out
-                Script(server).abort().flush()
+                InternalQuery(server).abort().flush()
         session.open = True
         _consider_retry(session, error)
     elif session.status != IDLE:

@@ -15,22 +15,22 @@ Row = tuple[str, str, str]
 
 def explain(session: State, statement: str) -> list[Row]:
     text = encode(statement)
-    found, facts, reach = _study(session, text)
+    found, facts, dependencies = _study(session, text)
     if found.executes and (named := session.statements.get(encode(facts.statements[0].name or ""))):
-        inner, facts, reach = _study(session, named.text)
+        inner, facts, dependencies = _study(session, named.text)
         found = policy.executing(found, inner)
-    cached = caching.explain(session, found, reach)
+    cached = caching.explain(session, found, dependencies)
     return [
         ("node", *_node(session, found, statement)),
         ("cached", *cached),
-        ("pins", *_pins(session, facts, reach and (found.reach or reach))),
+        ("pins", *_pins(session, facts, dependencies and (found.dependencies or dependencies))),
     ]
 
 
 def _study(session: State, text: bytes) -> tuple[Decision, Facts, Dependencies | None]:
     facts = classify.facts_of(session, text)
-    reach = classify.reach_of(session, facts)
-    return classify.decision_for(session, text, facts, reach), facts, reach
+    dependencies = classify.dependencies_of(session, facts)
+    return classify.decision_for(session, text, facts, dependencies), facts, dependencies
 
 
 def _node(session: State, found: Decision, statement: str) -> tuple[str, str]:
@@ -83,11 +83,11 @@ def _against_standby(session: State, found: Decision, statement: str) -> str:
     return ""
 
 
-def _pins(session: State, facts: Facts, reach: Dependencies | None) -> tuple[str, str]:
-    if reason := facts.pins_for_good or (reach and reach.pins_for_good):
+def _pins(session: State, facts: Facts, dependencies: Dependencies | None) -> tuple[str, str]:
+    if reason := facts.pins_for_good or (dependencies and dependencies.pins_for_good):
         return "yes", f"it may leave state that cannot be replayed: {reason}"
-    if reach and reach.computes_setting and session.settings.pin_for_computed_settings:
-        return "yes", f"it may leave a setting that cannot be found: {reach.computes_setting}"
-    if facts.may_pin or facts.opaque or reach is None or reach.may_pin or reach.opaque:
+    if dependencies and dependencies.computes_setting and session.settings.pin_for_computed_settings:
+        return "yes", f"it may leave a setting that cannot be found: {dependencies.computes_setting}"
+    if facts.may_pin or facts.opaque or dependencies is None or dependencies.may_pin or dependencies.opaque:
         return "perhaps", "if it leaves temporary objects, advisory locks, LISTEN or held cursors"
     return "no", "it leaves nothing that cannot be replayed"

@@ -11,7 +11,7 @@ from greenpool.catalog.relation_cache import Catalog
 from greenpool.catalog.watch import CatalogWatch
 from greenpool.config import Settings
 from greenpool.ipc.memory import Shared
-from greenpool.pool.internal_query import Rows, Script, reading
+from greenpool.pool.internal_query import InternalQuery, Rows, reading
 from greenpool.pool.server import Server
 from greenpool.sql.facts import Facts
 
@@ -23,7 +23,7 @@ SELECT pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true), pg_
 
 def query(server: Server, sql: str, values: Sequence[bytes | None], idle: bool) -> Rows:
     """Of the catalog. These take longer to plan than to run, but a client's transaction must keep its own settings."""
-    script = Script(server).execute_kept(_PLAN_ONCE) if idle else Script(server)
+    script = InternalQuery(server).execute_kept(_PLAN_ONCE) if idle else InternalQuery(server)
     return script.execute_kept(sql, values, binary=False).sync().rows()
 
 

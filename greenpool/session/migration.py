@@ -25,7 +25,7 @@ _CARRIED = (
 class Luggage:
     identity: Identity
     credentials: Credentials
-    profile: SessionSettings
+    session_settings: SessionSettings
     told: Mapping[bytes, bytes]
     statements: dict[bytes, Packed]  # the unnamed one too
     unread: bytes
@@ -69,7 +69,7 @@ def send_away(session: State) -> bool:
     inbox, values = session.client.inbox, [getattr(session, name) for name in _CARRIED]
     unread, proved = inbox.peek(0, inbox.size), host.proved.get((session.identity.user, session.identity.role_oid), 0)
     luggage = Luggage(
-        session.identity, session.credentials, session.profile, session.told, packed, unread, values, proved
+        session.identity, session.credentials, session.session_settings, session.told, packed, unread, values, proved
     )
     try:
         host.bus.cast(random.choice(others), "session", luggage, fds=[session.client.fd])
@@ -82,7 +82,7 @@ def send_away(session: State) -> bool:
 
 def unpack(session: State, luggage: Luggage) -> None:
     session.host.learn_credentials(session.identity, luggage.credentials, luggage.proved)
-    session.profile = luggage.profile
+    session.session_settings = luggage.session_settings
     for name, value in zip(_CARRIED, luggage.values, strict=True):
         setattr(session, name, value)
     session.draws = session.host.draws

@@ -38,12 +38,12 @@ def take_note(
         return None
     bound = _bound_names(facts, arguments) if statement and facts.setting_parameters else None
     _note_settings(session, pending, facts, bound, text + b" " + arguments[:_SCANNED_BYTES])
-    note_reach(session, pending, found.reach)
+    note_dependencies(session, pending, found.dependencies)
     if found.blind:
         learn_later(session, pending, facts)
         if found.command is not None:
             _note_executed(session, pending, found.command)
-    elif found.reach is UNKNOWN:
+    elif found.dependencies is UNKNOWN:
         pending.unparsed += 1
         session.read_back = True
     _note_pins(session, pending, facts)
@@ -58,7 +58,7 @@ def take_note(
     elif found.ddl:
         _rescope(session, blind=True)
     session.careful |= session.read_back
-    claims = not statement and not session.standby_transaction and claims_sequences_later(facts, found.reach)
+    claims = not statement and not session.standby_transaction and claims_sequences_later(facts, found.dependencies)
     watcher = commands.watcher(session, facts, None if statement else text, claims)
     if found.ddl and not session.standby_transaction:
         sequences.spoil(session)
@@ -89,16 +89,16 @@ def note_types(session: State, statement: Statement) -> None:
     types, table = statement.types, session.table
     oids = {int.from_bytes(types[at : at + 4]) for at in range(2, len(types) - 3, 4)}
     facts = Facts(uses=frozenset(Use("Y", Name(None, str(oid))) for oid in oids if oid >= FIRST_USER_OID))
-    reach = (
+    dependencies = (
         None if table.scope.blind else session.host.knowledge.catalog.known(table.scope.scope, facts, table.generation)
     )
-    if reach is None:
+    if dependencies is None:
         learn_later(session, session.changes(), facts)
-    elif reach.runs_code or reach.volatile:
-        note_reach(session, session.changes(), reach)
-    if reach is None or reach.writes or reach.writes_unknown:
+    elif dependencies.runs_code or dependencies.volatile:
+        note_dependencies(session, session.changes(), dependencies)
+    if dependencies is None or dependencies.writes or dependencies.writes_unknown:
         session.wrote_anywhere = True
-        session.changed = session.wrote = session.wrote or reach is not None
+        session.changed = session.wrote = session.wrote or dependencies is not None
     session.careful |= session.read_back
 
 
@@ -143,7 +143,7 @@ def _note_settings(session: State, pending: Pending, facts: Facts, bound: set[st
         suspect_anything(session, pending)
     pending.in_flux |= facts.resets_all or any("." not in name for name in lasting | local)
     # A custom setting comes into being with its first SET LOCAL, and is '' from then on.
-    names = lasting | {name for name in local if "." in name and name not in session.profile.values}
+    names = lasting | {name for name in local if "." in name and name not in session.session_settings.values}
     names -= {"*", "", *TRANSACTION_SETTINGS}
     _note_custom(session, names)
     if names or facts.resets_all:
@@ -158,19 +158,19 @@ def _note_settings(session: State, pending: Pending, facts: Facts, bound: set[st
         pending.resets |= startup if facts.resets_all else startup & lasting
 
 
-def note_reach(session: State, pending: Pending, reach: Dependencies) -> None:
-    if reach.settings:  # as by a trigger
-        pending.names |= reach.settings
-        _note_custom(session, reach.settings)
+def note_dependencies(session: State, pending: Pending, dependencies: Dependencies) -> None:
+    if dependencies.settings:  # as by a trigger
+        pending.names |= dependencies.settings
+        _note_custom(session, dependencies.settings)
         session.read_back = True
-    if reach.opaque:
+    if dependencies.opaque:
         suspect_anything(session, pending)
-    if reach.may_pin:
+    if dependencies.may_pin:
         pending.pins = pending.locks = session.read_back = True
-    if reach.runs_code and session.server is not None:
-        session.server.note_unchecked(session.id, reach.versions or None)
-    _pin_for_good(session, reach.pins_for_good)
-    _pin_for_computed(session, reach.computes_setting)
+    if dependencies.runs_code and session.server is not None:
+        session.server.note_unchecked(session.id, dependencies.versions or None)
+    _pin_for_good(session, dependencies.pins_for_good)
+    _pin_for_computed(session, dependencies.computes_setting)
 
 
 def _note_custom(session: State, names: Iterable[str]) -> None:

@@ -7,10 +7,10 @@ import gevent
 
 from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
-from greenpool.pool.internal_query import CANCELLED, OURS, Rows, Script, reading
+from greenpool.pool.internal_query import CANCELLED, OURS, InternalQuery, Rows, reading
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES, Change, add_gets, add_sets
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.pool.session_settings import IDENTITY, profile_of
+from greenpool.pool.session_settings import IDENTITY, intern_settings
 from greenpool.session import catalog_lookup, notes, routes, sequences, statements
 from greenpool.session.state import Pending, State
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
@@ -100,11 +100,11 @@ def _read(session: State, server: Server, pending: Pending) -> None:
             limit = f"{MAX_SETTINGS} settings or {MAX_SETTINGS_BYTES >> 20} MB of them"
             raise PgError("54000", f"the session has made more than {limit} on a standby")
         session.pin_for_good = "more settings than can follow it"
-    elif (profile := profile_of(values)) is not session.profile:
-        session.profile = profile
+    elif (session_settings := intern_settings(values)) is not session.session_settings:
+        session.session_settings = session_settings
         routes.refresh(session)
-    server.profile = session.profile
-    server.custom_settings.update(name for name in session.profile.values if "." in name)
+    server.session_settings = session.session_settings
+    server.custom_settings.update(name for name in session.session_settings.values if "." in name)
     if pins or too_many:
         found = _take_in_pins(session, server, pending, *extra) if pins else []
         _pin(session, ", ".join(filter(None, [*found, session.pin_for_good])))
@@ -131,7 +131,7 @@ def _describe(session: State, server: Server, pending: Pending) -> None:
         name = pending.undescribed.pop()
         statement = session.statements.get(name)
         if statement is not None and server.prepared.get(name) == statement.origin.own:
-            described = dict(session.sync(Script(server).describe(name)).described)
+            described = dict(session.sync(InternalQuery(server).describe(name)).described)
             if ord("n") in described:
                 statement.origin.parameters, statement.origin.columns = described[ord("t")], b""
 
@@ -140,7 +140,7 @@ def _names_to_ask(session: State, pending: Pending) -> list[str]:
     if pending.simple and not pending.everything:
         return sorted(pending.names)
     configured = map(setting_name, session.settings.custom_settings)
-    return sorted(name for name in {*session.profile.values, *pending.names, *configured} if "." in name)
+    return sorted(name for name in {*session.session_settings.values, *pending.names, *configured} if "." in name)
 
 
 def _ask(
@@ -150,21 +150,21 @@ def _ask(
     scan = pending.everything or not pending.simple
     names = [*names, *(name for name in (*IDENTITY, *pending.resets) if scan and name not in names and _unlisted(name))]
 
-    def build(script: Script) -> Script:
+    def build(script: InternalQuery) -> InternalQuery:
         add_gets(script, names)
         if scan:
             script.execute_kept(_SETTINGS)
         return script.execute_kept(_PINS).execute_kept(_PREPARED) if pins else script
 
-    outcome, timeout = session.sync(build(Script(server))), None
+    outcome, timeout = session.sync(build(InternalQuery(server))), None
     if outcome.error and outcome.error.sqlstate == CANCELLED:
-        outcome = session.sync(build(Script(server).execute(_UNHURRIED)))
+        outcome = session.sync(build(InternalQuery(server).execute(_UNHURRIED)))
         timeout = outcome.results.pop(0)[0][0] if outcome.results else None
     outcome.rows()
     asked, *rest = outcome.results
     values = {setting_name(decode(name or b"")): value or b"" for name, value in rest.pop(0)} if scan else None
     if values is None:
-        values = dict(session.profile.values)
+        values = dict(session.session_settings.values)
     values.update({name: value for name, (value,) in zip(names, asked, strict=True) if value is not None})
     server.custom_settings -= {name for name, (value,) in zip(names, asked, strict=True) if value is None}
     if timeout is not None and "statement_timeout" in values:
@@ -192,7 +192,7 @@ def _restore(session: State, server: Server, pending: Pending, values: dict[str,
         if (name in pending.resets and not values.get(name)) if _unlisted(name) else name not in values:
             changes.append((name, value))
     if changes:
-        session.sync(add_sets(Script(server), sorted(changes, key=lambda change: change[0] in IDENTITY))).rows()
+        session.sync(add_sets(InternalQuery(server), sorted(changes, key=lambda change: change[0] in IDENTITY))).rows()
     return {name: value or b"" for name, value in changes}
 
 
@@ -228,15 +228,19 @@ def _learn(session: State, server: Server, pending: Pending) -> None:
         if session.outset is None or scope != session.outset.scope:
             scope = scope.widened()
         try:
-            reach = catalog_lookup.recall_or_fetch(session, server, scope, facts)
+            dependencies = catalog_lookup.recall_or_fetch(session, server, scope, facts)
         except PgError:
-            reach = None
-        if reach is None or not facts.functions.isdisjoint(reach.missing):
+            dependencies = None
+        if dependencies is None or not facts.functions.isdisjoint(dependencies.missing):
             notes.suspect_anything(session, after)
             server.note_unchecked(session.id, None)
-        if reach is not None:
-            notes.note_reach(session, after, reach)
-        if (reach is None or reach.may_change_catalog) and not session.altered and not session.on_standby():
+        if dependencies is not None:
+            notes.note_dependencies(session, after, dependencies)
+        if (
+            (dependencies is None or dependencies.may_change_catalog)
+            and not session.altered
+            and not session.on_standby()
+        ):
             session.altered = True
             session.stamp()
     if session.read_back:

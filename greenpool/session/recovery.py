@@ -6,7 +6,7 @@ from contextlib import suppress
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.connect import NodeDown, is_going_down
-from greenpool.pool.internal_query import Script, ServerLost
+from greenpool.pool.internal_query import InternalQuery, ServerLost
 from greenpool.pool.server import Server
 from greenpool.relay.pending_reply import PendingReply
 from greenpool.routing import decision as places
@@ -64,7 +64,7 @@ def move(session: State, found: Decision | None) -> None:
 
 
 def _begin_again(session: State, server: Server) -> None:
-    script = Script(server)
+    script = InternalQuery(server)
     if session.status == FAILED:
         script.execute("BEGIN").abort().sync()
         return
@@ -82,7 +82,7 @@ def _roll_back(session: State) -> None:
     server = session.server
     assert server is not None
     with suppress(ServerLost), at_most(_ROLLBACK_SECONDS):
-        if Script(server).execute("ROLLBACK").sync().error is None:
+        if InternalQuery(server).execute("ROLLBACK").sync().error is None:
             if session.pending is not None:
                 server.placeholders -= session.pending.names
             session.detach()
@@ -96,7 +96,7 @@ def change_connection(session: State) -> None:
         reuse.replace(session)
         server = routes.fit(session)
         if session.status != IDLE and session.opener is not None:
-            Script(server).execute(session.opener).sync().rows()
+            InternalQuery(server).execute(session.opener).sync().rows()
     except (NodeDown, ServerLost) as error:  # the relay finds a server for it in the usual way
         session.drop_server()
         _lose_idle(session, str(error) or "its connection was lost")
@@ -139,19 +139,19 @@ def recover(session: State) -> None:
     server = session.server
     if server is None:
         return
-    farewell, was_standby = server.farewell, session.standby_transaction or session.on_standby()
+    fatal_error, was_standby = server.fatal_error, session.standby_transaction or session.on_standby()
     session.drop_server()
     if session.wrote:
         session.stamp()
-    deliberate = farewell is not None and _is_deliberate(session, server, farewell, was_standby)
+    deliberate = fatal_error is not None and _is_deliberate(session, server, fatal_error, was_standby)
     if not deliberate:
-        shutdown = farewell is not None and farewell.sqlstate in (_TERMINATED, *_GOING_DOWN)
+        shutdown = fatal_error is not None and fatal_error.sqlstate in (_TERMINATED, *_GOING_DOWN)
         session.host.pools.report(
-            server.pool.node, "shutdown" if shutdown else "lost", str(farewell or "it was closed")
+            server.pool.node, "shutdown" if shutdown else "lost", str(fatal_error or "it was closed")
         )
-    lost = f"the connection to node {server.pool.node} was lost" + (f": {farewell}" if farewell else "")
-    if farewell is not None and deliberate:
-        raise farewell
+    lost = f"the connection to node {server.pool.node} was lost" + (f": {fatal_error}" if fatal_error else "")
+    if fatal_error is not None and deliberate:
+        raise fatal_error
     if why := _cannot_outlive(session):
         error = commits.unknown_outcome(lost) if commits.is_in_doubt(session) else PgError("08006", lost)
         error.detail = f"The session cannot go on, because of {why}."
@@ -174,14 +174,14 @@ def recover(session: State) -> None:
         _lose_idle(session, lost)
 
 
-def _is_deliberate(session: State, server: Server, farewell: PgError, was_standby: bool) -> bool:
+def _is_deliberate(session: State, server: Server, fatal_error: PgError, was_standby: bool) -> bool:
     """Whether the server meant to end this one session, as it would have ended a direct one."""
-    if farewell.severity == "PANIC" or farewell.sqlstate in _GOING_DOWN:
+    if fatal_error.severity == "PANIC" or fatal_error.sqlstate in _GOING_DOWN:
         return False
-    if farewell.sqlstate == _IDLE_TOO_LONG:  # a pooled connection was idle before it was lent
+    if fatal_error.sqlstate == _IDLE_TOO_LONG:  # a pooled connection was idle before it was lent
         return session.keeps or session.pinned
-    if farewell.sqlstate != _TERMINATED:
-        return not (was_standby and farewell.sqlstate[:2] == "40")  # a conflict with recovery
+    if fatal_error.sqlstate != _TERMINATED:
+        return not (was_standby and fatal_error.sqlstate[:2] == "40")  # a conflict with recovery
     node = session.host.view.node(server.pool.node)
     if (
         node is None

@@ -9,7 +9,7 @@ import logging
 from greenpool.catalog.quoting import array
 from greenpool.catalog.versions import HAS_FOREIGN_CODE
 from greenpool.errors import PgError
-from greenpool.pool.internal_query import Script, reading
+from greenpool.pool.internal_query import InternalQuery, reading
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
 from greenpool.session import sequences, version_check
@@ -44,7 +44,7 @@ def _clean(session: State, server: Server) -> bool:
         sequences.save(session)
         discard_all(server)
         stateless = array(host.knowledge.catalog.stateless)
-        if Script(server).execute(HAS_FOREIGN_CODE, [stateless]).sync().rows() != [[b"f"]]:
+        if InternalQuery(server).execute(HAS_FOREIGN_CODE, [stateless]).sync().rows() != [[b"f"]]:
             return False
         server.used_by = 0
     server.ran_by, server.ran_unknown = 0, False
@@ -81,4 +81,6 @@ def shows_placeholder(session: State, names: frozenset[str]) -> bool:
     if not unused or session.open or session.owes() or session.pinned or server.dirtied_by == session.id:
         return False
     present = server.custom_settings if "*" in names else server.custom_settings & names
-    return not present <= session.profile.values.keys() and not (session.keeps and sequences.is_claimed(session))
+    return not present <= session.session_settings.values.keys() and not (
+        session.keeps and sequences.is_claimed(session)
+    )

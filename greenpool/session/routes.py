@@ -6,12 +6,12 @@ from greenpool.auth.server import NeedsPassword
 from greenpool.catalog.dependencies import Scope
 from greenpool.errors import PgError
 from greenpool.pool.connect import NodeDown, PoolKey
-from greenpool.pool.greetings import Greeting
 from greenpool.pool.internal_query import ServerLost
+from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.pool import SECOND, Pool
-from greenpool.pool.replay import MAX_SETTINGS, conform
+from greenpool.pool.replay import MAX_SETTINGS, apply_settings
 from greenpool.pool.server import Server
-from greenpool.pool.session_settings import profile_of
+from greenpool.pool.session_settings import intern_settings
 from greenpool.routing.balancer import draw, standby_for
 from greenpool.routing.decision import Decision
 from greenpool.routing.tables import Outset
@@ -36,7 +36,7 @@ def refresh(session: State) -> None:
         or settings.log_backend_messages != "none"
     )
     session.diverted = host.stopping or host.retiring
-    commits.follow_profile(session)
+    commits.follow_settings(session)
     if session.checked and identity.baseline:
         session.credentials = host.credentials.get((identity.user, identity.role_oid), session.credentials)
     primary = host.view.node(host.view.primary)
@@ -46,10 +46,14 @@ def refresh(session: State) -> None:
         redraw(session)
     else:
         _choose_replica(session)
-    profile = session.profile
-    role = f"{profile.text('session_authorization')} {profile.text('role')}".strip()
+    session_settings = session.session_settings
+    role = f"{session_settings.text('session_authorization')} {session_settings.text('role')}".strip()
     # A search_path of '' is not the default one.
-    path = f"={profile.text('search_path')}" if "search_path" in profile.values else str(session.defaults[1:2])
+    path = (
+        f"={session_settings.text('search_path')}"
+        if "search_path" in session_settings.values
+        else str(session.defaults[1:2])
+    )
     user, database = identity.owner
     scope = Scope(database, user, role, path)
     session.outset = Outset(scope, settings.allow_sql_comments, settings.check_unlogged_table)
@@ -72,10 +76,10 @@ def redraw(session: State) -> None:
 def _choose_replica(session: State) -> None:
     host = session.host
     node = None if session.is_console else standby_for(host.view, host.settings, session.drawn)
-    isolation = session.profile.text("default_transaction_isolation", session.identity.isolation).lower()
+    isolation = session.session_settings.text("default_transaction_isolation", session.identity.isolation).lower()
     session.starts_on_standby = isolation in ("read committed", "read uncommitted")
     long_journal = session.pending is not None and len(session.pending.journal) >= MAX_JOURNAL
-    laden = long_journal or len(session.profile.values) >= MAX_SETTINGS  # one more would pin it
+    laden = long_journal or len(session.session_settings.values) >= MAX_SETTINGS  # one more would pin it
     unjudged = session.identity.baseline is None and session.primary is not None  # a standby's word may be out of date
     pool = None if node is None or isolation == "serializable" or laden or unjudged else pool_on(session, node)
     session.replica = None if pool in host.shunned else pool
@@ -86,12 +90,12 @@ def pool_on(session: State, node: int) -> Pool:
     return session.host.pools.get(PoolKey(node, identity.user, identity.database, identity.fixed, identity.baseline))
 
 
-def logged_in(session: State, greeting: Greeting) -> None:
+def logged_in(session: State, accepted: AcceptedLogin) -> None:
     """A server has accepted a session that was let in while none could be asked."""
     identity = session.identity
-    identity.take_in(greeting)
+    identity.take_in(accepted)
     session.host.learn_credentials(identity, session.credentials, session.host.clock.now())
-    session.defaults, session.cache_profile = identity.defaults, None
+    session.defaults, session.cache_settings = identity.defaults, None
     session.one_offs.clear()
     refresh(session)
 
@@ -124,10 +128,10 @@ def _give_up_settings(session: State, decision: Decision | None, error: PgError)
     facts = decision and decision.facts
     if not facts or isinstance(error, Interrupted) or error.severity != "ERROR" or session.server is None:
         return False
-    startup, values = session.identity.startup.values, session.profile.values
+    startup, values = session.identity.startup.values, session.session_settings.values
     kept = {} if facts.resets_all else {name: value for name, value in values.items() if name not in facts.sets}
-    profile = profile_of({**startup, **kept})
-    changed, session.profile = profile is not session.profile, profile
+    session_settings = intern_settings({**startup, **kept})
+    changed, session.session_settings = session_settings is not session.session_settings, session_settings
     refresh(session)
     return changed
 
@@ -257,7 +261,7 @@ def fit(session: State) -> Server:
         raise NeedsPassword(session.identity.user, server.login.asked)
     server = reuse.make_safe(session)
     try:
-        server = conform(server, session.profile, session.credentials, session.id, session.token)
+        server = apply_settings(server, session.session_settings, session.credentials, session.id, session.token)
     except PgError as error:
         raise error.fatal() if session.unverified else error from None
     finally:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import gevent
 
 from greenpool.catalog.dependencies import Dependencies
-from greenpool.pool.internal_query import SCRATCH, Script, hidden_command, reading
+from greenpool.pool.internal_query import SCRATCH, InternalQuery, hidden_command, reading
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.pending_reply import PendingReply
 from greenpool.routing.decision import Decision
@@ -73,7 +73,7 @@ def claim_apart(session: State) -> None:
     """In a transaction of its own. Behind an Execute of ours, a procedure could not commit, nor VACUUM run."""
     assert session.server is not None
     session.open = False
-    session.sync(Script(session.server).execute("DISCARD SEQUENCES")).rows()
+    session.sync(InternalQuery(session.server).execute("DISCARD SEQUENCES")).rows()
     own(session)
     session.just_granted = True
 
@@ -115,25 +115,30 @@ class _Discarding(PendingReply):
 def advancing(session: State, found: Decision, text: bytes) -> None:
     """A statement that may draw values is about to be sent."""
     values: SequenceValues | None = session.sequence_values
-    reach: Dependencies = found.advances
+    dependencies: Dependencies = found.advances
     if values is not None and values.saved:
-        for oid in _may_draw_from(values, reach, text):
+        for oid in _may_draw_from(values, dependencies, text):
             values.saved.pop(oid, None)
     autocommit = session.status == IDLE and not session.control and not found.ddl
     if autocommit and not session.pinned and session.settings.carry_sequence_values:
         values = session.sequence_values = values or SequenceValues()
         values.just_used = session.holds_sequences = True
         if len(values.unsaved) < _MAX_SEQUENCES:
-            values.unsaved.update([b"%d" % oid for oid in reach.sequences], _NAMED.findall(text, 0, 4096)[:10])
+            values.unsaved.update([b"%d" % oid for oid in dependencies.sequences], _NAMED.findall(text, 0, 4096)[:10])
 
 
-def _may_draw_from(values: SequenceValues, reach: Dependencies, text: bytes) -> list[int]:
+def _may_draw_from(values: SequenceValues, dependencies: Dependencies, text: bytes) -> list[int]:
     named = _NAMED.findall(text)
-    computed = reach.computes_sequence or reach.opaque or reach.writes_unknown or len(_DRAWS.findall(text)) > len(named)
-    if computed or not (reach.sequences or named):
+    computed = (
+        dependencies.computes_sequence
+        or dependencies.opaque
+        or dependencies.writes_unknown
+        or len(_DRAWS.findall(text)) > len(named)
+    )
+    if computed or not (dependencies.sequences or named):
         return list(values.saved)
     spelled = b" ".join(named).lower()
-    return [LASTVAL, *reach.sequences, *(oid for oid, name in values.names.items() if name in spelled)]
+    return [LASTVAL, *dependencies.sequences, *(oid for oid, name in values.names.items() if name in spelled)]
 
 
 def hold(session: State) -> None:
@@ -174,7 +179,7 @@ def save(session: State) -> None:
     if not held or server is None or not is_claimed(session):
         return
     names, values.unsaved = values.unsaved, set()
-    outcome = session.sync(Script(server).execute(_READ % ",".join(name.hex() for name in names)))
+    outcome = session.sync(InternalQuery(server).execute(_READ % ",".join(name.hex() for name in names)))
     if len(values.saved) > _MAX_SEQUENCES:
         values.saved.clear()
         values.names.clear()

@@ -9,8 +9,8 @@ from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.baseline import Superseded
 from greenpool.pool.connect import NodeDown
-from greenpool.pool.greetings import Greeting
 from greenpool.pool.internal_query import ServerLost
+from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
 from greenpool.relay.pending_reply import PendingReply, Statement
@@ -77,7 +77,7 @@ class Session(State):
 
     def tell(self, parameters: Mapping[bytes, bytes]) -> None:
         """Record what the client has been told."""
-        self.told, self.cache_profile = parameters, None
+        self.told, self.cache_settings = parameters, None
         self.trust_lexer = (parameters.get(b"standard_conforming_strings") == b"off") | (
             parameters.get(b"client_encoding") in _CLIENT_ONLY_ENCODINGS
         ) << 1
@@ -114,13 +114,13 @@ class Session(State):
         self.open = True  # so that its connection is not used again
         leaving.end(self, PgError("XX000", "greenpool met an internal error", hint="Its log says more."), quietly=True)
 
-    def logged_in(self, greeting: Greeting) -> None:
+    def logged_in(self, accepted: AcceptedLogin) -> None:
         """It has been taken out of the login pool's queue."""
-        if greeting.has_triggers:  # they have yet to fire for this client
+        if accepted.has_triggers:  # they have yet to fire for this client
             self.refused(Superseded("the database was given a login trigger"))
             return
         self.queued_at = None
-        routes.logged_in(self, greeting)
+        routes.logged_in(self, accepted)
         self.wake()
         self.host.loop.schedule(self)
 

@@ -15,8 +15,8 @@ from greenpool.errors import PgError
 from greenpool.ipc.clock import database_slot
 from greenpool.net.peer import Peer
 from greenpool.pool.baseline import Baseline
-from greenpool.pool.greetings import Greeting
-from greenpool.pool.internal_query import Outcome, Script
+from greenpool.pool.internal_query import InternalQuery, InternalResult
+from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.pool import Pool
 from greenpool.pool.session_settings import SessionSettings
 from greenpool.relay.pending_reply import PendingReply
@@ -67,9 +67,9 @@ class Identity:
         rest = self.tls, self.seated, self.trusted, self.superuser, self.isolation, self.defaults, self.baseline
         return Identity(self.user, self.database, self.fixed, self.startup, peer, key, connected, *rest)
 
-    def take_in(self, greeting: Greeting) -> None:
-        self.superuser = greeting.reported.get(b"is_superuser") == b"on"
-        self.isolation, self.defaults, self.baseline = greeting.isolation, greeting.defaults, greeting.baseline
+    def take_in(self, accepted: AcceptedLogin) -> None:
+        self.superuser = accepted.reported.get(b"is_superuser") == b"on"
+        self.isolation, self.defaults, self.baseline = accepted.isolation, accepted.defaults, accepted.baseline
 
     @property
     def role_oid(self) -> int:
@@ -130,7 +130,7 @@ class State(Relay):
         self.credentials: Credentials = credentials
         self.checked = credentials.checked
         self.keeps = identity.seated
-        self.profile: SessionSettings = identity.startup
+        self.session_settings: SessionSettings = identity.startup
         self.database_slot = database_slot(identity.database)
         self.settings: Settings = host.settings
         self.overrides: dict[str, Any] | None = None  # by PGPOOL SET
@@ -197,7 +197,7 @@ class State(Relay):
     def notify(self, messages: bytes) -> None:
         self.client.write(self.as_notified(messages))
 
-    def sync(self, script: Script) -> Outcome:
+    def sync(self, script: InternalQuery) -> InternalResult:
         """Run work of our own, and pass on the notifications that come with its replies."""
         outcome = script.sync()
         if outcome.notifications:

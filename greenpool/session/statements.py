@@ -61,7 +61,7 @@ def parse_settings(session: State, text: bytes) -> ParseSettings:
     if not _READS_SETTINGS.search(text):
         return ()
     reported = session.told if session.server is None else session.server.reported
-    return (*map(reported.get, _REPORTED), *map(session.profile.values.get, _UNREPORTED))
+    return (*map(reported.get, _REPORTED), *map(session.session_settings.values.get, _UNREPORTED))
 
 
 def new_origin(session: State, text: bytes) -> Origin:
@@ -207,7 +207,7 @@ def _alias(session: State, name: bytes, statement: Statement, found: Decision) -
     if settings and (in_flux or _FROZEN_TIME.search(statement.text)):
         return name
     digest = hashlib.blake2b(statement.text, digest_size=16, key=session.host.shared.key)
-    digest.update(ascii((statement.types, settings, *map(session.profile.values.get, _SCOPE))).encode())
+    digest.update(ascii((statement.types, settings, *map(session.session_settings.values.get, _SCOPE))).encode())
     return OURS + digest.hexdigest().encode()
 
 

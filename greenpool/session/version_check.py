@@ -11,7 +11,7 @@ import gevent
 
 from greenpool.catalog.versions import VERSIONS, Version, versions_question
 from greenpool.errors import PgError
-from greenpool.pool.internal_query import Script, ServerLost
+from greenpool.pool.internal_query import InternalQuery, ServerLost
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import Server
 from greenpool.transport.waiting import at_most
@@ -29,7 +29,7 @@ def confirm(server: Server, others: Sequence[Server]) -> bool:
     if covered and pool.has_primarys_catalog():
         pool.optional_checks_from = max(pool.optional_checks_from, pool.clock.now() - _OPTIONAL_BURST) + _OPTIONAL_EVERY
         values, unchanged = _question(_all_versions(each for each, _ in covered))
-        if Script(server).execute_kept(VERSIONS, values, binary=False).sync().rows() != [[unchanged]]:
+        if InternalQuery(server).execute_kept(VERSIONS, values, binary=False).sync().rows() != [[unchanged]]:
             return False
     for each, uses in covered:
         if each.uses == uses:  # or it has been lent meanwhile

@@ -75,7 +75,7 @@ class Monitor:
         now, totals = time.monotonic(), Counter[str]()
         for counts in shared.counters.database_totals().values():
             totals.update(counts)
-        totals["cache_hits"] = shared.marks.total(HITS)
+        totals["cache_hits"] = shared.inflight_writes.total(HITS)
         for node in self._cluster.nodes:
             counts = shared.counters.node_totals(node)
             totals[f"node{node}"] = sum(counts[kind] for kind in STATEMENT_KINDS)

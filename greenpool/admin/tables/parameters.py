@@ -32,8 +32,10 @@ def pool_status(settings: Settings, shared: Shared, admin: bool = True) -> list[
         if not param.secret
     ]
     rows.append(row("memqcache_stats_start_time", local_time(shared.made), "Since when the next two count."))
-    rows.append(row("memqcache_no_cache_hits", shared.marks.total(MISSES), "Reads that the query cache lacked."))
-    rows.append(row("memqcache_cache_hits", shared.marks.total(HITS), "Reads that it answered."))
+    rows.append(
+        row("memqcache_no_cache_hits", shared.inflight_writes.total(MISSES), "Reads that the query cache lacked.")
+    )
+    rows.append(row("memqcache_cache_hits", shared.inflight_writes.total(HITS), "Reads that it answered."))
     return rows + [cells for node in all_nodes(shared.view.read()) for cells in _node_status(settings, node)]
 
 

@@ -32,7 +32,7 @@ _IN_TRANSACTION = "SELECT pid FROM pg_locks WHERE locktype = 'virtualxid' AND pi
 class Invalidation:
     def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links = cluster, links
-        self._clock, self._marks = cluster.shared.clock, cluster.shared.marks
+        self._clock, self._inflight_writes = cluster.shared.clock, cluster.shared.inflight_writes
         self._roster: Roster | None = None
         self._settled = 0  # the latest doubt when none was left
         self._idle: set[tuple[int, tuple[int, int]]] = set()
@@ -88,20 +88,20 @@ class Invalidation:
             self._clock.stamp_database(database % DATABASE_SLOTS, self._clock.now())
 
     def _settle_doubts(self) -> None:
-        latest = self._marks.latest_doubt()
+        latest = self._inflight_writes.latest_doubt()
         if latest == self._settled:
             return
-        held, doubts, now = self._marks.held(), self._marks.doubts(), self._clock.now()
+        held, doubts, now = self._inflight_writes.held(), self._inflight_writes.doubts(), self._clock.now()
         running = self._running({pid for _, pid in doubts.values()}) if doubts else set()
         if running is None:
             running = {pid for database, pid in doubts.values() if now < held.get(database, now) + _BLIND_WAIT}
         # Twice in a row: a backend is briefly idle between a procedure's transactions, and before it reads a query.
         idle = {(number, doubt) for number, doubt in doubts.items() if doubt[1] not in running}
         for number, _ in idle & self._idle:
-            self._marks.settle(number)
+            self._inflight_writes.settle(number)
             del doubts[number]
         self._idle = idle - self._idle
-        if (overflow := self._marks.latest_overflow()) and now < overflow + _BLIND_WAIT:
+        if (overflow := self._inflight_writes.latest_overflow()) and now < overflow + _BLIND_WAIT:
             return
         for database in held.keys() - {database for database, _ in doubts.values()}:
             if database == EVERY_DATABASE:
@@ -109,7 +109,7 @@ class Invalidation:
             else:
                 self._clock.stamp_catalog(database, now := self._clock.now())
                 self._clock.note_write(0, now)
-            if self._marks.release(database, held[database]):
+            if self._inflight_writes.release(database, held[database]):
                 del held[database]
         if not held and not doubts:
             self._settled = latest

@@ -137,7 +137,7 @@ class Worker:
                 routes.let_go_of_stale(session)
 
     def _mourn(self, _address: int) -> None:
-        self.host.pools.handover.adopt_orphans()
+        self.host.pools.adopt_orphans()
         self.host.seats.wake_first()
 
     # Ending

@@ -14,7 +14,7 @@ import gevent
 
 from greenpool.auth.credentials import Credentials
 from greenpool.net.peer import Peer
-from greenpool.pool.inspection import begin_standing
+from greenpool.pool.inspection import begin_login_fingerprint
 from greenpool.pool.internal_query import ServerLost, await_ready
 from greenpool.pool.pool import SECOND
 from greenpool.pool.queue import Waiter
@@ -56,7 +56,7 @@ class Ticket(Waiter):
         self._consent = b""  # the answer that means yes
         self._asked = 0
         self.repeated = False  # the last two logins from its address were by this ticket
-        self.profile = identity.startup
+        self.session_settings = identity.startup
 
     def holds(self, now: int) -> bool:
         host = self._host
@@ -89,8 +89,10 @@ class Ticket(Waiter):
         server = None if pool is None else pool.take(self)
         if pool is None or server is None:
             return False
-        usual = server.profile is self.profile and not server.guarded
-        consent = begin_standing(server) if usual and server.login.defaults == self._identity.defaults else None
+        usual = server.session_settings is self.session_settings and not server.guarded
+        consent = (
+            begin_login_fingerprint(server) if usual and server.login.defaults == self._identity.defaults else None
+        )
         if consent is None:
             pool.release(server)
             return False

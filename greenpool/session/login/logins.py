@@ -13,7 +13,7 @@ import gevent
 from greenlet import greenlet
 
 from greenpool.auth.credentials import Credentials
-from greenpool.auth.greeting import read_greeting
+from greenpool.auth.negotiation import negotiate
 from greenpool.auth.server import NeedsPassword
 from greenpool.errors import PgError
 from greenpool.net.peer import Peer
@@ -21,7 +21,7 @@ from greenpool.net.proxy_protocol import client_of
 from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.connect import describe_tls
 from greenpool.pool.pool import SECOND
-from greenpool.pool.session_settings import SessionSettings, profile_of
+from greenpool.pool.session_settings import SessionSettings, intern_settings
 from greenpool.session import cancel, routes
 from greenpool.session.context import WorkerContext
 from greenpool.session.login import triggers
@@ -131,7 +131,7 @@ class Logins:
 
     def _log_in(self, stream: Stream, peer: Peer) -> None:
         host = self._host
-        startup = read_greeting(stream, host.gate.tls)
+        startup = negotiate(stream, host.gate.tls)
         if not isinstance(startup, Startup):
             self._trust()
             if isinstance(startup, CancelRequest):
@@ -179,7 +179,7 @@ class Logins:
         except BaseException:
             host.seats.leave(identity.seated)
             raise
-        usual = consent.greeting.settled and not consent.greeting.has_triggers
+        usual = consent.accepted.settled and not consent.accepted.has_triggers
         if identity.trusted and usual and not (console or session.unverified or startup.extensions):
             self.express.issue(frontend.startup(startup.parameters), session, words, servers.since)
 
@@ -231,19 +231,19 @@ def _log_arrival(host: WorkerContext, peer: Peer, startup: Startup) -> None:
 
 
 def _identify(host: WorkerContext, stream: Stream, peer: Peer, startup: Startup) -> Identity:
-    fixed, profile = _split(tuple(startup.settings.items()))
+    fixed, session_settings = _split(tuple(startup.settings.items()))
     unseated = startup.replication or startup.database == CONSOLE_DATABASE
     seated = not unseated and host.config.pool_options(startup.database, startup.user).mode == "session"
     tls = describe_tls(stream.sock) if stream.tls else ""
     return Identity(
-        startup.user, startup.database, fixed, profile, peer, cancel.new_key(host), time.time(), tls, seated
+        startup.user, startup.database, fixed, session_settings, peer, cancel.new_key(host), time.time(), tls, seated
     )
 
 
 @lru_cache(maxsize=256)
 def _split(settings: tuple[tuple[str, str], ...]) -> tuple[Fixed, SessionSettings]:
     fixed = tuple(sorted(item for item in settings if item[0] in _ONLY_AT_START))
-    return fixed, profile_of({setting_name(n): encode(value) for n, value in settings if n not in _ONLY_AT_START})
+    return fixed, intern_settings({setting_name(n): encode(value) for n, value in settings if n not in _ONLY_AT_START})
 
 
 def _open_session(
@@ -256,12 +256,12 @@ def _open_session(
 ) -> tuple[Session, bytes]:
     if credentials.must_verify:
         credentials = replace(credentials, checked=True, must_verify=False)
-    if not consent.greeting.has_triggers or identity.database == CONSOLE_DATABASE:
+    if not consent.accepted.has_triggers or identity.database == CONSOLE_DATABASE:
         return _welcome_session(host, stream, identity, credentials, consent, None)
     start = triggers.fire(servers, identity, credentials)
     try:
         return _welcome_session(
-            host, stream, identity, credentials, Consent(start.greeting, start.server.reported), start
+            host, stream, identity, credentials, Consent(start.accepted, start.server.reported), start
         )
     except BaseException:
         start.server.pool.retire(start.server)
@@ -278,11 +278,11 @@ def _welcome_session(
 ) -> tuple[Session, bytes]:
     if host.stopping:
         raise _SHUTTING_DOWN
-    greeting, reported = consent.greeting, consent.reported
+    accepted, reported = consent.accepted, consent.reported
     if reported is None:
         startup = identity.startup.values
-        reported = {name: startup.get(name.decode().lower(), value) for name, value in greeting.reported.items()}
-    identity.take_in(greeting)
+        reported = {name: startup.get(name.decode().lower(), value) for name, value in accepted.reported.items()}
+    identity.take_in(accepted)
     if consent.current:
         host.learn_credentials(identity, credentials, host.clock.now())
     else:  # the login is put to a server when the session first needs one

@@ -13,11 +13,11 @@ from greenpool.errors import PgError
 from greenpool.ipc.clock import database_slot
 from greenpool.pool.baseline import Superseded
 from greenpool.pool.connect import NodeDown, PoolKey
-from greenpool.pool.greetings import GOOD_FOR, Greeting
-from greenpool.pool.inspection import standing
-from greenpool.pool.internal_query import Rows, Script, ServerLost
+from greenpool.pool.inspection import read_login_fingerprint
+from greenpool.pool.internal_query import InternalQuery, Rows, ServerLost
+from greenpool.pool.login_cache import GOOD_FOR, AcceptedLogin
 from greenpool.pool.pool import SECOND, Borrower, Pool
-from greenpool.pool.replay import conform
+from greenpool.pool.replay import apply_settings
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.routing.balancer import draw, standby_for
@@ -37,10 +37,10 @@ Fixed = tuple[tuple[str, str], ...]
 class Consent:
     """A server's answer to a login."""
 
-    greeting: Greeting
+    accepted: AcceptedLogin
     reported: Mapping[bytes, bytes] | None = None  # under the client's start-up settings; None if they are untried
-    current: bool = True  # otherwise no server could be asked, and the greeting is that of an earlier login
-    may_administer: bool = True  # whether the greeting may make the client an administrator
+    current: bool = True  # otherwise no server could be asked, and the accepted login is that of an earlier login
+    may_administer: bool = True  # whether the accepted login may make the client an administrator
 
 
 class _Busy(Exception):
@@ -80,7 +80,7 @@ class Servers:
         self, host: "WorkerContext", user: str, database: str, fixed: Fixed, application: str, check: Callable[[], None]
     ) -> None:
         self._host = host
-        self._greetings = host.pools.greetings
+        self._login_cache = host.pools.login_cache
         self._name = PoolKey(0, user, database, fixed)
         self._application = application
         self._check = check
@@ -88,33 +88,33 @@ class Servers:
         self.for_console = False  # the client wants only admin commands
 
     def asks(self) -> str:
-        known = self._greetings.newest(self._name)
+        known = self._login_cache.newest(self._name)
         if known is not None and (known.asked == "trust" or self._is_recent(known.confirmed, GOOD_FOR)):
             return known.asked
         try:
-            return self.greet(Credentials(), None).greeting.asked
+            return self.greet(Credentials(), None).accepted.asked
         except NeedsPassword as demand:
             return demand.asked
 
-    def greet(self, credentials: Credentials, profile: SessionSettings | None) -> Consent:
-        """Raises the server's refusal. Without a profile, the client has yet to say who it is."""
-        if profile is not None and (recent := self._within_interval(credentials, profile)):
+    def greet(self, credentials: Credentials, session_settings: SessionSettings | None) -> Consent:
+        """Raises the server's refusal. Without session settings, the client has yet to say who it is."""
+        if session_settings is not None and (recent := self._within_interval(credentials, session_settings)):
             return recent
-        return self._on_any_node(self._name, lambda key: self._greet(key, credentials, profile), credentials)
+        return self._on_any_node(self._name, lambda key: self._greet(key, credentials, session_settings), credentials)
 
     def _is_recent(self, when: int, span: float) -> bool:
         return when > max(self._host.logins_changed, self.since - span)
 
-    def _within_interval(self, credentials: Credentials, profile: SessionSettings) -> Consent | None:
+    def _within_interval(self, credentials: Credentials, session_settings: SessionSettings) -> Consent | None:
         interval = self._host.settings.login_check_interval * SECOND
-        known = self._greetings.newest(self._name) if interval else None
-        if known is None or known.under is None or known.under[0] is not profile:
+        known = self._login_cache.newest(self._name) if interval else None
+        if known is None or known.under is None or known.under[0] is not session_settings:
             return None
         stands = self._is_recent(known.confirmed, interval) and self._covers(known, credentials)
         return Consent(known, known.under[1]) if stands else None
 
-    def _covers(self, known: Greeting, credentials: Credentials | None) -> bool:
-        """Whether an unchanged standing is enough to know that the server would take these credentials.
+    def _covers(self, known: AcceptedLogin, credentials: Credentials | None) -> bool:
+        """Whether an unchanged login fingerprint is enough to know that the server would take these credentials.
 
         No ordinary user can read a password, so one that was changed shows only in a new login.
         """
@@ -123,50 +123,52 @@ class Servers:
         span = max(GOOD_FOR, self._host.settings.login_check_interval * SECOND)
         if credentials is None or known.asked == "trust":
             return known.settled or self._is_recent(known.logged_in, span)
-        proved = known.proofs.get(self._greetings.proof(credentials), 0)
+        proved = known.proofs.get(self._login_cache.proof(credentials), 0)
         return credentials.checked and not credentials.must_verify and self._is_recent(proved, span)
 
-    def _greet(self, key: PoolKey, credentials: Credentials, profile: SessionSettings | None) -> Consent:
+    def _greet(self, key: PoolKey, credentials: Credentials, session_settings: SessionSettings | None) -> Consent:
         try:
             while True:
-                known = self._greetings.get(key)
-                if known is not None and self._covers(known, None if profile is None else credentials):
+                known = self._login_cache.get(key)
+                if known is not None and self._covers(known, None if session_settings is None else credentials):
                     with suppress(_Changed, Superseded):
-                        return self._confirm(key, known, credentials, profile)
-                if consent := self._log_in(key, credentials, profile):
+                        return self._confirm(key, known, credentials, session_settings)
+                if consent := self._log_in(key, credentials, session_settings):
                     return consent
         except PgError as error:
-            known = self._greetings.get(key)
-            expected = known is not None and known.asked != "trust" and profile is None
+            known = self._login_cache.get(key)
+            expected = known is not None and known.asked != "trust" and session_settings is None
             if known and error.sqlstate.startswith(_REFUSALS) and not (expected or credentials.must_verify):
                 known.refused = error.severity != "ERROR" or known.refused
             raise
 
     def _confirm(
-        self, key: PoolKey, known: Greeting, credentials: Credentials, profile: SessionSettings | None
+        self, key: PoolKey, known: AcceptedLogin, credentials: Credentials, session_settings: SessionSettings | None
     ) -> Consent:
         """Ask a pooled connection whether anything has changed."""
         pool = self._host.pools.get(key._replace(baseline=known.baseline))
-        borrower = self._borrower(credentials, profile)
+        borrower = self._borrower(credentials, session_settings)
         try:
             server = self._borrow(pool, borrower, patient=False)
         except _Busy:
-            if profile is None or self._is_recent(known.confirmed, GOOD_FOR):
+            if session_settings is None or self._is_recent(known.confirmed, GOOD_FOR):
                 return Consent(known)
             raise _Changed from None
         assert server is not None
         with _holding(borrower, server):
-            if known.standing and known.logged_in < self.since:
+            if known.fingerprint and known.logged_in < self.since:
                 asked = self._host.clock.now()
-                if (present := standing(server)) != known.standing:
+                if (present := read_login_fingerprint(server)) != known.fingerprint:
                     known.outdated |= bool(present)
                     raise _Changed
                 known.confirmed = asked
-            return self._try_settings(known, borrower, server, profile)
+            return self._try_settings(known, borrower, server, session_settings)
 
-    def _log_in(self, key: PoolKey, credentials: Credentials, profile: SessionSettings | None) -> Consent | None:
+    def _log_in(
+        self, key: PoolKey, credentials: Credentials, session_settings: SessionSettings | None
+    ) -> Consent | None:
         """On a new connection. None if another client's login has just answered for this one."""
-        pool, borrower = self._host.pools.get(key), self._borrower(credentials, profile)
+        pool, borrower = self._host.pools.get(key), self._borrower(credentials, session_settings)
         borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
         # An operator who has set max_db_connections must be able to look into the pools that have reached it.
         limited = bool(self._host.config.pool_options(key.database, key.user).max_db_connections)
@@ -181,41 +183,41 @@ class Servers:
         if server is None:
             return None
         with _holding(borrower, server):
-            greeting = self._greetings.get(key)
-            if greeting is None or greeting.baseline != server.login.baseline:  # a later login has overtaken this one
+            accepted = self._login_cache.get(key)
+            if accepted is None or accepted.baseline != server.login.baseline:  # a later login has overtaken this one
                 return None
-            return self._try_settings(greeting, borrower, server, profile)
+            return self._try_settings(accepted, borrower, server, session_settings)
 
     def _may_administer(self) -> bool:
         """Such a client can act during a PAUSE, so an old password must not do for it."""
-        known = self._greetings.of_user(self._name.user)
+        known = self._login_cache.of_user(self._name.user)
         superuser = known is not None and known.reported.get(b"is_superuser") == b"on"
         return superuser or self.for_console or self._name.user in self._host.settings.admin_users
 
     def _try_settings(
-        self, known: Greeting, borrower: Borrower, server: Server, profile: SessionSettings | None
+        self, known: AcceptedLogin, borrower: Borrower, server: Server, session_settings: SessionSettings | None
     ) -> Consent:
         credentials = borrower.credentials
-        if profile is None:
+        if session_settings is None:
             return Consent(known)
         if server.guarded and not credentials.checked and not credentials.must_verify:
             raise NeedsPassword(self._name.user, server.login.asked)
-        server = conform(server, profile, credentials, borrower.id, borrower.id)
+        server = apply_settings(server, session_settings, credentials, borrower.id, borrower.id)
         if self._host.settings.login_check_interval:
-            known.under = profile, dict(server.reported)
+            known.under = session_settings, dict(server.reported)
         return Consent(known, server.reported)
 
     def _make_do(self, key: PoolKey, may_administer: bool = False) -> Consent | None:
         """What this worker or another heard at an earlier login of this user."""
-        known = self._greetings.find_anywhere(key)
-        if known is None and self.for_console and self._greetings.get(key) is None:
-            known = self._greetings.of_user(key.user)
+        known = self._login_cache.find_anywhere(key)
+        if known is None and self.for_console and self._login_cache.get(key) is None:
+            known = self._login_cache.of_user(key.user)
         return None if known is None else Consent(known, current=False, may_administer=may_administer)
 
-    def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[Greeting, Server]:
+    def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[AcceptedLogin, Server]:
         """A new connection to the primary, made with the client's own parameters. The caller must release it."""
 
-        def connect(key: PoolKey) -> tuple[Greeting, Server]:
+        def connect(key: PoolKey) -> tuple[AcceptedLogin, Server]:
             if key.node != self._host.view.primary:
                 raise NodeDown("it is a standby, and the database has a login trigger")
             for _ in range(3):
@@ -223,8 +225,8 @@ class Servers:
                 borrower.startup = startup
                 server = self._borrow(self._host.pools.get(key), borrower, patient=True)
                 assert server is not None
-                known = self._greetings.get(key)
-                if known is not None and known.standing == server.login.standing:
+                known = self._login_cache.get(key)
+                if known is not None and known.fingerprint == server.login.fingerprint:
                     return known, server
                 server.pool.release(server)
                 self._log_in(key, credentials, None)
@@ -234,19 +236,19 @@ class Servers:
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
         def ask(key: PoolKey) -> Rows:
-            known, server = self._greetings.get(key), None
+            known, server = self._login_cache.get(key), None
             while server is None:
                 borrower = self._borrower(credentials, None)
                 borrower.despite_pause = True
                 pooled = known is not None and not self._host.pools.is_paused(key.database)
                 pool = self._host.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
                 try:
-                    server, known = self._borrow(pool, borrower, patient=True), self._greetings.get(key)
+                    server, known = self._borrow(pool, borrower, patient=True), self._login_cache.get(key)
                 except (Superseded, _Busy):
                     known = None
             with _holding(borrower, server):
-                server = conform(server, DEFAULTS, credentials, borrower.id, borrower.id)
-                rows = Script(server).execute_kept(sql, params, binary=False).sync().rows()
+                server = apply_settings(server, DEFAULTS, credentials, borrower.id, borrower.id)
+                rows = InternalQuery(server).execute_kept(sql, params, binary=False).sync().rows()
             if not rows and key.node != self._host.view.primary:
                 raise PgError("28000", "the standby does not know the user")
             return rows
@@ -291,8 +293,8 @@ class Servers:
             nodes.sort(key=lambda node: (node != first, node != view.primary))
         return nodes
 
-    def _borrower(self, credentials: Credentials, profile: SessionSettings | None) -> Borrower:
-        return Borrower(credentials, profile or DEFAULTS, self._host.token())
+    def _borrower(self, credentials: Credentials, session_settings: SessionSettings | None) -> Borrower:
+        return Borrower(credentials, session_settings or DEFAULTS, self._host.token())
 
     def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool, grace: int = 0) -> Server | None:
         """Raises _Busy unless it is `patient`, which waits out a PAUSE only in the login pool. That may give None."""

@@ -7,11 +7,11 @@ the custom settings that they have made, so the session keeps that connection.
 from dataclasses import dataclass
 
 from greenpool.auth.credentials import Credentials
-from greenpool.pool.greetings import Greeting
 from greenpool.pool.inspection import current_settings
-from greenpool.pool.internal_query import Script, reading
+from greenpool.pool.internal_query import InternalQuery, reading
+from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.server import Server
-from greenpool.pool.session_settings import IDENTITY, SessionSettings, profile_of
+from greenpool.pool.session_settings import IDENTITY, SessionSettings, intern_settings
 from greenpool.session.login.server_check import Servers
 from greenpool.session.state import Identity, State
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
@@ -26,26 +26,27 @@ WHERE source OPERATOR(pg_catalog.=) 'session'
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    greeting: Greeting
+    accepted: AcceptedLogin
     server: Server
-    profile: SessionSettings
+    session_settings: SessionSettings
 
 
 def fire(servers: Servers, identity: Identity, credentials: Credentials) -> Start:
     """The caller must `hand_over` the result, or retire its connection."""
     startup = identity.startup.values
-    greeting, server = servers.connect_alone(credentials, {name: decode(value) for name, value in startup.items()})
+    accepted, server = servers.connect_alone(credentials, {name: decode(value) for name, value in startup.items()})
     try:
         # What was read from this connection had the triggers' settings in it.
         login = server.login
         login.isolation, login.defaults, login.role = (
-            greeting.isolation,
-            greeting.defaults,
-            greeting.baseline.value("role"),
+            accepted.isolation,
+            accepted.defaults,
+            accepted.baseline.value("role"),
         )
         with reading(server):
             made = {
-                setting_name(decode(name or b"")) for (name,) in Script(server).execute(_SET_IN_SESSION).sync().rows()
+                setting_name(decode(name or b""))
+                for (name,) in InternalQuery(server).execute(_SET_IN_SESSION).sync().rows()
             }
             values = current_settings(server, sorted({*startup, *made, *IDENTITY} - TRANSACTION_SETTINGS))
     except BaseException:
@@ -55,12 +56,12 @@ def fire(servers: Servers, identity: Identity, credentials: Credentials) -> Star
         del values["session_authorization"]
     if values.get("role") == login.role and "session_authorization" not in values:
         del values["role"]
-    return Start(greeting, server, profile_of(values))
+    return Start(accepted, server, intern_settings(values))
 
 
 def hand_over(start: Start, session: State) -> None:
     server = start.server
-    session.profile = server.profile = start.profile
+    session.session_settings = server.session_settings = start.session_settings
     session.attach(server)
     server.last_client = server.dirtied_by = session.id
     server.private_to = session.token

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from greenpool.pool.greetings import GOOD_FOR
+from greenpool.pool.login_cache import GOOD_FOR
 from tests.support import messages, wait_until
 from tests.support.client import END, Client, ServerError, kinds
 from tests.support.modes import SPREAD, both_pool_modes

@@ -27,7 +27,7 @@ class Session(Client):
         self.rows += len(rows)
         return [[None if cell is None else cell.encode() for cell in row] for row in rows]
 
-    def reach(self, sql, scope=SCOPE):
+    def dependencies(self, sql, scope=SCOPE):
         facts = analyze(sql if isinstance(sql, bytes) else sql.encode())
         assert not facts.unsure
         return Catalog(None, settings()).fetch(scope, facts, 1, self.run)
@@ -119,13 +119,13 @@ CASES = {
 }
 
 
-def flags_of(reach):
-    return {flag for flag in FLAGS if getattr(reach, flag)}
+def flags_of(dependencies):
+    return {flag for flag in FLAGS if getattr(dependencies, flag)}
 
 
 @pytest.mark.parametrize("sql", CASES)
 def test_what_a_statement_reaches(session, sql):
-    assert flags_of(session.reach(sql)) == set(CASES[sql].split())
+    assert flags_of(session.dependencies(sql)) == set(CASES[sql].split())
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,8 @@ def test_what_a_statement_reaches(session, sql):
     ],
 )
 def test_tables_read(session, sql, tables):
-    reach = session.reach(sql)
-    assert (session.names(reach.reads), reach.writes) == (set(tables.split()), frozenset())
+    dependencies = session.dependencies(sql)
+    assert (session.names(dependencies.reads), dependencies.writes) == (set(tables.split()), frozenset())
 
 
 @pytest.mark.parametrize(
@@ -161,36 +161,40 @@ def test_tables_read(session, sql, tables):
     ],
 )
 def test_tables_written(session, sql, tables):
-    reach = session.reach(sql)
-    assert (session.names(reach.writes), reach.writes_unknown) == (set(tables.split()), False)
+    dependencies = session.dependencies(sql)
+    assert (session.names(dependencies.writes), dependencies.writes_unknown) == (set(tables.split()), False)
 
 
 def test_names_come_with_their_schemas(session):
-    reach = session.reach("SELECT random(), login() FROM v_scratch, v_sets")
-    assert reach.settings == {"app.tenant", "app.seen"}
-    assert {Name("pg_catalog", "random"), Name("public", "set_tenant")} <= reach.volatile
-    assert reach.functions - reach.volatile == {Name("public", "login")}
-    assert reach.relations == reach.views_or_unlogged == {Name("public", n) for n in ("v_scratch", "v_sets", "scratch")}
+    dependencies = session.dependencies("SELECT random(), login() FROM v_scratch, v_sets")
+    assert dependencies.settings == {"app.tenant", "app.seen"}
+    assert {Name("pg_catalog", "random"), Name("public", "set_tenant")} <= dependencies.volatile
+    assert dependencies.functions - dependencies.volatile == {Name("public", "login")}
+    assert (
+        dependencies.relations
+        == dependencies.views_or_unlogged
+        == {Name("public", n) for n in ("v_scratch", "v_sets", "scratch")}
+    )
 
 
 @needs_postgres(14)
 def test_a_body_in_the_standards_form_is_read(session):
     session.query("BEGIN; CREATE FUNCTION one() RETURNS int IMMUTABLE RETURN 1")
     session.query("CREATE FUNCTION atomic_login() RETURNS text STABLE BEGIN ATOMIC SELECT login(); END")
-    assert flags_of(session.reach("SELECT one()")) == set()
-    assert session.reach("SELECT atomic_login()").settings == {"app.tenant"}
+    assert flags_of(session.dependencies("SELECT one()")) == set()
+    assert session.dependencies("SELECT atomic_login()").settings == {"app.tenant"}
 
 
 def test_a_volatile_function_of_an_extension_that_is_vouched_for_may_write(session):
     session.query("BEGIN; CREATE EXTENSION dblink")
     vouching = SimpleNamespace(**{**vars(settings()), "stateless_extensions": ["dblink"]})
-    reach = Catalog(None, vouching).fetch(SCOPE, analyze(b"SELECT dblink_exec('')"), 1, session.run)
-    assert (reach.writes_unknown, reach.pins_for_good) == (True, "")
+    dependencies = Catalog(None, vouching).fetch(SCOPE, analyze(b"SELECT dblink_exec('')"), 1, session.run)
+    assert (dependencies.writes_unknown, dependencies.pins_for_good) == (True, "")
 
 
 def test_names_follow_search_path_and_role(session):
     def found(scope=SCOPE):
-        return {name.schema for name in session.reach("TABLE plain", scope).relations}
+        return {name.schema for name in session.dependencies("TABLE plain", scope).relations}
 
     assert found() == {"public"}
     assert found(SCOPE._replace(search_path=None)) == {"public", "app", "hidden"}
@@ -199,16 +203,16 @@ def test_names_follow_search_path_and_role(session):
     session.query("SET ROLE catalog_guest")
     assert found() == {"app"}
     session.query("SET search_path = ''")
-    assert session.reach("TABLE plain").missing == (Name(None, "plain"),)
+    assert session.dependencies("TABLE plain").missing == (Name(None, "plain"),)
 
 
 @pytest.mark.parametrize("search_path", ["", None])
 def test_temporary_objects_are_not_seen(session, search_path):
     scope = SCOPE._replace(search_path=search_path)
-    before = session.reach("SELECT * FROM parent, tenants", scope)
+    before = session.dependencies("SELECT * FROM parent, tenants", scope)
     session.query("CREATE TEMP TABLE tenants (); CREATE TEMP TABLE mine () INHERITS (parent)")
-    assert session.reach("SELECT * FROM parent, tenants", scope) == before
-    assert session.reach("TABLE mine", scope).missing
+    assert session.dependencies("SELECT * FROM parent, tenants", scope) == before
+    assert session.dependencies("TABLE mine", scope).missing
     session.query("DISCARD TEMP")
 
 
@@ -217,12 +221,12 @@ EVERYTHING = "; ".join(sql for sql in CASES if sql.isascii())
 
 def test_a_guest_on_a_standby_gets_the_same_answer(cluster, session):
     with Session(cluster.standby, DATABASE, "catalog_guest") as guest:
-        assert flags_of(guest.reach(EVERYTHING)) == flags_of(session.reach(EVERYTHING))
-        assert guest.reach(EVERYTHING).writes == session.reach(EVERYTHING).writes
+        assert flags_of(guest.dependencies(EVERYTHING)) == flags_of(session.dependencies(EVERYTHING))
+        assert guest.dependencies(EVERYTHING).writes == session.dependencies(EVERYTHING).writes
 
 
 def test_no_setting_or_search_path_changes_the_answer(session):
-    expected = session.reach(EVERYTHING)
+    expected = session.dependencies(EVERYTHING)
     session.query("BEGIN; CREATE SCHEMA trap")
     # Shadow every type, catalog and function that the query names, and every operator on the types that it uses.
     session.query(
@@ -247,14 +251,20 @@ def test_no_setting_or_search_path_changes_the_answer(session):
         "SET search_path = trap, pg_catalog, public; SET standard_conforming_strings = off; SET array_nulls = off;"
         "SET bytea_output = escape; SET client_encoding = LATIN1; SET quote_all_identifiers = on"
     )
-    reach = session.reach(EVERYTHING)
-    assert (reach.reads, reach.writes, reach.settings) == (expected.reads, expected.writes, expected.settings)
+    dependencies = session.dependencies(EVERYTHING)
+    assert (dependencies.reads, dependencies.writes, dependencies.settings) == (
+        expected.reads,
+        expected.writes,
+        expected.settings,
+    )
 
 
 def test_a_name_is_read_in_the_clients_encoding(session):
     session.query("SET client_encoding = LATIN1")
-    reach = session.reach("SELECT twice(1) FROM café".encode("latin-1"))  # the body has a character that Latin-1 lacks
-    assert (reach.missing, reach.relations) == ((), {Name("public", "café")})
+    dependencies = session.dependencies(
+        "SELECT twice(1) FROM café".encode("latin-1")
+    )  # the body has a character that Latin-1 lacks
+    assert (dependencies.missing, dependencies.relations) == ((), {Name("public", "café")})
 
 
 def test_the_plan_is_too_cheap_for_jit(session):
@@ -266,17 +276,19 @@ def test_the_plan_is_too_cheap_for_jit(session):
 @pytest.mark.parametrize("sql", ["UPDATE events_2 SET day = 11", "UPDATE events SET day = 1", "TABLE events"])
 def test_the_answer_does_not_grow_with_the_partitions(session, sql):
     session.query("BEGIN")
-    session.reach(sql)
+    session.dependencies(sql)
     few, session.rows = session.rows, 0
     for day in range(20, 70):
         session.query(f"CREATE TABLE events_{day} PARTITION OF events FOR VALUES FROM ({day}) TO ({day + 1})")
-    session.reach(sql)
+    session.dependencies(sql)
     assert session.rows == few
 
 
 def test_an_answer_that_is_cut_short_assumes_the_worst(session, monkeypatch):
     monkeypatch.setattr(graph, "MAX_ROWS", 3)
-    assert {"primary_only", "writes_unknown", "opaque", "not_cacheable"} <= flags_of(session.reach("TABLE events"))
+    assert {"primary_only", "writes_unknown", "opaque", "not_cacheable"} <= flags_of(
+        session.dependencies("TABLE events")
+    )
 
 
 PLAIN = analyze(b"SELECT a FROM plain WHERE a = 1")
@@ -286,9 +298,9 @@ def test_facts_are_kept_by_name_for_every_worker(session):
     memory = mmap.mmap(-1, STORE_BYTES)
     one, other = Catalog(memory, settings()), Catalog(memory, settings())
     assert one.known(SCOPE, PLAIN, 1) is None
-    reach = one.fetch(SCOPE, PLAIN, 1, session.run)
+    dependencies = one.fetch(SCOPE, PLAIN, 1, session.run)
     one.fetch(SCOPE, analyze(b"TABLE scratch"), 1, session.run)
-    assert other.known(SCOPE, PLAIN, 1) == reach
+    assert other.known(SCOPE, PLAIN, 1) == dependencies
     assert other.known(SCOPE, analyze(b"SELECT * FROM scratch, plain"), 1).unlogged_only
     assert other.known(SCOPE, PLAIN, 2) is None
     for field in Scope._fields:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from greenpool.pool.greetings import GOOD_FOR
+from greenpool.pool.login_cache import GOOD_FOR
 from tests.support.client import ServerError
 
 SETUP = """

@@ -9,7 +9,7 @@ from hashlib import blake2b
 import pytest
 
 from greenpool.ipc.clock import EVERY_DATABASE
-from greenpool.ipc.inflight_writes import MAX_DOUBTS, Marker
+from greenpool.ipc.inflight_writes import MAX_DOUBTS, WorkerWrites
 from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.memory import Shared
 from greenpool.querycache.ring import Ring, index_bytes
@@ -126,8 +126,8 @@ def test_damage_to_the_memory_is_a_miss():
 
 
 def test_a_mark_lasts_while_any_session_of_any_worker_holds_it():
-    marks = Shared().marks
-    first, last, sessions = Marker(marks, 0), Marker(marks, 63), [set(), set(), set()]
+    marks = Shared().inflight_writes
+    first, last, sessions = WorkerWrites(marks, 0), WorkerWrites(marks, 63), [set(), set(), set()]
     for marker, own in zip((first, first, last), sessions, strict=True):
         marker.mark(own, 3, {10})
     assert [marks.busy(3, tables) for tables in ((10, 11), (11,), None, ())] == [True, False, True, False]
@@ -143,7 +143,11 @@ def test_a_mark_lasts_while_any_session_of_any_worker_holds_it():
 
 def test_a_dead_workers_writes_are_in_doubt():
     shared = Shared()
-    marks, dead, alive = shared.marks, Marker(shared.marks, 1), Marker(shared.marks, 2)
+    marks, dead, alive = (
+        shared.inflight_writes,
+        WorkerWrites(shared.inflight_writes, 1),
+        WorkerWrites(shared.inflight_writes, 2),
+    )
     dead.mark(set(), 3, {10})
     dead.enter(5, 3, 4242)
     alive.mark(set(), 4, {11})
@@ -156,7 +160,7 @@ def test_a_dead_workers_writes_are_in_doubt():
 
 
 def test_a_doubt_that_finds_no_room_still_holds_its_database():
-    marks = Shared().marks
+    marks = Shared().inflight_writes
     for pid in range(1, MAX_DOUBTS + 1):
         marks.doubt(1, pid)
     assert not marks.latest_overflow()

@@ -14,8 +14,8 @@ from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decis
 from greenpool.sql.analyze import analyze
 
 
-def decide(sql, reach=Dependencies()):  # noqa: B008
-    return policy.decide(analyze(sql.encode()), reach, Settings(), 0)
+def decide(sql, dependencies=Dependencies()):  # noqa: B008
+    return policy.decide(analyze(sql.encode()), dependencies, Settings(), 0)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from greenpool.auth.greeting import CancelRequest, Startup, read_greeting
+from greenpool.auth.negotiation import CancelRequest, Startup, negotiate
 from greenpool.errors import PgError
 from greenpool.net.stream import Stream
 from greenpool.wire import frontend
@@ -43,27 +43,27 @@ def test_replication_has_one_spelling(word, meaning):
 
 def test_encryption_is_declined_once_of_each_kind():
     caller = Caller(frontend.GSSENC_REQUEST, frontend.SSL_REQUEST, HELLO)
-    assert (read_greeting(Stream(caller), None).user, caller.heard) == ("ann", b"NN")
+    assert (negotiate(Stream(caller), None).user, caller.heard) == ("ann", b"NN")
     with pytest.raises(PgError, match="unsupported frontend protocol"):
-        read_greeting(Stream(Caller(frontend.SSL_REQUEST, frontend.SSL_REQUEST)), None)
+        negotiate(Stream(Caller(frontend.SSL_REQUEST, frontend.SSL_REQUEST)), None)
 
 
 def test_a_newer_protocol_is_negotiated_down():
     caller = Caller(frontend.startup({"user": "ann", "_pq_.new": "1"}, frontend.PROTOCOL_3_0 + 2))
-    startup = read_greeting(Stream(caller), None)
+    startup = negotiate(Stream(caller), None)
     assert (startup.parameters, startup.settings) == ({"user": "ann"}, {})
     assert caller.heard == b"v\0\0\0\x15\0\3\0\0\0\0\0\1_pq_.new\0"
 
 
 def test_a_cancel_and_a_caller_that_leaves():
-    assert read_greeting(Stream(Caller(frontend.cancel_request(7, b"abcd"))), None) == CancelRequest(7, b"abcd")
-    assert read_greeting(Stream(Caller(HELLO[:-1])), None) is None
+    assert negotiate(Stream(Caller(frontend.cancel_request(7, b"abcd"))), None) == CancelRequest(7, b"abcd")
+    assert negotiate(Stream(Caller(HELLO[:-1])), None) is None
 
 
 @pytest.mark.parametrize("packet", [b"GET / HTTP/1.1\r\n", b"\0\0\0\4", frontend.startup({"user": "u" * 10_000})])
 def test_a_bad_length_is_refused_at_once(packet):
     with pytest.raises(PgError, match="invalid length"):
-        read_greeting(Stream(Caller(packet[:4])), None)
+        negotiate(Stream(Caller(packet[:4])), None)
 
 
 def test_fuzzed_packets_give_a_greeting_or_a_clean_error():
@@ -73,7 +73,7 @@ def test_fuzzed_packets_give_a_greeting_or_a_clean_error():
     for _ in range(5000 * FUZZ_SCALE):
         body = mutate(rng, clean[4:], [b"\\", b" ", b"-", b"=", b"_pq_."])
         with suppress(PgError):
-            greeting = read_greeting(Stream(Caller((len(body) + 4).to_bytes(4) + body)), None)
+            greeting = negotiate(Stream(Caller((len(body) + 4).to_bytes(4) + body)), None)
             if isinstance(greeting, Startup):
                 greeted += 1
                 assert greeting.user and read_startup(frontend.startup(greeting.parameters)[8:]).user == greeting.user

@@ -8,7 +8,7 @@ _UNREAD = Baseline(0, 0, ANY_NODE, (), b"")
 
 
 @dataclass(slots=True)
-class Login:
+class ServerLogin:
     """What the server said when the connection was made."""
 
     host: str
@@ -27,4 +27,4 @@ class Login:
     capacity: int = 0  # what max_connections leaves for the pools
     role_limit: int = -1  # each CONNECTION LIMIT, or -1
     database_limit: int = -1
-    standing: bytes = b""  # changes with anything that could make the server judge this login differently
+    fingerprint: bytes = b""  # changes with anything that could make the server judge this login differently

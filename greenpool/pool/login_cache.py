@@ -2,114 +2,106 @@
 
 import hmac
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from greenpool.auth.credentials import Credentials
-from greenpool.ipc.bus import BusError
+from greenpool.ipc.bus import Bus, BusError
+from greenpool.ipc.memory import Shared
 from greenpool.pool.baseline import Baseline
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import SessionSettings
 
-if TYPE_CHECKING:
-    from greenpool.pool.pools import Pools
-
 # Nanoseconds. A change on a server holds for every login that begins this long after it.
 GOOD_FOR = 2_000_000_000
-_MAX_GREETINGS = 4096
+_MAX_LOGINS = 4096
 _MAX_PROOFS = 8
 
 
 @dataclass(slots=True)
-class Greeting:
+class AcceptedLogin:
     asked: str  # how the server wanted us to authenticate
     reported: dict[bytes, bytes]
     isolation: str
     defaults: tuple[bytes, ...]
     baseline: Baseline
-    standing: bytes
+    fingerprint: bytes
     has_triggers: bool
     logged_in: int  # when that login began
     confirmed: int  # when the server was last asked, and its answer was the same
-    # The standing is read just after the login, so it may be newer than what the login got. With this flag it is not.
+    # The fingerprint is read just after the login, so it may be newer than what the login got. If settled, it is not.
     settled: bool
     proofs: dict[bytes, int] = field(repr=False)  # digests of credentials, and when the server last took each
-    outdated: bool = False  # a pooled connection has shown another standing
+    outdated: bool = False  # a pooled connection has shown another login fingerprint
     refused: bool = False  # the server has refused this user since
     under: tuple[SessionSettings, dict[bytes, bytes]] | None = None  # start-up settings, and what it reported with them
 
 
-class Greetings:
+class LoginCache:
     """The keys are those of login pools, which have no baseline."""
 
-    def __init__(self, pools: "Pools") -> None:
-        self._pools = pools
-        self._known: OrderedDict[PoolKey, Greeting] = OrderedDict()
-        pools.bus.handle("greeting", self.newest)
-        pools.bus.handle("greeted", self._learn)
+    def __init__(self, shared: Shared, bus: Bus, renew: Callable[[PoolKey, AcceptedLogin], None]) -> None:
+        self._shared, self._bus = shared, bus
+        self._renew = renew  # replaces the connections that were opened before this login
+        self._known: OrderedDict[PoolKey, AcceptedLogin] = OrderedDict()
+        bus.handle("accepted_login", self.newest)
+        bus.handle("login_accepted", self._learn)
 
-    def get(self, key: PoolKey) -> Greeting | None:
+    def get(self, key: PoolKey) -> AcceptedLogin | None:
         return self._known.get(key)
 
-    def newest(self, key: PoolKey) -> Greeting | None:
+    def newest(self, key: PoolKey) -> AcceptedLogin | None:
         """From any node. None if that user has been refused since."""
-        nodes = [node.id for node in self._pools.shared.view.read().nodes]
+        nodes = [node.id for node in self._shared.view.read().nodes]
         found = filter(None, (self._known.get(key._replace(node=node)) for node in nodes))
-        newest = max(found, key=lambda greeting: greeting.confirmed, default=None)
+        newest = max(found, key=lambda accepted: accepted.confirmed, default=None)
         return None if newest is None or newest.refused else newest
 
-    def of_user(self, user: str) -> Greeting | None:
+    def of_user(self, user: str) -> AcceptedLogin | None:
         """The newest in any database."""
         found = (it for key, it in self._known.items() if key.user == user and not it.refused)
-        return max(found, key=lambda greeting: greeting.confirmed, default=None)
+        return max(found, key=lambda accepted: accepted.confirmed, default=None)
 
-    def find_anywhere(self, key: PoolKey) -> Greeting | None:
+    def find_anywhere(self, key: PoolKey) -> AcceptedLogin | None:
         """Like `newest`, but other workers are asked too."""
         found = self.newest(key)
         if found is None:
             with suppress(BusError):
-                found = next(filter(None, self._pools.bus.gather("greeting", key, timeout=1)), None)
+                found = next(filter(None, self._bus.gather("accepted_login", key, timeout=1)), None)
         return found
 
     def proof(self, credentials: Credentials) -> bytes:
         secrets = credentials.password, credentials.md5, credentials.scram and credentials.scram.client_key
-        return hmac.digest(self._pools.shared.key, ascii(secrets).encode(), "sha256")
+        return hmac.digest(self._shared.key, ascii(secrets).encode(), "sha256")
 
-    def record(self, key: PoolKey, server: Server, credentials: Credentials) -> Greeting:
+    def record(self, key: PoolKey, server: Server, credentials: Credentials) -> AcceptedLogin:
         """Take in a login that the server has just accepted."""
         login, began, before = server.login, server.connected, self._known.get(key)
-        same = before is not None and (before.standing, before.baseline) == (login.standing, login.baseline)
+        same = before is not None and (before.fingerprint, before.baseline) == (login.fingerprint, login.baseline)
         proofs = dict(list(before.proofs.items())[-_MAX_PROOFS:]) if before and same else {}
         proofs[self.proof(credentials)] = began
-        greeting = Greeting(
-            *(login.asked, login.reported, login.isolation, login.defaults, login.baseline, login.standing),
+        accepted = AcceptedLogin(
+            *(login.asked, login.reported, login.isolation, login.defaults, login.baseline, login.fingerprint),
             has_triggers=login.has_triggers,
             logged_in=began,
             confirmed=began,
-            settled=bool(login.standing) and (same or (before is None and not login.baseline.defaults)),
+            settled=bool(login.fingerprint) and (same or (before is None and not login.baseline.defaults)),
             proofs=proofs,
         )
         renew = before is not None and (before.outdated or not same)
-        self._learn(key, greeting, renew)
-        if renew or before is None or before.refused or before.settled != greeting.settled:
-            self._pools.bus.broadcast("greeted", key, greeting, renew)
-        return greeting
+        self._learn(key, accepted, renew)
+        if renew or before is None or before.refused or before.settled != accepted.settled:
+            self._bus.broadcast("login_accepted", key, accepted, renew)
+        return accepted
 
-    def _learn(self, key: PoolKey, greeting: Greeting, renew: bool) -> None:
+    def _learn(self, key: PoolKey, accepted: AcceptedLogin, renew: bool) -> None:
         known = self._known.get(key)
-        if known is None or known.logged_in < greeting.logged_in:
-            self._known[key] = greeting
+        if known is None or known.logged_in < accepted.logged_in:
+            self._known[key] = accepted
             self._known.move_to_end(key)
-            if len(self._known) > _MAX_GREETINGS:
+            if len(self._known) > _MAX_LOGINS:
                 self._known.popitem(last=False)
         if renew:
-            self._renew(key, greeting)
-
-    def _renew(self, key: PoolKey, greeting: Greeting) -> None:
-        """An older connection may have a role that the user has lost. Its holder keeps it for as long as it must."""
-        for pool in self._pools.of(key.database):
-            if (pool.key.user, pool.key.baseline) == (key.user, greeting.baseline):
-                pool.stale_before = max(pool.stale_before, greeting.logged_in)
-                pool.trim(self._pools.shared.clock.now())
+            self._renew(key, accepted)

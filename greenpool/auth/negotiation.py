@@ -12,14 +12,14 @@ from greenpool.wire.codec import violation
 from greenpool.wire.frontend import CANCEL_CODE, GSSENC_CODE, PROTOCOL_3_0, SSL_CODE
 from greenpool.wire.startup import MAX_STARTUP_BYTES, CancelRequest, Startup, read_cancel, read_startup
 
-__all__ = ["CancelRequest", "Startup", "read_greeting"]
+__all__ = ["CancelRequest", "Startup", "negotiate"]
 
 log = logging.getLogger(__name__)
 
 _TLS_HANDSHAKE = b"\x16"
 
 
-def read_greeting(stream: Stream, tls: ClientTls | None) -> Startup | CancelRequest | None:
+def negotiate(stream: Stream, tls: ClientTls | None) -> Startup | CancelRequest | None:
     """None if the client went away, as port probes do. With TLS, `stream.sock` is a new object afterwards."""
     try:
         return _negotiate(stream, tls)

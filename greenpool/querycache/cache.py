@@ -3,19 +3,19 @@
 from typing import Any
 
 from greenpool.config import Settings
-from greenpool.ipc.inflight_writes import Marker
+from greenpool.ipc.inflight_writes import WorkerWrites
 from greenpool.ipc.memory import Shared
-from greenpool.querycache.usage import judge, open_ring
+from greenpool.querycache.usage import open_ring, validity_limits
 from greenpool.sql.lexer import Shaper
 from greenpool.transport.channel import Loop
 
 
-class Results:
+class QueryCache:
     def __init__(self, loop: Loop, shared: Shared, settings: Settings, worker: int) -> None:
         self._shared, self._settings = shared, settings
-        self.marks = shared.marks
-        self.marker = Marker(shared.marks, worker)
-        self.counters = shared.marks.counters(worker)
+        self.inflight_writes = shared.inflight_writes
+        self.worker_writes = WorkerWrites(shared.inflight_writes, worker)
+        self.counters = shared.inflight_writes.counters(worker)
         self.largest = settings.memqcache_maxcache
         self.lifetime = settings.memqcache_expire * 1_000_000_000
         self.ring = open_ring(shared, settings)
@@ -30,4 +30,4 @@ class Results:
         if self.memcached is not None:
             return bool(self.memcached.forget(identity + b"Q" + text, owner + text))
         digest = Shaper(self._shared.key).exact(owner + text)
-        return self.ring is not None and self.ring.forget(digest, judge(self._shared, self._settings)) > 0
+        return self.ring is not None and self.ring.forget(digest, validity_limits(self._shared, self._settings)) > 0

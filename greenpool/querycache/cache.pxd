@@ -2,14 +2,14 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.querycache.ring cimport Ring
-from greenpool.ipc.inflight_writes cimport Marker, Marks
+from greenpool.ipc.inflight_writes cimport WorkerWrites, InflightWrites
 from greenpool.native.atomic_array cimport AtomicArray
 
 
 @cython.final
-cdef class Results:
-    cdef readonly Marks marks
-    cdef readonly Marker marker
+cdef class QueryCache:
+    cdef readonly InflightWrites inflight_writes
+    cdef readonly WorkerWrites worker_writes
     cdef readonly AtomicArray counters
     cdef readonly Ring ring
     cdef readonly object memcached

@@ -1,0 +1,59 @@
+"""What all the pools of one worker share."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from greenpool.config import Config
+from greenpool.ipc.bus import CONTROL, Bus, BusError
+from greenpool.ipc.memory import Shared
+from greenpool.pool.budget_queue import BudgetQueue
+from greenpool.pool.server import Server
+from greenpool.transport.channel import Loop
+
+_REPORT_INTERVAL = 200_000_000  # nanoseconds between reports of the same trouble with a node
+
+
+class PoolContext:
+    def __init__(
+        self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop, check_versions: Callable[[Server], None]
+    ) -> None:
+        self.config = config
+        self.shared = shared
+        self.bus = bus
+        self.index = index
+        self.loop = loop
+        self.check_versions = check_versions  # takes a connection, and releases it again once that is done
+        self.paused = shared.paused()
+        self.stale_before = 0
+        self.warned: dict[str, int] = {}  # when each kind of refusal by a server was last logged
+        self.active: set[Any] = set()  # the pools with connections or waiters; others last while a session has them
+        self.budget_queue = BudgetQueue(shared.budget, bus, index, self.offer_idle)
+        self._reported: dict[tuple[int, str], int] = {}
+        bus.handle("offer", self.offer_idle)
+
+    @property
+    def has_physical_standbys(self) -> bool:
+        return self.config.settings.backend_clustering_mode not in ("logical_replication", "slony")
+
+    def is_paused(self, database: str) -> bool:
+        return None in self.paused or database in self.paused
+
+    def report(self, node: int, kind: str, text: str) -> None:
+        """Tell the control process, which checks the node before it acts."""
+        if kind != "connect" and self.config.settings.memory_cache_enabled and node == self.shared.view.read().primary:
+            self.shared.clock.stamp_everything()  # if it has crashed, it comes back without its asynchronous commits
+        now = self.shared.clock.now()
+        if now - self._reported.get((node, kind), 0) > _REPORT_INTERVAL:
+            self._reported[node, kind] = now
+            with suppress(BusError):
+                self.bus.cast(CONTROL, "node_error", node, kind, text)
+
+    def offer_idle(self) -> None:
+        """Give idle connections, the longest unused first, to the pools that wait for the budget."""
+        now = self.shared.clock.now()
+        idle = [server for pool in self.active for server in pool.idle]
+        for server in sorted(idle, key=lambda server: server.used):
+            claim = server.pool.claim_on(server, now)
+            if claim is not None:
+                server.pool.hand_over(server, claim)
