@@ -8,7 +8,7 @@ import pickle
 from typing import NamedTuple
 
 from greenpool.catalog.store import Store
-from greenpool.ipc.clock import DATABASE_SLOTS, MAX_AGE, Clock
+from greenpool.ipc.write_times import DATABASE_SLOTS, MAX_AGE, WriteTimes
 from greenpool.native.atomic_array import AtomicArray
 
 DUE_AFTER = MAX_AGE // 2
@@ -42,11 +42,11 @@ class CatalogCheck(NamedTuple):
 class CatalogWatch:
     """All workers share it. A check that the store has lost counts as a change."""
 
-    def __init__(self, memory: memoryview, clock: Clock, worker: int) -> None:
+    def __init__(self, memory: memoryview, write_times: WriteTimes, worker: int) -> None:
         # For each database's slot: the last generation in which facts were fetched, plus 1.
         self._used = AtomicArray(memory[: 8 * DATABASE_SLOTS])
         self._store = Store(memory[8 * DATABASE_SLOTS :])
-        self._clock, self._worker = clock, worker
+        self._write_times, self._worker = write_times, worker
 
     def last(self, database: str) -> CatalogCheck:
         stored = self._store.get(ascii(database).encode())
@@ -65,13 +65,13 @@ class CatalogWatch:
         if check.fingerprint == last.fingerprint:
             check = check._replace(since=last.since)
         else:
-            if self._used.get(slot) > self._clock.catalog_generation(slot):
+            if self._used.get(slot) > self._write_times.catalog_generation(slot):
                 self.void(slot)
-            check = check._replace(since=self._clock.now())
+            check = check._replace(since=self._write_times.now())
         self._store.put(ascii(database).encode(), pickle.dumps(check))
         return True
 
     def void(self, slot: int) -> None:
-        now = self._clock.now()
-        self._clock.stamp_catalog(slot, now)
-        self._clock.note_write(self._worker, now)  # so that the standbys are sampled again
+        now = self._write_times.now()
+        self._write_times.stamp_catalog(slot, now)
+        self._write_times.note_write(self._worker, now)  # so that the standbys are sampled again

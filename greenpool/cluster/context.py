@@ -250,7 +250,7 @@ class ClusterContext:
     def renew(self, node: int) -> None:
         """The node may be another server than it was: trust neither its connections nor what we knew of its data."""
         self.nodes[node].generation += 1
-        self.shared.clock.set_fresh(node, 0)
+        self.shared.write_times.set_fresh(node, 0)
 
     def publish(self) -> None:
         """Show workers the present state, if it differs from what they have."""
@@ -260,7 +260,7 @@ class ClusterContext:
             return
         # Not when the primary is lost, but when one serves again: the standbys go on answering reads meanwhile.
         if _reign(new) not in (None, _reign(old)) and self.shared.view.version:
-            self.shared.clock.void()
+            self.shared.write_times.void()
         self.shared.view.publish(new)
         if _orders(new) != _orders(old):
             self.bus.broadcast("view")

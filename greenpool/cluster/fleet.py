@@ -50,7 +50,9 @@ class Fleet:
             self._patroni.poll_once()
         topology = self._patroni or TopologySource()
         config = topology.with_nodes(config)
-        self._mesh = Mesh(self.name, settings, shared.clock) if uses_etcd(settings) or settings.fleet_peers else None
+        self._mesh = (
+            Mesh(self.name, settings, shared.write_times) if uses_etcd(settings) or settings.fleet_peers else None
+        )
         self._share: LiveShare | None = None
         self.cluster = cluster = ClusterContext(config, shared, bus, self._make_dcs(config, first), topology)
         with suppress(OSError):
@@ -71,14 +73,14 @@ class Fleet:
         if self._mesh is None:
             from greenpool.cluster.dcs.watchdog.dcs import WatchdogDcs
 
-            self._shared.clock.serve_until(0)
+            self._shared.lease.serve_until(0)
             return WatchdogDcs(config, self._shared, self._bus)
         from greenpool.cluster.dcs.etcd.dcs import EtcdDcs  # its library is optional
 
         if settings.fleet_share_connections:
             self._share = LiveShare(self.name, settings.max_db_connections, self)
         if first:  # later, the workers go on under what the last control process had
-            self._shared.clock.serve_until(0)
+            self._shared.lease.serve_until(0)
             if self._share:
                 self.set_ceiling(0)
         return EtcdDcs(config, self._shared, self._bus, self._mesh, self._share)

@@ -4,8 +4,8 @@ A mark is a word with a bit for each worker, which makes a dead worker's marks e
 will never come is *in doubt*: its backend may still commit, so its database is held until that backend is idle or gone.
 """
 
-from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE, TABLE_SLOTS
 from greenpool.ipc.limits import MAX_SERVER_CONNECTIONS, MAX_WORKERS
+from greenpool.ipc.write_times import DATABASE_SLOTS, EVERY_DATABASE, TABLE_SLOTS
 from greenpool.native.atomic_array import AtomicArray
 
 HITS, MISSES, STORES = range(3)  # the query cache's counters

@@ -1,4 +1,4 @@
-"""Apart from the clock, since Cython 0.29 cannot compile a NamedTuple."""
+"""Apart from WriteTimes, since Cython 0.29 cannot compile a NamedTuple."""
 
 from typing import NamedTuple
 

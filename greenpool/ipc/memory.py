@@ -7,18 +7,19 @@ import pickle
 import time
 
 from greenpool.errors import UserError
-from greenpool.ipc import budget, clock, counters, inflight_writes, view, workers
+from greenpool.ipc import budget, counters, inflight_writes, serving_lease, view, workers, write_times
 from greenpool.native.atomic_array import AtomicArray
+from greenpool.native.clock import Clock
 from greenpool.native.memfd import memfd_create
 
 RELCACHE_BYTES = 16 * 1024 * 1024
 _CATALOG_CHECKS_BYTES = 1024 * 1024
 _HEADER_BYTES = mmap.PAGESIZE
 _NOTICE_BYTES = 64 * 1024
-_MEMCACHED_BYTES = 8 * (clock.DATABASE_SLOTS + 128)
+_MEMCACHED_BYTES = 8 * (write_times.DATABASE_SLOTS + 128)
 _REGIONS = (
-    *(workers.BYTES, view.BYTES, clock.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
-    *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES),
+    *(workers.BYTES, view.BYTES, write_times.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
+    *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES, serving_lease.BYTES),
 )
 _MEANING = 2  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
 LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
@@ -42,7 +43,8 @@ class Shared:
         self.made = int.from_bytes(memory[32:40])  # Unix time, from which the counters count
         self.workers = workers.Workers(regions[0])
         self.view = view.SharedView(regions[1])
-        self.clock = clock.Clock(regions[2])
+        self.clock = Clock()
+        self.write_times = write_times.WriteTimes(regions[2])
         self.counters = counters.Counters(regions[3])
         self.budget = budget.Budget(regions[4])
         self.relcache = regions[5]
@@ -50,8 +52,9 @@ class Shared:
         self.inflight_writes = inflight_writes.InflightWrites(regions[7])
         self.memcached = AtomicArray(regions[8])  # see querycache/memcached_trust.py
         self.catalog_checks = regions[9]  # see catalog/watch.py
+        self.lease = serving_lease.ServingLease(regions[10])
         if fd is None:
-            self.clock.serve_until(clock.FOR_EVER)  # with a watchdog, the control process sets it to 0 first of all
+            self.lease.serve_until(serving_lease.FOR_EVER)  # with a watchdog, the control process first sets it to 0
             self.set_paused(frozenset())
 
     def reap(self, index: int) -> None:
@@ -60,7 +63,7 @@ class Shared:
         self.workers.ended(index)
         self.budget.reap(index)
         if crashed:
-            self.clock.stamp_everywhere()
+            self.write_times.stamp_everywhere()
         self.inflight_writes.reap(index)
 
     def results(self, index_bytes: int, data_bytes: int) -> tuple[memoryview, memoryview]:

@@ -1,9 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
-from posix.time cimport clock_gettime, timespec
 
-cdef extern from "<time.h>":
-    int CLOCK_BOOTTIME
+from greenpool.native.clock cimport boot_time
 
 cdef extern from *:
     int ORDERED "__ATOMIC_SEQ_CST"
@@ -51,7 +49,5 @@ cdef class AtomicArray(_ForPython):
         return 0
 
     cdef inline int64_t now(self) noexcept:
-        """The time in which shared words are stamped: CLOCK_BOOTTIME, in nanoseconds."""
-        cdef timespec time
-        clock_gettime(CLOCK_BOOTTIME, &time)
-        return time.tv_sec * <int64_t>1000000000 + time.tv_nsec
+        """The time in which shared words are stamped."""
+        return boot_time()

@@ -42,7 +42,7 @@ class PoolContext:
     def report(self, node: int, kind: str, text: str) -> None:
         """Tell the control process, which checks the node before it acts."""
         if kind != "connect" and self.config.settings.memory_cache_enabled and node == self.shared.view.read().primary:
-            self.shared.clock.stamp_everything()  # if it has crashed, it comes back without its asynchronous commits
+            self.shared.write_times.stamp_everything()  # after a crash it comes back without its asynchronous commits
         now = self.shared.clock.now()
         if now - self._reported.get((node, kind), 0) > _REPORT_INTERVAL:
             self._reported[node, kind] = now

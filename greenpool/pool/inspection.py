@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from greenpool.pool.baseline import baseline_of, read_listing
-from greenpool.pool.internal_query import Rows, ask_kept, begin_asking, reading, simple
+from greenpool.pool.internal_query import Rows, ask_kept, reading, simple
 from greenpool.pool.limits import capacity
 from greenpool.pool.server import Server
-from greenpool.wire.backend import BIND_COMPLETE, command_complete, data_row, ready_for_query
 from greenpool.wire.codec import decode, encode
 
 # The settings that can change the result of a statement that may be cached. The first two are looked at by position.
@@ -141,17 +140,6 @@ def read_login_fingerprint(server: Server) -> bytes:
     result = ask_kept(server, _fingerprint_query(server.pool.key.user, server.pool.key.database))
     with reading(server):
         return b"" if result.error or not result.rows() else result.rows()[0][0] or b""
-
-
-def begin_login_fingerprint(server: Server) -> bytes | None:
-    """Ask without waiting, if that takes no preparation. Returns the reply that would mean that nothing has changed."""
-    known, key = server.login.fingerprint, server.pool.key
-    return _unchanged(known) if known and begin_asking(server, _fingerprint_query(key.user, key.database)) else None
-
-
-@lru_cache(maxsize=256)
-def _unchanged(fingerprint: bytes) -> bytes:
-    return BIND_COMPLETE + data_row([fingerprint]) + command_complete("SELECT 1") + ready_for_query()
 
 
 @lru_cache(maxsize=256)

@@ -154,19 +154,6 @@ def ask_kept(server: Server, sql: str) -> InternalResult:
     return InternalQuery(server).execute_kept(sql).sync()
 
 
-def begin_asking(server: Server, sql: str) -> bool:
-    """Send what `ask_kept` would, if the statement is prepared. The reply is the caller's to read."""
-    name, data = _asking(sql)
-    if server.prepared.get(name) != name:
-        return False
-    server.write(data)
-    return True
-
-
-def await_ready(server: Server) -> None:
-    _converse(server, b"", -1)
-
-
 @lru_cache(maxsize=256)
 def _asking(sql: str) -> tuple[bytes, bytes]:
     name = _kept_name(sql)

@@ -217,7 +217,7 @@ class Pool(PoolQueue):
                 raise
             if self.node != context.shared.view.read().primary:
                 logical = context.config.settings.backend_clustering_mode == "logical_replication"
-                check_position(server, self.clock, self.worker, logical)
+                check_position(server, context.shared.write_times, self.worker, logical)
         except BaseException:
             self.budget.free(slot)
             raise

@@ -6,7 +6,7 @@ new one is enough.
 
 import gevent
 
-from greenpool.ipc.clock import Clock
+from greenpool.ipc.write_times import WriteTimes
 from greenpool.pool.connect import NodeDown
 from greenpool.pool.internal_query import ServerLost, reading, simple
 from greenpool.pool.server import Server
@@ -22,17 +22,17 @@ _WHATEVER_THE_DEFAULTS = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LO
 _TRIES, _PAUSE = 100, 0.01
 
 
-def check_position(server: Server, clock: Clock, worker: int, logical: bool) -> None:
+def check_position(server: Server, write_times: WriteTimes, worker: int, logical: bool) -> None:
     """Closes the connection and raises NodeDown if it may lack something."""
     node = server.pool.node
-    if not (required := clock.position(node)):
+    if not (required := write_times.position(node)):
         return
     try:
         position = _position(server, logical)
         if position is None:
-            _await_check(clock, worker, node)
+            _await_check(write_times, worker, node)
         elif position < required:
-            clock.note_write(worker, clock.now())  # so that the control process asks the standby again
+            write_times.note_write(worker, write_times.now())  # so that the control process asks the standby again
             raise NodeDown("it has restarted, and has yet to replay all that it showed before")
     except BaseException as error:
         server.close()
@@ -48,11 +48,11 @@ def _position(server: Server, logical: bool) -> int | None:
         return None if result.error else int(result.rows()[0][0] or 0)
 
 
-def _await_check(clock: Clock, worker: int, node: int) -> None:
+def _await_check(write_times: WriteTimes, worker: int, node: int) -> None:
     """Have the control process ask in our place."""
-    clock.note_write(worker, opened := clock.now())
+    write_times.note_write(worker, opened := write_times.now())
     for _ in range(_TRIES):
-        if clock.proven(node) > opened or not clock.position(node):
+        if write_times.proven(node) > opened or not write_times.position(node):
             return
         gevent.sleep(_PAUSE)
     raise NodeDown("this user may not ask how far it has replayed, and it has not caught up")

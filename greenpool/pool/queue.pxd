@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.ipc.budget cimport Account, Budget, Claim
-from greenpool.ipc.clock cimport Clock
+from greenpool.native.clock cimport Clock
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.pool.server cimport Server
 from greenpool.transport.channel cimport Actor

@@ -4,8 +4,8 @@ from collections import deque
 from typing import Any
 
 from greenpool.ipc.budget import Account, Budget, Claim
-from greenpool.ipc.clock import Clock
 from greenpool.native.atomic_array import AtomicArray
+from greenpool.native.clock import Clock
 from greenpool.pool.server import Server
 from greenpool.transport.channel import Actor
 

@@ -13,7 +13,7 @@ cdef class Memcached:
     cdef Lookups _lookups
     cdef dict _tokens, _first_seen
     cdef list _writes, _tokenless
-    cdef object _loop, _clock, _settings, _worker, _lifetime, _watch, _fills_due, _writes_due
+    cdef object _loop, _write_times, _settings, _worker, _lifetime, _watch, _fills_due, _writes_due
     cdef int64_t _paused_until, _pause, _unsent_bytes
     cdef bint _connecting, _watching
 

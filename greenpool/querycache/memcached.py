@@ -11,8 +11,8 @@ from gevent.event import Event
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
-from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.write_times import EVERY_DATABASE
 from greenpool.querycache.memcached_client import FAILURES, TIMEOUT, address_of, connect, open_socket, reason
 from greenpool.querycache.memcached_get import TOKEN_BYTES, Answer, Lookups, Question, Tokens
 from greenpool.querycache.memcached_trust import PREFIX, SECOND, Trust, any_table_token, database_token, table_token
@@ -33,7 +33,7 @@ class Memcached:
     def __init__(self, loop: Loop, shared: Shared, settings: Settings, worker: int) -> None:
         self.trust = Trust(shared)
         self.trust.note_reporter(worker, address_of(settings))
-        self._loop, self._clock, self._settings, self._worker = loop, shared.clock, settings, worker
+        self._loop, self._write_times, self._settings, self._worker = loop, shared.write_times, settings, worker
         self._lifetime = min(settings.memqcache_expire, _MAX_LIFETIME)
         self._lookups = Lookups(self)
         self._tokens: dict[tuple[int, tuple[int, ...] | None], Tokens] = {}
@@ -92,12 +92,12 @@ class Memcached:
         if not self._lookups.waiting:
             self._watch.stop()
             self._watching, self._pause = False, _SHORT_PAUSE if self._lookups.channel else self._pause
-        elif self._clock.now() - self._lookups.waiting[0].asked > TIMEOUT * SECOND:
+        elif self._write_times.now() - self._lookups.waiting[0].asked > TIMEOUT * SECOND:
             self.failed("timed out")
 
     def failed(self, why: str) -> None:
         log.debug("memcached did not answer a look-up: %s", why)
-        self._paused_until, self._pause = self._clock.now() + self._pause, min(2 * self._pause, _LONG_PAUSE)
+        self._paused_until, self._pause = self._write_times.now() + self._pause, min(2 * self._pause, _LONG_PAUSE)
         self._lookups.give_up()
 
     def make_tokens(self, question: Question) -> None:
@@ -127,8 +127,8 @@ class Memcached:
         if tokens not in self._first_seen:
             if len(self._first_seen) >= _REMEMBERED:
                 self._first_seen.clear()
-            self._first_seen[tokens] = now = self._clock.now()
-            self._clock.note_write(self._worker, now)  # so that the standbys are sampled again
+            self._first_seen[tokens] = now = self._write_times.now()
+            self._write_times.note_write(self._worker, now)  # so that the standbys are sampled again
         return self._first_seen[tokens]
 
     def put(self, request: bytes, seal: bytes, result: bytes) -> bool:
@@ -161,7 +161,7 @@ class Memcached:
             self._writes.append(([any_table_token(database), *map(table_token, tables)], database, 0, done))
         else:
             every = database == EVERY_DATABASE
-            generation = self._clock.emptied() if every else self._clock.catalog_generation(database)
+            generation = self._write_times.emptied() if every else self._write_times.catalog_generation(database)
             self._writes.append(([database_token(database)], database, generation, done))
         self._writes_due.set()
 

@@ -18,9 +18,9 @@ from typing import Any
 import gevent
 
 from greenpool.config import Settings
-from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.write_times import EVERY_DATABASE
 from greenpool.querycache.memcached_client import FAILURES, address_of, connect, reason
 from greenpool.querycache.memcached_trust import LEASE, ROSTER, SECOND, Trust, database_token
 
@@ -43,7 +43,7 @@ class _Other:
 
 class Roster:
     def __init__(self, shared: Shared, settings: Settings, namespace: Callable[[], int | None]) -> None:
-        self._shared, self._clock, self._trust = shared, shared.clock, Trust(shared)
+        self._shared, self._write_times, self._trust = shared, shared.write_times, Trust(shared)
         self._client, self._namespace = connect(settings), namespace
         address = self._address = address_of(settings)
         self._where = address if isinstance(address, str) else f"{address[0]}:{address[1]}"
@@ -68,7 +68,7 @@ class Roster:
             try:
                 self._catch_up()
                 self._mirror()
-                if self._clock.now() >= self._wrote + BEAT:
+                if self._write_times.now() >= self._wrote + BEAT:
                     self._beat()
             except FAILURES as error:
                 self._item_bytes = 0
@@ -100,7 +100,9 @@ class Roster:
 
     def _mirror(self) -> None:
         """Pass on what no writer has: a failover, a worker's death, a request to empty the cache, another's DDL."""
-        for database, generation in ({EVERY_DATABASE: self._clock.emptied()} | self._clock.catalog_changes()).items():
+        for database, generation in (
+            {EVERY_DATABASE: self._write_times.emptied()} | self._write_times.catalog_changes()
+        ).items():
             if generation > self._trust.mirrored(database):
                 self._client.delete(database_token(database))
                 self._trust.note_mirrored(database, generation)
@@ -124,13 +126,13 @@ class Roster:
                 gevent.sleep(_RETRY)
                 return
             self._item_bytes = int(options.get(b"item_size_max", 1 << 20))
-        asked = self._clock.now()
+        asked = self._write_times.now()
         seats, version = self._read()
-        self._slow_beats = self._slow_beats + 1 if self._clock.now() - asked > _SLOW else 0
+        self._slow_beats = self._slow_beats + 1 if self._write_times.now() - asked > _SLOW else 0
         self._review(seats, lost=self._name not in seats or seats[self._name] != self._written.get(self._name))
         if self._trust.behind:
             return
-        began = self._clock.now()
+        began = self._write_times.now()
         seats = {name: other.seat for name, other in self._others.items()}
         seats[self._name] = {"beat": os.urandom(8).hex(), "run": self._run, "ddl": dict(self._ddl)}
         text = json.dumps(seats)
@@ -140,7 +142,7 @@ class Roster:
 
     def _review(self, seats: dict[str, Seat], lost: bool) -> None:
         """`lost`: the roster does not descend from the one that we last wrote, as after memcached's restart."""
-        now = self._clock.now()
+        now = self._write_times.now()
         for name in self._others.keys() - seats.keys():
             if not lost:
                 self._drop(name)
@@ -163,17 +165,17 @@ class Roster:
 
     def _drop(self, name: str) -> None:
         del self._others[name]
-        self._clock.stamp_everything()  # it may have gone between a commit and its report
+        self._write_times.stamp_everything()  # it may have gone between a commit and its report
 
     def _hear(self, before: Seat, seat: Seat) -> None:
         changed = [int(database) for database, count in seat["ddl"].items() if before["ddl"].get(database) != count]
         if seat["run"] != before["run"] or EVERY_DATABASE in changed:
-            self._clock.stamp_everything()
+            self._write_times.stamp_everything()
         elif changed:
-            self._clock.take_in(Invalidations(False, changed, [], [], []))
+            self._write_times.take_in(Invalidations(False, changed, [], [], []))
 
     def _judge(self) -> None:
-        namespace, now = self._namespace(), self._clock.now()
+        namespace, now = self._namespace(), self._write_times.now()
         if self._slow_beats >= _SLOW_BEATS or namespace is None:
             self._trust.trust_until(0)
             if namespace is not None:

@@ -7,9 +7,9 @@ that were read before its query are still there, so a write deletes tokens, and 
 import os
 import zlib
 
-from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.write_times import EVERY_DATABASE
 
 SECOND = 1_000_000_000
 LEASE = 3 * SECOND // 2  # others believe memcached for this long after we last said that it has heard of all our writes

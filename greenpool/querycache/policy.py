@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from greenpool.catalog.dependencies import Dependencies
 from greenpool.config import Settings
 from greenpool.config.patterns import Patterns
-from greenpool.ipc.clock import table_slot
+from greenpool.ipc.write_times import table_slot
 from greenpool.sql.facts import Facts, Kind, Name
 
 # CacheRule.course. In a transaction the cache is used only while each statement would see what it sees outside one.

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from greenpool.config import Settings
-from greenpool.ipc.clock import DATABASE_SLOTS, TABLE_SLOTS
 from greenpool.ipc.inflight_writes import HITS, MISSES, STORES
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.write_times import DATABASE_SLOTS, TABLE_SLOTS
 from greenpool.querycache.ring import Ring, index_bytes
 
 _SMALL_RECORD = 96  # bytes; more slots than such records would never be used
@@ -37,12 +37,12 @@ def open_ring(shared: Shared, settings: Settings) -> Ring | None:
 
 def validity_limits(shared: Shared, settings: Settings) -> Callable[[int, tuple[int, ...] | None], tuple[int, int]]:
     """For Ring.survey. A record that is being overwritten may name any slot."""
-    clock = shared.clock
-    oldest = clock.now() - settings.memqcache_expire * 1_000_000_000 if settings.memqcache_expire else 0
+    write_times = shared.write_times
+    oldest = write_times.now() - settings.memqcache_expire * 1_000_000_000 if settings.memqcache_expire else 0
 
     def limits(database: int, tables: tuple[int, ...] | None) -> tuple[int, int]:
         slots = tables and tuple(table % TABLE_SLOTS for table in tables)
-        return clock.written(database % DATABASE_SLOTS, slots), oldest
+        return write_times.written(database % DATABASE_SLOTS, slots), oldest
 
     return limits
 

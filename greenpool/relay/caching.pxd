@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.querycache.cache cimport QueryCache
-from greenpool.ipc.clock cimport Clock
+from greenpool.ipc.write_times cimport WriteTimes
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
 from greenpool.relay cimport cacheable
@@ -40,7 +40,7 @@ cdef class Caching(Writing):
     cpdef bint transaction_may_use_cache(self) except -1
     cdef inline bint _identified(self) except -1
     cdef inline tuple _vintage(self)
-    @cython.locals(results=QueryCache, clock=Clock, tables=tuple, written=int64_t, key=bytes, result=bytes)
+    @cython.locals(results=QueryCache, clock=WriteTimes, tables=tuple, written=int64_t, key=bytes, result=bytes)
     cdef inline int _look_up(self, Decision found, bytes text, bytes request, Py_ssize_t size) except -1
     @cython.locals(results=QueryCache, seal=bytes)
     cdef inline int _ask_memcached(self, tuple tables, bytes text, bytes request, Py_ssize_t size, int64_t written) except -1
@@ -56,7 +56,7 @@ cdef class Caching(Writing):
     cdef int _error(self, Server server, Py_ssize_t total) except -1
     @cython.locals(head=PendingReply)
     cdef int _ready(self, Server server, int status) except -1
-    @cython.locals(results=QueryCache, clock=Clock, reply=Buffer, result=bytes, stored=bint)
+    @cython.locals(results=QueryCache, clock=WriteTimes, reply=Buffer, result=bytes, stored=bint)
     cdef inline int _store(self, Fill fill, Server server) except -1
     cpdef int conclude(self) except -1
     cpdef int end_transaction(self) except -1

@@ -95,7 +95,7 @@ class Caching(Writing):
             return False
         if self.course != _OUTSIDE if self.status == ord("I") else not self.transaction_may_use_cache():
             return False
-        return self._identified() and self.context.clock.serving(self.active)
+        return self._identified() and self.context.lease.holds(self.active)
 
     def transaction_may_use_cache(self) -> bool:
         return self.course == _MAY_USE and self.status == ord("T")
@@ -117,7 +117,7 @@ class Caching(Writing):
         return self.vintage
 
     def _look_up(self, found: Decision, text: bytes, request: bytes, size: int) -> int:
-        results, clock = self.results, self.context.clock
+        results, clock = self.results, self.context.write_times
         assert results is not None
         tables = found.cache.tables
         if results.inflight_writes.busy(self.database_slot, tables):
@@ -216,7 +216,7 @@ class Caching(Writing):
     def _begin_fill(self, fill: Fill, server: Server) -> int:
         fill.as_of, floor = self.began, 0
         if server.pool is not self.primary:
-            fill.as_of = min(fill.as_of, self.context.clock.fresh(server.pool.node))
+            fill.as_of = min(fill.as_of, self.context.write_times.fresh(server.pool.node))
             floor = 0 if fill.seal is None else self.results.memcached.sealed_since(fill.seal)  # type: ignore[union-attr]
         if fill.as_of <= floor:
             self.fill = None
@@ -253,7 +253,7 @@ class Caching(Writing):
         return Writing._ready(self, server, status)
 
     def _store(self, fill: Fill, server: Server) -> int:
-        results, clock, reply = self.results, self.context.clock, fill.reply
+        results, clock, reply = self.results, self.context.write_times, fill.reply
         assert results is not None
         self.fill = None
         if self.refused_by_standby or self.read_back or server.reported_changed or not cacheable.is_whole_result(reply):

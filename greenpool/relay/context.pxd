@@ -1,7 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from greenpool.ipc.clock cimport Clock
+from greenpool.ipc.serving_lease cimport ServingLease
+from greenpool.ipc.write_times cimport WriteTimes
+from greenpool.native.clock cimport Clock
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.sql.lexer cimport Shaper
 from greenpool.transport.channel cimport Loop
@@ -10,6 +12,8 @@ from greenpool.transport.channel cimport Loop
 cdef class RelayContext:
     cdef readonly Loop loop
     cdef readonly Clock clock
+    cdef readonly WriteTimes write_times
+    cdef readonly ServingLease lease
     cdef readonly Shaper shaper
     cdef readonly int index
     cdef AtomicArray _view

@@ -13,7 +13,7 @@ READ_YOUR_WRITES = {"off": 0, "session": 1, "all": 2}
 class RelayContext:
     def __init__(self, shared: Shared, index: int) -> None:
         self.loop = Loop()
-        self.clock = shared.clock
+        self.clock, self.write_times, self.lease = shared.clock, shared.write_times, shared.lease
         self.shaper = Shaper(shared.key)
         self.index = index
         self._view = shared.view.words

@@ -38,7 +38,6 @@ cdef class Link(Waiter):
     cdef public bint shuns_standby, has_read
     cdef public int sticks, quiet
 
-    cpdef copy_routes(self, Link other)
     cpdef bint owes(self) except -1
     cpdef int expect(self, PendingReply owed) except -1
     cpdef bint settle(self) except -1

@@ -104,11 +104,6 @@ class Link(Waiter):
         self.quiet = 0  # the server may not warn of a cancelled wait for a standby. Bits: 1 by a setting, 2 for now
         self.standby_transaction = self.has_read = False
 
-    def copy_routes(self, other: "Link") -> None:
-        self.version, self.primary, self.replica, self.table = other.version, other.primary, other.replica, other.table
-        self.diverted, self.starts_on_standby, self.sticks = other.diverted, other.starts_on_standby, other.sticks
-        self.tracing, self.trust_lexer, self.quiet = other.tracing, other.trust_lexer, other.quiet & 1
-
     def owes(self) -> bool:
         return self.owed_head < len(self.owed)
 
@@ -190,12 +185,12 @@ class Link(Waiter):
         """Record that the transaction's writes may have been committed by now."""
         now = self.last_write = self.context.clock.now()
         if self.altered:
-            self.context.clock.stamp_catalog(self.database_slot, now)
+            self.context.write_times.stamp_catalog(self.database_slot, now)
         elif self.wrote_anywhere:
-            self.context.clock.stamp_database(self.database_slot, now)
+            self.context.write_times.stamp_database(self.database_slot, now)
         elif self.tables_written:
-            self.context.clock.stamp_tables(self.database_slot, self.tables_written, now)
-        return self.context.clock.note_write(self.context.index, now)
+            self.context.write_times.stamp_tables(self.database_slot, self.tables_written, now)
+        return self.context.write_times.note_write(self.context.index, now)
 
     def end_transaction(self) -> int:
         if self.tables_written:

@@ -74,7 +74,7 @@ class ReplyRelay(Link):
             return True
         if self.wrote:
             self.stamp()
-        if not self.context.clock.serving_now():
+        if not self.context.lease.holds_now():
             self.need_lease()
             return False
         self.context.catch_up()

@@ -73,7 +73,7 @@ class Relay(Caching):
             and not self.standby_transaction
         ):
             self.context.catch_up()  # the rest of a request may be what commits it
-            if not self.context.clock.serving_now():
+            if not self.context.lease.holds_now():
                 self.need_lease()
                 return 0
         if self.open or self.owed_head < len(self.owed):  # so the request is not at a boundary, where the time is taken

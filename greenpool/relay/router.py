@@ -91,7 +91,7 @@ class Router(ReplyRelay):
             if self.version != self.context.version or self.primary.budget.anyone_waits():
                 return False
             self.commit_to_reply()
-            return self.context.clock.serving_now()
+            return self.context.lease.holds_now()
         if self.version != self.context.version:
             self.on_stale_routes()
         now = self.active = self.context.clock.now()
@@ -102,7 +102,7 @@ class Router(ReplyRelay):
         if self.diverted and self.status == ord("I") and not self.just_granted:
             self.need_word()
             return False
-        generation = self.context.clock.catalog_generation(self.database_slot)
+        generation = self.context.write_times.catalog_generation(self.database_slot)
         if generation != self.table.generation:
             self.table.reset(generation)
         return True
@@ -129,7 +129,7 @@ class Router(ReplyRelay):
         if self.holds_sequences and server is not None and server.pool is not pool:
             self.need_saved_sequences()
             return False
-        if pool is None or (pool is self.primary and not self.context.clock.serving(self.active)):
+        if pool is None or (pool is self.primary and not self.context.lease.holds(self.active)):
             self.need_server(first, None)
             return False
         if (server is None or server.pool is not pool) and not self.attach_from(pool):
@@ -147,7 +147,7 @@ class Router(ReplyRelay):
     def _route_in_transaction(self, first: Decision | None) -> bool:
         server = self.server
         if server is not None and not self.standby_transaction:
-            if self.context.clock.serving(self.active):
+            if self.context.lease.holds(self.active):
                 return True
             self.need_lease()
             return False
@@ -174,7 +174,7 @@ class Router(ReplyRelay):
         if not self.context.read_your_writes:
             return True
         need = max(self.last_write, self.table.generation, _outlook.written)
-        return self.context.clock.fresh(node) > need or (need == 0 and self.context.read_your_writes == 1)
+        return self.context.write_times.fresh(node) > need or (need == 0 and self.context.read_your_writes == 1)
 
     def _look_ahead(self, first: Decision | None) -> bool:
         """Fill in the outlook. False if a decision is missing."""
@@ -267,5 +267,5 @@ class Router(ReplyRelay):
             allowed = not self.context.primary_patterns.matches(text.decode("utf-8", "replace"))
         _outlook.standby &= allowed
         if _outlook.standby and self.context.read_your_writes == 2:
-            _outlook.written = max(_outlook.written, self.context.clock.written(self.database_slot, found.reads))
+            _outlook.written = max(_outlook.written, self.context.write_times.written(self.database_slot, found.reads))
         return 0

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from greenpool.querycache.cache cimport QueryCache
-from greenpool.ipc.clock cimport Clock
+from greenpool.ipc.write_times cimport WriteTimes
 from greenpool.ipc.inflight_writes cimport WorkerWrites
 from greenpool.pool.server cimport Server
 from greenpool.relay.router cimport Router
@@ -19,7 +19,7 @@ cdef class Writing(Router):
 
     @cython.locals(marker=WorkerWrites, database=int, anywhere=bint)
     cdef inline int _writing(self, Decision found) except -1
-    @cython.locals(clock=Clock)
+    @cython.locals(clock=WriteTimes)
     cpdef int stamp(self) except -1
     cdef int _relay_replies(self) except -1
     cdef inline bint _memcached_has_heard(self, Server server) except -1

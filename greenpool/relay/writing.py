@@ -1,6 +1,6 @@
 """The query cache's hold on writes: their tables are marked for as long as a commit may be under way."""
 
-from greenpool.ipc.clock import EVERY_DATABASE
+from greenpool.ipc.write_times import EVERY_DATABASE
 from greenpool.pool.server import Server
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.router import Router
@@ -32,7 +32,7 @@ class Writing(Router):
         return marker.mark(self.marks, database, None if anywhere else self.tables_written)
 
     def stamp(self) -> int:
-        clock = self.context.clock
+        clock = self.context.write_times
         if not self.context.stamps_tables:  # an online restart may have brought workers that do want to know
             self.wrote_anywhere = True
         elif self.written_under and self.written_under != clock.catalog_generation(self.database_slot) + 1:

@@ -11,11 +11,6 @@ def balances(view: ClusterView, settings: Settings) -> bool:
     return settings.load_balance_mode and view.balancing and settings.backend_clustering_mode != "raw"
 
 
-def is_by_chance(view: ClusterView, settings: Settings) -> bool:
-    """Whether two like sessions may draw different nodes."""
-    return balances(view, settings) and any(node.usable and node.id != view.primary for node in view.nodes)
-
-
 def draw(view: ClusterView, settings: Settings, user: str, database: str, application: str) -> int | None:
     """By weight among the usable nodes, the primary included, after Pgpool's redirect lists."""
     if not balances(view, settings):

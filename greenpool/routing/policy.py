@@ -9,8 +9,8 @@ from greenpool.catalog.extensions import stateless
 from greenpool.catalog.rules import COMPUTED_NAME, UNKNOWN, merge, unproven
 from greenpool.catalog.versions import Version
 from greenpool.config import Patterns, Settings
-from greenpool.ipc.clock import table_slot
 from greenpool.ipc.counters import NODE_COUNTERS
+from greenpool.ipc.write_times import table_slot
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.facts import Facts, Kind, Name, Statement

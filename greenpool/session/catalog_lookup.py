@@ -7,7 +7,7 @@ from greenpool.catalog.dependencies import Dependencies, Scope
 from greenpool.catalog.versions import FINGERPRINT
 from greenpool.catalog.watch import CatalogCheck
 from greenpool.errors import PgError
-from greenpool.ipc.clock import FOR_EVER
+from greenpool.ipc.serving_lease import FOR_EVER
 from greenpool.pool.internal_query import ServerLost, reading
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
@@ -54,7 +54,9 @@ def recall_or_fetch(session: State, server: Server, scope: Scope, facts: Facts) 
     host = session.host
     if host.clock.now() >= host.knowledge.watch.last(scope.database).due and not _check(session, server):
         return None
-    dependencies = host.knowledge.catalog.known(scope, facts, host.clock.catalog_generation(session.database_slot))
+    dependencies = host.knowledge.catalog.known(
+        scope, facts, host.write_times.catalog_generation(session.database_slot)
+    )
     if dependencies is not None:
         return dependencies
     answer = _fetch(session, server, scope, facts)
@@ -65,10 +67,10 @@ def _fetch(session: State, server: Server, scope: Scope, facts: Facts) -> tuple[
     """Like `look_up`, on this connection. Raises the server's error."""
     host, slot = session.host, session.database_slot
     last = host.knowledge.watch.last(scope.database)
-    behind = session.on_standby() and host.clock.fresh(server.pool.node) < last.since
+    behind = session.on_standby() and host.write_times.fresh(server.pool.node) < last.since
     if (behind or last.is_worth_repeating(host.clock.now())) and not _check(session, server):
         return None
-    generation = host.clock.catalog_generation(slot)
+    generation = host.write_times.catalog_generation(slot)
     if session.on_standby() and not host.has_catalog(server.pool.node, slot):
         return None
     return host.knowledge.fetch(server, scope, facts, slot, generation, session.status == IDLE), generation
@@ -101,7 +103,7 @@ def may_go_on(session: State, found: Decision) -> bool:
 
 def _follow_generation(session: State) -> bool:
     """Returns whether the catalog has changed since the session's table was filled."""
-    generation = session.host.clock.catalog_generation(session.database_slot)
+    generation = session.host.write_times.catalog_generation(session.database_slot)
     if generation == session.table.generation:
         return False
     session.table.reset(generation)
@@ -130,7 +132,7 @@ def _check_for(session: State, found: Decision) -> None:
     session.catalog_checked = True
     if not confirmed:
         notes.distrust_facts(session)
-    elif generation != session.host.clock.catalog_generation(session.database_slot):
+    elif generation != session.host.write_times.catalog_generation(session.database_slot):
         session.one_offs.clear()
     session.check()
 
@@ -143,7 +145,9 @@ def _check(session: State, server: Server, unless_recent: bool = False) -> bool:
         if unless_recent and now < last.due:
             return True
         standby = session.on_standby()  # whose snapshot does not list the transactions that are running
-        as_of = min(now, host.clock.fresh(server.pool.node)) if standby and not _relies_on_standby(session) else now
+        as_of = (
+            min(now, host.write_times.fresh(server.pool.node)) if standby and not _relies_on_standby(session) else now
+        )
         values = [b"" if standby else last.snapshot, b"t" if session.results is not None else b"f"]
         check = last._replace(as_of=as_of)
         for snapshot, fingerprint, rows in query(server, FINGERPRINT, values, session.status == IDLE):
@@ -198,7 +202,7 @@ def _relies_on_standby(session: State) -> bool:
 
 
 def _primary_serves(session: State) -> bool:
-    return session.primary is not None and session.host.clock.serving_now()
+    return session.primary is not None and session.host.lease.holds_now()
 
 
 def _is_busy(pool: Pool) -> bool:

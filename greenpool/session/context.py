@@ -113,8 +113,8 @@ class WorkerContext(RelayContext):
 
     def has_catalog(self, node: int, database: int) -> bool:
         """Whether a standby has a database's catalog as this instance last changed it."""
-        generation = self.clock.catalog_generation(database)
-        return self.clock.fresh(node) > generation or (not generation and self.read_your_writes != 2)
+        generation = self.write_times.catalog_generation(database)
+        return self.write_times.fresh(node) > generation or (not generation and self.read_your_writes != 2)
 
     def shun(self, pool: Pool) -> None:
         self.shunned[pool] = self.clock.now() + _SHUNNED_FOR

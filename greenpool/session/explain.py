@@ -74,9 +74,9 @@ def _against_standby(session: State, found: Decision, statement: str) -> str:
         return "it only reads, but " + (
             "this is the session's read node" if reads_here else "its standby lags or is away"
         )
-    written = host.clock.written(session.database_slot, found.reads) if host.read_your_writes == 2 else 0
+    written = host.write_times.written(session.database_slot, found.reads) if host.read_your_writes == 2 else 0
     need = max(session.last_write, session.table.generation, written)
-    if (host.read_your_writes == 2 or (host.read_your_writes and need)) and host.clock.fresh(
+    if (host.read_your_writes == 2 or (host.read_your_writes and need)) and host.write_times.fresh(
         session.replica.node
     ) <= need:
         return f"node {session.replica.node} has yet to replay a write that the session must see (read_your_writes)"

@@ -30,7 +30,7 @@ def query(server: Server, sql: str, values: Sequence[bytes | None], idle: bool) 
 class Knowledge:
     def __init__(self, shared: Shared, settings: Settings, worker: int) -> None:
         self.catalog = Catalog(shared.relcache, settings)
-        self.watch = CatalogWatch(shared.catalog_checks, shared.clock, worker)
+        self.watch = CatalogWatch(shared.catalog_checks, shared.write_times, worker)
         self._asking: dict[object, Event] = {}
 
     def fetch(self, server: Server, scope: Scope, facts: Facts, slot: int, generation: int, idle: bool) -> Dependencies:

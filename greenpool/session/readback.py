@@ -80,7 +80,7 @@ def _settle(session: State, server: Server, pending: Pending) -> None:
         return
     session.read_back = False
     if pending.logins:
-        session.host.clock.stamp_everything()  # roles belong to no one database
+        session.host.write_times.stamp_everything()  # roles belong to no one database
         with suppress(BusError):
             session.host.bus.gather("logins_changed", session.host.clock.now())
 

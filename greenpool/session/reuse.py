@@ -34,7 +34,7 @@ def make_safe(session: State) -> Server:
 def _clean(session: State, server: Server) -> bool:
     """Returns whether the connection can be used."""
     host = session.host
-    generation = host.clock.catalog_generation(session.database_slot)
+    generation = host.write_times.catalog_generation(session.database_slot)
     outdated = server.generation != generation
     if server.unchecked and not version_check.confirm(server, [] if outdated else _alike(server)):
         if not outdated:

@@ -62,7 +62,7 @@ def refresh(session: State) -> None:
 
 
 def use_table(session: State, outset: Outset) -> None:
-    session.table = session.host.tables.get(outset, session.host.clock.catalog_generation(session.database_slot))
+    session.table = session.host.tables.get(outset, session.host.write_times.catalog_generation(session.database_slot))
 
 
 def redraw(session: State) -> None:
@@ -165,7 +165,7 @@ def reach_primary(session: State, since: int = 0) -> Server:
     while True:
         catch_up(session)
         pool = session.primary
-        if isinstance(pool, Pool) and session.host.clock.serving_now():
+        if isinstance(pool, Pool) and session.host.lease.holds_now():
             try:
                 pool = _borrow(session, pool)
                 catch_up(session)
@@ -227,7 +227,7 @@ def await_lease(session: State) -> None:
     assert server is not None
     since = host.clock.now()
     try:
-        while not host.clock.serving_now() and not server.ended:
+        while not host.lease.holds_now() and not server.ended:
             _pause(session, since, "")
     except Interrupted:
         server.close()

@@ -58,11 +58,6 @@ def shared_parameters(items: tuple[tuple[bytes, bytes], ...]) -> Mapping[bytes, 
 class Session(State):
     __slots__ = ()
 
-    def take_after(self, model: State) -> None:
-        """In place of `tell` and `routes.refresh`, for a session that is so far the same as the model."""
-        self.told, self.outset, self.drawn, self.draws = model.told, model.outset, model.drawn, model.draws
-        self.copy_routes(model)
-
     def welcome(self, words: bytes) -> None:
         """End the login. `words` are its messages up to the cancel key."""
         self.client.write(b"%bK\0\0\0\x0c%bZ\0\0\0\x05I" % (words, self.identity.key))

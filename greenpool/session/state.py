@@ -12,7 +12,7 @@ from greenpool import log as logs
 from greenpool.auth.credentials import Credentials
 from greenpool.config import Settings
 from greenpool.errors import PgError
-from greenpool.ipc.clock import database_slot
+from greenpool.ipc.write_times import database_slot
 from greenpool.net.peer import Peer
 from greenpool.pool.baseline import Baseline
 from greenpool.pool.internal_query import InternalQuery, InternalResult
@@ -61,11 +61,6 @@ class Identity:
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
     baseline: Baseline | None = None  # None until a server has judged the login
     was_superuser: bool = False  # at an earlier login, when no server could be asked about this one
-
-    def again(self, peer: Peer, key: bytes, connected: float) -> "Identity":
-        """For another client that has logged in the same way."""
-        rest = self.tls, self.seated, self.trusted, self.superuser, self.isolation, self.defaults, self.baseline
-        return Identity(self.user, self.database, self.fixed, self.startup, peer, key, connected, *rest)
 
     def take_in(self, accepted: AcceptedLogin) -> None:
         self.superuser = accepted.reported.get(b"is_superuser") == b"on"

@@ -26,19 +26,19 @@ class Health:
         return text(503, problem) if problem else text(200, "ok")
 
     def answer_for_writes(self) -> Response:
-        if self._cluster.shared.clock.serving_now() and (problem := self.unfit()):
+        if self._cluster.shared.lease.holds_now() and (problem := self.unfit()):
             return text(503, problem)
         verdict = self._writes.verdict()
         return text(200 if verdict.healthy else 503, str(verdict))
 
     def unfit(self) -> str:
         """Why clients should go to another proxy. A full pool or a lost primary is no reason: that has them too."""
-        cluster, clock = self._cluster, self._cluster.shared.clock
+        cluster = self._cluster
         if self.stopping:
             return "greenpool is stopping"
         if cluster.dcs.drained:
             return "drained"
-        if not clock.serving_now():
+        if not cluster.shared.lease.holds_now():
             return "this member has no serving lease: it is out of touch with the others"
         return "" if a_worker_answers(cluster.shared, cluster.bus, _WORKER_SECONDS) else "no worker answers"
 

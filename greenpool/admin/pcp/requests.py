@@ -151,7 +151,7 @@ class Requests:
     def _empty_cache(self, _: bytes) -> bytes:
         if not self._cluster.settings.memory_cache_enabled:
             raise refusal("there is no query cache: memory_cache_enabled is off")
-        self._cluster.shared.clock.stamp_everywhere()  # no result outlives a write to its tables
+        self._cluster.shared.write_times.stamp_everywhere()  # no result outlives a write to its tables
         return reply(b"g", COMPLETE)
 
     def _set_parameter(self, body: bytes) -> bytes:

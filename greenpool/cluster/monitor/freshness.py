@@ -16,7 +16,7 @@ from greenpool.cluster.model.observation import NodeError, Refused, Silent
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
 from greenpool.cluster.tasks import guarded
-from greenpool.ipc.clock import MAX_AGE
+from greenpool.ipc.write_times import MAX_AGE
 from greenpool.pool.position import APPLIED
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class _Reign:
 
 class Freshness:
     def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
-        self._cluster, self._links, self._clock = cluster, links, cluster.shared.clock
+        self._cluster, self._links, self._write_times = cluster, links, cluster.shared.write_times
         self._settings = cluster.settings
         self._reign: _Reign | None = None
         self._reign_began = 0
@@ -95,7 +95,7 @@ class Freshness:
 
     def _due(self) -> int:
         """Standbys need asking until they are fresher than this."""
-        return max(self._clock.latest_write(), self._clock.now() - _ROUTINE if self._covers_all else 0)
+        return max(self._write_times.latest_write(), self._write_times.now() - _ROUTINE if self._covers_all else 0)
 
     def _turn(self) -> None:
         """Each node is asked by a greenlet of its own, so that a far or hung one delays no other."""
@@ -109,8 +109,13 @@ class Freshness:
         if reign is None:
             return
         if reign != self._reign:
-            self._reign, self._reign_began, self._samples, self._unsent = reign, self._clock.now(), Samples(), None
-        overdue = self._unsent is not None and self._clock.now() - self._samples.latest[0] > _PUSH_AFTER
+            self._reign, self._reign_began, self._samples, self._unsent = (
+                reign,
+                self._write_times.now(),
+                Samples(),
+                None,
+            )
+        overdue = self._unsent is not None and self._write_times.now() - self._samples.latest[0] > _PUSH_AFTER
         if not self._sampler and (self._samples.latest[0] <= due or overdue):
             self._sampler = self._cluster.spawn(self._sample, reign)
         for node in owed:
@@ -120,9 +125,9 @@ class Freshness:
     def _set_enough(self, primary_away: bool) -> None:
         """With the primary away no sample can be taken, and the standbys that were in use go on answering."""
         if not self._covers_all:
-            self._clock.set_enough(1)
+            self._write_times.set_enough(1)
         else:
-            self._clock.set_enough(max(self._samples.latest[0] - MAX_AGE, 1) if primary_away else 0)
+            self._write_times.set_enough(max(self._samples.latest[0] - MAX_AGE, 1) if primary_away else 0)
 
     def _present_reign(self) -> _Reign | None:
         cluster, view = self._cluster, self._cluster.shared.view.read()
@@ -138,18 +143,18 @@ class Freshness:
         health = self._cluster.nodes.get(node)
         if not health or not health.reachable or health.objection or node == self._cluster.state.primary:
             return False
-        return node in self._cluster.state.attached and self._clock.proven(node) <= due
+        return node in self._cluster.state.attached and self._write_times.proven(node) <= due
 
     def _ask(self, node: int, question: Callable[[NodeLink], T], consequence: str) -> T:
         """A refusal that will not pass by itself is logged once, and the question is then seldom put."""
         cluster, topic = self._cluster, (node, question)
-        if self._clock.now() < self._refused.get(topic, 0):
+        if self._write_times.now() < self._refused.get(topic, 0):
             raise Refused("has just refused this")
         try:
             answer = question(self._links[node])
         except Refused as error:
             if error.sqlstate[:2] in _LASTING:
-                self._refused[topic] = self._clock.now() + _REFUSED_PAUSE
+                self._refused[topic] = self._write_times.now() + _REFUSED_PAUSE
                 cluster.events.warn(topic, f"{consequence}, since {cluster.name(node)} {error}", _REFUSED_HINT)
             raise
         if self._refused.pop(topic, None) is not None:
@@ -157,7 +162,7 @@ class Freshness:
         return answer
 
     def _sample(self, reign: _Reign) -> None:
-        now = self._clock.now()
+        now = self._write_times.now()
         try:
             wal = self._ask(reign.primary, queries.written, "reads that must see a write go to the primary")
             self._primary_stopped = False
@@ -197,13 +202,13 @@ class Freshness:
         Workers check each new connection against the published position. A connection from before it was published
         is vouched for by an answer from after, so a higher position takes a second question before it counts.
         """
-        asked, position = self._clock.now(), self._position(node, reign)
+        asked, position = self._write_times.now(), self._position(node, reign)
         time, needed = self._samples.reached(position)
-        if needed > self._clock.position(node):
-            self._clock.raise_position(node, needed)
+        if needed > self._write_times.position(node):
+            self._write_times.raise_position(node, needed)
             position = self._position(node, reign)
-        if time and needed <= min(position, self._clock.position(node)):
-            self._clock.set_fresh(node, max(self._clock.proven(node), min(time, asked)))
+        if time and needed <= min(position, self._write_times.position(node)):
+            self._write_times.set_fresh(node, max(self._write_times.proven(node), min(time, asked)))
         return position
 
     def _position(self, node: int, reign: _Reign) -> int:
@@ -213,17 +218,21 @@ class Freshness:
         position, timeline = self._ask(node, question, f"node {node} is given no reads that must see a write")
         if generation != self._links[node].generation or reign != self._present_reign():
             return 0
-        if position < self._clock.position(node):
-            self._clock.set_fresh(node, 0)
+        if position < self._write_times.position(node):
+            self._write_times.set_fresh(node, 0)
         return position if logical or timeline == reign.timeline else 0
 
     def _tell_if_unused(self, node: int, position: int) -> None:
-        cluster, topic, now = self._cluster, ("unused", node), self._clock.now()
+        cluster, topic, now = self._cluster, ("unused", node), self._write_times.now()
         if not self._covers_all or cluster.settings.log_standby_delay == "none":
             return
-        if self._clock.fresh(node):
+        if self._write_times.fresh(node):
             cluster.events.clear(topic, f"{cluster.name(node)} keeps up with the primary, and is given reads again")
-        elif self._samples.latest[0] > now - MAX_AGE > max(self._clock.proven(node), self._reign_began) + _TELL_AFTER:
+        elif (
+            self._samples.latest[0]
+            > now - MAX_AGE
+            > max(self._write_times.proven(node), self._reign_began) + _TELL_AFTER
+        ):
             why = f"is more than {MAX_AGE / 1e9:g} s behind" if position else "does not show that it follows"
             hint = "Under read_your_writes = session, it would answer reads that may be stale."
             cluster.events.warn(topic, f"{cluster.name(node)} {why} the primary; it is given no reads", hint)

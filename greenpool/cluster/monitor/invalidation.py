@@ -15,8 +15,8 @@ from greenpool.cluster.model.observation import NodeError, Refused
 from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.tasks import guarded
 from greenpool.config.table.fleet import has_peers
-from greenpool.ipc.clock import DATABASE_SLOTS, EVERY_DATABASE
 from greenpool.ipc.invalidations import Invalidations
+from greenpool.ipc.write_times import DATABASE_SLOTS, EVERY_DATABASE
 
 if TYPE_CHECKING:
     from greenpool.querycache.memcached_roster import Roster
@@ -32,7 +32,7 @@ _IN_TRANSACTION = "SELECT pid FROM pg_locks WHERE locktype = 'virtualxid' AND pi
 class Invalidation:
     def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links = cluster, links
-        self._clock, self._inflight_writes = cluster.shared.clock, cluster.shared.inflight_writes
+        self._write_times, self._inflight_writes = cluster.shared.write_times, cluster.shared.inflight_writes
         self._roster: Roster | None = None
         self._settled = 0  # the latest doubt when none was left
         self._idle: set[tuple[int, tuple[int, int]]] = set()
@@ -43,7 +43,7 @@ class Invalidation:
         cluster, settings = self._cluster, self._cluster.settings
         cluster.peers.handle("stamps", self._hear)
         if settings.memory_cache_enabled:
-            self._clock.stamp_everything()  # which also has the standbys sampled, before which they fill nothing
+            self._write_times.stamp_everything()  # which also has the standbys sampled, before which they fill nothing
             cluster.spawn(self._repeat, self._settle_doubts, _DOUBT_PAUSE)
         if settings.memory_cache_enabled and settings.memqcache_method == "memcached":
             from greenpool.querycache.memcached_roster import Roster
@@ -68,7 +68,7 @@ class Invalidation:
             gevent.sleep(pause)
 
     def _spread(self) -> None:
-        settings, news = self._cluster.settings, self._clock.take_news()
+        settings, news = self._cluster.settings, self._write_times.take_news()
         if news is None:
             return
         if self._roster:
@@ -81,17 +81,17 @@ class Invalidation:
             self._cluster.peers.tell_others("stamps", *news)
 
     def _hear(self, *parts: Any) -> None:
-        self._clock.take_in(news := Invalidations(*parts))
+        self._write_times.take_in(news := Invalidations(*parts))
         for (
             database
         ) in news.catalogs:  # what we wrote before we heard of this DDL may have reached further than we said
-            self._clock.stamp_database(database % DATABASE_SLOTS, self._clock.now())
+            self._write_times.stamp_database(database % DATABASE_SLOTS, self._write_times.now())
 
     def _settle_doubts(self) -> None:
         latest = self._inflight_writes.latest_doubt()
         if latest == self._settled:
             return
-        held, doubts, now = self._inflight_writes.held(), self._inflight_writes.doubts(), self._clock.now()
+        held, doubts, now = self._inflight_writes.held(), self._inflight_writes.doubts(), self._write_times.now()
         running = self._running({pid for _, pid in doubts.values()}) if doubts else set()
         if running is None:
             running = {pid for database, pid in doubts.values() if now < held.get(database, now) + _BLIND_WAIT}
@@ -105,10 +105,10 @@ class Invalidation:
             return
         for database in held.keys() - {database for database, _ in doubts.values()}:
             if database == EVERY_DATABASE:
-                self._clock.stamp_everywhere()
+                self._write_times.stamp_everywhere()
             else:
-                self._clock.stamp_catalog(database, now := self._clock.now())
-                self._clock.note_write(0, now)
+                self._write_times.stamp_catalog(database, now := self._write_times.now())
+                self._write_times.note_write(0, now)
             if self._inflight_writes.release(database, held[database]):
                 del held[database]
         if not held and not doubts:

@@ -72,7 +72,7 @@ class WriteCheck:
         primary = view.node(view.primary)
         if self.stopping:
             return _stopped("greenpool is stopping", "Use another proxy, or start this one again once it has stopped.")
-        if not cluster.shared.clock.serving_now():
+        if not cluster.shared.lease.holds_now():
             step = "Use another member, or bring back this one's contact with the others; `greenpool members` shows it."
             return _stopped("this member has no serving lease", step)
         if None in cluster.shared.paused():

@@ -14,7 +14,6 @@ from greenpool.cluster.peers.peer import Peer, serve
 from greenpool.config import Settings
 from greenpool.config.table.fleet import uses_etcd
 from greenpool.errors import UserError
-from greenpool.ipc.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +27,9 @@ Place = tuple[str, int]
 
 
 class Mesh(Peers):
-    def __init__(self, name: str, settings: Settings, clock: Clock) -> None:
+    def __init__(self, name: str, settings: Settings, write_times: WriteTimes) -> None:
         super().__init__()
-        self.name, self.settings, self._clock = name, settings, clock
+        self.name, self.settings, self._write_times = name, settings, write_times
         self.list_is_stale = (0.0, 0.0)  # between these times there may be instances that we do not know of
         self._listener = _listen(settings.fleet_address, settings.fleet_port)
         self._peers: dict[Place, tuple[Peer, gevent.Greenlet[..., None]]] = {}
@@ -45,7 +44,7 @@ class Mesh(Peers):
         return os.fsencode(f"{scope}\0{self.settings.wd_authkey}")
 
     def now(self) -> float:
-        return self._clock.now() / 1e9
+        return self._write_times.now() / 1e9
 
     def start(self) -> None:
         self._tasks = [gevent.spawn(self._accept), gevent.spawn(self._keep_the_bound)]
@@ -111,7 +110,7 @@ class Mesh(Peers):
     def assume_missed_writes(self) -> None:
         """Take everything as just written, which is right whatever we have missed."""
         self._invalidated_at = self.now()
-        self._clock.stamp_everything()
+        self._write_times.stamp_everything()
 
     @property
     def hears_everyone(self) -> bool:

@@ -47,7 +47,7 @@ class Worker:
         console = Console(child.bus, child.shared, lambda: self._config)
         host = self.host = WorkerContext(child.config, child.shared, child.bus, child.index, console)
         self.logins = Logins(host)
-        self.acceptor = Acceptor(host.loop, child.listeners, self.logins.express.arrive, child.shared.workers.served)
+        self.acceptor = Acceptor(host.loop, child.listeners, self.logins.accept, child.shared.workers.served)
         self.acceptor.configure(host.settings)
         self._placer = Placer(host, self.acceptor, _TICK)
         self._ending = Event()
@@ -120,7 +120,6 @@ class Worker:
     def _reconfigure(self, config: Config) -> None:
         self._config = config
         self.host.reconfigure(config)
-        self.logins.express.close()
         self.acceptor.configure(config.settings)
 
     def _follow_view(self) -> None:

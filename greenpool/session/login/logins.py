@@ -25,7 +25,6 @@ from greenpool.pool.session_settings import SessionSettings, intern_settings
 from greenpool.session import cancel, routes
 from greenpool.session.context import WorkerContext
 from greenpool.session.login import triggers
-from greenpool.session.login.express import Express
 from greenpool.session.login.replication import Replication
 from greenpool.session.login.server_check import Consent, Fixed, Servers
 from greenpool.session.session import Session, shared_parameters
@@ -33,7 +32,7 @@ from greenpool.session.state import CONSOLE_DATABASE, Identity
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.transport.channel import Channel
 from greenpool.transport.waiting import at_most, has_hung_up
-from greenpool.wire import backend, frontend
+from greenpool.wire import backend
 from greenpool.wire.codec import encode
 from greenpool.wire.startup import CancelRequest, Startup
 
@@ -58,32 +57,25 @@ class Logins:
     def __init__(self, host: WorkerContext) -> None:
         self._host = host
         self._strangers: dict[greenlet, int] = {}  # oldest first, with the time of arrival
-        self._serving = 0
-        self.express = Express(host, self._take_in)
+        self.under_way = 0
 
-    @property
-    def under_way(self) -> int:
-        return self._serving + len(self.express.arrivals) + self.express.checking
-
-    def _take_in(self, fd: int, address: Any, ahead: bytes) -> None:
+    def accept(self, fd: int, address: Any) -> None:
         family = (
             (socket.AF_INET6 if len(address) > 2 else socket.AF_INET) if isinstance(address, tuple) else socket.AF_UNIX
         )
-        stream = Stream(socket.socket(family, socket.SOCK_STREAM, 0, fd), ahead)
+        stream = Stream(socket.socket(family, socket.SOCK_STREAM, 0, fd))
         if len(self._strangers) >= MAX_PENDING:
             self._expel(next(iter(self._strangers)), _CROWDED_OUT)
-        self._serving += 1
+        self.under_way += 1
         self._strangers[gevent.spawn_raw(self._serve, stream, address)] = self._host.clock.now()
 
     def expire(self, now: int) -> None:
-        self.express.expire(now)
         limit = self._host.settings.authentication_timeout * SECOND
         for stranger, since in list(self._strangers.items()) if limit else ():
             if now - since > limit:
                 self._expel(stranger, _TIMED_OUT)
 
     def expel_all(self) -> None:
-        self.express.close()
         for stranger in list(self._strangers):
             self._expel(stranger, _SHUTTING_DOWN)
 
@@ -111,7 +103,7 @@ class Logins:
             log.exception("internal error in a login")
             _refuse(stream, peer, PgError("XX000", "greenpool met an internal error", hint="Its log says more."))
         finally:
-            self._serving -= 1
+            self.under_way -= 1
 
     def _trust(self) -> None:
         """The running login is no longer a stranger's."""
@@ -175,13 +167,10 @@ class Logins:
             host.seats.take(identity, lambda: _check(host, stream))
         try:
             consent = servers.greet(credentials, identity.startup)
-            session, words = _open_session(host, stream, identity, credentials, servers, consent)
+            _open_session(host, stream, identity, credentials, servers, consent)
         except BaseException:
             host.seats.leave(identity.seated)
             raise
-        usual = consent.accepted.settled and not consent.accepted.has_triggers
-        if identity.trusted and usual and not (console or session.unverified or startup.extensions):
-            self.express.issue(frontend.startup(startup.parameters), session, words, servers.since)
 
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
         host, replication = self._host, Replication(self._host, startup, identity)
@@ -253,7 +242,7 @@ def _open_session(
     credentials: Credentials,
     servers: Servers,
     consent: Consent,
-) -> tuple[Session, bytes]:
+) -> None:
     if credentials.must_verify:
         credentials = replace(credentials, checked=True, must_verify=False)
     if not consent.accepted.has_triggers or identity.database == CONSOLE_DATABASE:
@@ -275,7 +264,7 @@ def _welcome_session(
     credentials: Credentials,
     consent: Consent,
     start: triggers.Start | None,
-) -> tuple[Session, bytes]:
+) -> None:
     if host.stopping:
         raise _SHUTTING_DOWN
     accepted, reported = consent.accepted, consent.reported
@@ -299,7 +288,6 @@ def _welcome_session(
     session.tell(told)
     routes.refresh(session)
     session.welcome(words)
-    return session, words
 
 
 @lru_cache(maxsize=1024)

@@ -49,7 +49,7 @@ class Replication:
         host, startup = self._host, self._startup
         host.catch_up()
         node = host.view.node(host.view.primary)
-        if node is None or not node.usable or not host.clock.serving_now():
+        if node is None or not node.usable or not host.lease.holds_now():
             raise PgError("57P03", "there is no primary to replicate from just now", no_primary(host, "").detail)
         timeout = host.settings.for_node("connect_timeout", node.id) / 1000
         try:
@@ -80,7 +80,7 @@ class Replication:
         """A logical replication connection runs SQL too, so it is held to the serving lease like any other."""
         host = self._host
         host.catch_up()
-        return host.view.primary == self.node and host.clock.serving_now()
+        return host.view.primary == self.node and host.lease.holds_now()
 
     def close(self) -> None:
         if self._login is not None:

@@ -10,7 +10,7 @@ import gevent
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.server import NeedsPassword
 from greenpool.errors import PgError
-from greenpool.ipc.clock import database_slot
+from greenpool.ipc.write_times import database_slot
 from greenpool.pool.baseline import Superseded
 from greenpool.pool.connect import NodeDown, PoolKey
 from greenpool.pool.inspection import read_login_fingerprint
@@ -52,7 +52,7 @@ class _Changed(Exception):
 
 
 def no_primary(host: "WorkerContext", trouble: str) -> PgError:
-    if not host.clock.serving_now():
+    if not host.lease.holds_now():
         trouble = "this member is out of touch with a majority of the cluster, and may not serve"
     message = f"no primary could be reached within failover_wait_timeout ({host.settings.failover_wait_timeout:g} s)"
     return PgError(

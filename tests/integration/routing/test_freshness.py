@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from greenpool.ipc.clock import MAX_AGE
+from greenpool.ipc.write_times import MAX_AGE
 from greenpool.lab.servers.postgres import Server
 from tests.integration.runtime.helpers import named
 from tests.support import wait_until

@@ -8,10 +8,10 @@ from hashlib import blake2b
 
 import pytest
 
-from greenpool.ipc.clock import EVERY_DATABASE
 from greenpool.ipc.inflight_writes import MAX_DOUBTS, WorkerWrites
 from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.write_times import EVERY_DATABASE
 from greenpool.querycache.ring import Ring, index_bytes
 from tests.support.marks import SEED, seeds
 
@@ -169,7 +169,7 @@ def test_a_doubt_that_finds_no_room_still_holds_its_database():
 
 
 def test_news_is_taken_once_and_does_not_echo():
-    here, there = Shared().clock, Shared().clock
+    here, there = Shared().write_times, Shared().write_times
     here.stamp_tables(3, {0, 63, 32767}, here.now())
     here.stamp_catalog(1023, here.now())
     here.stamp_everything()

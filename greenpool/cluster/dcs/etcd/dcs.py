@@ -85,7 +85,7 @@ class EtcdDcs(Dcs):
     def _leave(self) -> None:
         member, session = self._member, self._session
         self._retired = True
-        self._shared.clock.serve_until(0)
+        self._shared.lease.serve_until(0)
         member.leads_until = -math.inf
         board = session.send(None)
         if board.term.holder == member.name:
@@ -162,7 +162,7 @@ class EtcdDcs(Dcs):
         self._end_spell()  # before the renewal: a lease with a gap is a new one
         member.see(board, asked, now := self._now())
         if member.serve_until > now:
-            self._shared.clock.serve_until(int(member.serve_until * _SECOND))
+            self._shared.lease.serve_until(int(member.serve_until * _SECOND))
         self.peers.follow({(seat.host, seat.port) for seat in member.observer.serving(now).values()})
         # Without news from etcd, a member may join unseen. Past our lease that is let go, or reads would stop too.
         self.peers.list_is_stale = (asked + self._timing.beat + 0.5, member.serve_until)
@@ -207,7 +207,7 @@ class EtcdDcs(Dcs):
         if self._spell is None and board.view.mark == member.view.mark and self._is_settled():
             self._spell = object()  # only now, since the listener's first act may be to promote a node
             if self._settings.clear_memqcache_on_escalation:
-                self._shared.clock.stamp_everything()
+                self._shared.write_times.stamp_everything()
             self._listener.took_lead()
         if self._spell is not None:
             settings = self._settings
@@ -263,7 +263,7 @@ class EtcdDcs(Dcs):
         """What must happen even while etcd says nothing."""
         self._end_spell()
         self._announce()
-        serving = self._shared.clock.serving_now()
+        serving = self._shared.lease.holds_now()
         if serving and not self._serving:
             log.info("this member has a serving lease")
         elif self._serving and not serving:

@@ -38,7 +38,7 @@ class WatchdogDcs(Dcs):
         self._shared = shared
         self._bus = bus
         self._link = Link(config.settings, self._receive, self._lost)
-        self.peers = WatchdogPeers(self._link, shared.clock)
+        self.peers = WatchdogPeers(self._link, shared.write_times)
         self._lifecheck = QueryLifecheck(
             config, lambda member, dead: self._link.send("judge", member=member, dead=dead)
         )
@@ -147,11 +147,11 @@ class WatchdogDcs(Dcs):
         if state["leaving"]:
             self._retire()
         elif state["serve_until"] is not None:
-            self._shared.clock.serve_until(int(state["serve_until"] * _SECOND))
+            self._shared.lease.serve_until(int(state["serve_until"] * _SECOND))
 
     def _retire(self) -> None:
         """Give the lease back, so that no failover has to wait for it."""
-        self._shared.clock.serve_until(0)
+        self._shared.lease.serve_until(0)
         self._serving = False
         self._link.send("retire")
 
@@ -164,7 +164,7 @@ class WatchdogDcs(Dcs):
         if self._spell is None and state["spell"] is not None and ready:
             self._spell, before = state["spell"], None
             if self._settings.clear_memqcache_on_escalation:
-                self._shared.clock.stamp_everything()
+                self._shared.write_times.stamp_everything()
             if self._record and not state["record"]:  # every state file was lost, while we ran on
                 self._link.send("propose", number=UNHEEDED, spell=self._spell, record=self._text)
             self._listener.took_lead()
@@ -226,12 +226,12 @@ class WatchdogDcs(Dcs):
             if answers and not self._link.is_backed_up():
                 self._link.send("pulse")
             if not self.peers.hears_everyone:
-                self._shared.clock.stamp_everything()
+                self._shared.write_times.stamp_everything()
             self._note_lease()
             gevent.sleep(min(beat, 1.0 if answers else 0.1))
 
     def _note_lease(self) -> None:
-        serving = self._shared.clock.serving_now()
+        serving = self._shared.lease.holds_now()
         if serving and not self._serving:
             log.info("this member has a serving lease")
         elif self._serving and not serving:

@@ -7,13 +7,13 @@ import gevent
 from greenpool.cluster.dcs.watchdog.connection import ABSENT, UNHEEDED, Link, Message
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.errors import UserError
-from greenpool.ipc.clock import Clock
+from greenpool.ipc.write_times import WriteTimes
 
 _RECONNECTED = "reunion"  # the request's name between members
 
 
 class WatchdogPeers(Peers):
-    def __init__(self, link: Link, clock: Clock) -> None:
+    def __init__(self, link: Link, clock: WriteTimes) -> None:
         super().__init__()
         self._link, self._clock = link, clock
         self._members: set[int] | None = None  # the other proxies that are in touch; None without a watchdog

@@ -1,4 +1,4 @@
-"""The freshness clock: when each table was last written, and how recent each standby is known to be.
+"""When each table was last written, and how recent each standby is known to be.
 
 Times are CLOCK_BOOTTIME in nanoseconds. Databases and tables share words by hash, so a collision makes
 something look more recently written than it is, never less.
@@ -10,14 +10,12 @@ from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.limits import MAX_NODES, MAX_WORKERS
 from greenpool.native.atomic_array import AtomicArray
 
-FOR_EVER = 2**63 - 1
 DATABASE_SLOTS = 1024
 TABLE_SLOTS = 32768
 EVERY_DATABASE = DATABASE_SLOTS  # in place of a slot
 MAX_AGE = 2_000_000_000  # how long a write that bypassed greenpool may stay unseen, under read_your_writes = all
 
 _MAX_AGE = MAX_AGE  # as a C integer
-_LEASE = 0
 _EVERYTHING = 1
 _ENOUGH = 2
 _FRESH = 8
@@ -40,22 +38,12 @@ def table_slot(database: int, oid: int) -> int:
     return (oid + database * 7919) % TABLE_SLOTS
 
 
-class Clock:
+class WriteTimes:
     def __init__(self, memory: memoryview) -> None:
         self.words = AtomicArray(memory)
 
     def now(self) -> int:
         return self.words.now()
-
-    def serve_until(self, deadline: int) -> None:
-        """Set this member's serving lease. Past it, nothing goes to the primary and no commit is acknowledged."""
-        self.words.put(_LEASE, deadline)
-
-    def serving(self, now: int) -> bool:
-        return now < self.words.get(_LEASE)
-
-    def serving_now(self) -> bool:
-        return self.serving(self.now())
 
     def fresh(self, node: int) -> int:
         """Like `proven`, but 0 if that is so long ago that the standby may not be read from."""

@@ -3,17 +3,15 @@ from libc.stdint cimport int64_t
 
 from greenpool.native.atomic_array cimport AtomicArray
 
-cdef Py_ssize_t _LEASE, _EVERYTHING, _ENOUGH, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS, _END
+cdef Py_ssize_t _EVERYTHING, _ENOUGH, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS, _END
 cdef int64_t _MAX_AGE
 
 
 @cython.final
-cdef class Clock:
+cdef class WriteTimes:
     cdef readonly AtomicArray words
 
     cpdef int64_t now(self) noexcept
-    cpdef bint serving(self, int64_t now) except -1
-    cpdef bint serving_now(self) except -1
     @cython.locals(time=int64_t)
     cpdef int64_t fresh(self, int node) except? -1
     cpdef int64_t catalog_generation(self, int database) except? -1
