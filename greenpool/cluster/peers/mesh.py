@@ -14,6 +14,7 @@ from greenpool.cluster.peers.peer import Peer, serve
 from greenpool.config import Settings
 from greenpool.config.table.fleet import uses_etcd
 from greenpool.errors import UserError
+from greenpool.ipc.write_times import WriteTimes
 
 log = logging.getLogger(__name__)
 
