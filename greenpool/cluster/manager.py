@@ -8,11 +8,14 @@ from typing import Any
 
 import gevent
 
-from greenpool.cluster.context import ClusterContext, NodeHealth
+from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.executor import Executor
 from greenpool.cluster.failover import startup
-from greenpool.cluster.failover.detach import Failover
-from greenpool.cluster.failover.reconciler import Reconciler
+from greenpool.cluster.failover.command import CommandMethod
+from greenpool.cluster.failover.detach import node_failed
+from greenpool.cluster.failover.reconciler import Reconciler, take_over
 from greenpool.cluster.model.cluster_state import Basis, ClusterState
+from greenpool.cluster.model.health import NodeHealth
 from greenpool.cluster.model.observation import Poll, Silent
 from greenpool.cluster.monitor.freshness import Freshness
 from greenpool.cluster.monitor.health import HealthChecker
@@ -20,8 +23,9 @@ from greenpool.cluster.monitor.invalidation import Invalidation
 from greenpool.cluster.monitor.replication_check import ReplicationCheck
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import IDLE_SECONDS, NodeLinks
-from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
-from greenpool.cluster.operations import Operations
+from greenpool.cluster.nodes.node_admin import wait_for
+from greenpool.cluster.operations.attach import AttachNode, DetachNode
+from greenpool.cluster.operations.promote import AcceptPrimary, PromoteNode
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
 from greenpool.errors import UserError
@@ -41,15 +45,28 @@ class Manager:
     def __init__(self, cluster: ClusterContext) -> None:
         self.cluster = cluster
         self._links = NodeLinks(cluster)
-        self._admin = NodeAdmin(cluster, self._links)
+        self._executor = Executor(cluster, self._links)
         self._replication_check = ReplicationCheck(cluster, self._links, self.suspect)
-        self._failover = Failover(cluster, self._links, self._admin)
-        self._operations = Operations(cluster, self._links, self._replication_check, self._admin, self._failover)
+        self._reconciler = Reconciler()
         self._checkers = {node: HealthChecker(cluster, node, self._replication_check.take) for node in cluster.nodes}
         self._invalidation = Invalidation(cluster, self._links)
         self._login_hold: gevent.Greenlet[..., None] | None = None
+        parts = self._executor, self._replication_check.take
+        attach, detach, promote, accept = (
+            AttachNode(*parts),
+            DetachNode(*parts),
+            PromoteNode(*parts),
+            AcceptPrimary(*parts),
+        )
+        self._previews = {each.name: each.preview for each in (attach, detach, promote, accept)}
         requests: dict[str, Callable[..., Json]] = {
-            **{name: getattr(self._operations, name) for name in OPERATIONS},
+            "attach": attach.run,
+            "detach": detach.run,
+            "promote": promote.run,
+            "switchover": promote.switchover,
+            "recover": attach.recover,
+            "accept_primary": accept.run,
+            "preview": self._preview,
             "open_transactions": lambda: sum(cluster.bus.gather("open_transactions")),
             "hold_logins": self._hold_logins,
             "remaining_clients": self._remaining_clients,
@@ -74,9 +91,7 @@ class Manager:
         cluster.dcs.start(self)
         for checker in self._checkers.values():
             checker.start()
-        cluster.spawn(
-            self._replication_check.run, Reconciler(cluster, self._failover, self._admin, self._operations).act
-        )
+        cluster.spawn(self._replication_check.run, self._reconcile)
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
 
@@ -96,7 +111,9 @@ class Manager:
                 cluster.events.warn(("silent", node), f"{cluster.name(node)} {error}")
         self._replication_check.note(poll)
         for node in sorted(cluster.nodes.keys() - cluster.state.attached):
-            cluster.events.tell(f"{cluster.name(node)} is detached: {cluster.why_down(node)}", logging.WARNING)
+            cluster.events.tell(
+                f"{cluster.name(node)} is detached: {cluster.state.detachment(node).reason}", logging.WARNING
+            )
         cluster.tell_primary()
 
     def _carry_on(self) -> None:
@@ -112,13 +129,10 @@ class Manager:
 
     def _warn_of_settings(self) -> None:
         cluster, settings = self.cluster, self.cluster.settings
-        if settings.failover_method != "command":
-            for name in ("failover_command", "failback_command", "follow_primary_command"):
-                if getattr(settings, name):
-                    log.warning("%s has no effect, because failover_method is %s", name, settings.failover_method)
-        if settings.fence_command and settings.failover_method == "follow":
-            log.warning("fence_command has no effect, because failover_method is follow")
-        if settings.failover_method == "builtin" and cluster.asks_roles:
+        for name in CommandMethod.commands:
+            if getattr(settings, name) and name not in cluster.method.commands:
+                log.warning("%s has no effect, because failover_method is %s", name, settings.failover_method)
+        if cluster.method.promotes and cluster.asks_roles:
             if not any(settings.for_node("health_check_period", node) for node in cluster.nodes):
                 log.warning("health_check_period is 0, so only a session's error can start a failover")
             cluster.spawn(self._check_privileges)
@@ -128,11 +142,14 @@ class Manager:
         node = next((node for node, health in self.cluster.nodes.items() if health.seen), None)
         try:
             if node is not None:
-                self._admin.require_privileges(node)
+                self._executor.admin.require_privileges(node)
         except Silent:
             pass
         except UserError as error:
             self.cluster.events.warn("privileges", f"failover_method = builtin will not work: {error}")
+
+    def _reconcile(self, poll: Poll) -> None:
+        self._executor.run(self._reconciler.reconcile, poll, self.cluster.credible(poll))
 
     def _close_idle_links(self) -> None:
         while True:
@@ -161,8 +178,8 @@ class Manager:
     @property
     def promoting(self) -> bool:
         """Whether a server is being promoted right now, as opposed to a failover that is merely waiting."""
-        pending, script = self.cluster.state.pending, self._failover.script
-        return bool(pending and (pending.planned or pending.started or (script and script.status is None)))
+        pending = self.cluster.state.pending
+        return bool(pending and (pending.planned or pending.started or self._executor.command_running))
 
     def stop(self, patience: float) -> None:
         """A promotion gets some time to end. One that is cut short is finished at the next start."""
@@ -189,6 +206,11 @@ class Manager:
             self._checkers[args[0]].wake()  # a quarantine is ours alone to lift
         return str(self.cluster.dcs.ask_leader(name, *args))
 
+    def _preview(self, name: str, node: int) -> str:
+        if name not in self._previews:
+            raise UserError(f'"{name}" cannot be previewed')
+        return self._previews[name](node)
+
     def adopt(self, state: Json) -> None:
         try:
             self.cluster.topology.adopt(state, self.reconfigure)
@@ -205,11 +227,11 @@ class Manager:
             cluster.change(lambda state: state, always=True)
         if cluster.state.pending:
             cluster.events.tell("taking up a change of primary that was left unfinished")
-            self._operations.take_up()
+            self._executor.run(take_over)
         cluster.check_due.set()
 
     def agreed(self, node: int) -> None:
-        self.cluster.spawn(self._failover.node_failed, node)
+        self._executor.start(node_failed, node)
 
     def _hold_logins(self, seconds: float) -> None:
         """Until told 0, or for that long, in case the member that asked is lost."""

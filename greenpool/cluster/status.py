@@ -5,6 +5,7 @@ from typing import Any
 
 from greenpool import __version__
 from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.failover import advice
 from greenpool.cluster.model import reattach
 from greenpool.cluster.model.cluster_state import Cause
 from greenpool.errors import UserError
@@ -85,10 +86,7 @@ def _way_back(cluster: ClusterContext, node: int) -> str:
     seen = cluster.nodes[node].seen
     if cluster.asks_roles and seen and seen.in_recovery:
         if not _primary_answers(cluster):
-            step = "Bring back the primary first."
-            if cluster.settings.failover_method == "follow":
-                return step
-            return f"{step} Only if that is stopped for good, see `greenpool promote {node} --dry-run`."
+            return "Bring back the primary first." + advice.last_resort(cluster.method, node)
         if reattach.may_return(node, cluster.state):
             return f"It returns by itself once it streams from the primary, or with `greenpool attach {node}`."
     return f"`greenpool attach {node} --dry-run` says what attaching it would do."
@@ -96,14 +94,14 @@ def _way_back(cluster: ClusterContext, node: int) -> str:
 
 def _note(cluster: ClusterContext, node: NodeView) -> str:
     """Why the node is not serving."""
-    health = cluster.nodes[node.id]
+    health, detachment = cluster.nodes[node.id], cluster.state.detachment(node.id)
     if health.objection and health.seen:
-        return health.objection.explain(cluster.settings)
-    if node.status == "down" and health.seen and cluster.cause_of_absence(node.id) is Cause.FAILED:
-        cause = re.sub(r"(?<=^it )\w+", lambda verb: _PAST.get(verb[0], verb[0]), cluster.why_down(node.id))
+        return cluster.method.explain(health.objection)
+    if node.status == "down" and health.seen and detachment.cause is Cause.FAILED:
+        cause = re.sub(r"(?<=^it )\w+", lambda verb: _PAST.get(verb[0], verb[0]), detachment.reason)
         return f"it answers again, but was detached because {cause}. {_way_back(cluster, node.id)}"
     if node.status == "down":
-        return cluster.why_down(node.id)
+        return detachment.reason
     if not node.reachable:
         return f"it {health.silence}"
     if node.lagging:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from greenpool.cluster.failover.methods import method_of
 from greenpool.cluster.model import reattach, safety, timelines
 from greenpool.cluster.model.cluster_state import Cause, ClusterState
 from greenpool.cluster.model.observation import Poll
@@ -48,10 +49,10 @@ def detach(node: int, now: Situation) -> Forecast:
     if not timelines.asks_roles(settings):
         successor = timelines.fixed_primary(settings, after)
         return Forecast(stop if successor is None else f"node {successor} takes the writes in place of node {node}")
-    scripted = settings.failover_method == "command" and bool(settings.failover_command)
+    scripted = method_of(settings).has_command(settings, "failover_command")
     if not after.attached:
         return Forecast(f"no other node is attached, so none can take over: {stop}")
-    if not scripted and settings.failover_method != "builtin":
+    if not scripted and not method_of(settings).promotes:
         return Forecast(f"greenpool promotes nothing under these settings: {stop}")
     if scripted:
         offered = min(after.attached & now.poll.seen.keys() or after.attached)
@@ -66,7 +67,7 @@ def promote(node: int, now: Situation) -> Forecast:
     instead = "" if now.old in (None, node) else f" in place of node {now.old}"
     if node in now.poll.primaries():
         return Forecast(f"node {node} becomes the primary{instead}", _left_behind(node, now))
-    verb = "promoted" if now.settings.failover_method == "builtin" else "labelled the primary"
+    verb = "promoted" if method_of(now.settings).promotes else "labelled the primary"
     return _promotion(node, now, f"node {node} is {verb}{instead}")
 
 
@@ -79,7 +80,7 @@ def attach(node: int, now: Situation) -> Forecast:
         return Forecast(f"node {node} becomes the primary", _left_behind(node, now))
     lost = state.primary is not None and state.primary not in poll.seen.keys() | set(poll.refusing())
     failing = lost or (state.pending is not None and not state.pending.planned and not state.pending.started)
-    if now.settings.failover_method != "builtin" or not failing:
+    if not method_of(now.settings).promotes or not failing:
         return plain
     best = timelines.choose_successor(state.attach(node), poll, Demands()).node
     if node in poll.seen and best != node:
@@ -93,11 +94,9 @@ def accept_primary(node: int, now: Situation) -> Forecast:
     for other, theirs in sorted(now.poll.primaries().items()):
         if other != node and timelines.is_current_primary(theirs, now.state):
             return Forecast(effect, f"node {other} is a primary of the former database, and may have later commits")
-    seen = now.poll.primaries().get(node)
-    if seen is None:
+    if node not in now.poll.primaries():
         return Forecast(effect, f"node {node} does not answer as a primary, so what it holds is unknown")
-    # pg_upgrade carries the position forward, and initdb does not.
-    if seen.held < safety.known_end(now.state, now.poll, now.position):
+    if safety.is_too_short_for_upgrade(node, now.state, now.poll, now.position):
         loss = f"node {node} has less WAL than the former database, so it is no upgrade of that one's latest state"
         successor = timelines.choose_successor(now.state, now.poll, Demands()).node
         return Forecast(effect, loss if successor is None else f"{loss}, and node {successor} may hold the only copy")

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from greenpool.cluster.failover.methods import method_of
 from greenpool.cluster.model import safety, timelines
 from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Detachment
 from greenpool.cluster.model.observation import Poll
@@ -49,7 +50,7 @@ def settle(settings: Settings, state: ClusterState, poll: Poll) -> tuple[Cluster
         return state, ""
     if state.basis is Basis.ASSUMED:
         state = replace(state, primary=None)
-    eligible = settings.backends if settings.failover_method == "follow" else state.attached
+    eligible = settings.backends if method_of(settings).external else state.attached
     choice = timelines.review_primary(state, poll, eligible, yields=True)
     state = state.with_primary(choice.node, choice.basis, poll.seen)
     for node in sorted(state.attached & poll.seen.keys() - {state.primary}):
@@ -57,5 +58,5 @@ def settle(settings: Settings, state: ClusterState, poll: Poll) -> tuple[Cluster
         if objection is None and poll.seen[node].in_recovery:
             state = state.attach(node)  # which lifts its fence
         elif objection and settings.backends[node].allow_failover:
-            state = state.detach([node], Cause.REFUSED, objection.explain(settings))
+            state = state.detach([node], Cause.REFUSED, method_of(settings).explain(objection))
     return state, choice.reason if choice.node is None else ""

@@ -84,6 +84,9 @@ class ClusterState:
         """The one that was taken out, while no other has its place."""
         return self.pending.old if self.pending else self.evidence.lost
 
+    def detachment(self, node: int) -> Detachment:
+        return self.absent.get(node) or Detachment(Cause.NEW, "it was added by a reload, and has not been attached")
+
     def detach(self, nodes: Iterable[int], cause: Cause, reason: str) -> "ClusterState":
         gone = self.attached & frozenset(nodes)
         return replace(
@@ -126,6 +129,18 @@ class ClusterState:
     def decides_as(self, other: "ClusterState") -> bool:
         """Whether the two differ only in what they know of the primary's position."""
         return replace(self, evidence=replace(self.evidence, position=other.evidence.position)) == other
+
+    def commits_to(
+        self, new: "ClusterState", fence: bool, new_epoch: bool = False
+    ) -> list[tuple["ClusterState", bool]]:
+        """The states to commit in turn, each with whether to wait until no member serves on the one before.
+
+        No member may serve on a new primary while another may still serve on the old, so none is named in between.
+        """
+        if self.primary is None or new.primary == self.primary:
+            return [(replace(new, epoch=self.epoch + (new_epoch or not new.decides_as(self))), fence)]
+        vacant = (replace(new, primary=None, epoch=self.epoch + 1), True)
+        return [vacant] if new.primary is None else [vacant, (replace(new, epoch=self.epoch + 2), fence)]
 
     def fence(self, *nodes: int | None) -> "ClusterState":
         return replace(self, fenced=self.fenced | {node for node in nodes if node is not None})
@@ -193,8 +208,8 @@ class ClusterState:
                 timeline=int(data["timeline"]),
                 pending=_promotion(data["pending"]),
                 held=bool(data["held"]),
-                synchronous=frozenset(map(int, data.get("synchronous", ()))),
-                confirmations=int(data.get("confirmations", 0)),
+                synchronous=frozenset(map(int, data["synchronous"])),
+                confirmations=int(data["confirmations"]),
                 evidence=_evidence(data.get("evidence")),
                 paused=frozenset(None if name is None else str(name) for name in data.get("paused", ())),
             )
@@ -226,5 +241,5 @@ def _evidence(data: Any) -> Evidence:
         away=frozenset(map(int, data["away"])),
         outsiders=int(data["outsiders"]),
         by_default=bool(data["by_default"]),
-        away_outsiders=int(data.get("away_outsiders", 0)),
+        away_outsiders=int(data["away_outsiders"]),
     )

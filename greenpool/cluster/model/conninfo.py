@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote
 from greenpool.errors import UserError
 
 # What a switchover sets default_transaction_read_only to: spelt so that it can be told from an operator's setting.
-SEAL = "YES"
+READ_ONLY_MARK = "YES"
 
 _PAIR = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:\\.|[^\\'])*)'|((?!')(?:\\.|[^\s\\])*))\s*", re.DOTALL)
 _URI = re.compile(r"postgres(?:ql)?://(?:([^:/@]*)(?::([^/@]*))?@)?([^/?]*)(?:/([^?]*))?(?:\?(.*))?", re.DOTALL)

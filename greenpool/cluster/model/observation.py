@@ -1,6 +1,7 @@
 """What a node says about itself."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from greenpool.errors import UserError
@@ -30,6 +31,21 @@ class Refused(NodeError):
     def lasting(self) -> bool:
         """A matter of passwords, roles or databases, which will not pass by itself as a full server does."""
         return self.sqlstate[:2] in ("28", "3D", "42")
+
+
+@contextmanager
+def blaming(node: int) -> Iterator[None]:
+    """Complete the text of a NodeError with the node's number."""
+    try:
+        yield
+    except NodeError as error:
+        raise UserError(f"node {node} {error}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class WalEnd:
+    end: int  # of a primary's last record: the flushed position comes too early under synchronous_commit = off
+    flushed: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,10 +91,14 @@ def as_witnessed(ours: ClusterState, shared: ClusterState, position: int | None)
     return replace(shared, evidence=replace(known, position=max(position, known.position or 0)))
 
 
-def known_end(state: ClusterState, poll: Poll, position: int | None) -> int:
-    """How far the WAL of the state's database is known to reach. `position` is our last sight of its primary."""
+def is_too_short_for_upgrade(node: int, state: ClusterState, poll: Poll, position: int | None) -> bool:
+    """Whether the node holds another database, with less WAL than ours. `position` is our last sight of our primary.
+
+    pg_upgrade carries the WAL position forward, and initdb does not.
+    """
     held = (seen.held for seen in poll.standbys().values() if timelines.shares_history(seen, state))
-    return max(state.evidence.position or 0, position or 0, *held)
+    end = max(state.evidence.position or 0, position or 0, *held)
+    return poll.seen[node].system_id not in ("", state.system_id) and poll.seen[node].held < end
 
 
 def choose(state: ClusterState, poll: Poll, limits: Limits, readings: Readings) -> Selection:

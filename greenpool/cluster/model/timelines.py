@@ -13,7 +13,7 @@ from greenpool.cluster.model.cluster_state import Basis, ClusterState
 from greenpool.cluster.model.observation import Observation, Poll
 from greenpool.config import Settings
 
-_KEEP = "Keep its data as it is while no primary answers: it may be the only copy of some commits."
+KEEP_DATA = "Keep its data as it is while no primary answers: it may be the only copy of some commits."
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,18 +34,6 @@ class Objection:
     mismatch: Mismatch
     reason: str  # completes "node 1 ..."
     remedy: str
-
-    def advice(self, settings: Settings) -> str:
-        if (
-            settings.failover_method == "follow"
-            and self.mismatch is not Mismatch.OTHER_DATABASE
-            and self.remedy != _KEEP
-        ):
-            return "Have the cluster's manager make it a standby of the present primary."
-        return self.remedy
-
-    def explain(self, settings: Settings) -> str:
-        return f"it {self.reason}. {self.advice(settings)}"
 
 
 def asks_roles(settings: Settings) -> bool:
@@ -153,10 +141,10 @@ def objection_to(node: int, state: ClusterState, poll: Poll) -> Objection | None
     if not seen.in_recovery:
         reason = _against_primary(node, state, poll)
         remedy = f"To make it a standby, {rejoin}; that discards any commits which only it holds."
-        return Objection(Mismatch.OTHER_PRIMARY, reason, remedy if served else _KEEP) if reason else None
+        return Objection(Mismatch.OTHER_PRIMARY, reason, remedy if served else KEEP_DATA) if reason else None
     reason = _against_standby(seen, state, poll) if state.primary not in (None, node) else ""
     remedy = f"Point its primary_conninfo at node {state.primary}, or {rejoin}."
-    return Objection(Mismatch.OTHER_UPSTREAM, reason, remedy if served else _KEEP) if reason else None
+    return Objection(Mismatch.OTHER_UPSTREAM, reason, remedy if served else KEEP_DATA) if reason else None
 
 
 def _against_primary(node: int, state: ClusterState, poll: Poll) -> str:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import gevent
 
 from greenpool.cluster.context import ClusterContext
-from greenpool.cluster.model.observation import NodeError, Refused, Silent
+from greenpool.cluster.model.observation import NodeError, Refused, Silent, WalEnd
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
 from greenpool.cluster.tasks import guarded
@@ -164,7 +164,7 @@ class Freshness:
     def _sample(self, reign: _Reign) -> None:
         now = self._write_times.now()
         try:
-            wal = self._ask(reign.primary, queries.written, "reads that must see a write go to the primary")
+            wal = self._ask(reign.primary, queries.wal_end, "reads that must see a write go to the primary")
             self._primary_stopped = False
             if reign == self._reign:
                 self._samples.add(now, wal.end)
@@ -174,13 +174,13 @@ class Freshness:
             self._primary_stopped = isinstance(error, Silent) and not (error.hung or error.unresolved)
             gevent.sleep(_SLOW_PAUSE)
 
-    def _push(self, primary: int, now: int, wal: queries.Written) -> None:
+    def _push(self, primary: int, now: int, wal: WalEnd) -> None:
         """Only when a second look shows the need, since it writes WAL and so could keep an idle primary busy."""
         if self._unsent is None or self._unsent[1] <= wal.flushed:
             self._unsent = (now, wal.end) if wal.flushed < wal.end else None
         elif now - self._unsent[0] > _PUSH_AFTER:
             self._unsent = None
-            self._ask(primary, queries.push_out, "reads may be slow to return to the standbys after a write")
+            self._ask(primary, queries.send_wal, "reads may be slow to return to the standbys after a write")
 
     def _follow(self, node: int, reign: _Reign) -> None:
         before, tries = 0, 0

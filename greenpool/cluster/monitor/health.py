@@ -10,6 +10,7 @@ import gevent
 import gevent.event
 
 from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.failover.methods import method_of
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
 from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
 from greenpool.cluster.nodes.resolver import Resolver
@@ -28,7 +29,7 @@ def starts_failover(settings: Settings, node: int, complaints: set[str], schedul
     """Whether a confirmed silence is acted on. Otherwise the node stays attached, and serves again when it is back."""
     if not settings.backends[node].allow_failover:
         return False
-    if scheduled or settings.failover_method == "follow":
+    if scheduled or method_of(settings).external:
         return True
     if "shutdown" in complaints and settings.failover_on_backend_shutdown:
         return True
@@ -56,8 +57,8 @@ def tally(report: HealthReport, passed: bool, retries: int, milliseconds: float,
 class HealthChecker:
     """Checks one node every health_check_period, and at once when something casts doubt on it."""
 
-    def __init__(self, cluster: ClusterContext, node: int, survey: Callable[[int], object]) -> None:
-        self._cluster, self._node, self._replication_check = cluster, node, survey
+    def __init__(self, cluster: ClusterContext, node: int, check_replication: Callable[[int], object]) -> None:
+        self._cluster, self._node, self._check_replication = cluster, node, check_replication
         self._health = cluster.nodes[node]
         self._due = gevent.event.Event()
         self._complaints: set[str] = set()  # their kinds, since the node last answered
@@ -227,7 +228,7 @@ class HealthChecker:
             health.reported = False
             cluster.dcs.report(node, False)
         if doubted or not health.reachable:
-            self._replication_check(node)  # it may have restarted in another role
+            self._check_replication(node)  # it may have restarted in another role
         health.reachable, health.answers, health.silence = True, True, ""
         cluster.events.clear(("kept", node))
         cluster.events.clear(("silent", node), f"{cluster.name(node)} answers again")

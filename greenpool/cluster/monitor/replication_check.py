@@ -40,7 +40,7 @@ class ReplicationCheck:
     @property
     def _wanted(self) -> bool:
         settings = self._cluster.settings
-        if settings.failover_method == "follow":
+        if self._cluster.method.external:
             return True
         streaming = settings.backend_clustering_mode == "streaming_replication"
         asked_for = bool(settings.sr_check_user and settings.sr_check_period)
@@ -71,12 +71,12 @@ class ReplicationCheck:
         doubts = any(node.reachable and (node.objection or not node.compared) for node in attached)
         if cluster.asks_roles and (doubts or cluster.state.primary is None or cluster.state.basis is Basis.NAMED):
             return _HURRIED_PAUSE if time.monotonic() < self._hurry_until else 1.0
-        if cluster.asks_roles and settings.failover_method == "builtin":
+        if cluster.asks_roles and cluster.method.promotes:
             return 1.0  # failover_max_lag is measured against the last look
         if cluster.state.primary is None and self._awaits_a_node:
             return 1.0
-        if settings.failover_method == "follow" or any(node.excess for node in attached):
-            return 1.0 if period or settings.failover_method == "follow" else _FAILBACK_PAUSE
+        if cluster.method.external or any(node.excess for node in attached):
+            return 1.0 if period or cluster.method.external else _FAILBACK_PAUSE
         return period or (_FAILBACK_PAUSE if settings.auto_failback or self._awaits_a_node else None)
 
     def take(self, including: int | None = None) -> Poll | None:
@@ -121,10 +121,9 @@ class ReplicationCheck:
         for node, error in poll.errors.items():
             self._note_error(node, error)
         for node, seen in poll.seen.items():
-            health = cluster.nodes[node]
-            health.seen, health.answers, health.compared = seen, True, True
-            cluster.events.clear(("survey", node))
-            self._vet(node, poll)
+            cluster.nodes[node].note_answer(node, poll, state, cluster.settings)
+            cluster.events.clear(("replication check", node))
+            self._tell_objection(node)
             if primary and seen.in_recovery:
                 self._measure(node, primary, seen)
         for node, backend in cluster.settings.backends.items():
@@ -140,30 +139,26 @@ class ReplicationCheck:
             return
         if isinstance(error, Silent):
             if health.reachable:  # a hang is acted on like a session's error, since sessions cannot tell of one
-                self._suspect(node, "lost" if error.hung else "survey")
+                self._suspect(node, "lost" if error.hung else "replication check")
             return
-        cluster.events.warn(("survey", node), f"the replication check failed: {cluster.name(node)} {error}")
+        cluster.events.warn(("replication check", node), f"the replication check failed: {cluster.name(node)} {error}")
         if cluster.settings.delay_threshold or cluster.settings.delay_threshold_by_time:
             health.excess = "has a lag that cannot be measured"
 
-    def _vet(self, node: int, poll: Poll) -> None:
-        cluster, health = self._cluster, self._cluster.nodes[node]
-        objection = timelines.objection_to(node, cluster.state, poll) if cluster.asks_roles else None
-        if cluster.state.primary is None and health.objection and poll.seen[node].in_recovery:
-            objection = health.objection  # with no primary to compare it with, a stray standby is still astray
-        health.objection = objection
+    def _tell_objection(self, node: int) -> None:
+        cluster, objection = self._cluster, self._cluster.nodes[node].objection
         if not objection or node not in cluster.state.attached:
             cluster.events.clear(("objection", node))
         elif not cluster.state.pending and time.monotonic() >= self._hurry_until:
             text = f"{cluster.name(node)} {objection.reason}; it is given no statements"
-            cluster.events.warn(("objection", node), text, objection.advice(cluster.settings))
+            cluster.events.warn(("objection", node), text, cluster.method.remedy(objection))
 
     def _measure(self, node: int, primary: Observation, seen: Observation) -> None:
         cluster, health, settings = self._cluster, self._cluster.nodes[node], self._cluster.settings
         sender = primary.senders.get(settings.backends[node].application_name or "\0", Sender())
         lag = self._meters.setdefault(node, LagMeter()).measure(time.monotonic(), primary, seen, sender)
         was, health.lag = health.excess, lag
-        measuring = settings.sr_check_period or settings.failover_method == "follow"
+        measuring = settings.sr_check_period or cluster.method.external
         excess = lag.excess(settings.delay_threshold, settings.delay_threshold_by_time)
         health.excess = excess if measuring or lag.stalled else ""
         if node in cluster.state.attached and not health.objection:

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.failover import advice
 from greenpool.cluster.model import synchronous
 from greenpool.cluster.model.cluster_state import Cause
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
-from greenpool.cluster.model.timelines import Mismatch
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeConnection, NodeLink, NodeLogin
 
@@ -97,7 +97,7 @@ def _no_primary_step(cluster: ClusterContext) -> str:
     if pending is not None and (pending.started or not cluster.problem):
         return "Let the change of primary finish, and do not start the old primary meanwhile. The log shows its steps."
     last = cluster.state.evidence.lost
-    if last in cluster.nodes and cluster.cause_of_absence(last) is Cause.OPERATOR:
+    if last in cluster.nodes and cluster.state.detachment(last).cause is Cause.OPERATOR:
         seen = cluster.nodes[last].seen
         if seen and not seen.in_recovery and not cluster.nodes[last].objection:
             return f"Node {last}, the last primary, still runs: `greenpool attach {last}` gives it the writes again."
@@ -110,21 +110,9 @@ def _no_primary_step(cluster: ClusterContext) -> str:
 def _last_resort(cluster: ClusterContext, primary: int | None) -> str:
     """A further sentence, if another node answers that could take the primary's place."""
     backend = None if primary is None else cluster.settings.backends.get(primary)
-    if (
-        not cluster.asks_roles
-        or cluster.settings.failover_method == "follow"
-        or (backend and not backend.allow_failover)
-    ):
+    if not cluster.asks_roles or (backend and not backend.allow_failover):
         return ""
-    able = {
-        node: (each.seen.timeline, each.seen.held)
-        for node, each in sorted(cluster.nodes.items())
-        if node != primary and each.seen and not (each.objection and each.objection.mismatch is Mismatch.OTHER_DATABASE)
-    }
-    if not able:
-        return ""
-    best = max(able, key=able.__getitem__)
-    return f" Only if the primary is stopped for good, see `greenpool promote {best} --dry-run`."
+    return advice.last_resort(cluster.method, advice.best_replacement(cluster.nodes, primary))
 
 
 def _silence_step(cluster: ClusterContext, node: int) -> str:

@@ -8,16 +8,16 @@ import gevent
 
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import conninfo
-from greenpool.cluster.model.conninfo import SEAL
+from greenpool.cluster.model.conninfo import READ_ONLY_MARK
 from greenpool.cluster.model.observation import NodeError, Refused
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeConnection, NodeLinks, NodeLogin
 from greenpool.errors import UserError
 
-POLL = 0.02
+_RETRY = 0.02
 _NUDGES = (0, 0.1, 0.1, 0.3, 0.5, 1.0)
 _TURN_SECONDS = 3.0  # for the other standbys to turn to a candidate
-
+_SLOW_PROMOTION = 10.0  # seconds until one is reported
 _REVIEW_SECONDS = 60.0  # between looks at a node's allow_alter_system
 
 _PRIVILEGES = "Set recovery_user to a superuser."
@@ -29,7 +29,7 @@ def wait_for(condition: Callable[[], object], deadline: float) -> bool:
     while not condition():
         if time.monotonic() >= deadline:
             return False
-        gevent.sleep(POLL)
+        gevent.sleep(_RETRY)
     return True
 
 
@@ -58,13 +58,10 @@ class NodeAdmin:
                 problem = f"node {node} has allow_alter_system = off, and a switchover must change its settings"
                 raise UserError(f"{problem}. {_ALLOW_ALTER_SYSTEM}")
 
-    def review(self, nodes: Iterable[int]) -> None:
-        """Warn of nodes that forbid ALTER SYSTEM, before a failover needs it."""
-        now = time.monotonic()
-        for node in nodes:
-            if self._cluster.settings.failover_method == "builtin" and now >= self._next_review.get(node, 0):
-                self._next_review[node] = now + _REVIEW_SECONDS
-                self._cluster.spawn(self._review, node)
+    def warn_of_alter_system(self, node: int) -> None:
+        if time.monotonic() >= self._next_review.get(node, 0):
+            self._next_review[node] = time.monotonic() + _REVIEW_SECONDS
+            self._cluster.spawn(self._review, node)
 
     def _review(self, node: int) -> None:
         events, topic = self._cluster.events, ("alter system", node)
@@ -76,11 +73,17 @@ class NodeAdmin:
                 events.clear(topic)
 
     def promote(self, node: int) -> None:
-        """Ask for the promotion; it is over when the node says that it is out of recovery."""
+        """Waits however long its replay takes: a promotion cannot be called off."""
+        began = time.monotonic()
         with self._session(node) as session:
-            with contextlib.suppress(Refused):  # a role that may only promote has sealed nothing either
-                self._unseal(session)
+            with contextlib.suppress(Refused):  # a role that may only promote has made nothing read-only either
+                self._reset_read_only(session)
             session.query("SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote(false) END")
+        while self._cluster.dcs.leads and queries.observe(self._links[node]).in_recovery:
+            waited = time.monotonic() - began
+            if waited > _SLOW_PROMOTION:
+                self._cluster.report_no_primary(f"node {node} is still replaying WAL before its promotion")
+            gevent.sleep(_RETRY if waited < 5 else 0.5)
 
     def settle_in(self, node: int) -> None:
         """After a promotion. Until its first checkpoint, a primary shows pg_rewind its old timeline."""
@@ -102,13 +105,10 @@ class NodeAdmin:
                     return
                 session.query("SELECT pg_reload_conf()")
 
-    def gather_behind(self, candidate: int, standbys: Iterable[int]) -> None:
-        """Make the standbys stream from the candidate before it is promoted.
-
-        An old primary that still runs would otherwise feed them WAL from beyond the point where the timelines part.
-        """
+    def gather_standbys(self, candidate: int, standbys: Iterable[int]) -> None:
+        """Make the standbys stream from the candidate, and wait until none has WAL that it lacks."""
         deadline = time.monotonic() + _TURN_SECONDS
-        turning = [self._cluster.spawn(self._turn, node, candidate, deadline) for node in standbys if node != candidate]
+        turning = [self._cluster.spawn(self._turn, node, candidate, deadline) for node in standbys]
         gevent.joinall(turning, _TURN_SECONDS)
 
     def _turn(self, node: int, candidate: int, deadline: float) -> None:
@@ -127,7 +127,7 @@ class NodeAdmin:
         return settings.for_node("backend_replication_host", node) or backend.host, backend.port
 
     def repoint(self, node: int, upstream: int) -> bool:
-        """Make a standby stream from another node. A failure is reported, and the survey keeps reads away."""
+        """Make a standby stream from another node. A failure is reported, and the node then gets no reads."""
         try:
             with self._session(node) as session:
                 self._repoint(session, node, upstream)
@@ -161,23 +161,23 @@ class NodeAdmin:
             if not session.query(f"SELECT {named}", slot):
                 session.query("SELECT pg_create_physical_replication_slot($1, true)", slot)
 
-    def seal(self, node: int, deadline: float) -> None:
+    def set_read_only(self, node: int, deadline: float) -> None:
         """Stop the writes of clients that reach the primary without us, and let those in progress end."""
         writers = "SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND backend_type = 'client backend'"
         with self._session(node) as session:
             if session.value("SHOW default_transaction_read_only") == "off":
-                session.query(f"ALTER SYSTEM SET default_transaction_read_only = '{SEAL}'")
+                session.query(f"ALTER SYSTEM SET default_transaction_read_only = '{READ_ONLY_MARK}'")
                 self._reload(session, "on", deadline)
             if not wait_for(lambda: not session.query(writers), deadline):
                 raise UserError(f"a client that does not come through greenpool is still writing to node {node}")
 
-    def unseal(self, node: int) -> None:
+    def reset_read_only(self, node: int) -> None:
         with self._session(node) as session:
-            self._unseal(session)
+            self._reset_read_only(session)
 
-    def _unseal(self, session: NodeConnection) -> None:
-        sealed = "SELECT FROM pg_file_settings WHERE name = 'default_transaction_read_only' AND setting = $1"
-        if session.query(sealed, SEAL):
+    def _reset_read_only(self, session: NodeConnection) -> None:
+        ours = "SELECT FROM pg_file_settings WHERE name = 'default_transaction_read_only' AND setting = $1"
+        if session.query(ours, READ_ONLY_MARK):
             session.query("ALTER SYSTEM RESET default_transaction_read_only")
             self._reload(session, "off", time.monotonic() + 1)
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import gevent
 
-from greenpool.cluster.model.observation import NodeError, Observation, Poll, Refused, Sender, Silent
+from greenpool.cluster.model.observation import NodeError, Observation, Poll, Refused, Sender, Silent, WalEnd
 from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
 
 # A standby's control file names its timeline late, so the WAL receiver's word counts too.
@@ -104,15 +104,9 @@ def poll_of(answers: dict[int, Observation | NodeError]) -> Poll:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Written:
-    end: int  # of the last record: the flushed position comes too early under synchronous_commit = off
-    flushed: int
-
-
-def written(primary: NodeLink) -> Written:
+def wal_end(primary: NodeLink) -> WalEnd:
     insert, flushed, page, segment = (int(value or 0) for value in primary.query(_WRITTEN)[0])
-    return Written(end_of_wal(insert, page, segment), flushed)
+    return WalEnd(end_of_wal(insert, page, segment), flushed)
 
 
 def end_of_wal(insert: int, page: int, segment: int) -> int:
@@ -122,7 +116,7 @@ def end_of_wal(insert: int, page: int, segment: int) -> int:
     return insert - _PAGE_HEADER if insert % page == _PAGE_HEADER else insert
 
 
-def push_out(primary: NodeLink) -> None:
+def send_wal(primary: NodeLink) -> None:
     """Have the primary send all its WAL. Records that no commit follows may otherwise lie in its buffers for 15 s."""
     primary.query("SELECT txid_current()")
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from greenpool.cluster.context import ClusterContext
 from greenpool.config import Settings
 
-FIRST_COMPLAINT = 10.0  # seconds until a command that is still running is reported; then ever more seldom
+_FIRST_COMPLAINT = 10.0  # seconds until a command that is still running is reported; then ever more seldom
 
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _PIECE = re.compile(r"%.?|\\[^%]|.", re.DOTALL)
@@ -99,7 +99,7 @@ class ShellCommand:
 
     def _watch(self, process: "subprocess.Popen[bytes]") -> int:
         began, limit = time.monotonic(), self._cluster.settings.failover_command_timeout or float("inf")
-        mark = min(FIRST_COMPLAINT, self._cluster.settings.failover_wait_timeout or FIRST_COMPLAINT)
+        mark = min(_FIRST_COMPLAINT, self._cluster.settings.failover_wait_timeout or _FIRST_COMPLAINT)
         while True:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return process.wait(max(began + min(mark, limit) - time.monotonic(), 0.001))

@@ -157,7 +157,7 @@ class DataFolder:
     def make_standby(self, settings: Mapping[str, str]) -> None:
         """Also lifts what a switchover did to make it read-only."""
         path = self.path / "postgresql.auto.conf"
-        ours = rf"\s*(({'|'.join(settings)})\b|default_transaction_read_only = '{conninfo.SEAL}')"
+        ours = rf"\s*(({'|'.join(settings)})\b|default_transaction_read_only = '{conninfo.READ_ONLY_MARK}')"
         lines = [line for line in read_text(path).splitlines() if not re.match(ours, line)]
         lines += [f"{name} = {conninfo.literal(value)}" for name, value in settings.items()]
         (self.path / "standby.signal").touch(0o600)

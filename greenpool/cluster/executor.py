@@ -1,0 +1,138 @@
+"""Carries out the actions that failover/ decides on. All SQL, shell commands and waiting of a failover start here."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, cast
+
+import gevent
+import gevent.lock
+
+from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.failover import actions
+from greenpool.cluster.failover.actions import Action, Steps, T
+from greenpool.cluster.failover.procedure import Observations, Procedure
+from greenpool.cluster.nodes import queries
+from greenpool.cluster.nodes.connections import NodeLinks
+from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
+from greenpool.cluster.nodes.scripts import ShellCommand, escapes
+from greenpool.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+class Executor:
+    def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
+        self.cluster, self.links, self.admin = cluster, links, NodeAdmin(cluster, links)
+        self._primary_lock = gevent.lock.Semaphore()
+        self._command: ShellCommand | None = None  # the last failover_command that was to promote a node
+
+    @property
+    def command_running(self) -> bool:
+        return self._command is not None and self._command.status is None
+
+    def start(self, steps: Callable[..., Steps[Any]], *args: Any) -> None:
+        self.cluster.spawn(self.run, steps, *args)
+
+    def run(self, steps: Callable[..., Steps[T]], *args: Any) -> T:
+        """Take a procedure to its end. Raises UserError if it gives up."""
+        procedure, result = Procedure(steps, *args), None
+        with ExitStack() as held:
+            while True:
+                action = procedure.next_action(self.cluster.state, self._observations(result), time.monotonic())
+                if isinstance(action, actions.Finish):
+                    return cast(T, action.result)
+                log.debug("%s: %s", type(action).__name__, action.reason)
+                try:
+                    result = self._execute(action, held)
+                except UserError as error:
+                    result = error
+
+    def _observations(self, result: Any) -> Observations:
+        cluster = self.cluster
+        return Observations(
+            cluster.settings,
+            cluster.nodes,
+            cluster.last_position,
+            leads=cluster.dcs.leads,
+            paused=cluster.paused,
+            committing=cluster.changing,
+            locked=bool(self._primary_lock.locked()),
+            command=self._command,
+            result=result,
+        )
+
+    def _execute(self, action: Action, held: ExitStack) -> Any:
+        cluster, links, admin = self.cluster, self.links, self.admin
+        match action:
+            case actions.Start(_, steps, args):
+                self.start(steps, *args)
+            case actions.LockPrimary():
+                held.enter_context(self._primary_lock)
+                cluster.await_change()
+            case actions.Wait(_, seconds):
+                gevent.sleep(seconds)
+            case actions.Commit(_, edit, fence):
+                return cluster.change(edit, fence)
+            case actions.WatchPrimary(_, position):
+                cluster.last_position = cluster.last_position or position
+            case actions.Log(text, level, hint, None):
+                cluster.events.tell(text, level, hint)
+            case actions.Log(text, _, hint, topic):
+                cluster.events.warn(topic, text, hint)
+            case actions.ClearWarning(text, topic, announce):
+                cluster.events.clear(topic, text if announce else "")
+            case actions.ReportNoPrimary(problem):
+                cluster.report_no_primary(problem)
+            case actions.PollNodes(_, nodes, others):
+                return queries.observe_all(links, nodes, others)
+            case actions.ScheduleCheck(_, seconds):
+                gevent.spawn_later(seconds, cluster.check_due.set)
+            case actions.ReadWalEnd(_, node):
+                return queries.wal_end(links[node])
+            case actions.SendWal(_, node):
+                queries.send_wal(links[node])
+            case actions.RequirePrivileges(_, node):
+                admin.require_privileges(node)
+            case actions.RequireAlterSystem(_, node):
+                admin.require_alter_system(node)
+            case actions.WarnOfAlterSystem(_, node):
+                admin.warn_of_alter_system(node)
+            case actions.AwaitReplay(_, node, position, deadline):
+                return _count_down(lambda: max(position - queries.replayed(links[node])[0], 0), deadline)
+            case actions.AwaitTransactions(_, deadline):
+                return _count_down(lambda: sum(cluster.peers.ask_all("open_transactions")), deadline)
+            case actions.Promote(_, node):
+                admin.promote(node)
+            case actions.SettlePrimary(_, node):
+                cluster.spawn(admin.settle_in, node)
+            case actions.Repoint(_, node, standbys, wait):
+                tasks = [cluster.spawn(admin.repoint, standby, node) for standby in standbys]
+                if wait:
+                    gevent.joinall(tasks)
+            case actions.GatherStandbys(_, node, standbys):
+                admin.gather_standbys(node, standbys)
+            case actions.SetReadOnly(_, node, deadline):
+                admin.set_read_only(node, deadline)
+            case actions.ResetReadOnly(_, node):
+                admin.reset_read_only(node)
+            case actions.RunCommand(_, node, parameter, new, old_main, old_primary, wait, promotes):
+                command = ShellCommand(cluster, parameter, escapes(cluster.settings, node, new, old_main, old_primary))
+                if promotes:
+                    self._command = command
+                return command.wait() if wait else None
+            case actions.AwaitCommand(_, limit):
+                return self._command and self._command.wait(limit)
+            case actions.KillCommand():
+                if self._command:
+                    self._command.kill()
+            case actions.ForgetCommand():
+                self._command = None
+            case _:
+                raise NotImplementedError(type(action).__name__)
+        return None
+
+
+def _count_down(remaining: Callable[[], int], deadline: float) -> int:
+    return 0 if wait_for(lambda: not remaining(), deadline) else remaining()
