@@ -1,10 +1,11 @@
 """The nodes that Patroni lists, which take the place of those that pgpool.conf declares."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from greenpool.config import json_codec
 from greenpool.config.settings import MAX_NODES, Backend, Settings
 from greenpool.config.state_files import read_state
 
@@ -27,22 +28,22 @@ class Entry:
 Roster = tuple[Entry, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class _Stored:
+    members: Roster
+
+
 def roster_to_json(roster: Roster) -> dict[str, Any]:
-    return {"format": FORMAT, "members": [asdict(entry) for entry in roster]}
+    return json_codec.to_object(_Stored(roster), FORMAT)
 
 
 def roster_from_json(data: Any) -> Roster:
     """Raises ValueError."""
     try:
-        if data["format"] != FORMAT:
-            raise ValueError(f"the list of Patroni's members has format {data['format']!r}, not {FORMAT}")
-        roster = tuple(
-            Entry(int(e["id"]), str(e["name"]), str(e["host"]), int(e["port"]), bool(e["balanced"]), str(e["api_url"]))
-            for e in data["members"]
-        )
-    except (KeyError, TypeError, OverflowError) as error:
-        raise ValueError(f"the list of Patroni's members is malformed ({error!r})") from None
-    if not all(0 <= entry.id < MAX_NODES for entry in roster):
+        roster = json_codec.from_object(_Stored, data, FORMAT).members
+    except ValueError as error:
+        raise ValueError(f"the list of Patroni's members cannot be used: {error}") from None
+    if not all(entry.id < MAX_NODES for entry in roster):
         raise ValueError("the list of Patroni's members has a number that no node can have")
     return roster
 

@@ -3,7 +3,7 @@
 import hmac
 from dataclasses import dataclass
 
-from greenpool_watchdog import json_codec
+from greenpool.config import json_codec
 from greenpool_watchdog.core.messages import Envelope
 
 MAGIC = b"GPWD"

@@ -16,8 +16,8 @@ from typing import Any, Protocol
 import gevent
 from gevent import socket
 
+from greenpool.config import json_codec
 from greenpool.errors import UserError
-from greenpool_watchdog import json_codec
 from greenpool_watchdog.sockets import Acceptor, read_exactly
 
 REGISTER, NODE_STATUS, LIST_NODES, NODES_CHANGED = b"0", b"2", b"3", b"4"

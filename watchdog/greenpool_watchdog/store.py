@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from greenpool.config import json_codec
 from greenpool.config.state_files import read_state, write_state
 from greenpool.errors import UserError
-from greenpool_watchdog import json_codec
 from greenpool_watchdog.core.messages import Durable
 
 FORMAT = 1

@@ -1,11 +1,12 @@
 """The cluster's state: what has been decided, as opposed to what one proxy sees. Members agree on it and store it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from greenpool.cluster.model.observation import Observation
+from greenpool.config import json_codec
 
 FORMAT = 1  # raise it only for a change that an older release would misread; unknown keys are ignored
 
@@ -165,81 +166,9 @@ class ClusterState:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "epoch": self.epoch,
-            "primary": self.primary,
-            "basis": self.basis.value,
-            "attached": sorted(self.attached),
-            "absent": {
-                str(node): {"cause": why.cause.value, "reason": why.reason} for node, why in self.absent.items()
-            },
-            "fenced": sorted(self.fenced),
-            "system_id": self.system_id,
-            "timeline": self.timeline,
-            "pending": self.pending and asdict(self.pending),
-            "held": self.held,
-            "synchronous": sorted(self.synchronous),
-            "confirmations": self.confirmations,
-            "paused": sorted(self.paused, key=lambda name: name or ""),
-            "evidence": {
-                **asdict(self.evidence),
-                "standbys": sorted(self.evidence.standbys),
-                "away": sorted(self.evidence.away),
-            },
-        }
+        return json_codec.to_object(self, FORMAT)
 
     @classmethod
     def from_json(cls, data: Any) -> "ClusterState":
         """Raises ValueError for anything that `to_json` could not have made."""
-        try:
-            if data["format"] != FORMAT:
-                raise ValueError(f"it has format {data['format']!r}, and this release reads format {FORMAT}")
-            return cls(
-                epoch=int(data["epoch"]),
-                primary=_optional(data["primary"]),
-                basis=Basis(data["basis"]),
-                attached=frozenset(map(int, data["attached"])),
-                absent={
-                    int(node): Detachment(Cause(why["cause"]), why["reason"]) for node, why in data["absent"].items()
-                },
-                fenced=frozenset(map(int, data["fenced"])),
-                system_id=str(data["system_id"]),
-                timeline=int(data["timeline"]),
-                pending=_promotion(data["pending"]),
-                held=bool(data["held"]),
-                synchronous=frozenset(map(int, data["synchronous"])),
-                confirmations=int(data["confirmations"]),
-                evidence=_evidence(data.get("evidence")),
-                paused=frozenset(None if name is None else str(name) for name in data.get("paused", ())),
-            )
-        except KeyError as error:
-            raise ValueError(f"it lacks the key {error}") from None
-        except (TypeError, AttributeError, OverflowError) as error:
-            raise ValueError(f"it has a value of the wrong kind ({error})") from None
-
-
-def _optional(node: Any) -> int | None:
-    return None if node is None else int(node)
-
-
-def _promotion(data: Any) -> Promotion | None:
-    if data is None:
-        return None
-    steps = (bool(data["planned"]), bool(data["started"]), bool(data.get("lossless")))
-    return Promotion(_optional(data["old"]), _optional(data["candidate"]), *steps)
-
-
-def _evidence(data: Any) -> Evidence:
-    if data is None:
-        return Evidence()
-    return Evidence(
-        position=_optional(data["position"]),
-        lost=_optional(data["lost"]),
-        final=bool(data["final"]),
-        standbys=frozenset(map(int, data["standbys"])),
-        away=frozenset(map(int, data["away"])),
-        outsiders=int(data["outsiders"]),
-        by_default=bool(data["by_default"]),
-        away_outsiders=int(data["away_outsiders"]),
-    )
+        return json_codec.from_object(cls, data, FORMAT, optional=("evidence", "paused", "lossless"))  # not in 0.1.0

@@ -73,7 +73,7 @@ def test_a_key_that_cannot_be_read_stops_writes_and_frees_the_lead_until_it_has_
     leader_of([instance])
     etcd.ctl("put", f"{prefix}shares", '{"format": 2}')
     wait_until(lambda: not members(instance)["Serving"] and not etcd.ctl("get", f"{prefix}leader"))
-    assert '"shares" in etcd has format 2' in instance.command("status").stdout
+    assert '"shares" under wd_etcd_prefix cannot be used: it has format 2' in instance.command("status").stdout
     etcd.ctl("del", f"{prefix}shares")
     assert leader_of([instance]).psql(WRITE) == str(cluster.primary.port)
 

@@ -5,8 +5,9 @@ import socket
 from contextlib import suppress
 
 import pytest
-from greenpool_watchdog import codec, ipc, json_codec
+from greenpool_watchdog import codec, ipc
 
+from greenpool.config import json_codec
 from tests.support.mutation import FUZZ_SCALE, mutate, seeded
 from tests.unit.watchdog.simulation import World
 

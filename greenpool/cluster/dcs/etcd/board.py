@@ -15,14 +15,13 @@ for a little longer. That needs only linearizable reads, and clocks that run at 
 import json
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+from greenpool.cluster.dcs.etcd.client import Snapshot
+from greenpool.config import json_codec
+from greenpool.config.json_codec import Signed
 from greenpool.errors import UserError
-
-if TYPE_CHECKING:
-    from greenpool.cluster.dcs.etcd.client import Snapshot
 
 T = TypeVar("T")
 
@@ -66,7 +65,7 @@ class Seat:
     port: int = 0
     client_port: int = 0
     system: str = ""
-    number: int = -1  # its pgpool_node_id, if it has one
+    number: Signed = -1  # its pgpool_node_id, if it has one
     priority: int = 1
     promise: float = 0.0
     left: bool = False  # it has stopped, and given up its serving lease
@@ -87,44 +86,29 @@ class Shares:
 
 
 def encode(value: View | Term | Seat | Status | Shares) -> bytes:
-    return json.dumps({"format": FORMAT, **asdict(value)}).encode()
+    return json.dumps(json_codec.to_object(value, FORMAT)).encode()
 
 
-def decode(kind: Callable[..., T], key: str, data: bytes) -> T:
-    blank: Any = kind()
+def decode(kind: type[T], key: str, data: bytes) -> T:
     try:
-        stored = json.loads(data)
-        if stored["format"] != FORMAT:
-            raise UserError(f'the key "{key}" in etcd has format {stored["format"]!r}; this release reads {FORMAT}')
-        values = {each.name: stored[each.name] for each in fields(blank)}
-        if all(_is_like(getattr(blank, name), value) for name, value in values.items()):
-            return kind(**values)
-    except (ValueError, KeyError, TypeError, RecursionError):
-        pass
-    raise UserError(f'the key "{key}" under wd_etcd_prefix is not one that greenpool wrote')
-
-
-def _is_like(blank: object, value: object) -> bool:
-    if isinstance(blank, dict):
-        return isinstance(value, dict) and all(type(number) is int for number in value.values())
-    if isinstance(blank, float):
-        return isinstance(value, int | float) and 0 <= value < math.inf
-    return blank is None or type(value) is type(blank)
+        return json_codec.from_object(kind, json_codec.parse(data), FORMAT)
+    except ValueError as error:
+        raise UserError(f'the key "{key}" under wd_etcd_prefix cannot be used: {error}') from None
 
 
 class Board:
     """One snapshot, decoded. Raises UserError."""
 
-    def __init__(self, snapshot: "Snapshot") -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.revision, self._entries = snapshot.revision, snapshot.entries
         self.view, self.term, self.shares = self._one(View, VIEW), self._one(Term, TERM), self._one(Shares, SHARES)
         self.seats, self.alive = self._all(Seat, SEATS), self._all(Status, ALIVE)
         self.leader = self.term.holder if LEADER in self._entries else ""
 
-    def _one(self, kind: Callable[..., T], key: str) -> T:
+    def _one(self, kind: type[T], key: str) -> T:
         return decode(kind, key, self._entries[key].value) if key in self._entries else kind()
 
-    def _all(self, kind: Callable[..., T], folder: str) -> dict[str, T]:
+    def _all(self, kind: type[T], folder: str) -> dict[str, T]:
         return {key.removeprefix(folder): self._one(kind, key) for key in self._entries if key.startswith(folder)}
 
     def changed_at(self, key: str) -> int:

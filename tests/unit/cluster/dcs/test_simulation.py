@@ -126,7 +126,7 @@ def test_most_members_must_find_a_node_down_under_the_present_view():
 
 
 def test_a_key_of_another_format_or_another_program_is_refused_by_name():
-    with pytest.raises(UserError, match='"term" in etcd has format 2'):
+    with pytest.raises(UserError, match=r'"term" under wd_etcd_prefix .* has format 2'):
         decode(Term, "term", b'{"format": 2}')
     assert decode(Term, "term", encode(Term("a", 1.5, 3))[:-1] + b', "later": 1}') == Term("a", 1.5, 3)
     rng = seeded()
