@@ -14,8 +14,10 @@ import gevent
 
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.base import Dcs, LocalDcs
+from greenpool.cluster.dcs.etcd.dcs import EtcdDcs
 from greenpool.cluster.dcs.etcd.shares import LiveShare
 from greenpool.cluster.dcs.state_files import write_atomically
+from greenpool.cluster.dcs.watchdog.dcs import WatchdogDcs
 from greenpool.cluster.fleet_topology import TopologySync
 from greenpool.cluster.model.topology import TopologySource
 from greenpool.cluster.monitor.presence import Presence
@@ -71,12 +73,8 @@ class Fleet:
         if not settings.use_watchdog:
             return LocalDcs(self._mesh or Peers())
         if self._mesh is None:
-            from greenpool.cluster.dcs.watchdog.dcs import WatchdogDcs
-
             self._shared.lease.serve_until(0)
             return WatchdogDcs(config, self._shared, self._bus)
-        from greenpool.cluster.dcs.etcd.dcs import EtcdDcs  # its library is optional
-
         if settings.fleet_share_connections:
             self._share = LiveShare(self.name, settings.max_db_connections, self)
         if first:  # later, the workers go on under what the last control process had

@@ -1,6 +1,5 @@
 """Rules that span the parameters of etcd, Patroni and the fleet."""
 
-import importlib.util
 import os
 from collections.abc import Iterator
 
@@ -35,8 +34,6 @@ def _etcd(settings: Settings) -> Problems:
         return
     if not settings.wd_etcd_endpoints:
         yield "wd_arbiter", "etcd needs wd_etcd_endpoints"
-    if importlib.util.find_spec("etcd3gw") is None:
-        yield "wd_arbiter", "etcd needs the library etcd3gw: install python3-etcd3gw, or greenpool[etcd] with pip"
     if not settings.wd_etcd_prefix.strip("/"):
         yield "wd_etcd_prefix", "must name something, as /greenpool/ does"
     if settings.wd_heartbeat_deadtime < LEAST_DEADTIME:

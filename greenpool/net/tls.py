@@ -1,13 +1,15 @@
-"""What the TLS contexts that a library makes for us have in common with our own."""
+"""TLS toward the HTTP services that greenpool asks: etcd and Patroni."""
 
 import ssl
+from pathlib import Path
 
 
-def allow_plain_certificates(context: ssl.SSLContext) -> ssl.SSLContext:
-    """Accept the certificates that libpq, etcd and curl accept. The chain and the host name are still verified.
-
-    From Python 3.13 on, the default contexts of ssl and urllib3 also demand the extensions of RFC 5280, such as a
-    CA's key usage, which `openssl req -x509` leaves out. A context that is made by SSLContext() does not.
-    """
+def client_context(ca_cert: Path | None = None, cert: Path | None = None, key: Path | None = None) -> ssl.SSLContext:
+    """Verifies the chain and the host name, by the system's authorities unless one is given. Raises OSError."""
+    context = ssl.create_default_context(cafile=ca_cert)
+    # From Python 3.13 on, the default also demands the extensions of RFC 5280, such as a CA's key usage. libpq, etcd
+    # and curl do not, and `openssl req -x509` leaves them out.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if cert:
+        context.load_cert_chain(cert, key, password="")
     return context

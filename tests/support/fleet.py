@@ -16,7 +16,6 @@ SLEEP = "DO $$ BEGIN RAISE NOTICE 'asleep'; PERFORM pg_sleep(25); END $$"
 
 
 def require_etcd():
-    pytest.importorskip("etcd3gw")
     if reason := missing("etcd", "etcdctl"):
         pytest.skip(reason)
 

@@ -15,7 +15,7 @@ from greenpool.config.roster import Entry, Roster
 from greenpool.config.settings import MAX_NODES
 from greenpool.config.table.fleet import join_place, split_place
 from greenpool.errors import UserError
-from greenpool.net.tls import allow_plain_certificates
+from greenpool.net.tls import client_context
 
 TIMEOUT = 2.0
 _MAX_BYTES = 1 << 20
@@ -80,12 +80,9 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     if not any(url.startswith("https:") for url in settings.patroni_urls):
         return None
     try:
-        context = allow_plain_certificates(ssl.create_default_context(cafile=settings.patroni_ca_cert))
-        if settings.patroni_cert:
-            context.load_cert_chain(settings.patroni_cert, settings.patroni_key, password="")
+        return client_context(settings.patroni_ca_cert, settings.patroni_cert, settings.patroni_key)
     except OSError as error:
         raise UserError(f"patroni_ca_cert, patroni_cert or patroni_key cannot be used: {error}") from None
-    return context
 
 
 def fetch(url: str, tls: ssl.SSLContext | None) -> Report:
@@ -93,7 +90,7 @@ def fetch(url: str, tls: ssl.SSLContext | None) -> Report:
     host, port = split_place(url, 0)
     secure = url.startswith("https:")
     if secure and tls is None:  # a member's own address may use TLS though none of patroni_urls does
-        tls = allow_plain_certificates(ssl.create_default_context())
+        tls = client_context()
     try:
         client = (
             http.client.HTTPSConnection(host, port, context=tls) if secure else http.client.HTTPConnection(host, port)

@@ -1,16 +1,13 @@
-"""What the arbiter takes for granted about etcd, asked of a real one through our client."""
+"""What the DCS takes for granted about etcd, asked of a real one through our client."""
 
 import time
 
 import pytest
 
+from greenpool.cluster.dcs.etcd.client import Etcd, EtcdError
 from greenpool.lab.servers.host import free_port, wait_until
 from tests.support.fleet import Canned, etcd_parameters
 from tests.support.pki import AUTHORITY, HOST, Authority
-
-pytest.importorskip("etcd3gw")
-
-from greenpool.cluster.dcs.etcd.client import Etcd, EtcdError
 
 
 @pytest.fixture

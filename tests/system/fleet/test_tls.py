@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from greenpool.cluster.dcs.etcd.client import Etcd
 from greenpool.cluster.patroni.api import fetch, tls_context
 from greenpool.errors import UserError
 from greenpool.lab.servers.host import wait_until
@@ -38,9 +39,6 @@ def serve(pki, name, body):
 
 
 def read_etcd(read_config, server, **parameters):
-    pytest.importorskip("etcd3gw")
-    from greenpool.cluster.dcs.etcd.client import Etcd
-
     client = Etcd(read_config(**etcd_parameters([server]), **parameters), timeout=30)
     try:
         return client.read()

@@ -25,7 +25,6 @@ def test_urls_and_networks_are_read_as_people_write_them(read_config):
 
 
 def test_etcd_needs_no_list_of_members(read_config):
-    pytest.importorskip("etcd3gw")
     config = read_config(**ETCD)
     assert config.settings.wd_etcd_endpoints == ("http://e1:2379",) and not config.warnings
 

@@ -1,10 +1,8 @@
-"""etcd's v3 API through its JSON gateway, with several endpoints, TLS and a login.
+"""etcd's v3 API through its JSON gateway, with several endpoints, TLS and a login."""
 
-etcd3gw makes the requests. It knows one endpoint and no login, Debian 12's ignores its own timeout, and its watcher
-tells of neither a compaction nor a broken stream, so those four are done here.
-"""
-
+import http.client
 import json
+import select
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -12,19 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import gevent
-from etcd3gw.client import Etcd3Client
-from etcd3gw.exceptions import Etcd3Exception
-from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
-from urllib3.util.ssl_ import create_urllib3_context
 
-from greenpool.config import Config
+from greenpool.config import Config, Settings
 from greenpool.config.table.fleet import split_place
 from greenpool.errors import UserError
-from greenpool.net.tls import allow_plain_certificates
+from greenpool.net.tls import client_context
 
 Request = dict[str, Any]
 
+_MAX_ERROR = 4096
 _LOGIN_TIMEOUT = 5.0  # etcd checks a password with bcrypt
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old", "user name is empty")
 _NO_LOGINS = "authentication is not enabled"
@@ -55,12 +49,40 @@ class Snapshot:
     entries: dict[str, Entry]
 
 
-class _TlsAdapter(HTTPAdapter):
-    """urllib3 loads the session's CA and certificate into this context for each connection."""
+class _Refused(Exception):
+    """etcd's own words."""
 
-    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
-        context = allow_plain_certificates(create_urllib3_context())
-        super().init_poolmanager(*arguments, **options, ssl_context=context)
+
+class _HttpConnection(http.client.HTTPConnection):
+    """To one endpoint. It opens itself when needed, and reads the certificates each time, so they can be renewed."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        super().__init__(*split_place(url, 0))
+        self._secure, self._settings = url.startswith("https:"), settings
+
+    def connect(self) -> None:
+        super().connect()
+        if self._secure:
+            settings = self._settings
+            context = client_context(settings.wd_etcd_ca_cert, settings.wd_etcd_cert, settings.wd_etcd_key)
+            self.sock = context.wrap_socket(self.sock, server_hostname=self.host)
+
+    def _was_dropped(self) -> bool:
+        """Between requests, only the end of the connection makes it readable."""
+        poll = select.poll()
+        poll.register(self.sock, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def post(self, path: str, request: Request, token: str) -> http.client.HTTPResponse:
+        if self.sock and self._was_dropped():
+            self.close()
+        login = {} if token in ("", _NO_LOGINS) else {"Authorization": token}
+        self.request("POST", f"/v3/{path}", json.dumps(request).encode(), {"Content-Type": "application/json", **login})
+        response = self.getresponse()
+        if response.status != 200:
+            with response:
+                raise _Refused(_message(response.read(_MAX_ERROR)) or f"the status is {response.status}")
+        return response
 
 
 class Etcd:
@@ -70,30 +92,23 @@ class Etcd:
         self._timeout = timeout
         self._prefix = config.settings.wd_etcd_prefix.rstrip("/").encode("utf-8", "surrogateescape") + b"/"
         self._range = {"key": _encode(self._prefix), "range_end": _encode(self._prefix[:-1] + b"0")}  # "/" + 1
-        self._clients: list[Etcd3Client] = []
-        self._current = 0
-        self.configure(config)
+        self._config, self._current, self._token = config, 0, ""
+        self._connection = self._connect()
 
     def configure(self, config: Config) -> None:
-        self.close()
         self._config, self._token = config, ""
-        self._clients = [self._client_for(url) for url in config.settings.wd_etcd_endpoints]
-        self._current %= len(self._clients)
+        self._switch_to(self._current)
 
-    def _client_for(self, url: str) -> Etcd3Client:
-        settings, (host, port) = self._config.settings, split_place(url, 0)
-        files = (settings.wd_etcd_ca_cert, settings.wd_etcd_key, settings.wd_etcd_cert)
-        authority, key, certificate = (str(path) if path else None for path in files)
-        authority = authority or DEFAULT_CA_BUNDLE_PATH  # some releases of requests load none into a given context
-        client = Etcd3Client(host, port, url.partition(":")[0], authority, key, certificate, api_path="/v3/")
-        client.session.mount("https://", _TlsAdapter())
-        client.session.trust_env = False  # or http_proxy and .netrc would have a say
-        client.session.max_redirects = 0
-        return client
+    def _switch_to(self, number: int) -> None:
+        self.close()
+        self._current = number % len(self._config.settings.wd_etcd_endpoints)
+        self._connection = self._connect()
+
+    def _connect(self) -> _HttpConnection:
+        return _HttpConnection(self.endpoint, self._config.settings)
 
     def close(self) -> None:
-        for client in self._clients:
-            client.session.close()
+        self._connection.close()
 
     @property
     def endpoint(self) -> str:
@@ -160,24 +175,21 @@ class Etcd:
 
         A stream may also stay open and say nothing, so a watch can only hasten a read, never replace it.
         """
-        client = self._clients[self._current]
         request: Request = {"create_request": {**self._range, "start_revision": after + 1}}
-        with _translated(self.endpoint, None):
-            stream = client.session.post(client.get_url("watch"), json=request, headers=self._headers(), stream=True)
-            with closing(stream):
-                for line in filter(None, stream.iter_lines()):
-                    result = _checked(json.loads(line))["result"]
+        with _translated(self.endpoint, None), closing(self._connect()) as connection:
+            with connection.post("watch", request, self._token) as stream:
+                for line in filter(bytes.strip, stream):
+                    result = _parse(line)["result"]
                     if result.get("canceled"):
                         compacted = int(result.get("compact_revision", 0)) and "its start has been compacted"
-                        raise Etcd3Exception(f"the watch was cancelled: {compacted or result.get('cancel_reason')}")
+                        raise _Refused(f"the watch was cancelled: {compacted or result.get('cancel_reason')}")
                     yield from (int(event["kv"]["mod_revision"]) for event in result.get("events", ()))
-            raise Etcd3Exception("the watch has ended")
+            raise _Refused("the watch has ended")
 
     # Requests
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        current = self._current
         try:
             if self._config.settings.wd_etcd_user and not self._token:
                 with _translated(self.endpoint, _LOGIN_TIMEOUT):
@@ -188,7 +200,7 @@ class Etcd:
             if any(sign in str(error) for sign in _STALE_TOKEN):
                 self._token = ""
             elif not self.lost_its_lease(error):
-                self._current = (current + 1) % len(self._clients)
+                self._switch_to(self._current + 1)
             raise
 
     def _log_in(self) -> None:
@@ -199,28 +211,40 @@ class Etcd:
         login = {"name": settings.wd_etcd_user, "password": secret.password.decode(errors="replace")}
         try:
             self._token = str(self._post("auth/authenticate", login)["token"])
-        except Etcd3Exception as error:
-            if _NO_LOGINS not in str(error.detail_text):
+        except _Refused as error:
+            if _NO_LOGINS not in str(error):
                 raise
             self._token = _NO_LOGINS  # so that the login can be set here first, and turned on in etcd afterwards
 
-    def _headers(self) -> dict[str, str]:
-        return {} if self._token in ("", _NO_LOGINS) else {"Authorization": self._token}
-
     def _post(self, path: str, request: Request) -> Any:
-        client = self._clients[self._current]
-        return _checked(client.post(client.get_url(path), json=request, headers=self._headers()))
+        try:
+            with self._connection.post(path, request, self._token) as response:
+                return _parse(response.read())
+        except BaseException:  # a timeout too: its late reply must not be taken for that of the next request
+            self.close()
+            raise
 
 
 def _encode(data: bytes) -> str:
     return b64encode(data).decode()
 
 
-def _checked(reply: Any) -> Any:
+def _parse(body: bytes) -> Any:
     """An error in a stream comes with the status 200."""
-    if "error" in reply:
-        raise Etcd3Exception(json.dumps(reply))
+    if "error" in (reply := json.loads(body)):
+        raise _Refused(_message(body))
     return reply
+
+
+def _message(body: bytes) -> str:
+    text = body.decode(errors="replace")
+    if _COMMON_NAME in text:
+        return _COMMON_NAME_CAUSE
+    try:
+        said = json.loads(text)
+        return str((said["error"] if isinstance(said.get("error"), dict) else said)["message"])
+    except (ValueError, KeyError, AttributeError):
+        return " ".join(text.split())[:200]
 
 
 @contextmanager
@@ -233,24 +257,9 @@ def _translated(endpoint: str, timeout: float | None) -> Iterator[None]:
         if error is not timer:
             raise
         raise EtcdError(f"etcd at {endpoint} gave no answer within {timeout:g} s") from None
-    except (Etcd3Exception, OSError) as error:  # the errors of requests are OSErrors
-        raise EtcdError(f"etcd at {endpoint}: {_cause(error)}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError):
+    except (_Refused, OSError) as error:
+        raise EtcdError(f"etcd at {endpoint}: {getattr(error, 'strerror', None) or error}") from None
+    except http.client.IncompleteRead:
+        raise EtcdError(f"etcd at {endpoint}: the connection was closed in the middle of a reply") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, http.client.HTTPException):
         raise EtcdError(f"{endpoint} does not answer as etcd 3.4 and later do") from None
-
-
-def _cause(error: BaseException) -> str:
-    """etcd's own words, or the system's from under the layers of requests and urllib3."""
-    root = error
-    while deeper := root.__cause__ or root.__context__:
-        root = deeper
-    if isinstance(root, OSError) and root.strerror:
-        return root.strerror
-    text = str(getattr(root, "detail_text", None) or root)
-    if _COMMON_NAME in text:
-        return _COMMON_NAME_CAUSE
-    try:
-        said = json.loads(text)
-        return str((said["error"] if isinstance(said.get("error"), dict) else said)["message"])
-    except (ValueError, KeyError, AttributeError):
-        return " ".join(text.split())[:200]

@@ -1,4 +1,4 @@
-"""The DCS under wd_arbiter = etcd. It lives here and not in the watchdog, whose scapy may not meet Apache code."""
+"""The DCS under wd_arbiter = etcd: it applies what each read of the keys shows, and holds the leases that follow."""
 
 import logging
 import math
