@@ -15,7 +15,7 @@ from typing import Self
 from greenpool.errors import UserError
 from greenpool.lab.servers import host
 from greenpool.lab.servers.instance import Instance, backend_parameters, render
-from greenpool.lab.servers.postgres import Server
+from greenpool.lab.servers.postgres import PostgresServer
 
 POOL_SIZE = 20
 MAX_CLIENTS = 12_000
@@ -82,14 +82,14 @@ class Contender:
 
 
 class Direct(Contender):
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: PostgresServer) -> None:
         self.port = server.port
 
 
 class Greenpool(Contender):
     instance_class = Instance
 
-    def __init__(self, servers: Sequence[Server], **parameters: object) -> None:
+    def __init__(self, servers: Sequence[PostgresServer], **parameters: object) -> None:
         defaults = {"pool_mode": "transaction", "default_pool_size": POOL_SIZE, "max_client_conn": MAX_CLIENTS}
         self.servers, self.parameters = servers, defaults | parameters
 
@@ -165,7 +165,7 @@ class Peer(Contender):
 class PgBouncer(Peer):
     stop_signal = signal.SIGKILL  # it has nothing to tidy, and what SIGTERM means depends on its version
 
-    def __init__(self, server: Server, **settings: object) -> None:
+    def __init__(self, server: PostgresServer, **settings: object) -> None:
         self.server, self.settings = server, settings
 
     @staticmethod
@@ -196,7 +196,7 @@ class PgBouncer(Peer):
 class Pgpool(Peer):
     stop_signal = signal.SIGINT
 
-    def __init__(self, servers: Sequence[Server], **parameters: object) -> None:
+    def __init__(self, servers: Sequence[PostgresServer], **parameters: object) -> None:
         self.servers, self.parameters = servers, parameters
 
     def prepare(self) -> list[str]:

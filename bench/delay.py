@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
-from greenpool.lab.servers.postgres import Server
+from greenpool.lab.servers.postgres import PostgresServer
 
 
 async def _carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float) -> None:
@@ -34,7 +34,7 @@ async def _carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, del
 
 
 @contextmanager
-def far_away(server: Server, round_trip: float) -> Iterator[Server]:
+def far_away(server: PostgresServer, round_trip: float) -> Iterator[PostgresServer]:
     """The same server under another port, where an answer takes `round_trip` seconds longer."""
     port: Future[int] = Future()
     stop: Future[None] = Future()

@@ -25,7 +25,14 @@ from bench.results import Target, print_table
 from greenpool.admin.pcp.client import Endpoint, PcpClient
 from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster, CommandFailed, Server, clean_environment, program, run
+from greenpool.lab.servers.postgres import (
+    CommandFailed,
+    PostgresCluster,
+    PostgresServer,
+    clean_environment,
+    program,
+    run,
+)
 
 PROMOTE = f"{Path(__file__).parents[1] / 'etc/scripts/failover.sh'} %d %P %H %r"
 CHECKS = {"health_check_period": 1, "sr_check_period": 1, "worker_processes": 2}
@@ -34,7 +41,7 @@ _LAG = "SELECT coalesce(max(extract(epoch FROM replay_lag)), 0) FROM pg_stat_rep
 _STORED = "SELECT count(*) FROM pgbench_history WHERE NOT pg_is_in_recovery()"
 
 
-def connect(target: Instance | Server) -> psycopg.Connection[Any]:
+def connect(target: Instance | PostgresServer) -> psycopg.Connection[Any]:
     return psycopg.connect(host=target.host, port=target.port, user="postgres", dbname="postgres", autocommit=True)
 
 
@@ -53,7 +60,7 @@ def command(proxy: Instance, *words: object) -> dict[str, Any]:
 
 
 @contextmanager
-def running(cluster: Cluster, **parameters: object) -> Iterator[Instance]:
+def running(cluster: PostgresCluster, **parameters: object) -> Iterator[Instance]:
     with Instance(cluster.servers, {**CHECKS, **parameters}) as proxy:
         try:
             yield proxy.start()
@@ -66,7 +73,7 @@ def running(cluster: Cluster, **parameters: object) -> Iterator[Instance]:
 
 def resume(pool_mode: str, sessions: int = 10) -> tuple[int, float]:
     """`kill -9` of the primary: how many idle sessions still work as they were set, and the time to the next write."""
-    with Cluster(1, STOCK) as cluster, ExitStack() as stack:
+    with PostgresCluster(1, STOCK) as cluster, ExitStack() as stack:
         cluster.primary.psql("CREATE TABLE t (i int)")
         cluster.catch_up()
         proxy = stack.enter_context(running(cluster, pool_mode=pool_mode, failover_command=PROMOTE))
@@ -143,22 +150,22 @@ def _is_whole(report: dict[str, Any]) -> bool:
     return len(report["synchronous"]) == 2 and all(node["serving"] for node in report["nodes"])
 
 
-def kill(_proxy: Instance, primary: Server, _standby: Server) -> None:
+def kill(_proxy: Instance, primary: PostgresServer, _standby: PostgresServer) -> None:
     primary.kill()
 
 
-def shut_down(_proxy: Instance, primary: Server, _standby: Server) -> None:
+def shut_down(_proxy: Instance, primary: PostgresServer, _standby: PostgresServer) -> None:
     primary.stop()
 
 
-def hang_and_wake(proxy: Instance, primary: Server, _standby: Server) -> None:
+def hang_and_wake(proxy: Instance, primary: PostgresServer, _standby: PostgresServer) -> None:
     old = status(proxy)["primary"]
     primary.freeze()
     wait_until(lambda: status(proxy)["primary"] != old, "the primary to be given up", 60)
     primary.thaw()
 
 
-def kill_with_a_standby(proxy: Instance, primary: Server, standby: Server) -> None:
+def kill_with_a_standby(proxy: Instance, primary: PostgresServer, standby: PostgresServer) -> None:
     """The standby returns. Until then it may be the only one to hold the last commits."""
     primary.freeze()
     standby.kill()
@@ -167,18 +174,18 @@ def kill_with_a_standby(proxy: Instance, primary: Server, standby: Server) -> No
     standby.start()
 
 
-def kill_with_the_control_process(proxy: Instance, primary: Server, _standby: Server) -> None:
+def kill_with_the_control_process(proxy: Instance, primary: PostgresServer, _standby: PostgresServer) -> None:
     (control,) = (pid for pid in proxy.processes() if "ctl" in Path(f"/proc/{pid}/comm").read_text())
     primary.kill()
     time.sleep(random.uniform(0, 0.15))  # to land in different steps of the failover
     os.kill(control, signal.SIGKILL)
 
 
-def switch(proxy: Instance, _primary: Server, _standby: Server) -> None:
+def switch(proxy: Instance, _primary: PostgresServer, _standby: PostgresServer) -> None:
     command(proxy, "switchover")
 
 
-Fault = Callable[[Instance, Server, Server], None]
+Fault = Callable[[Instance, PostgresServer, PostgresServer], None]
 FAULTS = (shut_down, hang_and_wake, kill_with_a_standby, kill_with_the_control_process, switch)
 
 
@@ -191,7 +198,7 @@ def ledger(rounds: int, faults: Sequence[Fault] = (kill,), pool_mode: str = "tra
         wait_until(lambda: len(book.acknowledged) >= goal or book.surprises, "acknowledged writes", 60)
 
     how = {"failover_method": "builtin", "health_check_timeout": 5, "auto_failback": True, "auto_failback_interval": 0}
-    with Cluster(2, {**STOCK, "synchronous_standby_names": "ANY 1 (node0, node1, node2)"}) as cluster:
+    with PostgresCluster(2, {**STOCK, "synchronous_standby_names": "ANY 1 (node0, node1, node2)"}) as cluster:
         cluster.primary.psql("CREATE TABLE ledger (number bigint)")  # no key, so that a double would get in
         cluster.catch_up()
         with running(cluster, pool_mode=pool_mode, **how) as proxy:
@@ -233,7 +240,7 @@ def switchover(method: str, pool_mode: str, transactions: int = 1000) -> Switch:
 
     It goes on until the new primary has taken that many more `transactions`.
     """
-    with Cluster(1, STOCK) as cluster:
+    with PostgresCluster(1, STOCK) as cluster:
         primary, standby = cluster.servers
         run([program("pgbench"), "-iq", "-h", primary.host, "-p", primary.port, "-U", "postgres", "postgres"])
         cluster.catch_up()

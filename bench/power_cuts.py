@@ -26,7 +26,7 @@ from greenpool.errors import UserError
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster, Server
+from greenpool.lab.servers.postgres import PostgresCluster, PostgresServer
 
 MAX_LAG = 256 * 1024
 _HOSTS = range(3)
@@ -61,7 +61,7 @@ class Site:
 
     def __init__(self, stack: ExitStack, synchronous: bool) -> None:
         names = "ANY 1 (node0, node1, node2)" if synchronous else ""
-        self.servers = stack.enter_context(Cluster(2, {**STOCK, "synchronous_standby_names": names})).servers
+        self.servers = stack.enter_context(PostgresCluster(2, {**STOCK, "synchronous_standby_names": names})).servers
         self.servers[0].psql("CREATE TABLE ledger (number bigint)")  # no key, so that a double would get in
         self.proxies = [stack.enter_context(Instance(self.servers, _SETTINGS)) for _ in range(3 if synchronous else 1)]
         if synchronous:
@@ -179,7 +179,7 @@ def _keep_books(proxy: Instance, book: Ledger, numbers: Iterator[int], stop: thr
                     book.acknowledged.add(number)
 
 
-def _rows(server: Server) -> list[int]:
+def _rows(server: PostgresServer) -> list[int]:
     return list(map(int, server.psql("SELECT number FROM ledger").split()))
 
 

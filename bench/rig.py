@@ -15,7 +15,7 @@ from pathlib import Path
 from bench.contenders import CPU, Contender, Direct, Greenpool, PgBouncer, Pgpool
 from bench.results import Results, Sample, Target, print_table
 from greenpool.errors import UserError
-from greenpool.lab.servers.postgres import Server, program, run
+from greenpool.lab.servers.postgres import PostgresServer, program, run
 
 # Each of Pgpool-II's 900 children keeps a connection of its own.
 SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 1200, "max_wal_size": "4GB"}
@@ -58,19 +58,21 @@ class Rig:
             yield
 
     @cached_property
-    def primary(self) -> Server:
-        server = self._lasting.enter_context(Server(SERVER_SETTINGS, name="primary")).initdb().start()
+    def primary(self) -> PostgresServer:
+        server = self._lasting.enter_context(PostgresServer(SERVER_SETTINGS, name="primary")).initdb().start()
         run([program("pgbench"), *Direct(server).place, "-iq", "-s", 1 if self.quick else SCALE, "postgres"])
         server.psql("CHECKPOINT")
         return server
 
-    def standby(self) -> Server:
+    def standby(self) -> PostgresServer:
         """Only until the suite ends: its replay would take CPU from the others."""
-        standby = self.stack.enter_context(Server(SERVER_SETTINGS, name="standby")).standby_of(self.primary).start()
+        standby = (
+            self.stack.enter_context(PostgresServer(SERVER_SETTINGS, name="standby")).standby_of(self.primary).start()
+        )
         standby.psql("SELECT count(*) FROM pgbench_accounts WHERE filler <> ''")
         return standby
 
-    def greenpool(self, servers: Sequence[Server] = (), **parameters: object) -> Greenpool:
+    def greenpool(self, servers: Sequence[PostgresServer] = (), **parameters: object) -> Greenpool:
         return Greenpool(servers or [self.primary], **{**self.parameters, **parameters})
 
     @cached_property

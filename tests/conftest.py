@@ -11,7 +11,7 @@ import pytest
 
 from greenpool.config import Paths, load
 from greenpool.lab.servers.instance import Instance, render
-from greenpool.lab.servers.postgres import Cluster
+from greenpool.lab.servers.postgres import PostgresCluster
 from tests.support import differential, ordering
 from tests.support.client import Client
 from tests.support.marks import postgres_version
@@ -39,7 +39,7 @@ _numbers = itertools.count()
 
 
 def start_cluster(standbys, settings, hba=(), parent="/tmp"):
-    cluster = Cluster(standbys, settings, [*hba, *HBA], parent)
+    cluster = PostgresCluster(standbys, settings, [*hba, *HBA], parent)
     cluster.primary.psql("; ".join(f"CREATE ROLE {group}" for group in PASSWORD_GROUPS))
     cluster.catch_up()
     return cluster

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.contenders import Contender, Direct, Pgpool
 from bench.results import Results
 from bench.rig import TPS, Rig, turns
-from greenpool.lab.servers.memcached import Memcached
+from greenpool.lab.servers.memcached import MemcachedServer
 from greenpool.lab.servers.postgres import program, psql_command, run
 
 ROUND = 1000  # queries
@@ -36,7 +36,7 @@ def _contenders(rig: Rig, stack: ExitStack, children: int) -> dict[str, Contende
     contenders: dict[str, Contender] = {"direct": Direct(rig.primary)}
     for proxy in PROXIES:
         for store in ("no cache", *STORES):
-            cache = stack.enter_context(Memcached()).parameters if store == "memcached" else {}
+            cache = stack.enter_context(MemcachedServer()).parameters if store == "memcached" else {}
             cache["memory_cache_enabled"] = store != "no cache"
             contenders[f"{proxy}, {store}"] = (
                 rig.greenpool([rig.primary], **cache)

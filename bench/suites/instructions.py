@@ -21,7 +21,7 @@ from bench.rig import Measure, Rig
 from bench.saving import ROOT
 from greenpool.errors import UserError
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Server, clean_environment, program, run
+from greenpool.lab.servers.postgres import PostgresServer, clean_environment, program, run
 
 TOTAL, BY_QUERY, BY_SECOND = "instructions per query", "of which the query's own", "instructions a second by the clock"
 USUAL_RATE = 10_000  # queries a second without valgrind, over which the work by the clock is spread
@@ -55,7 +55,7 @@ class _UnderCallgrind(Instance):
 class Counted(Greenpool):
     """A checkout's code on our own interpreter and libraries, so that nothing else differs."""
 
-    def __init__(self, checkout: Path, servers: Sequence[Server], **parameters: object) -> None:
+    def __init__(self, checkout: Path, servers: Sequence[PostgresServer], **parameters: object) -> None:
         self.checkout, self.servers, self.parameters = checkout, servers, {"worker_processes": 1, **parameters}
 
     def new_instance(self) -> Instance:

@@ -18,7 +18,7 @@ from bench.saving import TRIALS
 from bench.traffic import SCHEMA, Traffic
 from greenpool.lab.servers.host import is_alive, wait_until
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster
+from greenpool.lab.servers.postgres import PostgresCluster
 
 MINUTE, MEMORY, DESCRIPTORS = "minute", "memory MB", "descriptors"
 HANG_SECONDS = 60
@@ -37,7 +37,7 @@ _PARAMETERS = {
 class _Soak:
     """Only one worker and its successors are killed, since a new process would hide a leak."""
 
-    def __init__(self, cluster: Cluster, proxy: Instance) -> None:
+    def __init__(self, cluster: PostgresCluster, proxy: Instance) -> None:
         self.cluster, self.proxy, self.traffic = cluster, proxy, Traffic(proxy)
         self.victim = self._workers()[0]
         self.veterans = [pid for pid in proxy.processes() if pid != self.victim]
@@ -137,7 +137,9 @@ def _judge(rig: Rig, load: str, run: _Soak) -> None:
 def soak(rig: Rig) -> None:
     """Mixed load for --minutes, with reloads, killed workers, failovers and rejoins."""
     load = "a short soak" if rig.quick else f"soak of {rig.minutes} min"
-    cluster = rig.stack.enter_context(Cluster(2, {**STOCK, "synchronous_standby_names": "ANY 1 (node0, node1, node2)"}))
+    cluster = rig.stack.enter_context(
+        PostgresCluster(2, {**STOCK, "synchronous_standby_names": "ANY 1 (node0, node1, node2)"})
+    )
     cluster.primary.psql(SCHEMA)
     cluster.catch_up()
     with running(cluster, **{**_PARAMETERS, **rig.parameters}) as proxy:

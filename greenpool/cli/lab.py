@@ -13,7 +13,7 @@ from greenpool.errors import UserError
 
 if TYPE_CHECKING:
     from greenpool.lab.ha.network import Lab
-    from greenpool.lab.ha.pair import Pair
+    from greenpool.lab.ha.pair import PairLayout
 
 FAULTS = ("stop", "kill", "freeze", "cut", "one-way", "loss", "load")
 _LAYOUT_FILE = "layout"  # written last, so a lab without it is what a crash has left
@@ -78,14 +78,14 @@ def _layout_name(lab: "Lab") -> str:
     return file.read_text().strip() if lab.is_wired() and file.exists() else ""
 
 
-def _new_pair(lab: "Lab", args: argparse.Namespace) -> "Pair":
-    from greenpool.lab.ha.pair import Pair
+def _new_pair(lab: "Lab", args: argparse.Namespace) -> "PairLayout":
+    from greenpool.lab.ha.pair import PairLayout
 
-    return Pair(lab, "c" if args.layout == "trio" else "" if args.no_witness else "witness")
+    return PairLayout(lab, "c" if args.layout == "trio" else "" if args.no_witness else "witness")
 
 
 def _fleet(lab: "Lab") -> Layout:
-    fleet: Layout = importlib.import_module("greenpool.lab.fleet.layout").Fleet(lab)
+    fleet: Layout = importlib.import_module("greenpool.lab.fleet.layout").FleetLayout(lab)
     return fleet
 
 
@@ -103,12 +103,12 @@ def up(args: argparse.Namespace) -> None:
 
 
 def status(args: argparse.Namespace) -> None:
-    from greenpool.lab.ha.pair import Pair
+    from greenpool.lab.ha.pair import PairLayout
 
     with _lab(args) as lab:
         if not (name := _layout_name(lab)):
             raise UserError(f'the lab "{lab.name}" is not up; `greenpool lab up` builds it')
-        print(*(_fleet(lab) if name == "fleet" else Pair.find(lab)).status(), sep="\n")
+        print(*(_fleet(lab) if name == "fleet" else PairLayout.find(lab)).status(), sep="\n")
 
 
 def down(args: argparse.Namespace) -> None:
@@ -119,7 +119,7 @@ def down(args: argparse.Namespace) -> None:
 
 
 def drill(args: argparse.Namespace) -> int:
-    from greenpool.lab.ha.pair import Pair
+    from greenpool.lab.ha.pair import PairLayout
 
     with _lab(args) as lab:
         name = _layout_name(lab)
@@ -132,14 +132,14 @@ def drill(args: argparse.Namespace) -> int:
         if unknown := [fault for fault in args.faults if fault not in FAULTS]:
             raise UserError(f'there is no fault "{unknown[0]}"; the faults are {", ".join(FAULTS)}')
         if name:
-            return _run_drills(Pair.find(lab), args)
+            return _run_drills(PairLayout.find(lab), args)
         with lab.temporary() as own:
             pair = _new_pair(own, args)
             pair.build()
             return _run_drills(pair, args)
 
 
-def _run_drills(pair: "Pair", args: argparse.Namespace) -> int:
+def _run_drills(pair: "PairLayout", args: argparse.Namespace) -> int:
     from greenpool.lab.ha import drill
 
     outcomes = []

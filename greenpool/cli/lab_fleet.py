@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def drill_fleet(lab: "Lab | None", args: argparse.Namespace) -> int:
     """On a lab that is up, or else on one of its own."""
     from greenpool.lab.fleet import drill
-    from greenpool.lab.fleet.layout import Fleet
+    from greenpool.lab.fleet.layout import FleetLayout
     from greenpool.lab.ha.network import Lab
 
     known = [*drill.FAULTS, "cancels", "caches"]
@@ -26,7 +26,7 @@ def drill_fleet(lab: "Lab | None", args: argparse.Namespace) -> int:
         raise UserError("--with-primary and --no-witness are for a pair or a trio")
     names, safe = [name for name in args.faults or known for _ in range(args.repeat)], True
     with ExitStack() as stack:
-        fleet = Fleet(lab or stack.enter_context(Lab.temporary()))
+        fleet = FleetLayout(lab or stack.enter_context(Lab.temporary()))
         if lab is None:
             fleet.build()
         if not args.json and set(names) & drill.FAULTS.keys():

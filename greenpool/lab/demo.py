@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from greenpool.admin.pcp.frames import stored_form
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster, clean_environment, program, run
+from greenpool.lab.servers.postgres import PostgresCluster, clean_environment, program, run
 
 DATABASE, ADMIN = "demo", "admin"
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -61,9 +61,9 @@ def _say(text: str) -> None:
     print(text, flush=True)
 
 
-def _start(stack: ExitStack, password: str, http_port: int | None) -> tuple[Cluster, Instance]:
+def _start(stack: ExitStack, password: str, http_port: int | None) -> tuple[PostgresCluster, Instance]:
     _say("Starting a primary and a standby, and greenpool in front of them...")
-    cluster = stack.enter_context(Cluster())
+    cluster = stack.enter_context(PostgresCluster())
     cluster.primary.psql(f"CREATE DATABASE {DATABASE}")
     cluster.catch_up()
     parameters = {**_PARAMETERS, "http_listen_addresses": "127.0.0.1", "http_port": http_port or machine.free_port()}
@@ -99,7 +99,7 @@ Log           {proxy.log_file}
 """)
 
 
-def _stay(cluster: Cluster, proxy: Instance) -> None:
+def _stay(cluster: PostgresCluster, proxy: Instance) -> None:
     assert proxy.process is not None
     try:
         with _light_load(proxy):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from greenpool.errors import PgError
-from greenpool.lab.ha.clients import Background, Session, Writer
+from greenpool.lab.ha.clients import Background, LabConnection, Writer
 from greenpool.lab.ha.network import Site
 from greenpool.lab.ha.services import DATABASE_PORT, PROXY_PORT
 from greenpool.wire import backend, codec, frontend
@@ -27,7 +27,7 @@ class ConnectionWatch(Background):
         self._site = site
         addresses = ", ".join(f"'{instance.address}'" for instance in instances)
         self._sql = f"SELECT count(*) FROM pg_stat_activity WHERE usename = 'postgres' AND client_addr IN ({addresses})"
-        self._session: Session | None = None
+        self._session: LabConnection | None = None
         self.most = self.looks = 0
 
     def __exit__(self, *_: object) -> None:
@@ -37,7 +37,7 @@ class ConnectionWatch(Background):
 
     def _round(self) -> None:
         try:
-            self._session = self._session or Session(self._site, self._site.address, 5, DATABASE_PORT)
+            self._session = self._session or LabConnection(self._site, self._site.address, 5, DATABASE_PORT)
             self.most = max(self.most, int(self._session.query(self._sql)))
             self.looks += 1
         except (OSError, PgError):
@@ -50,7 +50,7 @@ class IdleSessions:
     """Sessions with settings and a prepared statement, which do nothing until they are asked whether they live."""
 
     def __init__(self, site: Site, address: str, count: int) -> None:
-        self.sessions = [Session(site, address) for _ in range(count)]
+        self.sessions = [LabConnection(site, address) for _ in range(count)]
         for number, session in enumerate(self.sessions):
             session.query(f"SET work_mem = '{100 + number}kB'")
             session.query("PREPARE intact AS SELECT current_setting('work_mem') WHERE txid_current() > 0")
@@ -65,7 +65,7 @@ class IdleSessions:
 
 def delays(site: Site, writer: str, reader: str, count: int) -> Iterator[float]:
     """From the acknowledgement of a write through one instance to the last read through another that missed it."""
-    with Session(site, writer) as here, Session(site, reader) as there:
+    with LabConnection(site, writer) as here, LabConnection(site, reader) as there:
         here.query("CREATE TABLE IF NOT EXISTS counter AS SELECT 0 AS n")
         for number in range(count):
             time.sleep(0.15 + number * 0.037 % 0.1)  # for the result to be cached, and out of step with every timer

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from greenpool.lab.fleet.clients import ConnectionWatch, FleetWriter, IdleSessions, cancel_works, delays
-from greenpool.lab.fleet.layout import BUDGET, Fleet
+from greenpool.lab.fleet.layout import BUDGET, FleetLayout
 from greenpool.lab.fleet.services import PATRONI_TIMES
 from greenpool.lab.ha.clients import AddressWatch, Attempt, Load
 from greenpool.lab.ha.drill import late_writes
@@ -29,43 +29,43 @@ _SHARE_RETURNS = 18.0
 @dataclass(frozen=True, slots=True)
 class Fault:
     text: str  # {} is the victim's host
-    victim: Callable[[Fleet], Site]
-    inject: Callable[[Fleet, Site], object]
+    victim: Callable[[FleetLayout], Site]
+    inject: Callable[[FleetLayout, Site], object]
     seconds: float = 5.0
     spares_sessions: bool = True  # every idle session must outlive it
     stops_service: bool = False  # the lab has no second one of these
 
 
-def _standby_instance(fleet: Fleet) -> Site:
+def _standby_instance(fleet: FleetLayout) -> Site:
     return next(site for site in fleet.proxies if site is not fleet.holder())
 
 
-def _etcd(role: str) -> Callable[[Fleet], Site]:
+def _etcd(role: str) -> Callable[[FleetLayout], Site]:
     return lambda fleet: machine.wait_until(lambda: next((s for s, m in fleet.etcd.items() if m.role() == role), None))
 
 
-def _kill_child(name: str) -> Callable[[Fleet, Site], None]:
-    def kill(fleet: Fleet, site: Site) -> None:
+def _kill_child(name: str) -> Callable[[FleetLayout, Site], None]:
+    def kill(fleet: FleetLayout, site: Site) -> None:
         pids = machine.wait_until(lambda: fleet.proxies[site].child(name), f"a process {name}")
         machine.send_signal(pids[:1], signal.SIGKILL)
 
     return kill
 
 
-def _kill_supervisor(fleet: Fleet, site: Site) -> None:
+def _kill_supervisor(fleet: FleetLayout, site: Site) -> None:
     machine.send_signal(fleet.proxies[site].processes()[:1], signal.SIGKILL)
 
 
-def _cut(fleet: Fleet, site: Site) -> None:
+def _cut(fleet: FleetLayout, site: Site) -> None:
     fleet.lab.isolate(site)
 
 
-def _switch_over(fleet: Fleet, site: Site) -> None:
+def _switch_over(fleet: FleetLayout, site: Site) -> None:
     fleet.databases[site].ctl("switchover", "--force", "--candidate", fleet.role("Sync Standby").name)
 
 
 def _faults() -> Iterator[tuple[str, Fault]]:
-    for whose, victim in (("leader", Fleet.holder), ("follower", _standby_instance)):
+    for whose, victim in (("leader", FleetLayout.holder), ("follower", _standby_instance)):
         on = f"on {{}}, the {whose}"
         yield f"kill-{whose}", Fault(f"SIGKILL to greenpool {on}", victim, _kill_supervisor, 12, False)
         for part, name in (("control", "greenpool-ctl"), ("watchdog", "greenpool_watchdog")):
@@ -78,7 +78,7 @@ def _faults() -> Iterator[tuple[str, Fault]]:
         yield f"kill-etcd-{role}", Fault(text, _etcd(role), lambda fleet, site: fleet.etcd[site].kill(), 8)
     for whose, role in (("primary", "Leader"), ("sync", "Sync Standby"), ("async", "Replica")):
 
-        def holder(fleet: Fleet, role: str = role) -> Site:
+        def holder(fleet: FleetLayout, role: str = role) -> Site:
             return fleet.role(role)
 
         on = f"on {{}}, the {role.lower()}"
@@ -125,14 +125,14 @@ class Outcome:
         return f"{self.fault:<23}{pause:>6}{counts}{ends}{'' if self.is_safe else '  FAILED'}"
 
 
-def cancels(fleet: Fleet, clients: int) -> int:
+def cancels(fleet: FleetLayout, clients: int) -> int:
     """How many of CANCELS work."""
     _prepare(fleet, clients)
     with Load(fleet.client, fleet.front.address, clients) if clients else ExitStack():
         return sum(cancel_works(fleet.client, fleet.front.address) for _ in range(CANCELS))
 
 
-def staleness(fleet: Fleet, clients: int) -> dict[str, list[float]]:
+def staleness(fleet: FleetLayout, clients: int) -> dict[str, list[float]]:
     """How long one instance's cache hides another's write: in seconds, with and without a link between the two."""
     _prepare(fleet, clients)
     writer, reader, _ = fleet.proxies
@@ -145,7 +145,7 @@ def staleness(fleet: Fleet, clients: int) -> dict[str, list[float]]:
         return found | {"cut apart": list(delays(fleet.client, writer.address, reader.address, 30))}
 
 
-def drill(fleet: Fleet, name: str, clients: int) -> Outcome:
+def drill(fleet: FleetLayout, name: str, clients: int) -> Outcome:
     """Mends the lab afterwards, with the clients still at work: an old leader is most dangerous as it comes back."""
     fault, instances, front = FAULTS[name], list(fleet.proxies), fleet.front.address
     _prepare(fleet, clients)
@@ -186,7 +186,7 @@ def drill(fleet: Fleet, name: str, clients: int) -> Outcome:
     )
 
 
-def _prepare(fleet: Fleet, clients: int) -> None:
+def _prepare(fleet: FleetLayout, clients: int) -> None:
     fleet.repair()
     primary = fleet.databases[fleet.role("Leader")]
     if clients and not primary.psql("SELECT to_regclass('pgbench_accounts')"):

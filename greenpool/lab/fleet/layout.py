@@ -8,7 +8,7 @@ from functools import cached_property
 
 from greenpool.errors import PgError, UserError
 from greenpool.lab.fleet.services import Balancer, EtcdMember, PatroniMember, missing
-from greenpool.lab.ha.clients import TABLE, Session
+from greenpool.lab.ha.clients import TABLE, LabConnection
 from greenpool.lab.ha.network import Lab, Site, holders
 from greenpool.lab.ha.pair import PARAMETERS as PAIR
 from greenpool.lab.ha.pair import VIRTUAL_IP
@@ -62,7 +62,7 @@ def etcd_on(sites: Collection[Site]) -> dict[Site, EtcdMember]:
     }
 
 
-class Fleet:
+class FleetLayout:
     address = VIRTUAL_IP
 
     def __init__(self, lab: Lab) -> None:
@@ -186,7 +186,7 @@ class Fleet:
         if not all(member.role() for member in self.etcd.values()):
             return "a member of etcd knows no leader"
         try:
-            with Session(self.client, self.front.address, 3) as session:
+            with LabConnection(self.client, self.front.address, 3) as session:
                 session.query("SELECT txid_current()")
         except (OSError, PgError) as error:
             return f"a write through HAProxy fails: {error}"

@@ -54,7 +54,7 @@ def _patroni_driver() -> str:
     return "etcd" if tool("patroni") and _version("patroni") < (3, 1) and _version("etcd") < (3, 6) else "etcd3"
 
 
-class Daemon:
+class ServiceProcess:
     """`prefix` goes before every command. Unless told to `outlive` this process, it ends with it."""
 
     def __init__(
@@ -112,7 +112,7 @@ class Daemon:
         return (self.directory / "log").read_text(errors="replace")
 
 
-class EtcdMember(Daemon):
+class EtcdMember(ServiceProcess):
     """`cluster` has every member's peer URL, by name."""
 
     def __init__(
@@ -146,7 +146,7 @@ class EtcdMember(Daemon):
         return ""
 
 
-class PatroniMember(Daemon):
+class PatroniMember(ServiceProcess):
     """Patroni and its PostgreSQL, in a cluster that acknowledges a commit only once a standby has it."""
 
     def __init__(
@@ -224,7 +224,7 @@ class PatroniMember(Daemon):
             free_segment(self.data / "postmaster.pid")
 
 
-class Balancer(Daemon):
+class Balancer(ServiceProcess):
     """HAProxy. `servers` has each instance's host, port and HTTP port, by name."""
 
     def configure(

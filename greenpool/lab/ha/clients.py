@@ -19,7 +19,7 @@ TABLE = "CREATE TABLE writes (id bigint PRIMARY KEY)"
 _numbers = itertools.count(time.time_ns() // 1000)
 
 
-class Session:
+class LabConnection:
     """A connection from a host of the lab, where everybody is trusted. Raises OSError and PgError."""
 
     def __init__(self, site: Site, address: str, timeout: float = 30, port: int = PROXY_PORT) -> None:
@@ -122,7 +122,7 @@ class Writer(Background):
     def _write(self) -> None:
         number, began, server, problem = next(_numbers), time.monotonic(), "", ""
         try:
-            with Session(self._site, self._address, self._patience) as session:
+            with LabConnection(self._site, self._address, self._patience) as session:
                 server = session.query(f"INSERT INTO writes VALUES ({number}) RETURNING {self.server_name}")
         except PgError as error:
             problem = f"error {error.sqlstate}: {error.message}"

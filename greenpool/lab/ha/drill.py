@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from greenpool.lab.ha.clients import AddressWatch, Attempt, Load, Writer
 from greenpool.lab.ha.network import Site
-from greenpool.lab.ha.pair import Pair
+from greenpool.lab.ha.pair import PairLayout
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import program
 
@@ -22,11 +22,11 @@ _LOSS_PERCENT = 20
 _SPELL_GAP = 1.0  # failures closer than this are told together
 
 
-def _others(pair: Pair, site: Site) -> list[Site]:
+def _others(pair: PairLayout, site: Site) -> list[Site]:
     return [other for other in pair.members if other is not site]
 
 
-def _deafen(pair: Pair, site: Site) -> None:
+def _deafen(pair: PairLayout, site: Site) -> None:
     for other in _others(pair, site):
         pair.lab.cut_one_way(other, site)
 
@@ -34,9 +34,9 @@ def _deafen(pair: Pair, site: Site) -> None:
 @dataclass(frozen=True, slots=True)
 class Fault:
     text: str  # {} is the leader's host
-    inject: Callable[[Pair, Site], object]
+    inject: Callable[[PairLayout, Site], object]
     moves_address: bool = True
-    on_host: Callable[[Pair, Site], object] | None = None  # how it takes PostgreSQL along, if it does not anyway
+    on_host: Callable[[PairLayout, Site], object] | None = None  # how it takes PostgreSQL along, if it does not anyway
 
 
 FAULTS: Mapping[str, Fault] = {
@@ -83,7 +83,7 @@ class Outcome:
             yield f"  Load: {self.transactions_per_second:.0f} transactions a second"
 
 
-def drill(pair: Pair, name: str, with_primary: bool, seconds: float, clients: int) -> Outcome:
+def drill(pair: PairLayout, name: str, with_primary: bool, seconds: float, clients: int) -> Outcome:
     """Strikes the leader, and mends the lab afterwards. A fault that should change nothing lasts `seconds`."""
     fault = FAULTS[name]
     leader = _arrange(pair, with_primary, clients)
@@ -127,11 +127,11 @@ def drill(pair: Pair, name: str, with_primary: bool, seconds: float, clients: in
     )
 
 
-def _elections(pair: Pair) -> int:
+def _elections(pair: PairLayout) -> int:
     return sum(proxy.log().count("elected leader") for proxy in pair.proxies.values())
 
 
-def _arrange(pair: Pair, with_primary: bool, clients: int) -> Site:
+def _arrange(pair: PairLayout, with_primary: bool, clients: int) -> Site:
     """The leader's host, once it has the primary or not, as was asked."""
     pair.repair()
     primary = pair.primary()

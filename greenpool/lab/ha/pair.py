@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from greenpool.errors import PgError, UserError
-from greenpool.lab.ha.clients import TABLE, Session
+from greenpool.lab.ha.clients import TABLE, LabConnection
 from greenpool.lab.ha.network import DEVICE, NETWORK, Lab, Site, holders
 from greenpool.lab.ha.services import DATABASE_PORT, PROXY_PORT, Database, Proxy
 from greenpool.lab.servers import host as machine
@@ -43,7 +43,7 @@ PARAMETERS: Mapping[str, object] = {
 }
 
 
-class Pair:
+class PairLayout:
     """`third` names the third host: "witness" only votes, "c" is a proxy with no database, and "" leaves it out.
 
     At first a leads, and has the primary.
@@ -147,7 +147,7 @@ class Pair:
 
     def primary_through(self, address: str, site: Site | None = None, timeout: float = 2) -> str:
         """The name of the host to which a proxy sends writes; empty if it takes none."""
-        with suppress(OSError, PgError), Session(site or self.client, address, timeout) as session:
+        with suppress(OSError, PgError), LabConnection(site or self.client, address, timeout) as session:
             return session.query("SELECT current_setting('cluster_name'), txid_current()")
         return ""
 

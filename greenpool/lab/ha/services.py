@@ -13,13 +13,13 @@ from greenpool.errors import UserError
 from greenpool.lab.ha.network import Site, free_segment
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.instance import STOP_SIGNALS, render
-from greenpool.lab.servers.postgres import CommandFailed, Server, clean_environment, program
+from greenpool.lab.servers.postgres import CommandFailed, PostgresServer, clean_environment, program
 from greenpool.runtime.system import python_command
 
 DATABASE_PORT, PROXY_PORT, PCP_PORT = 5432, 9999, 9898
 
 
-class Database(Server):
+class Database(PostgresServer):
     def __init__(self, site: Site, settings: Mapping[str, object] | None = None) -> None:
         super().__init__(
             {"listen_addresses": "*", **(settings or {})},

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Self
 
 from greenpool.lab.servers import host as machine
-from greenpool.lab.servers.postgres import CommandFailed, Server, clean_environment, psql_command, run
+from greenpool.lab.servers.postgres import CommandFailed, PostgresServer, clean_environment, psql_command, run
 
 _START_SECONDS = 60
 STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 
 
-def backend_parameters(servers: Sequence[Server]) -> dict[str, object]:
+def backend_parameters(servers: Sequence[PostgresServer]) -> dict[str, object]:
     parameters: dict[str, object] = {}
     for index, server in enumerate(servers):
         parameters[f"backend_hostname{index}"] = server.host
@@ -49,7 +49,7 @@ class Instance:
 
     def __init__(
         self,
-        servers: Sequence[Server] = (),
+        servers: Sequence[PostgresServer] = (),
         parameters: Mapping[str, object] | None = None,
         files: Mapping[str, str] | None = None,
         *,

@@ -9,7 +9,7 @@ from greenpool.errors import UserError
 from greenpool.lab.servers import host
 
 
-class Memcached:
+class MemcachedServer:
     def __init__(self, *options: str) -> None:
         self.port, self.options = host.free_port(), options
         self.process: subprocess.Popen[bytes] | None = None

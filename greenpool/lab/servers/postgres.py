@@ -110,8 +110,8 @@ def _template() -> Path:
     return directory / "data"
 
 
-class Server:
-    """One server with a directory of its own: `Server().initdb().start()` or `Server().standby_of(other).start()`.
+class PostgresServer:
+    """One server with a directory of its own. Make its data by `initdb()` or `standby_of(other)`, then `start()` it.
 
     `hba` lines come before the ones that trust everybody. `prefix` goes before every command, for instance
     ("ip", "netns", "exec", "a"). The superuser is postgres. destroy() removes every trace.
@@ -161,7 +161,7 @@ class Server:
         self.run("cp", "-a", _template(), self.data)
         return self
 
-    def standby_of(self, primary: "Server") -> Self:
+    def standby_of(self, primary: "PostgresServer") -> Self:
         """Replace the data with a copy of `primary`, which it will then stream from under its `name`."""
         shutil.rmtree(self.data, ignore_errors=True)
         source = f"host={primary.host} port={primary.port} user=postgres application_name={self.name}"
@@ -293,7 +293,7 @@ class Server:
         machine.release_port(self.port)
 
 
-class Cluster:
+class PostgresCluster:
     """A running primary and its streaming standbys, named node0, node1 and so on."""
 
     def __init__(
@@ -303,7 +303,9 @@ class Cluster:
         hba: Sequence[str] = (),
         parent: str = "/tmp",
     ) -> None:
-        self.servers = [Server(settings, hba, name=f"node{index}", parent=parent) for index in range(standbys + 1)]
+        self.servers = [
+            PostgresServer(settings, hba, name=f"node{index}", parent=parent) for index in range(standbys + 1)
+        ]
         self.primary, *self.standbys = self.servers
         try:
             self.primary.initdb().start()
@@ -322,7 +324,7 @@ class Cluster:
         self.destroy()
 
     @property
-    def standby(self) -> Server:
+    def standby(self) -> PostgresServer:
         return self.standbys[0]
 
     def catch_up(self) -> None:

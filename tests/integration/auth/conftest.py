@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from greenpool.lab.servers.postgres import Cluster
+from greenpool.lab.servers.postgres import PostgresCluster
 from tests.support.pki import AUTHORITY, HOST
 
 ROLES = """
@@ -30,7 +30,7 @@ def guarded():
 
     sam logs in by SCRAM, mel by md5, pat by clear password and tess by certificate. finder is for auth_user.
     """
-    with Cluster(1, {}, []) as cluster:
+    with PostgresCluster(1, {}, []) as cluster:
         cluster.primary.psql(ROLES)
         cluster.catch_up()
         for server in cluster.servers:

@@ -7,7 +7,7 @@ import pytest
 from greenpool.auth.rules import Applicant, Rules
 from greenpool.config.hba import read_hba
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster
+from greenpool.lab.servers.postgres import PostgresCluster
 from greenpool.net import Peer
 from greenpool.wire.startup import Startup
 from tests.support.logins import refusal
@@ -66,7 +66,7 @@ TARGETS = [
 @pytest.fixture(scope="module")
 def doors():
     """The standby applies the rules itself. The primary has the same roles, and trusts the proxy before it."""
-    with Cluster(1, {}, []) as cluster:
+    with PostgresCluster(1, {}, []) as cluster:
         for sql in (ROLES, "CREATE DATABASE sam", "CREATE DATABASE staff"):
             cluster.primary.psql(sql)
         cluster.primary.psql("REVOKE CONNECT ON DATABASE staff FROM PUBLIC; GRANT CONNECT ON DATABASE staff TO staff")

@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-from greenpool.lab.servers.postgres import Server, bin_directory
+from greenpool.lab.servers.postgres import PostgresServer, bin_directory
 from tests.integration.cluster.helpers import BUILTIN, await_primary, await_serving, call, in_recovery, rejoin, states
 from tests.support import wait_until
 from tests.support.marks import long, needs_root
@@ -153,7 +153,7 @@ def test_nothing_is_touched_that_could_not_be_replaced(make_cluster, proxy):
     assert "is not a data folder" in refusal(0, "--pgdata", str(old.directory))
     assert "cannot be used" in refusal(0, "--conninfo", "user=nobody_at_all")
     assert "no name=value" in refusal(0, "--conninfo", "password='unended")
-    with Server() as other:
+    with PostgresServer() as other:
         other.run(bin_directory() / "initdb", "--no-sync", other.data)
         assert "holds another database" in refusal(0, "--pgdata", str(other.data))
 

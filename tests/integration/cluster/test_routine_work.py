@@ -8,7 +8,7 @@ import pytest
 
 from greenpool.errors import UserError
 from greenpool.lab.servers import host as machine
-from greenpool.lab.servers.postgres import Server, clean_environment, program
+from greenpool.lab.servers.postgres import PostgresServer, clean_environment, program
 from tests.integration.cluster.helpers import (
     BUILTIN,
     CHECKS,
@@ -117,7 +117,7 @@ def test_nothing_is_detached_during_a_pause_and_a_failover_follows_it(make_clust
 
 def upgrade(server):
     """To the same version, which gives a new system identifier all the same."""
-    with Server() as new:
+    with PostgresServer() as new:
         options = ["--no-sync", "-U", "postgres", "-E", "UTF8", "--locale=C"]
         options += ["--no-data-checksums"] if postgres_version() >= 18 else []
         new.run(program("initdb"), *options, new.data)

@@ -6,7 +6,7 @@ import pytest
 
 from greenpool.errors import UserError
 from greenpool.lab.servers.instance import backend_parameters
-from greenpool.lab.servers.postgres import Server, program
+from greenpool.lab.servers.postgres import PostgresServer, program
 from tests.integration.cluster.helpers import CHECKS, call, lines, node, point, states, status
 from tests.support import wait_until
 from tests.support.observe import port_of
@@ -78,7 +78,7 @@ def test_a_second_primary_on_the_same_timeline_and_its_standby_are_kept_out(make
 def test_a_reload_adds_and_removes_nodes(cluster, proxy, connect):
     instance = proxy([cluster.primary], **CHECKS)
     client = connect(instance)
-    with Server(name="stranger") as stranger:
+    with PostgresServer(name="stranger") as stranger:
         stranger.run(program("initdb"), "--no-sync", "-U", "postgres", stranger.data)
         stranger.start()
         everything = backend_parameters([*cluster.servers, stranger])

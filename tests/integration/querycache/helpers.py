@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from greenpool.lab.servers.host import wait_until
-from greenpool.lab.servers.memcached import Memcached
+from greenpool.lab.servers.memcached import MemcachedServer
 from tests.support import messages
 from tests.support.client import Client, checked, rows_of
 from tests.support.modes import SPREAD
@@ -26,7 +26,7 @@ READ = "SELECT v FROM t WHERE id = 1"
 def new_memcached():
     if not shutil.which("memcached"):
         pytest.skip("memcached is not installed")
-    return Memcached()
+    return MemcachedServer()
 
 
 class Watch:

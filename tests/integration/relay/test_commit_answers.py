@@ -9,7 +9,7 @@ import pytest
 
 from greenpool.lab.servers import host
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster, run
+from greenpool.lab.servers.postgres import PostgresCluster, run
 from tests.support import wait_until
 from tests.support.client import END, kinds, sqlstates
 from tests.support.marks import LACKS, long
@@ -52,7 +52,7 @@ _numbers = itertools.count(1)
 
 @pytest.fixture(scope="module")
 def pair():
-    with Cluster(1) as cluster:
+    with PostgresCluster(1) as cluster:
         cluster.primary.psql(SETUP)
         cluster.primary.configure(synchronous_standby_names="node1")
         yield cluster

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from greenpool.ipc.write_times import MAX_AGE
-from greenpool.lab.servers.postgres import Server
+from greenpool.lab.servers.postgres import PostgresServer
 from tests.integration.runtime.helpers import named
 from tests.support import wait_until
 from tests.support.client import Client
@@ -134,7 +134,7 @@ def test_a_refusal_of_the_wal_functions_is_logged_and_not_pressed(proxy, countin
 @pytest.mark.parametrize("streaming", ["off", pytest.param("parallel", marks=needs_postgres(16))])
 def test_reads_return_to_a_subscriber_after_a_large_transaction(proxy, make_cluster, connect, streaming):
     publisher = make_cluster(standbys=0, wal_level="logical", logical_decoding_work_mem="64kB").primary
-    with Server(name="subscriber").initdb().start() as subscriber:
+    with PostgresServer(name="subscriber").initdb().start() as subscriber:
         subscriber.psql("CREATE TABLE counter (n int)")
         publisher.psql("CREATE TABLE counter (n int); CREATE PUBLICATION everything FOR ALL TABLES")
         subscriber.psql(

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from greenpool.lab.servers.postgres import Server
+from greenpool.lab.servers.postgres import PostgresServer
 from tests.integration.cluster.helpers import CHECKS, await_checks, await_log, await_serving, needs_namespaces, states
 from tests.support import wait_until
 
@@ -55,7 +55,7 @@ def names(tmp_path):
 def test_connections_follow_a_name_and_a_slow_resolver_delays_nobody(make_cluster, proxy, connect, names):
     old = make_cluster(0).primary
     old.psql("CREATE TABLE t (i int)")
-    with Server(host="127.0.0.2", port=old.port) as new:
+    with PostgresServer(host="127.0.0.2", port=old.port) as new:
         new.standby_of(old).start()
         instance = proxy([old], prefix=names.prefix, backend_hostname0="db.test", worker_processes=1)
         client = connect(instance)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from greenpool.lab.servers.host import launcher
-from greenpool.lab.servers.postgres import Server, run
+from greenpool.lab.servers.postgres import PostgresServer, run
 from tests.integration.cluster.helpers import (
     CHECKS,
     await_states,
@@ -25,7 +25,7 @@ def island():
         holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         holder.stdout.readline()
         prefix = ["nsenter", "--net", "-t", str(holder.pid)]
-        primary, standby = (stack.enter_context(Server(name=f"node{n}", prefix=prefix)) for n in range(2))
+        primary, standby = (stack.enter_context(PostgresServer(name=f"node{n}", prefix=prefix)) for n in range(2))
         primary.initdb().start().psql("CREATE TABLE t (i int)")
         yield [primary, standby.standby_of(primary).start()], prefix
 

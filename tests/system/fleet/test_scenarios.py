@@ -6,7 +6,7 @@ import pytest
 
 from greenpool.lab.fleet.layout import etcd_on
 from greenpool.lab.ha.network import Lab
-from greenpool.lab.ha.pair import Pair
+from greenpool.lab.ha.pair import PairLayout
 from tests.conftest import WATCHED
 from tests.support.fleet import KEY, require_etcd
 from tests.support.marks import long, require_lab
@@ -14,7 +14,7 @@ from tests.system.watchdog import test_scenarios as scenarios
 from tests.system.watchdog.test_scenarios import *  # noqa: F403
 
 
-class PairOnEtcd(Pair):
+class PairOnEtcd(PairLayout):
     """Each of the three hosts has a proxy and a member of etcd."""
 
     @cached_property

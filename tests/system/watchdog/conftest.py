@@ -1,7 +1,7 @@
 import pytest
 
 from greenpool.lab.ha.network import Lab
-from greenpool.lab.ha.pair import Pair
+from greenpool.lab.ha.pair import PairLayout
 from greenpool.lab.servers.host import wait_until
 from tests.conftest import WATCHED
 from tests.support.marks import require_lab
@@ -64,7 +64,7 @@ def lab():
 @pytest.fixture
 def make_pair(request, lab):
     def make(third="witness", **parameters):
-        pair = Pair(lab, third, parameters)
+        pair = PairLayout(lab, third, parameters)
         watch(request, *pair.proxies.values())
         pair.build()
         return pair

@@ -15,7 +15,7 @@ from greenpool.config import Paths, load
 from greenpool.lab.ha import drill
 from greenpool.lab.ha.clients import AddressWatch, Attempt
 from greenpool.lab.ha.network import Lab
-from greenpool.lab.ha.pair import Pair
+from greenpool.lab.ha.pair import PairLayout
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from tests.support import REPOSITORY
@@ -38,7 +38,7 @@ def run(lab, *words):
 
 
 def processes(lab):
-    return [pid for site in Pair.find(lab).members for pid in site.processes()]
+    return [pid for site in PairLayout.find(lab).members for pid in site.processes()]
 
 
 @long
@@ -58,7 +58,7 @@ def test_up_status_drill_and_down(named):
     assert (outcome["most_holders"], outcome["late_writes"]) == (1, 0) and outcome["outage"] > 0
     events = [text for _, text in outcome["timeline"]]
     assert events.index("192.0.2.100 is on b") < events.index("client: writes are taken by PostgreSQL on b")
-    assert Pair.find(named).is_healthy()
+    assert PairLayout.find(named).is_healthy()
 
     running = processes(named)
     assert "has been removed" in run(named, "down").stdout
@@ -105,7 +105,7 @@ def test_the_drills_checks_can_fail(lab):
 
 
 def test_the_sample_for_real_hosts_is_the_labs_configuration(lab, tmp_path):
-    pair = Pair(lab)
+    pair = PairLayout(lab)
     witness = pair.members[2]
     pair.configure(witness)
     (tmp_path / "pgpool.conf").write_text(f"{SAMPLE.read_text()}wd_authkey = 'the operator makes one'\n")

@@ -6,7 +6,7 @@ How long each recovery takes is for `greenpool lab drill` to measure.
 import json
 import time
 
-from greenpool.lab.ha.clients import AddressWatch, Session, Writer
+from greenpool.lab.ha.clients import AddressWatch, LabConnection, Writer
 from greenpool.lab.ha.drill import late_writes
 from greenpool.lab.ha.services import DATABASE_PORT
 from greenpool.lab.servers.host import wait_until
@@ -107,7 +107,7 @@ def test_a_host_frozen_with_the_leader_and_the_primary_takes_no_write_when_it_th
         AddressWatch(ha.members, ha.address) as watch,
         Writer(ha.client, ha.address, 0.2) as outsider,
         Writer(old, old.address, 0.2) as insider,
-        Session(old, old.address) as open_transaction,
+        LabConnection(old, old.address) as open_transaction,
     ):
         open_transaction.query("BEGIN; INSERT INTO writes VALUES (-1)")
         await_service(insider, old.name)

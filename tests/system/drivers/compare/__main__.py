@@ -12,7 +12,7 @@ from pathlib import Path
 
 from greenpool.errors import UserError
 from greenpool.lab.servers.instance import Instance
-from greenpool.lab.servers.postgres import Cluster, program, run
+from greenpool.lab.servers.postgres import PostgresCluster, program, run
 from tests.system.drivers.compare import known
 from tests.system.drivers.compare.clients import CLIENTS, DATABASE, Outcome, install_libraries
 
@@ -43,7 +43,7 @@ def read_options():
 def attempt(work, name, route, stem, only=None):
     """The outcomes on new servers, so that no run meets another's leavings."""
     with ExitStack() as stack:
-        cluster = stack.enter_context(Cluster(0 if route == "direct" else 1, SERVER))
+        cluster = stack.enter_context(PostgresCluster(0 if route == "direct" else 1, SERVER))
         cluster.primary.psql(f"CREATE DATABASE {DATABASE}")
         cluster.primary.psql(CLIENTS[name].schema, DATABASE)
         cluster.catch_up()
