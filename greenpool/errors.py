@@ -19,7 +19,7 @@ class PgError(Exception):
         severity: str = "ERROR",
         fields: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(sqlstate, message, detail, hint, severity, fields)  # so that it survives pickling
+        super().__init__(sqlstate, message)
         self.sqlstate = sqlstate
         self.message = message
         self.detail = detail

@@ -8,10 +8,12 @@ from greenpool.auth.keys import ScramKeys
 from greenpool.config import Config
 from greenpool.config.passwords import Passwords, Secret, Stamp, file_stamp, read_passwords
 from greenpool.errors import UserError
+from greenpool.ipc.plain import record
 
 log = logging.getLogger(__name__)
 
 
+@record("credentials")
 @dataclass(frozen=True, slots=True)
 class Credentials:
     """Credentials() answers nothing."""

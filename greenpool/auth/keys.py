@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from greenpool.auth.threads import Lane
 from greenpool.config.passwords import Verifier
+from greenpool.ipc.plain import record
 from greenpool.wire.codec import encode
 
 MAX_ITERATIONS = 10_000_000  # a few seconds of work
@@ -29,6 +30,7 @@ _PROHIBITED = (
 )
 
 
+@record("scram_keys")
 @dataclass(frozen=True, slots=True, repr=False)
 class ScramKeys:
     """Enough to log in to any server that holds the verifier."""
@@ -36,6 +38,8 @@ class ScramKeys:
     client_key: bytes
     verifier: Verifier
 
+
+record("scram_verifier")(Verifier)
 
 _derived: dict[bytes, ScramKeys] = {}
 _lane = Lane(2)

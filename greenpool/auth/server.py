@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
 
 import gevent
 
@@ -44,9 +43,6 @@ class NeedsPassword(PgError):
         hint = "Store the password in pool_passwd (greenpool encrypt -m), or set auth_user."
         super().__init__("28P01", message, detail, hint, "FATAL")
         self.user, self.asked = user, asked
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.user, self.asked, self.detail)
 
 
 def connect(

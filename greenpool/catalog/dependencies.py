@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from greenpool.catalog.versions import Version
-from greenpool.sql.facts import Name
+from greenpool.ipc.plain import record
+from greenpool.sql.facts import Name, Use
+
+record("name")(Name)
+record("use")(Use)
 
 
 class Scope(NamedTuple):
@@ -19,6 +23,7 @@ class Scope(NamedTuple):
         return self._replace(search_path=None, role="")
 
 
+@record("dependencies")
 @dataclass(frozen=True, slots=True)
 class Dependencies:
     """Everything that a statement can touch, through all that the catalog attaches to its names."""

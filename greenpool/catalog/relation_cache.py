@@ -1,11 +1,10 @@
 """The relation cache: what each name reaches, fetched once for all workers and kept until the catalog changes."""
 
-import pickle
 import time
 import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from greenpool.catalog.dependencies import Dependencies, Scope
@@ -14,12 +13,13 @@ from greenpool.catalog.graph import QUERY, Graph, Root, parameters
 from greenpool.catalog.quoting import array
 from greenpool.catalog.rules import TOO_MUCH, CatalogRules, merge
 from greenpool.catalog.store import Memory, Store
+from greenpool.ipc import plain
 from greenpool.sql.facts import Facts, Use
 
 Run = Callable[[str, Sequence[bytes | None]], Sequence[Sequence[bytes | None]]]
 
-# Shared memory outlives an online restart, and the next version must not read this one's entries if they differ.
-_FORMAT = zlib.crc32(f"{QUERY}{[field.name for field in fields(Dependencies)]}".encode())
+# Shared memory outlives an online restart, and the next version must not read this one's entries if its query differs.
+_FORMAT = zlib.crc32(QUERY.encode())
 _MUST_EXIST = "riudtf"  # kinds of use
 _FIELDS_EACH = 8  # columns far outnumber tables
 
@@ -103,7 +103,7 @@ class Catalog:
         entry = self._recent[use.kind].get((scope, use))
         if not self._is_current(entry, generation) and self._shared is not None:
             stored = self._shared.get(self._key(scope, use))
-            entry = pickle.loads(stored) if stored else None
+            entry = _Entry(*plain.loads(stored)) if stored else None
         if entry is None or not self._is_current(entry, generation):
             return None
         self._keep_locally(scope, use, entry)
@@ -117,7 +117,7 @@ class Catalog:
     def _keep(self, scope: Scope, use: Use, entry: _Entry) -> None:
         self._keep_locally(scope, use, entry)
         if self._shared is not None:
-            self._shared.put(self._key(scope, use), pickle.dumps(entry))
+            self._shared.put(self._key(scope, use), plain.dumps(tuple(entry)))
 
     def _keep_locally(self, scope: Scope, use: Use, entry: _Entry) -> None:
         recent = self._recent[use.kind]

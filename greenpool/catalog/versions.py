@@ -7,8 +7,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from greenpool.catalog.quoting import USER, array, qualified
+from greenpool.ipc.plain import record
 
 
+@record("catalog_version")
 class Version(NamedTuple):
     """The state of some catalog rows.
 

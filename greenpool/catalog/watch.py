@@ -4,10 +4,11 @@ A fingerprint of the catalog is taken about once a second while the database is 
 the catalog's generation rises, which voids every fact and cached result.
 """
 
-import pickle
 from typing import NamedTuple
 
 from greenpool.catalog.store import Store
+from greenpool.ipc import plain
+from greenpool.ipc.plain import record
 from greenpool.ipc.write_times import DATABASE_SLOTS, MAX_AGE, WriteTimes
 from greenpool.native.atomic_array import AtomicArray
 
@@ -16,6 +17,7 @@ _SMALL = 2000  # rows of the catalog, whose fingerprint takes about as long as a
 _EXTRA_EVERY, _EXTRA_BURST = DUE_AFTER // 4, 5 * DUE_AFTER  # the rate of fingerprints that are not due
 
 
+@record("catalog_check")
 class CatalogCheck(NamedTuple):
     """What a fingerprint showed."""
 
@@ -50,7 +52,7 @@ class CatalogWatch:
 
     def last(self, database: str) -> CatalogCheck:
         stored = self._store.get(ascii(database).encode())
-        return pickle.loads(stored) if stored else CatalogCheck()
+        return plain.loads(stored) if stored else CatalogCheck()
 
     def note_fetch(self, slot: int, generation: int) -> None:
         """Call this before facts are fetched."""
@@ -68,7 +70,7 @@ class CatalogWatch:
             if self._used.get(slot) > self._write_times.catalog_generation(slot):
                 self.void(slot)
             check = check._replace(since=self._write_times.now())
-        self._store.put(ascii(database).encode(), pickle.dumps(check))
+        self._store.put(ascii(database).encode(), plain.dumps(check))
         return True
 
     def void(self, slot: int) -> None:

@@ -1,6 +1,7 @@
 """Reads all the configuration files into one value, or says everything that is wrong with them."""
 
 import os
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,6 +52,10 @@ class Config:
     certificates: Certificates | None = field(default=None, repr=False)  # added by whoever checks the TLS files
     roster: Roster = ()  # Patroni's members, which `settings.backends` then holds
     default_work_dir: bool = False  # greenpool chose the folder, and so makes it
+
+    @property
+    def pickled(self) -> bytes:
+        return pickle.dumps(self)
 
     def pool_options(self, database: str, user: str) -> PoolOptions:
         return options_for(self.settings, self.pools, database, user)

@@ -201,9 +201,9 @@ class _Ended(BusError):
 def _unpack(message: Message) -> Any:
     try:
         return message.unpack()
-    except Exception as error:  # from another version, during an online restart; or its memfd found no room
+    except ValueError as error:  # as when its memfd found no room
         close_all(message.fds)
-        raise BusError(f"could not read a message from {process_name(message.sender)}: {error!r}") from None
+        raise BusError(f"could not read a message from {process_name(message.sender)}: {error}") from None
 
 
 def _settle(result: Any, reply: Message) -> None:

@@ -6,7 +6,6 @@ packets whole and in order, so no lock is needed and a sender killed half-way le
 
 import errno
 import os
-import pickle
 import socket
 import struct
 from _socket import socket as RawSocket  # gevent never patches this one
@@ -16,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from greenpool.errors import UserError
+from greenpool.ipc import plain
 from greenpool.native.memfd import memfd_create
 
 CONTROL = -1
@@ -37,6 +37,9 @@ class BusError(UserError):
     """Another process did not take a message, or did not answer it."""
 
 
+plain.record("bus_error", ["args"], lambda args: BusError(*args))(BusError)
+
+
 class Message(NamedTuple):
     kind: int
     sender: int
@@ -45,7 +48,7 @@ class Message(NamedTuple):
     fds: list[int] | None  # None if none were sent; empty if the receiver had no room for them
 
     def unpack(self) -> Any:
-        return pickle.loads(self.body)  # only our own processes hold the sockets
+        return plain.loads(self.body)
 
 
 def process_name(address: int) -> str:
@@ -77,7 +80,7 @@ class Inbox:
         """Send a message, or add it to the backlog for `flush`. The caller still owns `fds`."""
         if len(fds) > MAX_DESCRIPTORS:
             raise ValueError(f"a message carries at most {MAX_DESCRIPTORS} descriptors")
-        body = pickle.dumps(content, pickle.HIGHEST_PROTOCOL)
+        body = plain.dumps(content)
         large = _HEADER.size + len(body) > _MAX_PACKET
         header = _HEADER.pack(kind, large, len(fds), sender, token)
         try:

@@ -3,11 +3,10 @@
 import hashlib
 import mmap
 import os
-import pickle
 import time
 
 from greenpool.errors import UserError
-from greenpool.ipc import budget, counters, inflight_writes, serving_lease, view, workers, write_times
+from greenpool.ipc import budget, counters, inflight_writes, plain, serving_lease, view, workers, write_times
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.clock import Clock
 from greenpool.native.memfd import memfd_create
@@ -21,8 +20,7 @@ _REGIONS = (
     *(workers.BYTES, view.BYTES, write_times.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
     *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES, serving_lease.BYTES),
 )
-_MEANING = 2  # raise it when a word's meaning, or a message on the bus, changes while the sizes stay
-LAYOUT = hashlib.sha256(repr((_MEANING, _REGIONS)).encode()).digest()[:16]
+LAYOUT = hashlib.sha256(repr((plain.FORMAT, _REGIONS)).encode()).digest()[:16]
 
 
 class Shared:
@@ -77,12 +75,12 @@ class Shared:
     def paused(self) -> frozenset[str | None]:
         """The databases under PAUSE, for a worker that starts meanwhile. None stands for all."""
         try:
-            return frozenset(pickle.loads(self._paused))
-        except (pickle.UnpicklingError, EOFError, ValueError):  # being written: the bus brings the news as well
+            return frozenset(plain.loads(self._paused))
+        except ValueError:  # being written: the bus brings the news as well
             return frozenset()
 
     def set_paused(self, databases: frozenset[str | None]) -> None:
-        data = pickle.dumps(databases)[:_NOTICE_BYTES]
+        data = plain.dumps(databases)[:_NOTICE_BYTES]
         self._paused[: len(data)] = data
 
 

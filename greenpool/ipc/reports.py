@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from greenpool.ipc.plain import record
 
+
+@record("client_report")
 @dataclass(frozen=True, slots=True)
 class ClientReport:
     id: int  # the process id that the client was given for cancel requests
@@ -28,6 +31,7 @@ class ClientReport:
     prepared_statements: int
 
 
+@record("server_report")
 @dataclass(frozen=True, slots=True)
 class ServerReport:
     id: int
@@ -52,6 +56,7 @@ class ServerReport:
     prepared_statements: int
 
 
+@record("health_report")
 @dataclass(frozen=True, slots=True)
 class HealthReport:
     node: int

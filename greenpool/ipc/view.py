@@ -1,8 +1,9 @@
 """The cluster view: which nodes may be used, and for what. The control process alone writes it."""
 
-import pickle
 from dataclasses import dataclass
 
+from greenpool.ipc import plain
+from greenpool.ipc.plain import record
 from greenpool.native.atomic_array import AtomicArray
 
 HALF_BYTES = 256 * 1024
@@ -10,6 +11,7 @@ HEADER_BYTES = 64
 BYTES = HEADER_BYTES + 2 * HALF_BYTES
 
 
+@record("node_view")
 @dataclass(frozen=True, slots=True)
 class NodeView:
     id: int
@@ -36,6 +38,7 @@ class NodeView:
         return self.reachable and self.status in ("up", "waiting")
 
 
+@record("cluster_view")
 @dataclass(frozen=True, slots=True)
 class ClusterView:
     epoch: int = 0
@@ -69,11 +72,11 @@ class SharedView:
             start = HEADER_BYTES + version % 2 * HALF_BYTES
             data = bytes(self._memory[start : start + self.words.get(1 + version % 2)])
             if self.version == version:
-                self._seen, self._view = version, pickle.loads(data)
+                self._seen, self._view = version, plain.loads(data)
         return self._view
 
     def publish(self, view: ClusterView) -> None:
-        data = pickle.dumps(view)
+        data = plain.dumps(view)
         if len(data) > HALF_BYTES:
             raise ValueError(f"a cluster view of {len(data)} bytes does not fit in shared memory")
         version = self.version + 1

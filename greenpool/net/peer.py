@@ -4,7 +4,10 @@ import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple
 
+from greenpool.ipc.plain import record
 
+
+@record("client_address")
 class Peer(NamedTuple):
     """A TCP address, or no address for a Unix socket."""
 

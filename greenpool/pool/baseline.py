@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from hashlib import blake2b
-from typing import Any
 
 from greenpool.errors import PgError
+from greenpool.ipc.plain import record
 from greenpool.wire.codec import decode
 
 ANY_NODE = -1
@@ -34,9 +34,6 @@ class Baseline:
     # Every setting in pg_settings, as read_listing takes it. Any of them may get a default of its own later.
     listing: bytes = field(compare=False, repr=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return baseline_of, (self.role, self.database, self.node, self.defaults, self.listing)
-
     @cached_property
     def digest(self) -> str:
         return blake2b(ascii(self).encode(), digest_size=12).hexdigest()
@@ -50,6 +47,13 @@ class Baseline:
 def baseline_of(role: int, database: int, node: int, defaults: Settings, listing: bytes) -> Baseline:
     """So that many sessions hold one copy."""
     return Baseline(role, database, node, defaults, _one_copy(listing))
+
+
+def _received(role: int, database: int, node: int, defaults: Settings, listing: bytes) -> Baseline:
+    return baseline_of(role, database, node, defaults, listing)  # by name, the arguments would miss the cache
+
+
+record("baseline", build=_received)(Baseline)
 
 
 @lru_cache(maxsize=64)

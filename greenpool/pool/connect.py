@@ -12,6 +12,7 @@ from greenpool.auth.credentials import Credentials
 from greenpool.auth.server import connect, send_cancel
 from greenpool.config import Config
 from greenpool.errors import PgError
+from greenpool.ipc.plain import record
 from greenpool.ipc.view import NodeView
 from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections
 from greenpool.pool.inspection import has_login_triggers, inspect
@@ -30,6 +31,7 @@ NOT_ACCEPTING = "57P03"  # starting up, shutting down or recovering
 _CORRECTIONS = 3  # logins, to give a connection the defaults of an older session
 
 
+@record("pool_key")
 class PoolKey(NamedTuple):
     node: int
     user: str

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from greenpool.auth.credentials import Credentials
 from greenpool.ipc.bus import Bus, BusError
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.plain import record
 from greenpool.pool.baseline import Baseline
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.server import Server
@@ -20,6 +21,7 @@ _MAX_LOGINS = 4096
 _MAX_PROOFS = 8
 
 
+@record("accepted_login")
 @dataclass(slots=True)
 class AcceptedLogin:
     asked: str  # how the server wanted us to authenticate

@@ -98,8 +98,8 @@ class Pools(PoolContext):
                 pool.stale_before = max(pool.stale_before, accepted.logged_in)
                 pool.trim(self.shared.clock.now())
 
-    def _receive_server(self, sender: int, key: PoolKey, state: list[Any], fds: list[int]) -> None:
-        slot = state[1]
+    def _receive_server(self, sender: int, key: PoolKey, state: dict[str, Any], fds: list[int]) -> None:
+        slot = state["slot"]
         if not self.shared.budget.receive(slot, sender, self.index):
             close_all(fds)
         elif not fds:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from greenpool.errors import PgError
+from greenpool.ipc.plain import FIELDS
 from greenpool.pool.server_login import ServerLogin
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.transport.channel import Channel, Loop
@@ -27,6 +28,7 @@ _PORTABLE = (
     *("last_client", "connected", "expires", "used", "uses", "guarded", "reported_changed", "quiet"),
     *("used_by", "last_user", "generation", "ran_by", "unchecked", "ran_unknown", "custom_settings"),
 )
+FIELDS["server_connection"] = sorted(_PORTABLE)
 
 
 class Server(Channel):
@@ -62,12 +64,12 @@ class Server(Channel):
         self.fatal_error: PgError | None = None  # the FATAL error that it ended with
         self.connected = self.expires = self.used = self.uses = 0
 
-    def pack(self) -> list[Any]:
-        return [getattr(self, name) for name in _PORTABLE]
+    def pack(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PORTABLE}
 
-    def unpack(self, values: list[Any]) -> None:
-        for name, value in zip(_PORTABLE, values, strict=True):
-            setattr(self, name, value)
+    def unpack(self, values: dict[str, Any]) -> None:
+        for name in _PORTABLE:
+            setattr(self, name, values[name])
         self.unnamed = UNKNOWN
 
     def note_unchecked(self, session: int, versions: Any) -> int:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from greenpool.ipc.plain import record
 from greenpool.pool.baseline import ANY_NODE, Baseline
 
 _UNREAD = Baseline(0, 0, ANY_NODE, (), b"")
 
 
+@record("server_login")
 @dataclass(slots=True)
 class ServerLogin:
     """What the server said when the connection was made."""

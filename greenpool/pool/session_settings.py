@@ -1,8 +1,9 @@
 """A set of session settings, interned, so that "does this connection match?" is one comparison of pointers."""
 
 from collections.abc import Mapping
-from typing import Any
 from weakref import WeakValueDictionary
+
+from greenpool.ipc.plain import record
 
 IDENTITY = ("session_authorization", "role")  # in the order in which they are set
 
@@ -14,9 +15,6 @@ class SessionSettings:
 
     def __init__(self, values: Mapping[str, bytes]) -> None:
         self.values = values
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return intern_settings, (self.values,)
 
     def text(self, name: str, default: str = "") -> str:
         value = self.values.get(name)
@@ -34,4 +32,5 @@ def intern_settings(values: Mapping[str, bytes]) -> SessionSettings:
     return session_settings
 
 
+record("session_settings", ["values"], intern_settings)(SessionSettings)
 DEFAULTS = intern_settings({})

@@ -5,8 +5,12 @@ import socket
 from dataclasses import dataclass
 
 from greenpool.config import Config
+from greenpool.config.roster import Entry
+from greenpool.ipc import plain
 from greenpool.ipc.bus import SUPERVISOR, Bus
 from greenpool.ipc.memory import Shared
+
+plain.record("patroni_member")(Entry)
 
 
 @dataclass
@@ -26,4 +30,4 @@ class Child:
 
     def ready(self) -> None:
         """Tell the supervisor that start-up worked."""
-        self.bus.cast(SUPERVISOR, "ready", os.getpid())
+        self.bus.cast(SUPERVISOR, "ready", os.getpid(), plain.FIELDS)

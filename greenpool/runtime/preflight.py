@@ -13,6 +13,7 @@ from typing import Any
 from greenpool.config import Config, Paths
 from greenpool.config.state_migration import has_old_state, prepare_work_dir
 from greenpool.errors import UserError
+from greenpool.ipc import plain
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
 from greenpool.runtime.supervisor import fork, online_restart
@@ -23,8 +24,9 @@ _REMEDY = "stop greenpool and start it again"
 
 
 def examine(proposal: dict[str, Any]) -> Config:
-    if proposal["format"] != online_restart.FORMAT:
-        raise UserError(f"the installed version cannot take over from the running one; {_REMEDY}")
+    if proposal["format"] != plain.FORMAT:
+        formats = f"format {proposal['format']}, and the installed one in format {plain.FORMAT}"
+        raise UserError(f"the running version exchanges data in {formats}; {_REMEDY}")
     Shared(proposal["shared"])
     config = load_checked(Paths(**{name: Path(path) for name, path in proposal["paths"].items()}))
     old, new = proposal["fixed"], online_restart.fixed_values(config.settings)
@@ -38,6 +40,9 @@ def examine(proposal: dict[str, Any]) -> Config:
     for module in ("greenpool.runtime.supervisor.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):
         importlib.import_module(module)
     importlib.import_module("greenpool.cli.main").build_parser()
+    records = (pair for process in proposal["records"] for pair in process.items())
+    if differing := sorted({name for name, fields in records if plain.FIELDS.get(name) != fields}):
+        raise UserError(f"the installed version has other fields in the records {', '.join(differing)}; {_REMEDY}")
     return config
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from greenpool.auth.credentials import Credentials
 from greenpool.ipc.bus import BusError
+from greenpool.ipc.plain import record
 from greenpool.pool.session_settings import SessionSettings
 from greenpool.relay.pending_reply import Statement
 from greenpool.session import leaving, routes, statements
@@ -21,6 +22,7 @@ _CARRIED = (
 )
 
 
+@record("session_snapshot")
 @dataclass(slots=True)
 class Luggage:
     identity: Identity

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import gevent
 
 from greenpool.catalog.dependencies import Dependencies
+from greenpool.ipc.plain import record
 from greenpool.pool.internal_query import SCRATCH, InternalQuery, hidden_command, reading
 from greenpool.pool.server import UNKNOWN, Server
 from greenpool.relay.pending_reply import PendingReply
@@ -40,6 +41,7 @@ _READ = """DO $$DECLARE s pg_catalog.text; BEGIN
   END LOOP; END$$"""
 
 
+@record("sequence_values")
 @dataclass(slots=True)
 class SequenceValues:
     saved: dict[int, int] = field(default_factory=dict)  # by the sequence's oid

@@ -12,6 +12,7 @@ from greenpool import log as logs
 from greenpool.auth.credentials import Credentials
 from greenpool.config import Settings
 from greenpool.errors import PgError
+from greenpool.ipc.plain import record
 from greenpool.ipc.write_times import database_slot
 from greenpool.net.peer import Peer
 from greenpool.pool.baseline import Baseline
@@ -42,6 +43,7 @@ class Interrupted(PgError):
     """A wait has been cut short. Unlike a server's error, this is no reason to try another node."""
 
 
+@record("identity")
 @dataclass(slots=True)
 class Identity:
     """What is settled at login."""

@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass
 
 from greenpool.errors import PgError
+from greenpool.ipc.plain import record
 from greenpool.pool.internal_query import ABORTING, OURS, SCRATCH
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import UNKNOWN, Server
@@ -44,6 +45,7 @@ _HIDDEN_CLOSE, _HIDDEN_PARSE, _REFUSED = (
 ParseSettings = tuple[bytes | None, ...]
 
 
+@record("statement_origin")
 @dataclass(slots=True)
 class Origin:
     """What it takes to prepare a statement again as it first was."""

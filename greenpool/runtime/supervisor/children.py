@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from greenpool import __version__
 from greenpool.config import Config
 from greenpool.ipc.inbox import CONTROL, process_name
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.runtime.supervisor import fork
 from greenpool.runtime.supervisor.bus import SupervisorBus
+from greenpool.runtime.supervisor.configuration import CONFIG_CODE
 from greenpool.runtime.supervisor.resources import SharedResources
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ class Process:
     address: int
     pid: int
     born: float
-    version: str = __version__
+    config_code: str = CONFIG_CODE
+    records: dict[str, list[str]] = field(default_factory=dict)  # the fields of each that it may send or receive
     ready: bool = False
     outdated: bool = False  # to be sent away once its successor is ready
     dismissed: str = ""  # how it was told to go: "retire", "smart" or "fast"
@@ -127,7 +128,7 @@ class Children:
 
     def hear_from_watchdog(self) -> None:
         if self.watchdog_pipe is not None and os.read(self.watchdog_pipe, 1) and WATCHDOG in self.members:
-            self.mark_ready(self.members[WATCHDOG].pid)
+            self.mark_ready(self.members[WATCHDOG].pid, {})
         self._close_watchdog_pipe()
 
     def _close_watchdog_pipe(self) -> None:
@@ -135,9 +136,9 @@ class Children:
             os.close(self.watchdog_pipe)
             self.watchdog_pipe = None
 
-    def mark_ready(self, pid: int) -> None:
+    def mark_ready(self, pid: int, records: dict[str, list[str]]) -> None:
         if member := self._by_pid(pid):
-            member.ready = True
+            member.ready, member.records = True, records
             self.troubles[member.kind].failed_boots = 0
 
     def dismiss(self, member: Process, how: str) -> None:

@@ -1,9 +1,15 @@
 """Reads the configuration as a start, a reload and a restart all must: with its TLS files read and tried."""
 
+import hashlib
+import pickle
 from dataclasses import replace
+from pathlib import Path
 
+import greenpool.config
+from greenpool import __version__
 from greenpool.config import Config, ConfigError, Paths, load
 from greenpool.config.certificates import read_certificates
+from greenpool.ipc import plain
 from greenpool.runtime.supervisor.fork import validate_tls
 
 
@@ -15,3 +21,13 @@ def load_checked(paths: Paths, previous: Config | None = None) -> Config:
     config = replace(config, certificates=read_certificates(config.settings))
     validate_tls(config)
     return config
+
+
+def _source_digest() -> str:
+    files = sorted(Path(greenpool.config.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join([__version__.encode(), *(path.read_bytes() for path in files)])).hexdigest()
+
+
+# A Config is too rich to be plain data. So it goes only to processes that have the very same code for it.
+CONFIG_CODE = _source_digest()
+plain.record("config", ["pickled"], lambda pickled: pickle.loads(pickled))(Config)

@@ -16,7 +16,7 @@ from greenpool.ipc.inbox import CONTROL, RETRY_SECONDS, SUPERVISOR, Message
 from greenpool.runtime.supervisor import command_socket, listeners, online_restart
 from greenpool.runtime.supervisor.bus import SupervisorBus
 from greenpool.runtime.supervisor.children import WATCHDOG, Children, Process
-from greenpool.runtime.supervisor.configuration import load_checked
+from greenpool.runtime.supervisor.configuration import CONFIG_CODE, load_checked
 from greenpool.runtime.supervisor.resources import SharedResources
 from greenpool.runtime.supervisor.signals import SignalQueue
 from greenpool.runtime.supervisor.worker_manager import WorkerManager
@@ -187,7 +187,7 @@ class Supervisor:
             if member.address == WATCHDOG:
                 if member.ready:  # before that it has no handler, and reads the files anyway
                     self._family.signal(member, signal.SIGHUP)
-            elif member.version == __version__:  # a worker of an older version drains on the settings that it has
+            elif member.config_code == CONFIG_CODE:  # a worker of an older version drains on the settings that it has
                 self._post.cast(member.address, "reconfigure", config)
                 if member.ready and not member.dismissed:
                     awaited.append(member.address)

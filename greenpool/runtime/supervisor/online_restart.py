@@ -2,7 +2,8 @@
 
 There is no way back from an exec. So the new version first gets a trial run (`preflight`), which reads the files and
 may refuse; what it has read is handed to the real run, which then has nothing left to fail on.
-Two versions meet in the JSON here: raise FORMAT when it, or the packets of the bus, change incompatibly.
+Two versions meet in the JSON here, so a change to it needs a new `plain.FORMAT`. Every version runs the next one's
+`greenpool.runtime.preflight` and gives it "format", so those two names must stay.
 """
 
 import hashlib
@@ -23,6 +24,7 @@ from greenpool.config.roster import declared
 from greenpool.config.table.connections import Connections
 from greenpool.config.table.watchdog import Lifecheck, Watchdog
 from greenpool.errors import UserError
+from greenpool.ipc import plain
 from greenpool.ipc.inbox import Inbox
 from greenpool.ipc.memory import Shared
 from greenpool.native.memfd import memfd_create
@@ -35,8 +37,7 @@ from greenpool.runtime.supervisor.resources import SharedResources
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-VARIABLE = "GREENPOOL_HANDOVER"
+VARIABLE = "GREENPOOL_ONLINE_RESTART"
 _PREFLIGHT_SECONDS = 60
 
 
@@ -93,7 +94,8 @@ def _exec(command: list[str], environment: dict[str, str], fds: list[int]) -> No
 
 def _preflight(family: Children, config: Config, output: int) -> None:
     proposal = {
-        "format": FORMAT,
+        "format": plain.FORMAT,
+        "records": [plain.FIELDS, *(member.records for member in family.members.values())],
         "paths": {name: str(path) for name, path in asdict(config.paths).items()},
         "fixed": fixed_values(config.settings),
         "vacancies": len(family.vacancies()),
@@ -146,7 +148,7 @@ def inherit() -> Inheritance | None:
         state = json.load(file)
     with open(state["config"], "rb") as pickled:
         pickled.seek(0)
-        config = pickle.load(pickled)
+        config = pickle.load(pickled)  # this version wrote it, in its trial run
     estate = SharedResources(
         Path(state["pid_file"]),
         _own(state["pid_lock"]),

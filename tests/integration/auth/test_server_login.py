@@ -1,7 +1,5 @@
 """Our side of a login to a real PostgreSQL."""
 
-import pickle
-
 import gevent
 import pytest
 
@@ -47,7 +45,7 @@ def test_a_password_answers_every_method(log_in, user, method, mode):
     assert wrong.value.sqlstate == "28P01"
     with pytest.raises(NeedsPassword) as needed:
         log_in(user, backend_ssl_mode=mode)
-    assert pickle.loads(pickle.dumps(needed.value)).asked == method
+    assert needed.value.asked == method
 
 
 def test_an_md5_hash_answers_md5_and_nothing_else(log_in):

@@ -20,6 +20,12 @@ class Installation:
         with path.open("a") as file:
             file.write(f"\n{code}\n")
 
+    def move(self, module, new):
+        """Rename a module that no compiled module imports."""
+        (self.root / f"{module.replace('.', '/')}.py").rename(self.root / f"{new.replace('.', '/')}.py")
+        for path in self.root.rglob("*.py"):
+            path.write_text(path.read_text().replace(f"from {module} import", f"from {new} import"))
+
 
 @pytest.fixture
 def installation(tmp_path):

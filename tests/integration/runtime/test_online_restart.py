@@ -1,6 +1,7 @@
 import pytest
 
 from greenpool import __version__
+from greenpool.ipc.plain import FORMAT
 from greenpool.lab.servers import host
 from tests.integration.runtime.helpers import await_log, named, running_pgbench, settled, workers
 from tests.support import free_port, wait_until
@@ -49,6 +50,7 @@ def test_the_installed_version_takes_over_and_sessions_go_on(proxy, connect, ins
     old, held = workers(instance), len(descriptors(instance.pid))
 
     installation.append("greenpool/__init__.py", '__version__ += "+next"')
+    installation.move("greenpool.auth.credentials", "greenpool.auth.moved")  # every session carries one of its classes
     instance.configure(worker_processes=3)
     assert restart(instance).returncode == 0
 
@@ -81,10 +83,14 @@ def test_a_restart_that_cannot_work_is_refused_and_changes_nothing(proxy, connec
     instance.configure(max_pool=None, port=free_port())
     assert_refused("cannot change port")
     instance.configure(port=port)
+    installation.append("greenpool/pool/connect.py", 'record("pool_key", ["cluster", *PoolKey._fields])(PoolKey)')
+    assert_refused("other fields in the records pool_key;")
     installation.append("greenpool/runtime/worker/main.py", "import a_missing_library")
     assert_refused("a_missing_library")
     installation.append("greenpool/ipc/memory.py", "LAYOUT = bytes(16)")
     assert_refused("lays out shared memory differently")
+    installation.append("greenpool/ipc/plain.py", "FORMAT += 1")
+    assert_refused(f"in format {FORMAT}, and the installed one in format {FORMAT + 1}")
 
 
 def test_old_workers_go_on_accepting_if_the_new_ones_cannot_boot(proxy, installation):
