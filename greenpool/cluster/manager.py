@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,7 @@ from greenpool.cluster.operations.promote import AcceptPrimary, PromoteNode
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
 from greenpool.errors import UserError
-from greenpool.ipc.bus import SUPERVISOR
+from greenpool.ipc.bus import SUPERVISOR, BusError
 from greenpool.ipc.reports import HealthReport
 from greenpool.log import rotate
 
@@ -240,6 +241,9 @@ class Manager:
         self._login_hold = gevent.spawn_later(seconds, self._hold_logins, 0) if seconds else None
         self.cluster.logins_held = bool(seconds)
         self.cluster.publish()
+        if seconds:
+            with suppress(BusError):  # until a worker has read the view, it lets clients in
+                self.cluster.bus.gather("view")
 
     def _remaining_clients(self) -> int:
         bus, limit = self.cluster.bus, self.cluster.settings.client_idle_limit_in_recovery

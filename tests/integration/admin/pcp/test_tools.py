@@ -16,6 +16,7 @@ from tests.integration.cluster.helpers import (
     status,
 )
 from tests.support.modes import SPREAD
+from tests.support.observe import stopped, worker_of
 from tests.support.pcp import layout, needs_tools, pcp, pcp_files
 
 pytestmark = needs_tools
@@ -74,12 +75,14 @@ def test_detach_attach_reload_and_stop(start, connect):
     pcp(instance, "reload_config")
     assert client.value("PGPOOL SHOW recovery_timeout") in ("60", "1min")
     with ThreadPoolExecutor() as pool:
-        detaching = pool.submit(pcp, instance, "detach_node", "-g", "-n", 1)
-        await_log(instance, "have left, for up to 60 s")
-        newcomer = pool.submit(connect, instance)
-        assert not wait([newcomer], 0.5).done
-        assert states(instance) == ["up", "up"]
-        client.close()
+        with client:
+            with stopped([worker_of(instance, client)]):  # so that it is slow to learn of the order
+                detaching = pool.submit(pcp, instance, "detach_node", "-g", "-n", 1)
+                newcomer = pool.submit(lambda: await_log(instance, "have left, for up to 60 s") or connect(instance))
+                wait([newcomer], 0.5)
+            await_log(instance, "have left, for up to 60 s")
+            assert not wait([newcomer], 0.5).done
+            assert states(instance) == ["up", "up"]
         detaching.result()
     assert [row["status"] for row in newcomer.result().table("SHOW pool_nodes")] == ["up", "down"]
 
