@@ -23,7 +23,6 @@ from greenpool.cluster.model.topology import TopologySource
 from greenpool.cluster.monitor.presence import Presence
 from greenpool.cluster.patroni.source import Patroni
 from greenpool.cluster.peers.base import Json, Peers
-from greenpool.cluster.peers.mesh import Mesh
 from greenpool.config import Config, Settings
 from greenpool.config.state_files import read_state
 from greenpool.config.table.fleet import has_peers, split_place, uses_etcd
@@ -52,9 +51,11 @@ class Fleet:
             self._patroni.poll_once()
         topology = self._patroni or TopologySource()
         config = topology.with_nodes(config)
-        self._mesh = (
-            Mesh(self.name, settings, shared.write_times) if uses_etcd(settings) or settings.fleet_peers else None
-        )
+        self._mesh = None
+        if uses_etcd(settings) or settings.fleet_peers:
+            from greenpool.cluster.peers.mesh import Mesh  # its X.509 library would slow down every start
+
+            self._mesh = Mesh(self.name, settings, shared.write_times)
         self._share: LiveShare | None = None
         self.cluster = cluster = ClusterContext(config, shared, bus, self._make_dcs(config, first), topology)
         with suppress(OSError):

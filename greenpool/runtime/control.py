@@ -5,7 +5,6 @@ from typing import Any
 
 import gevent.event
 
-from greenpool.admin.http import HttpServer
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
 from greenpool.cluster.fleet import Fleet
@@ -30,11 +29,16 @@ def main(child: Child) -> int:
     pause, writes = Pause(cluster), WriteCheck(cluster)
     cluster.extras["writes"] = writes.describe
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
-    http = HttpServer(manager, writes, child.http_listeners)
+    http = None
+    if child.http_listeners:
+        from greenpool.admin.http import HttpServer  # with prometheus_client, it would slow down every start
+
+        http = HttpServer(manager, writes, child.http_listeners)
 
     def stopping(mode: str) -> None:
         cluster.dcs.stopping()
-        http.stopping(mode)
+        if http:
+            http.stopping(mode)
         writes.stopping = True
 
     def reconfigure(config: Config) -> None:
@@ -55,11 +59,13 @@ def main(child: Child) -> int:
     child.bus.start()
     pcp = PcpServer(manager, child.pcp_listeners)
     pcp.start()
-    http.start()
+    if http:
+        http.start()
     child.ready()
     mode = stop.get()
     pcp.stop()
-    http.stop()
+    if http:
+        http.stop()
     manager.stop(_PATIENCE if mode == "smart" else 0.0)
     fleet.stop()
     return 0

@@ -1,5 +1,6 @@
 """What runs between a fork and the child's own `main`."""
 
+import gc
 import importlib
 import logging
 import os
@@ -39,6 +40,7 @@ def preload() -> None:
     """Import once what every child would import for itself: they start sooner, and share the memory."""
     for name in _PRELOADED:
         importlib.import_module(name)
+    gc.freeze()  # or a child's first collection would walk through all of it, and copy its pages
 
 
 def fork(body: Callable[[], int], death_signal: signal.Signals = signal.SIGKILL) -> int:
