@@ -12,7 +12,7 @@ import pytest
 from greenpool.config import Paths, load
 from greenpool.lab.servers.instance import Instance, render
 from greenpool.lab.servers.postgres import PostgresCluster
-from tests.support import differential, ordering
+from tests.support import differential, ordering, wait_until
 from tests.support.client import Client
 from tests.support.marks import postgres_version
 from tests.support.modes import MODES
@@ -82,9 +82,13 @@ def make_database(cluster):
         names.append(name := f"db{next(_numbers)}")
         with Client(cluster.primary) as admin:  # copying the files is cheaper than writing them to the WAL
             admin.query(f"CREATE DATABASE {name}" + " STRATEGY file_copy" * (postgres_version() >= 15))
-        if setup:
-            cluster.primary.psql(setup, name)
-        cluster.catch_up()
+            if setup:
+                with Client(cluster.primary, name) as owner:
+                    owner.query(setup)
+            position = admin.value("SELECT pg_current_wal_flush_lsn()")
+        with Client(cluster.standby) as reader:
+            replayed = f"SELECT pg_last_wal_replay_lsn() >= '{position}'"
+            wait_until(lambda: reader.value(replayed) == "t", "the standby to have the database")
         return name
 
     yield make

@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from greenpool.errors import UserError
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import CommandFailed, PostgresServer, clean_environment, psql_command, run
+from greenpool.runtime.supervisor import command_socket
 
 _START_SECONDS = 60
 STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
@@ -158,11 +160,12 @@ class Instance:
         raise CommandFailed(f"greenpool {outcome}:\n{self.log()[-4000:]}")
 
     def reload(self, **parameters: object) -> None:
-        """Change parameters and run `greenpool reload`; raise if the new files are refused."""
+        """Change parameters and ask for a reload, as `greenpool reload` does; raise if the new files are refused."""
         self.configure(**parameters)
-        done = self.command("reload")
-        if done.returncode:
-            raise CommandFailed(f"greenpool reload exited with status {done.returncode}:\n{done.stderr}{done.stdout}")
+        try:
+            command_socket.ask(Path(str(self.parameters["pid_file_name"])), "reload")
+        except UserError as error:
+            raise CommandFailed(str(error)) from None
 
     def psql(self, sql: str, database: str = "postgres", user: str = "postgres") -> str:
         return run([*self.prefix, *psql_command(self.host, self.port, sql, database, user)]).removesuffix("\n")

@@ -1,6 +1,5 @@
 """Whole members, with PostgreSQL: failover by consensus, the operator's commands, and the loss of single processes."""
 
-import json
 import os
 import re
 import shutil
@@ -19,16 +18,13 @@ from greenpool.lab.ha.services import Proxy
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.postgres import program
+from tests.support.fleet import status
 from tests.support.marks import LACKS, long
 from tests.system.watchdog.conftest import watch
 from tests.system.watchdog.members import common_parameters
 from tests.system.watchdog.test_scenarios import await_service
 
 NETWORK_CAPABILITIES = 1 << 12 | 1 << 13
-
-
-def status(instance):
-    return json.loads(instance.command("status", "--json").stdout)
 
 
 def writes_to(instance):

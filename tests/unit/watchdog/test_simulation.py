@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.marks import seeds
+from tests.support.marks import LONG, seeds
 from tests.unit.watchdog.schedules import play
 from tests.unit.watchdog.simulation import TIMING, Violation, World
 
-SEEDS = int(os.environ.get("GREENPOOL_SIMULATION_SEEDS", "150"))
-BATCH = 50
+SEEDS = int(os.environ.get("GREENPOOL_SIMULATION_SEEDS") or (300 if LONG else 30))
+BATCH = 30
 
 
 @pytest.mark.parametrize("first", seeds(SEEDS)[::BATCH])
