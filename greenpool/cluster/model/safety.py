@@ -47,7 +47,8 @@ def with_rivals_fenced(state: ClusterState, poll: Poll, paused: bool) -> Cluster
     """We have seen a second primary and kept to ours, so its timeline must not win later, as at the next start.
 
     Under a PAUSE an operator may be changing the primary by hand, so a rival that lacks nothing is let be.
-    The fence of an attached node ends when it is a standby again.
+    An attached standby that has followed a rival shows the same timeline, and is fenced too. The fence of an attached
+    node ends when it is a standby of our primary again.
     """
     primary = None if state.primary is None else poll.seen.get(state.primary)
     if primary is None or state.basis is not Basis.ASKED or not timelines.is_current_primary(primary, state):
@@ -57,8 +58,11 @@ def with_rivals_fenced(state: ClusterState, poll: Poll, paused: bool) -> Cluster
         complete = seen.timeline > state.timeline and 0 < primary.held <= (seen.forked or 0)
         if objection and objection.mismatch is Mismatch.OTHER_PRIMARY and not (paused and complete):
             state = state.fence(node)
-        elif objection is None and seen.in_recovery and node in state.attached:
-            state = state.attach(node)
+        elif seen.in_recovery and node in state.attached:
+            if objection is None:
+                state = state.attach(node)
+            elif seen.timeline > primary.timeline > 0 and not paused:
+                state = state.fence(node)
     return state
 
 
