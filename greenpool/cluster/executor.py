@@ -66,7 +66,7 @@ class Executor:
     def _execute(self, action: Action, held: ExitStack) -> Any:
         cluster, links, admin = self.cluster, self.links, self.admin
         match action:
-            case actions.Start(_, steps, args):
+            case actions.StartProcedure(_, steps, args):
                 self.start(steps, *args)
             case actions.LockPrimary():
                 held.enter_context(self._primary_lock)
@@ -104,7 +104,7 @@ class Executor:
             case actions.AwaitTransactions(_, deadline):
                 return _count_down(lambda: sum(cluster.peers.ask_all("open_transactions")), deadline)
             case actions.Promote(_, node):
-                admin.promote(node)
+                return admin.promote(node)
             case actions.SettlePrimary(_, node):
                 cluster.spawn(admin.settle_in, node)
             case actions.Repoint(_, node, standbys, wait):

@@ -29,7 +29,7 @@ class Finish(Action):
 
 
 @dataclass(frozen=True)
-class Start(Action):
+class StartProcedure(Action):
     """Run `steps(context, *args)` in the background, as a procedure of its own."""
 
     steps: Callable[..., Steps[Any]]
@@ -149,7 +149,7 @@ class AwaitTransactions(Action):
 
 
 class Promote(NodeAction):
-    """Ends when the node is out of recovery, however long its replay takes, or when this member no longer leads."""
+    """Ask for the promotion, and wait a few seconds. The result is whether the node is out of recovery."""
 
 
 class SettlePrimary(NodeAction):

@@ -13,6 +13,7 @@ from greenpool.cluster.failover.actions import (
     Commit,
     GatherStandbys,
     Log,
+    PollNodes,
     Promote,
     ReadWalEnd,
     Repoint,
@@ -34,6 +35,7 @@ from greenpool.cluster.model.observation import NodeError, Poll, Refused, Silent
 from greenpool.cluster.model.timelines import Selection
 from greenpool.errors import UserError
 
+_SLOW_PROMOTION = 10.0  # seconds until one is reported
 _STILLNESS = 0.05  # for how long the standbys must have received nothing
 
 
@@ -167,7 +169,21 @@ class BuiltinMethod(FailoverMethod):
         yield self._gather(node, poll.standbys().keys() & context.state.attached)
         yield Commit("whoever leads next must know that this promotion may have begun", begin, fence=True)
         with suppress(Silent):  # the next poll finds it gone, and another is chosen
-            yield Promote(reason, node)
+            yield from self._promote_and_wait(node, reason)
+
+    def _promote_and_wait(self, node: int, reason: str) -> Steps[None]:
+        """However long its replay takes: a promotion cannot be called off."""
+        context, began = self.context, self.context.now
+        promoted = yield Promote(reason, node)
+        while not promoted and context.observed.leads:
+            if context.now - began > _SLOW_PROMOTION:
+                yield ReportNoPrimary(f"node {node} is still replaying WAL before its promotion")
+            try:
+                promoted = yield Promote("a server that has restarted meanwhile has forgotten the request", node)
+            except Refused:  # the first request may still take effect
+                yield Wait(f"node {node} refuses to be asked again", 0.5)
+                poll = yield PollNodes("its promotion may have ended", [node])
+                promoted = node in poll.primaries()
 
     def _gather(self, node: int, standbys: set[int]) -> GatherStandbys:
         reason = "an old primary that still runs must not feed them WAL from beyond where the timelines part"
@@ -188,7 +204,7 @@ class BuiltinMethod(FailoverMethod):
 
     def promote_in_switchover(self, plan: Promotion, new: int) -> Steps[None]:
         try:
-            yield Promote("it has replayed all of the old primary's WAL", new)
+            yield from self._promote_and_wait(new, "it has replayed all of the old primary's WAL")
         except NodeError as error:
             if not isinstance(error, Refused) or not error.lasting:
                 yield primary.drop_candidate(new)

@@ -9,7 +9,7 @@ from greenpool.cluster.failover.actions import (
     KillCommand,
     ReportNoPrimary,
     RunCommand,
-    Start,
+    StartProcedure,
     Steps,
     Wait,
 )
@@ -63,7 +63,7 @@ class CommandMethod(FailoverMethod):
 
     def after_new_primary(self, node: int, old: int | None) -> Steps[None]:
         if self.runs("follow_primary_command"):
-            yield Start("the other nodes must follow the new primary", _follow_primary, (node, old))
+            yield StartProcedure("the other nodes must follow the new primary", _follow_primary, (node, old))
 
     def promote_in_switchover(self, plan: Promotion, new: int) -> Steps[None]:
         context = self.context

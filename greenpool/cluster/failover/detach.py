@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from greenpool.cluster.failover import primary
-from greenpool.cluster.failover.actions import Commit, LockPrimary, Log, Start, Steps
+from greenpool.cluster.failover.actions import Commit, LockPrimary, Log, StartProcedure, Steps
 from greenpool.cluster.failover.methods import method_for
 from greenpool.cluster.failover.procedure import DecisionContext
 from greenpool.cluster.model import safety
@@ -51,7 +51,7 @@ def detach(
 
     before = yield Commit(f"node {node} is detached: {reason}", edit)
     if before.primary == node and replaced:
-        yield Start("the primary is detached", finish_failover)
+        yield StartProcedure("the primary is detached", finish_failover)
     elif node in before.attached:
         yield from method.after_detach(node, before)
 

@@ -14,7 +14,7 @@ from greenpool.cluster.failover.actions import (
     Repoint,
     ReportNoPrimary,
     ResetReadOnly,
-    Start,
+    StartProcedure,
     Steps,
     WarnOfAlterSystem,
 )
@@ -59,7 +59,7 @@ class Reconciler:
         if context.observed.locked or context.observed.committing:
             return
         if state.pending:
-            yield Start("its owner lost the lead, or the quorum, for a moment", take_over)
+            yield StartProcedure("its owner lost the lead, or the quorum, for a moment", take_over)
             return
         for node in poll.seen if method.repoints else ():
             yield WarnOfAlterSystem("a failover will need it", node)
@@ -99,7 +99,7 @@ class Reconciler:
             return
         if method.promotes and poll.seen[state.primary].read_only and self._reset_in_epoch != state.epoch:
             self._reset_in_epoch = state.epoch
-            yield Start("the primary is read-only", _reset_read_only, (state.primary,))
+            yield StartProcedure("the primary is read-only", _reset_read_only, (state.primary,))
         detaches = settings.detach_false_primary or method.detaches_false_primary
         for node in poll.seen:
             if node == state.primary or context.state is not state or not (objection := context.health[node].objection):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from greenpool.cluster.failover import primary
-from greenpool.cluster.failover.actions import Commit, Start, Steps
+from greenpool.cluster.failover.actions import Commit, StartProcedure, Steps
 from greenpool.cluster.failover.detach import detach, finish_failover
 from greenpool.cluster.failover.methods import method_for
 from greenpool.cluster.failover.procedure import DecisionContext
@@ -52,4 +52,4 @@ def promote_standby(context: DecisionContext, node: int, lossless: bool) -> Step
         yield from detach(context, context.state.primary, Cause.REPLACED, reason, node, lossless)
     else:
         yield Commit(reason, edit)
-        yield Start(reason, finish_failover)
+        yield StartProcedure(reason, finish_failover)

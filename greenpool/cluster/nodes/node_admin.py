@@ -17,7 +17,7 @@ from greenpool.errors import UserError
 _RETRY = 0.02
 _NUDGES = (0, 0.1, 0.1, 0.3, 0.5, 1.0)
 _TURN_SECONDS = 3.0  # for the other standbys to turn to a candidate
-_SLOW_PROMOTION = 10.0  # seconds until one is reported
+_PROMOTION_SECONDS = 3.0
 _REVIEW_SECONDS = 60.0  # between looks at a node's allow_alter_system
 
 _PRIVILEGES = "Set recovery_user to a superuser."
@@ -72,18 +72,14 @@ class NodeAdmin:
             else:
                 events.clear(topic)
 
-    def promote(self, node: int) -> None:
-        """Waits however long its replay takes: a promotion cannot be called off."""
-        began = time.monotonic()
+    def promote(self, node: int) -> bool:
+        """Whether the node has left recovery. If not, its replay goes on, and it is harmless to ask again."""
         with self._session(node) as session:
             with contextlib.suppress(Refused):  # a role that may only promote has made nothing read-only either
                 self._reset_read_only(session)
             session.query("SELECT CASE WHEN pg_is_in_recovery() THEN pg_promote(false) END")
-        while self._cluster.dcs.leads and queries.observe(self._links[node]).in_recovery:
-            waited = time.monotonic() - began
-            if waited > _SLOW_PROMOTION:
-                self._cluster.report_no_primary(f"node {node} is still replaying WAL before its promotion")
-            gevent.sleep(_RETRY if waited < 5 else 0.5)
+        deadline = time.monotonic() + _PROMOTION_SECONDS
+        return wait_for(lambda: not queries.observe(self._links[node]).in_recovery, deadline)
 
     def settle_in(self, node: int) -> None:
         """After a promotion. Until its first checkpoint, a primary shows pg_rewind its old timeline."""
