@@ -1,0 +1,128 @@
+"""Simulated PostgreSQL servers: their WAL, streaming, replay, crashes and promotion."""
+
+from dataclasses import dataclass
+
+from greenpool.cluster.model.observation import Observation
+
+RECORD_BYTES = 8192
+
+
+@dataclass(eq=False, slots=True)
+class WalRecord:
+    timeline: int
+    time: float
+
+
+class Server:
+    def __init__(self, world, number, first):
+        self.world, self.id, self.name = world, number, f"n{number}"
+        self.wal = [first]
+        self.up = True
+        self.starts = 0
+        self.upstream = None if number == 0 else 0  # None for a primary
+        self.read_only = False
+        self.forked = None
+        self.promoted_by = None  # the Promotion that was stored when it was told to promote itself
+        self.promoting = False
+        self.cut = False  # from every proxy and server
+        self.hidden = False  # from the proxies alone
+        self.broken = False  # its replication
+        self.lag = self.replay_lag = 0.0  # seconds
+        self.replayed = 1
+        self.replaying_until = 0.0  # its own WAL, after a start
+        self.has_streamed = True
+
+    @property
+    def is_primary(self):
+        return self.upstream is None
+
+    @property
+    def answers(self):
+        return self.up and not self.cut and not self.hidden
+
+    @property
+    def replaying(self):
+        return self.world.now < self.replaying_until
+
+    def holds(self, record, index):
+        return index < len(self.wal) and self.wal[index] is record
+
+    @property
+    def source(self):
+        """The server that it streams from. It cannot if it has WAL which that one lacks."""
+        if self.upstream is None or not self.up or self.cut or self.broken or self.promoting or self.replaying:
+            return None
+        source = self.world.servers[self.upstream]
+        able = source.up and not source.cut and not source.replaying
+        return source if able and source.holds(self.wal[-1], len(self.wal) - 1) else None
+
+    def stream(self):
+        if self.upstream is None or not self.up or self.replaying:
+            return
+        now, wal = self.world.now, self.wal
+        if source := self.source:
+            self.has_streamed = True
+            while len(wal) < len(source.wal) and source.wal[len(wal)].time + self.lag <= now:
+                wal.append(source.wal[len(wal)])
+        while self.replayed < len(wal) and wal[self.replayed].time + self.replay_lag <= now:
+            self.replayed += 1
+
+    def write(self):
+        self.wal.append(WalRecord(self.wal[-1].timeline, self.world.now))
+
+    def crash(self):
+        self.up = self.promoting = False
+
+    def start(self, replay_seconds=0.0):
+        """A standby answers before it has reached the end of its own WAL, and shows only what it has replayed."""
+        if self.up:
+            return
+        self.up, self.has_streamed, self.forked = True, False, None
+        self.starts += 1
+        if not self.is_primary and replay_seconds:
+            self.replaying_until, self.replayed = self.world.now + replay_seconds, max(1, len(self.wal) - 30)
+
+    def promote(self):
+        """It ends once all of its WAL has been replayed."""
+        if self.is_primary or self.promoting or not self.up:
+            return
+        world, starts = self.world, self.starts
+        self.promoting, self.promoted_by = True, world.stored.pending
+
+        def end():
+            if self.promoting and self.starts == starts:
+                self.promoting, self.upstream, self.read_only, self.replaying_until = False, None, False, 0.0
+                self.forked = len(self.wal) * RECORD_BYTES
+                self.wal.append(WalRecord(self.wal[-1].timeline + 1, world.now))
+                world.trace(f"node {self.id} is out of recovery, on timeline {self.wal[-1].timeline}")
+
+        world.after(max(self.replaying_until - world.now, self.replay_lag, 0) + world.random.uniform(0.02, 0.4), end)
+
+    def rebuild_from(self, primary):
+        self.crash()
+        self.wal, self.replayed, self.upstream = list(primary.wal), len(primary.wal), primary.id
+        self.read_only, self.replaying_until = False, 0.0
+        self.start()
+
+    def standbys(self):
+        return [other for other in self.world.servers if other.upstream == self.id and other.source]
+
+    def observe(self):
+        world, end, timeline = self.world, len(self.wal) * RECORD_BYTES, self.wal[-1].timeline
+        common = {"standby_names": world.standby_names, "confirmations": world.confirmations, "waits": True}
+        if self.is_primary:
+            connected = tuple(other.name for other in self.standbys())
+            more = {"connected": connected, "read_only": self.read_only, "forked": self.forked}
+            return Observation(False, "db", timeline, position=end, **common, **more)
+        source = self.source
+        return Observation(
+            True,
+            "db",
+            timeline,
+            position=self.replayed * RECORD_BYTES,
+            received=None if self.replaying or (not self.has_streamed and self.replayed == len(self.wal)) else end,
+            replaying=self.replaying,
+            streaming=source is not None,
+            follows=source and source.id,
+            **common,
+        )
