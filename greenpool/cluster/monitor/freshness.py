@@ -61,7 +61,7 @@ class Samples:
 
 
 @dataclass(frozen=True, slots=True)
-class _Reign:
+class _PrimaryEpoch:
     """Samples hold for one server as the primary of one timeline."""
 
     primary: int
@@ -74,7 +74,7 @@ class Freshness:
     def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links, self._write_times = cluster, links, cluster.shared.write_times
         self._settings = cluster.settings
-        self._reign: _Reign | None = None
+        self._primary_epoch: _PrimaryEpoch | None = None
         self._reign_began = 0
         self._samples = Samples()
         self._unsent: tuple[int, int] | None = None  # the oldest sample that lies beyond what the primary has flushed
@@ -104,23 +104,23 @@ class Freshness:
             self._refused = dict.fromkeys(self._refused, 0)
         due = self._due()
         owed = [node for node in self._cluster.state.attached if self._owes(node, due)] if due else []
-        reign = self._present_reign() if owed else None
-        self._set_enough(primary_away=bool(owed) and (reign is None or self._primary_stopped))
-        if reign is None:
+        primary_epoch = self._present_epoch() if owed else None
+        self._set_enough(primary_away=bool(owed) and (primary_epoch is None or self._primary_stopped))
+        if primary_epoch is None:
             return
-        if reign != self._reign:
-            self._reign, self._reign_began, self._samples, self._unsent = (
-                reign,
+        if primary_epoch != self._primary_epoch:
+            self._primary_epoch, self._reign_began, self._samples, self._unsent = (
+                primary_epoch,
                 self._write_times.now(),
                 Samples(),
                 None,
             )
         overdue = self._unsent is not None and self._write_times.now() - self._samples.latest[0] > _PUSH_AFTER
         if not self._sampler and (self._samples.latest[0] <= due or overdue):
-            self._sampler = self._cluster.spawn(self._sample, reign)
+            self._sampler = self._cluster.spawn(self._sample, primary_epoch)
         for node in owed:
             if not self._followers.get(node):
-                self._followers[node] = self._cluster.spawn(self._follow, node, reign)
+                self._followers[node] = self._cluster.spawn(self._follow, node, primary_epoch)
 
     def _set_enough(self, primary_away: bool) -> None:
         """With the primary away no sample can be taken, and the standbys that were in use go on answering."""
@@ -129,7 +129,7 @@ class Freshness:
         else:
             self._write_times.set_enough(max(self._samples.latest[0] - MAX_AGE, 1) if primary_away else 0)
 
-    def _present_reign(self) -> _Reign | None:
+    def _present_epoch(self) -> _PrimaryEpoch | None:
         cluster, view = self._cluster, self._cluster.shared.view.read()
         primary = view.node(view.primary)
         balanced = cluster.settings.load_balance_mode and view.balancing
@@ -137,7 +137,7 @@ class Freshness:
             return None
         seen = cluster.nodes[primary.id].seen
         timeline = cluster.state.timeline if cluster.asks_roles else seen.timeline if seen else 0
-        return _Reign(primary.id, timeline, primary.generation, view.epoch)
+        return _PrimaryEpoch(primary.id, timeline, primary.generation, view.epoch)
 
     def _owes(self, node: int, due: int) -> bool:
         health = self._cluster.nodes.get(node)
@@ -161,16 +161,16 @@ class Freshness:
             cluster.events.clear(topic, f"{cluster.name(node)} answers our questions about its WAL again")
         return answer
 
-    def _sample(self, reign: _Reign) -> None:
+    def _sample(self, primary_epoch: _PrimaryEpoch) -> None:
         now = self._write_times.now()
         try:
-            wal = self._ask(reign.primary, queries.wal_end, "reads that must see a write go to the primary")
+            wal = self._ask(primary_epoch.primary, queries.wal_end, "reads that must see a write go to the primary")
             self._primary_stopped = False
-            if reign == self._reign:
+            if primary_epoch == self._primary_epoch:
                 self._samples.add(now, wal.end)
                 self._cluster.last_position = wal.flushed
-                self._push(reign.primary, now, wal)
-        except NodeError as error:  # the survey and the health check tell of those that `_ask` does not
+                self._push(primary_epoch.primary, now, wal)
+        except NodeError as error:  # the replication check and the health check tell of those that `_ask` does not
             self._primary_stopped = isinstance(error, Silent) and not (error.hung or error.unresolved)
             gevent.sleep(_SLOW_PAUSE)
 
@@ -182,13 +182,13 @@ class Freshness:
             self._unsent = None
             self._ask(primary, queries.send_wal, "reads may be slow to return to the standbys after a write")
 
-    def _follow(self, node: int, reign: _Reign) -> None:
+    def _follow(self, node: int, primary_epoch: _PrimaryEpoch) -> None:
         before, tries = 0, 0
-        while self._owes(node, self._due()) and reign == self._present_reign():
+        while self._owes(node, self._due()) and primary_epoch == self._present_epoch():
             if self._sampler:
                 self._sampler.join(PAUSE)
             try:
-                position = self._advance(node, reign)
+                position = self._advance(node, primary_epoch)
             except NodeError:
                 position = 0
             else:
@@ -196,31 +196,31 @@ class Freshness:
             before, tries = position, tries + 1 if position == before else 0
             gevent.sleep(PAUSE if position and tries < _PATIENT_TRIES else _SLOW_PAUSE)
 
-    def _advance(self, node: int, reign: _Reign) -> int:
+    def _advance(self, node: int, primary_epoch: _PrimaryEpoch) -> int:
         """Publish how fresh the standby is, and return its position.
 
         Workers check each new connection against the published position. A connection from before it was published
         is vouched for by an answer from after, so a higher position takes a second question before it counts.
         """
-        asked, position = self._write_times.now(), self._position(node, reign)
+        asked, position = self._write_times.now(), self._position(node, primary_epoch)
         time, needed = self._samples.reached(position)
         if needed > self._write_times.position(node):
             self._write_times.raise_position(node, needed)
-            position = self._position(node, reign)
+            position = self._position(node, primary_epoch)
         if time and needed <= min(position, self._write_times.position(node)):
             self._write_times.set_fresh(node, max(self._write_times.proven(node), min(time, asked)))
         return position
 
-    def _position(self, node: int, reign: _Reign) -> int:
+    def _position(self, node: int, primary_epoch: _PrimaryEpoch) -> int:
         """0 if the node does not follow this primary. A standby that has gone back loses its freshness here."""
         logical = self._cluster.settings.backend_clustering_mode == "logical_replication"
         generation, question = self._links[node].generation, _applied if logical else queries.replayed
         position, timeline = self._ask(node, question, f"node {node} is given no reads that must see a write")
-        if generation != self._links[node].generation or reign != self._present_reign():
+        if generation != self._links[node].generation or primary_epoch != self._present_epoch():
             return 0
         if position < self._write_times.position(node):
             self._write_times.set_fresh(node, 0)
-        return position if logical or timeline == reign.timeline else 0
+        return position if logical or timeline == primary_epoch.timeline else 0
 
     def _tell_if_unused(self, node: int, position: int) -> None:
         cluster, topic, now = self._cluster, ("unused", node), self._write_times.now()

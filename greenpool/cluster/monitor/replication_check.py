@@ -19,7 +19,7 @@ from greenpool.cluster.tasks import guarded
 
 log = logging.getLogger(__name__)
 
-_ABSENTEE_PATIENCE = 0.3  # a node that is not serving may not hold up the news of those that are
+_IDLE_NODE_PATIENCE = 0.3  # a node that is not serving may not hold up the news of those that are
 _HURRY_SECONDS, _HURRIED_PAUSE = 3.0, 0.1  # while the standbys turn to a new primary
 _FAILBACK_PAUSE = 10.0
 _REFUSAL_GRACE = 5.0  # a primary that hides its position for longer is no longer being watched
@@ -97,10 +97,10 @@ class ReplicationCheck:
         cluster, epoch = self._cluster, self._cluster.state.epoch
         serving = {node for node in cluster.state.attached if cluster.nodes[node].reachable or node == including}
         for node in cluster.nodes:
-            # An answer that came too late for the last round serves for this one, but only from an absentee.
+            # An answer that came too late for the last round serves for this one, unless its node is serving.
             if node not in self._asking or node in serving:
                 self._asking[node] = (epoch, gevent.spawn(queries.try_to_observe, self._links[node]))
-        gevent.joinall([greenlet for _, greenlet in self._asking.values()], _ABSENTEE_PATIENCE)
+        gevent.joinall([greenlet for _, greenlet in self._asking.values()], _IDLE_NODE_PATIENCE)
         gevent.joinall([self._asking[node][1] for node in serving])
         done = {node: self._asking.pop(node) for node, (_, greenlet) in list(self._asking.items()) if greenlet.ready()}
         answers = {node: greenlet.get() for node, (began, greenlet) in done.items() if began == epoch}
