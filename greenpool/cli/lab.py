@@ -1,27 +1,19 @@
 """`greenpool lab`: a cluster in network namespaces on this machine, to try failures on."""
 
 import argparse
-import dataclasses
-import importlib
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from greenpool.cli.main import Commands
 from greenpool.errors import UserError
 
 if TYPE_CHECKING:
-    from greenpool.lab.ha.network import Lab
-    from greenpool.lab.ha.pair import PairLayout
+    from greenpool.lab.layout import Layout
+    from greenpool.lab.network import Lab
 
 FAULTS = ("stop", "kill", "freeze", "cut", "one-way", "loss", "load")
 _LAYOUT_FILE = "layout"  # written last, so a lab without it is what a crash has left
-
-
-class Layout(Protocol):
-    def build(self) -> None: ...
-    def status(self) -> Iterator[str]: ...
 
 
 def register(commands: Commands) -> None:
@@ -59,7 +51,7 @@ def _count(text: str) -> int:
 
 @contextmanager
 def _lab(args: argparse.Namespace) -> Iterator["Lab"]:
-    from greenpool.lab.ha.network import Lab, unavailable
+    from greenpool.lab.network import Lab, unavailable
     from greenpool.runtime.system import remember_checkout
 
     remember_checkout()
@@ -78,15 +70,17 @@ def _layout_name(lab: "Lab") -> str:
     return file.read_text().strip() if lab.is_wired() and file.exists() else ""
 
 
-def _new_pair(lab: "Lab", args: argparse.Namespace) -> "PairLayout":
-    from greenpool.lab.ha.pair import PairLayout
+def _layout(lab: "Lab", args: argparse.Namespace) -> "Layout":
+    """The one that is up, or else the one that is asked for."""
+    from greenpool.lab.fleet.layout import FleetLayout
+    from greenpool.lab.ha.layout import PairLayout
 
+    name = _layout_name(lab)
+    if (name or args.layout) == "fleet":
+        return FleetLayout(lab)
+    if name:
+        return PairLayout.find(lab)
     return PairLayout(lab, "c" if args.layout == "trio" else "" if args.no_witness else "witness")
-
-
-def _fleet(lab: "Lab") -> Layout:
-    fleet: Layout = importlib.import_module("greenpool.lab.fleet.layout").FleetLayout(lab)
-    return fleet
 
 
 def up(args: argparse.Namespace) -> None:
@@ -96,19 +90,17 @@ def up(args: argparse.Namespace) -> None:
         if _layout_name(lab):
             raise UserError(f'the lab "{lab.name}" is up already; `greenpool lab down` removes it')
         with lab.under_construction():
-            layout = _fleet(lab) if args.layout == "fleet" else _new_pair(lab, args)
+            layout = _layout(lab, args)
             layout.build()
             (lab.directory / _LAYOUT_FILE).write_text(f"{args.layout or 'pair'}\n")
         print(*layout.status(), sep="\n")
 
 
 def status(args: argparse.Namespace) -> None:
-    from greenpool.lab.ha.pair import PairLayout
-
     with _lab(args) as lab:
-        if not (name := _layout_name(lab)):
+        if not _layout_name(lab):
             raise UserError(f'the lab "{lab.name}" is not up; `greenpool lab up` builds it')
-        print(*(_fleet(lab) if name == "fleet" else PairLayout.find(lab)).status(), sep="\n")
+        print(*_layout(lab, args).status(), sep="\n")
 
 
 def down(args: argparse.Namespace) -> None:
@@ -119,35 +111,28 @@ def down(args: argparse.Namespace) -> None:
 
 
 def drill(args: argparse.Namespace) -> int:
-    from greenpool.lab.ha.pair import PairLayout
+    from greenpool.lab.fleet import faults as fleet_faults
+    from greenpool.lab.fleet.layout import FleetLayout
+    from greenpool.lab.ha import faults as pair_faults
+    from greenpool.lab.ha.layout import PairLayout
 
-    with _lab(args) as lab:
+    with _lab(args) as lab, ExitStack() as stack:
         name = _layout_name(lab)
         if name and (args.layout or args.no_witness):
             raise UserError(f'the lab "{lab.name}" is up, and has its layout; take it down, or give another --name')
-        if "fleet" in (name, args.layout):
-            from greenpool.cli.lab_fleet import drill_fleet
-
-            return drill_fleet(lab if name else None, args)
-        if unknown := [fault for fault in args.faults if fault not in FAULTS]:
-            raise UserError(f'there is no fault "{unknown[0]}"; the faults are {", ".join(FAULTS)}')
-        if name:
-            return _run_drills(PairLayout.find(lab), args)
-        with lab.temporary() as own:
-            pair = _new_pair(own, args)
-            pair.build()
-            return _run_drills(pair, args)
-
-
-def _run_drills(pair: "PairLayout", args: argparse.Namespace) -> int:
-    from greenpool.lab.ha import drill
-
-    outcomes = []
-    for name in args.faults or FAULTS:
-        for _ in range(args.repeat):
-            outcomes.append(outcome := drill.drill(pair, name, args.with_primary, args.seconds, args.clients))
-            lines = [json.dumps(dataclasses.asdict(outcome))] if args.json else [name, *outcome.lines(), ""]
-            print(*lines, sep="\n", flush=True)
-    if not args.json and len(outcomes) > 1:
-        print(*drill.summary(outcomes), sep="\n")
-    return 0 if all(outcome.is_safe for outcome in outcomes) else 1
+        is_fleet = "fleet" in (name, args.layout)
+        known = fleet_faults.DRILLS if is_fleet else FAULTS
+        if unknown := [fault for fault in args.faults if fault not in known]:
+            raise UserError(f'there is no fault "{unknown[0]}"; the faults are {", ".join(known)}')
+        if is_fleet and (args.with_primary or args.no_witness):
+            raise UserError("--with-primary and --no-witness are for a pair or a trio")
+        layout = _layout(lab if name else stack.enter_context(lab.temporary()), args)
+        if not name:
+            layout.build()
+        names = [fault for fault in args.faults or known for _ in range(args.repeat)]
+        if isinstance(layout, FleetLayout):
+            safe = fleet_faults.run_drills(layout, names, args.clients, args.json)
+        else:
+            assert isinstance(layout, PairLayout)
+            safe = pair_faults.run_drills(layout, names, args.clients, args.json, args.with_primary, args.seconds)
+        return 0 if safe else 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab.ha.network import unavailable
+from greenpool.lab.network import unavailable
 from greenpool.lab.servers.postgres import program, run
 
 LONG = bool(os.environ.get("GREENPOOL_LONG"))

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from greenpool.errors import PgError
-from greenpool.lab.ha.clients import Background, LabConnection, Writer
-from greenpool.lab.ha.network import Site
-from greenpool.lab.ha.services import DATABASE_PORT, PROXY_PORT
+from greenpool.lab.clients import Background, LabConnection, Writer
+from greenpool.lab.network import Site
+from greenpool.lab.services import DATABASE_PORT, PROXY_PORT
 from greenpool.wire import backend, codec, frontend
 
 _SLEEP = "DO $$ BEGIN RAISE NOTICE 'asleep'; PERFORM pg_sleep(10); END $$"
@@ -30,8 +30,8 @@ class ConnectionWatch(Background):
         self._session: LabConnection | None = None
         self.most = self.looks = 0
 
-    def __exit__(self, *_: object) -> None:
-        super().__exit__()
+    def stop(self) -> None:
+        super().stop()
         if self._session:
             self._session.close()
 

@@ -2,19 +2,18 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 
 from greenpool.errors import PgError, UserError
+from greenpool.lab.clients import TABLE, LabConnection
 from greenpool.lab.fleet.services import Balancer, EtcdMember, PatroniMember, missing
-from greenpool.lab.ha.clients import TABLE, LabConnection
-from greenpool.lab.ha.network import Lab, Site, holders
-from greenpool.lab.ha.pair import PARAMETERS as PAIR
-from greenpool.lab.ha.pair import VIRTUAL_IP
-from greenpool.lab.ha.services import PROXY_PORT, Proxy
+from greenpool.lab.layout import VIP_PARAMETERS, Layout, note
+from greenpool.lab.network import Site
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import CommandFailed
+from greenpool.lab.services import PROXY_PORT, Proxy
 
 BUDGET = 12
 HTTP_PORT = 9180
@@ -42,7 +41,7 @@ PARAMETERS: Mapping[str, object] = {
     "wd_arbiter": "etcd",
     "wd_heartbeat_deadtime": 4,
     # A fleet needs no virtual IP. This one has it, to show that there is one leader.
-    **{name: PAIR[name] for name in ("delegate_ip", "if_up_cmd", "if_down_cmd", "arping_cmd")},
+    **VIP_PARAMETERS,
 }
 
 
@@ -62,12 +61,7 @@ def etcd_on(sites: Collection[Site]) -> dict[Site, EtcdMember]:
     }
 
 
-class FleetLayout:
-    address = VIRTUAL_IP
-
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
-
+class FleetLayout(Layout):
     @cached_property
     def proxies(self) -> dict[Site, Proxy]:
         return {site: Proxy(site) for site in (self.lab.site(f"pool{n}", 10 + n) for n in (1, 2, 3))}
@@ -91,9 +85,9 @@ class FleetLayout:
     def balancer(self) -> Balancer:
         return Balancer(self.front.directory / "haproxy", prefix=self.front.prefix, outlive=True)
 
-    @cached_property
-    def client(self) -> Site:
-        return self.lab.site("client", 50)
+    @property
+    def client_address(self) -> str:
+        return self.front.address
 
     # Building and mending
 
@@ -105,7 +99,7 @@ class FleetLayout:
         for member in self.databases.values():
             member.configure(urls).start()
         machine.wait_until(self._replicates, "Patroni to start three servers", _PATIENCE)
-        self.databases[self.role("Leader")].psql(f"{TABLE}; CREATE ROLE {MONITOR} LOGIN IN ROLE pg_monitor")
+        self.on_primary(f"{TABLE}; CREATE ROLE {MONITOR} LOGIN IN ROLE pg_monitor")
         parameters = {
             **PARAMETERS,
             "wd_authkey": secrets.token_hex(16),
@@ -124,15 +118,11 @@ class FleetLayout:
         self.lab.heal()
         for daemon in (*self.etcd.values(), *self.databases.values(), self.balancer):
             daemon.start()
-        stopped = [proxy for proxy in self.proxies.values() if not proxy.processes()]
-        for proxy in stopped:
-            proxy.start(wait=False)
-        for proxy in stopped:
-            proxy.await_start()
+        self.start_proxies(*(site for site, proxy in self.proxies.items() if not proxy.processes()))
         try:
-            machine.wait_until(lambda: not self.ailment(), timeout=_PATIENCE)
+            machine.wait_until(lambda: not self.problem(), timeout=_PATIENCE)
         except TimeoutError:
-            raise TimeoutError(f"is not whole after {_PATIENCE} s: {self.ailment()}") from None
+            raise TimeoutError(f"is not whole after {_PATIENCE} s: {self.problem()}") from None
 
     # Looking
 
@@ -158,16 +148,16 @@ class FleetLayout:
             return False
         with suppress(CommandFailed):
             count = "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'"
-            return self.databases[self.role("Leader")].psql(count) == "2"
+            return self.on_primary(count) == "2"
         return False
 
-    def holders(self) -> list[Site]:
-        return holders(list(self.proxies), self.address)
+    def primary(self) -> Site:
+        return self.role("Leader")
 
-    def holder(self) -> Site:
-        return machine.wait_until(lambda: found[0] if len(found := self.holders()) == 1 else None, "one holder")
+    def on_primary(self, sql: str) -> str:
+        return self.databases[self.primary()].psql(sql)
 
-    def ailment(self) -> str:
+    def problem(self) -> str:
         """What keeps the lab from being whole; empty if nothing does."""
         if len(self.holders()) != 1:
             return "the virtual IP has no holder"
@@ -192,25 +182,11 @@ class FleetLayout:
             return f"a write through HAProxy fails: {error}"
         return ""
 
-    def status(self) -> Iterator[str]:
+    def _host_notes(self) -> dict[Site, list[str]]:
         roles = self.roles()
-        notes = {self.front: ["HAProxy" + _unless(self.balancer.pid)]}
-        for site, proxy in self.proxies.items():
-            notes[site] = ["greenpool" + _unless(proxy.processes())] + [f"holds {self.address}"] * site.holds(
-                self.address
-            )
+        notes = {self.front: [note("HAProxy", self.balancer.pid)]}
+        notes |= {site: [note("greenpool", proxy.processes())] for site, proxy in self.proxies.items()}
         for site, member in self.databases.items():
-            patroni = f"Patroni ({roles[site.name]})" if site.name in roles else "Patroni" + _unless(member.pid)
+            patroni = f"Patroni ({roles[site.name]})" if site.name in roles else note("Patroni", member.pid)
             notes[site] = [f"etcd ({self.etcd[site].role() or 'not serving'})", patroni]
-        for site, words in {**notes, self.client: []}.items():
-            yield f"{site.namespace:<26}{site.address:<13}{', '.join(words)}".rstrip()
-        for site in [*self.holders(), *self.proxies]:
-            if self.proxies[site].status():
-                yield f"\n`greenpool status` on {site}:\n\n{self.proxies[site].command('status').stdout}"
-                break
-        yield f"Connect: ip netns exec {self.client.namespace} psql -h {self.front.address} -p {PROXY_PORT} -U postgres"
-        yield f"Files and logs: {self.lab.directory}"
-
-
-def _unless(running: object) -> str:
-    return "" if running else " (not running)"
+        return notes

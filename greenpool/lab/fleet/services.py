@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from greenpool.lab.ha.network import free_segment
+from greenpool.lab.network import free_segment
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import CommandFailed, clean_environment, program, psql_command, run
 

@@ -1,12 +1,12 @@
-"""The watchdog's scenarios, with etcd as the arbiter. Only scripts/test --long runs more than the hardest."""
+"""The watchdog's scenarios, with etcd as the DCS. Only scripts/test --long runs more than the hardest."""
 
 from functools import cached_property
 
 import pytest
 
 from greenpool.lab.fleet.layout import etcd_on
-from greenpool.lab.ha.network import Lab
-from greenpool.lab.ha.pair import PairLayout
+from greenpool.lab.ha.layout import PairLayout
+from greenpool.lab.network import Lab
 from tests.conftest import WATCHED
 from tests.support.fleet import KEY, require_etcd
 from tests.support.marks import long, require_lab
@@ -21,7 +21,7 @@ class PairOnEtcd(PairLayout):
     def etcd(self):
         return etcd_on(self.members)
 
-    def arbiter_parameters(self, site):
+    def dcs_parameters(self, site):
         endpoints = sorted(self.etcd.values(), key=lambda member: member is not self.etcd[site])
         return {
             "wd_arbiter": "etcd",
@@ -30,7 +30,7 @@ class PairOnEtcd(PairLayout):
             "wd_priority": -self.members.index(site) + len(self.members),
         }
 
-    def start_arbiter(self, site):
+    def start_dcs(self, site):
         self.etcd[site].start()
 
     def build(self):

@@ -1,7 +1,7 @@
 import pytest
 
-from greenpool.lab.ha.network import Lab
-from greenpool.lab.ha.pair import PairLayout
+from greenpool.lab.ha.layout import PairLayout
+from greenpool.lab.network import Lab
 from greenpool.lab.servers.host import wait_until
 from tests.conftest import WATCHED
 from tests.support.marks import require_lab

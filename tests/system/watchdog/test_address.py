@@ -10,7 +10,7 @@ from greenpool_watchdog import clock
 
 from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
 from greenpool.config import Paths, load
-from greenpool.lab.ha.clients import AddressWatch
+from greenpool.lab.clients import AddressWatch
 from greenpool.lab.servers.host import wait_until
 from tests.support.marks import LACKS
 from tests.system.watchdog.members import leader_of, start_all

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from greenpool.lab.ha.clients import AddressWatch, Writer
-from greenpool.lab.ha.drill import late_writes
-from greenpool.lab.ha.pair import PARAMETERS, VIRTUAL_IP
-from greenpool.lab.ha.services import Proxy
+from greenpool.lab.clients import AddressWatch, Writer
+from greenpool.lab.drill import late_writes
+from greenpool.lab.ha.layout import PARAMETERS, VIRTUAL_IP
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.postgres import program
+from greenpool.lab.services import Proxy
 from tests.support.fleet import status
 from tests.support.marks import LACKS, long
 from tests.system.watchdog.conftest import watch

@@ -12,10 +12,11 @@ import pytest
 
 from greenpool.cli import lab as command_line
 from greenpool.config import Paths, load
-from greenpool.lab.ha import drill
-from greenpool.lab.ha.clients import AddressWatch, Attempt
-from greenpool.lab.ha.network import Lab
-from greenpool.lab.ha.pair import PairLayout
+from greenpool.lab import drill
+from greenpool.lab.clients import AddressWatch, Attempt
+from greenpool.lab.ha import faults
+from greenpool.lab.ha.layout import PairLayout
+from greenpool.lab.network import Lab
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from tests.support import REPOSITORY
@@ -91,7 +92,7 @@ def test_bad_requests_are_refused_and_another_accounts_folder_is_left_alone(name
         assert "is not a lab's folder" in run(named, "down").stderr
     finally:
         named.directory.rmdir()
-    assert tuple(drill.FAULTS) == command_line.FAULTS
+    assert tuple(faults.FAULTS) == command_line.FAULTS
 
 
 def test_the_drills_checks_can_fail(lab):

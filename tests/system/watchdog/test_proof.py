@@ -2,8 +2,8 @@
 
 import sys
 
-from greenpool.lab.ha.clients import Writer
-from greenpool.lab.ha.drill import late_writes
+from greenpool.lab.clients import Writer
+from greenpool.lab.drill import late_writes
 from greenpool.lab.servers.host import wait_until
 from tests.support.marks import long
 from tests.system.watchdog.test_scenarios import await_service, other_proxy

@@ -6,10 +6,10 @@ How long each recovery takes is for `greenpool lab drill` to measure.
 import json
 import time
 
-from greenpool.lab.ha.clients import AddressWatch, LabConnection, Writer
-from greenpool.lab.ha.drill import late_writes
-from greenpool.lab.ha.services import DATABASE_PORT
+from greenpool.lab.clients import AddressWatch, LabConnection, Writer
+from greenpool.lab.drill import late_writes
 from greenpool.lab.servers.host import wait_until
+from greenpool.lab.services import DATABASE_PORT
 from tests.support.marks import long
 
 LEASE = 4.6  # seconds, at the lab's dead time: what it takes to see that nothing happens
@@ -90,7 +90,7 @@ def test_the_last_of_three_drops_the_address_and_promotes_nothing_until_another_
     time.sleep(LEASE)
     assert is_standby(ha, last) and not ha.holders()
 
-    ha.start_arbiter(third)
+    ha.start_dcs(third)
     ha.start_proxies(third)
     assert ha.primary() is last and ha.holders() == [last]
 

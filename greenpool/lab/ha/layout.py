@@ -1,20 +1,20 @@
 """The two-node lab: two hosts with PostgreSQL and greenpool, a third voter, and a client."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Self
 
 from greenpool.errors import PgError, UserError
-from greenpool.lab.ha.clients import TABLE, LabConnection
-from greenpool.lab.ha.network import DEVICE, NETWORK, Lab, Site, holders
-from greenpool.lab.ha.services import DATABASE_PORT, PROXY_PORT, Database, Proxy
+from greenpool.lab.clients import TABLE, LabConnection
+from greenpool.lab.layout import VIP_PARAMETERS, VIRTUAL_IP, Layout, note
+from greenpool.lab.network import Lab, Site
 from greenpool.lab.servers import host as machine
+from greenpool.lab.services import DATABASE_PORT, PROXY_PORT, Database, Proxy
 
-VIRTUAL_IP = f"{NETWORK}100"
 WD_PORT, HEARTBEAT_PORT = 9000, 9694
-_NUMBERS = {"a": 11, "b": 12, "c": 13, "witness": 13, "client": 50}
+_NUMBERS = {"a": 11, "b": 12, "c": 13, "witness": 13}
 
 # etc/ha/pgpool.conf has the same, for real hosts.
 PARAMETERS: Mapping[str, object] = {
@@ -36,21 +36,18 @@ PARAMETERS: Mapping[str, object] = {
     "use_watchdog": True,
     "wd_heartbeat_keepalive": 1,
     "wd_heartbeat_deadtime": 3,
-    "delegate_ip": VIRTUAL_IP,
-    "if_up_cmd": f"ip addr add $_IP_$/24 dev {DEVICE} label {DEVICE}:0",
-    "if_down_cmd": f"ip addr del $_IP_$/24 dev {DEVICE}",
-    "arping_cmd": f"arping -U $_IP_$ -w 1 -I {DEVICE}",
+    **VIP_PARAMETERS,
 }
 
 
-class PairLayout:
+class PairLayout(Layout):
     """`third` names the third host: "witness" only votes, "c" is a proxy with no database, and "" leaves it out.
 
     At first a leads, and has the primary.
     """
 
     def __init__(self, lab: Lab, third: str = "witness", parameters: Mapping[str, object] | None = None) -> None:
-        self.lab = lab
+        super().__init__(lab)
         self.third = third
         self.parameters = dict(parameters or {})
         self.address = str(self.parameters.get("delegate_ip", VIRTUAL_IP))
@@ -63,10 +60,6 @@ class PairLayout:
     @cached_property
     def members(self) -> list[Site]:
         return [self.lab.site(name, _NUMBERS[name]) for name in ("a", "b", self.third) if name]
-
-    @cached_property
-    def client(self) -> Site:
-        return self.lab.site("client", _NUMBERS["client"])
 
     @cached_property
     def proxies(self) -> dict[Site, Proxy]:
@@ -89,13 +82,13 @@ class PairLayout:
         standby.standby_of(primary).start()
         for site in self.members:
             self.configure(site)
-            self.start_arbiter(site)
+            self.start_dcs(site)
         self.start_proxies(*self.members)
         self.await_health()
         self.move_lead(self.members[0])  # on a busy machine it may have started too late for the election
 
     def configure(self, site: Site, **changes: object) -> None:
-        parameters = {**PARAMETERS, "worker_processes": 1, **self.backends(), **self.arbiter_parameters(site)}
+        parameters = {**PARAMETERS, "worker_processes": 1, **self.backends(), **self.dcs_parameters(site)}
         files = {"pgpool_node_id": f"{self.members.index(site)}\n"}
         self.proxies[site].configure({**parameters, **self.parameters, **changes}, files)
 
@@ -107,7 +100,7 @@ class PairLayout:
             parameters |= {f"backend_{name}{node}": value for name, value in values.items()}
         return parameters
 
-    def arbiter_parameters(self, site: Site) -> dict[str, object]:
+    def dcs_parameters(self, site: Site) -> dict[str, object]:
         parameters: dict[str, object] = {"wd_authkey": self._key, "wd_priority": 2 if site.name == "a" else 1}
         for number, member in enumerate(self.members):
             values: dict[str, object] = {"hostname": member.address, "wd_port": WD_PORT}
@@ -116,14 +109,8 @@ class PairLayout:
             parameters |= {f"{name}{number}": value for name, value in values.items()}
         return parameters if self.third else parameters | {"enable_consensus_with_half_votes": True}
 
-    def start_arbiter(self, site: Site) -> None:
-        """Start this host's part of an outside arbiter, unless it runs. The built-in one is part of greenpool."""
-
-    def start_proxies(self, *sites: Site) -> None:
-        for site in sites:
-            self.proxies[site].start(wait=False)
-        for site in sites:
-            self.proxies[site].await_start()
+    def start_dcs(self, site: Site) -> None:
+        """Start this host's part of an outside DCS, unless it runs. The built-in one is part of greenpool."""
 
     def move_lead(self, wanted: Site) -> None:
         """Restart each leader until it is the wanted one's turn."""
@@ -138,13 +125,6 @@ class PairLayout:
 
     # Looking
 
-    def holders(self) -> list[Site]:
-        return holders(self.members, self.address)
-
-    def holder(self) -> Site:
-        """Waits until there is exactly one."""
-        return machine.wait_until(lambda: found[0] if len(found := self.holders()) == 1 else None, "one holder")
-
     def primary_through(self, address: str, site: Site | None = None, timeout: float = 2) -> str:
         """The name of the host to which a proxy sends writes; empty if it takes none."""
         with suppress(OSError, PgError), LabConnection(site or self.client, address, timeout) as session:
@@ -156,7 +136,10 @@ class PairLayout:
         name = machine.wait_until(lambda: self.primary_through(self.address), "a write on the virtual IP", 60)
         return next(site for site in self.members if site.name == name)
 
-    def ailment(self) -> str:
+    def on_primary(self, sql: str) -> str:
+        return self.databases[self.primary()].psql(sql)
+
+    def problem(self) -> str:
         """What keeps the lab from being whole; empty if nothing does."""
         for site in self.serving_members:
             status = self.proxies[site].status()
@@ -172,28 +155,20 @@ class PairLayout:
         return "" if self.primary_through(self.address) else f"no write is taken on {self.address}"
 
     def is_healthy(self) -> bool:
-        return not self.ailment()
+        return not self.problem()
 
     def await_health(self) -> None:
         try:
             machine.wait_until(self.is_healthy, timeout=60)
         except TimeoutError:
             ends = "".join(f"\n\nThe log on {site} ends:\n{self.proxies[site].log()[-1500:]}" for site in self.members)
-            raise UserError(f"the lab has not come to serve: {self.ailment()}{ends}") from None
+            raise UserError(f"the lab has not come to serve: {self.problem()}{ends}") from None
 
-    def status(self) -> Iterator[str]:
-        for site in [*self.members, self.client]:
-            running = {"greenpool": self.proxies[site].processes()} if site in self.proxies else {}
-            running |= {"PostgreSQL": self.databases[site].processes()} if site in self.databases else {}
-            notes = [name if pids else f"{name} (not running)" for name, pids in running.items()]
-            notes += [f"holds {self.address}"] if site.holds(self.address) else []
-            yield f"{site.namespace:<26}{site.address:<13}{', '.join(notes)}".rstrip()
-        for site in [*self.holders(), *self.serving_members]:
-            if self.proxies[site].status():
-                yield f"\n`greenpool status` on {site}:\n\n{self.proxies[site].command('status').stdout}"
-                break
-        yield f"Connect: ip netns exec {self.client.namespace} psql -h {self.address} -p {PROXY_PORT} -U postgres"
-        yield f"Files and logs: {self.lab.directory}"
+    def _host_notes(self) -> dict[Site, list[str]]:
+        notes = {site: [note("greenpool", proxy.processes())] for site, proxy in self.proxies.items()}
+        for site, database in self.databases.items():
+            notes[site].append(note("PostgreSQL", database.processes()))
+        return notes
 
     # Mending
 
@@ -202,7 +177,7 @@ class PairLayout:
         self.lab.heal()
         for site in self.members:
             site.thaw()
-            self.start_arbiter(site)
+            self.start_dcs(site)
         for database in self.databases.values():
             if database.pid is None:
                 database.start()

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from greenpool.admin.pcp.client import Endpoint, PcpClient
 from greenpool.errors import UserError
-from greenpool.lab.ha.network import Site, free_segment
+from greenpool.lab.network import Site, free_segment
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.instance import STOP_SIGNALS, render
 from greenpool.lab.servers.postgres import CommandFailed, PostgresServer, clean_environment, program

@@ -34,7 +34,7 @@ _CLONE_NEWNET = 0x40000000
 _JANITOR = """import sys, time
 sys.stdin.read()
 time.sleep(0.5)
-from greenpool.lab.ha.network import Lab
+from greenpool.lab.network import Lab
 Lab(sys.argv[1]).destroy()"""
 _libc = ctypes.CDLL(None, use_errno=True)
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from greenpool.errors import PgError
-from greenpool.lab.ha.network import Site, holders
-from greenpool.lab.ha.services import PROXY_PORT
+from greenpool.lab.network import Site, holders
 from greenpool.lab.servers.postgres import clean_environment, program
+from greenpool.lab.services import PROXY_PORT
 from greenpool.wire import backend, codec, frontend
 
 TABLE = "CREATE TABLE writes (id bigint PRIMARY KEY)"
@@ -78,6 +78,9 @@ class Background:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self._ending.set()
         self._thread.join()
 
@@ -109,8 +112,8 @@ class Writer(Background):
         self._clients: list[threading.Thread] = []
         self.attempts: list[Attempt] = []  # in the order of their end
 
-    def __exit__(self, *_: object) -> None:
-        super().__exit__()
+    def stop(self) -> None:
+        super().stop()
         for client in self._clients:
             client.join()
 
@@ -159,7 +162,7 @@ class AddressWatch(Background):
 
 
 class Load(Background):
-    """pgbench at full speed, started again whenever a fault ends it."""
+    """pgbench at full speed, started again whenever a fault ends it. With no clients it does nothing."""
 
     pause = 0.1
     _SECONDS = 5
@@ -168,9 +171,12 @@ class Load(Background):
         place = ["-h", address, "-p", str(PROXY_PORT), "-U", "postgres"]
         options = ["-n", "-S", "-j2", f"-c{clients}", f"-T{self._SECONDS}"]
         self._command = [*site.prefix, program("pgbench"), *place, *options, "postgres"]
+        self._clients = clients
         self.rates: list[float] = []  # transactions a second, of each run that no fault disturbed
 
     def _round(self) -> None:
+        if not self._clients:
+            return
         environment = clean_environment() | {"PGCONNECT_TIMEOUT": "2"}
         deadline = time.monotonic() + self._SECONDS + 2
         with subprocess.Popen(
