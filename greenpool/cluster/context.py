@@ -11,7 +11,7 @@ import gevent.lock
 import gevent.pool
 
 from greenpool.cluster.dcs.base import Dcs
-from greenpool.cluster.dcs.state_files import Store
+from greenpool.cluster.dcs.state_files import StateFiles
 from greenpool.cluster.events import Events
 from greenpool.cluster.failover import advice
 from greenpool.cluster.failover.base import FailoverMethod
@@ -38,7 +38,7 @@ class ClusterContext:
         self.dcs, self.peers, self.topology = dcs, dcs.peers, topology
         self.state = ClusterState()
         self.nodes = {node: NodeHealth() for node in config.settings.backends}
-        self.store = Store(config.settings)
+        self.store = StateFiles(config.settings)
         self.events = Events()
         self.problem = ""  # why there is no primary
         self.last_position: int | None = None  # the primary's when it was last seen; None if we are not watching it

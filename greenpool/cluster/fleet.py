@@ -21,7 +21,7 @@ from greenpool.cluster.dcs.watchdog.dcs import WatchdogDcs
 from greenpool.cluster.fleet_topology import TopologySync
 from greenpool.cluster.model.topology import TopologySource
 from greenpool.cluster.monitor.presence import Presence
-from greenpool.cluster.patroni.source import Patroni
+from greenpool.cluster.patroni.source import PatroniSource
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.config import Config, Settings
 from greenpool.config.state_files import read_state
@@ -36,7 +36,7 @@ _CANCEL_PATIENCE = 4.0
 _CANCELS_AT_ONCE = 256  # anyone can send one, and each makes work for every instance
 
 
-class Fleet:
+class FleetMember:
     def __init__(self, config: Config, shared: Shared, bus: Bus, first: bool) -> None:
         """`first` is False for a control process that replaces another. Raises UserError."""
         settings = config.settings
@@ -46,7 +46,7 @@ class Fleet:
         self._drain_path = Path(settings.work_dir, f"greenpool_drained.{settings.port}")
         self._cancels = 0
         self._ceiling: int | None = None
-        self._patroni = Patroni(config, bus) if settings.patroni_urls else None
+        self._patroni = PatroniSource(config, bus) if settings.patroni_urls else None
         if self._patroni and not settings.use_watchdog:
             self._patroni.poll_once()
         topology = self._patroni or TopologySource()

@@ -4,14 +4,14 @@ import gevent
 
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.cluster_state import Cause, ClusterState
-from greenpool.cluster.patroni.source import PERIOD, Patroni
+from greenpool.cluster.patroni.source import PERIOD, PatroniSource
 from greenpool.cluster.tasks import guarded
 
 _HURRIED = 0.2  # the period while there is no primary
 
 
 class TopologySync:
-    def __init__(self, cluster: ClusterContext, patroni: Patroni) -> None:
+    def __init__(self, cluster: ClusterContext, patroni: PatroniSource) -> None:
         self._cluster, self._patroni = cluster, patroni
         self._paused = patroni.topology.paused
 

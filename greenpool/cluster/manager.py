@@ -99,7 +99,7 @@ class Manager:
     def _start_afresh(self, discard_status: bool) -> None:
         cluster, settings = self.cluster, self.cluster.settings
         down = None if discard_status else cluster.store.read_down()
-        state = startup.recall(settings, cluster.store.read_record(settings), down)
+        state = startup.recall(settings, cluster.store.read_cluster_state(settings), down)
         poll = Poll()
         if cluster.asks_roles:
             gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._checkers.values()])
@@ -119,7 +119,7 @@ class Manager:
 
     def _carry_on(self) -> None:
         cluster, view = self.cluster, self.cluster.shared.view.read()
-        state = cluster.store.read_record(cluster.settings)
+        state = cluster.store.read_cluster_state(cluster.settings)
         if state is None or state.epoch < view.epoch:  # work_dir could not be written to
             attached = frozenset(node.id for node in view.nodes if node.status != "down")
             basis = Basis.ASKED if view.balancing else Basis.ASSUMED

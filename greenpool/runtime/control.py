@@ -7,7 +7,7 @@ import gevent.event
 
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
-from greenpool.cluster.fleet import Fleet
+from greenpool.cluster.fleet import FleetMember
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
 from greenpool.cluster.pause import Pause
@@ -21,7 +21,7 @@ _PATIENCE = 5.0  # seconds that a promotion under way may delay a smart stop
 
 
 def main(child: Child) -> int:
-    fleet = Fleet(child.config, child.shared, child.bus, child.first)
+    fleet = FleetMember(child.config, child.shared, child.bus, child.first)
     cluster = fleet.cluster
     if child.discard_status and cluster.settings.use_watchdog and not uses_etcd(cluster.settings):
         log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")

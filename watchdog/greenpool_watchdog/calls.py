@@ -28,9 +28,9 @@ class _Pending:
 
 class Calls:
     def __init__(
-        self, roll: Quorum, send: Callable[[int, Call], None], execute: Callable[[str, Respond], None]
+        self, quorum: Quorum, send: Callable[[int, Call], None], execute: Callable[[str, Respond], None]
     ) -> None:
-        self._roll = roll
+        self._quorum = quorum
         self._send = send
         self._execute = execute
         self._numbers = count()
@@ -38,22 +38,22 @@ class Calls:
         self._replies: dict[tuple[int, int, int], Call | None] = {}  # None while it runs
 
     def ask(self, member: int, body: str, respond: Respond, now: float) -> None:
-        if not ((status := self._roll.present.get(member)) and status.proxy_answers):
+        if not ((status := self._quorum.present.get(member)) and status.proxy_answers):
             respond(failure(f"the proxy of watchdog member {member} is not in touch"))
             return
         call = Call(next(self._numbers), False, body)
-        self._pending[call.number] = _Pending(member, self._roll.peers[member].run, call, respond, now)
+        self._pending[call.number] = _Pending(member, self._quorum.peers[member].run, call, respond, now)
         self.advance(now)
 
     def advance(self, now: float) -> None:
         for number, pending in list(self._pending.items()):
             member = pending.member
-            status = self._roll.present.get(member)
-            if not (status and status.proxy_answers) or self._roll.peers[member].run != pending.run:
+            status = self._quorum.present.get(member)
+            if not (status and status.proxy_answers) or self._quorum.peers[member].run != pending.run:
                 del self._pending[number]
                 pending.respond(failure(f"watchdog member {member} went away; it may or may not have acted"))
             elif now >= pending.repeat_at:
-                pending.repeat_at = now + self._roll.rules.timing.beat
+                pending.repeat_at = now + self._quorum.rules.timing.beat
                 self._send(member, pending.call)
 
     def receive(self, member: int, run: int, call: Call) -> None:
@@ -71,7 +71,7 @@ class Calls:
     def _reply(self, key: tuple[int, int, int], body: str) -> None:
         member, run, number = key
         reply = self._replies[key] = Call(number, True, body)
-        if self._roll.peers[member].run == run:  # a later run has numbers of its own
+        if self._quorum.peers[member].run == run:  # a later run has numbers of its own
             self._send(member, reply)
         if len(self._replies) > _REMEMBERED:
             del self._replies[next(old for old, answer in self._replies.items() if answer)]

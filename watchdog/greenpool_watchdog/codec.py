@@ -13,13 +13,13 @@ _HEADER = len(MAGIC) + 1
 _BODY = _HEADER + 32
 
 
-class Junk(Exception):
+class InvalidMessage(Exception):
     """Not a message of this cluster. The text is one of a few fixed reasons, so it can be counted by."""
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
-    """The sender's settings."""
+class SenderSettings:
+    """Members compare these with their own."""
 
     system: str  # as `uname -sn`
     binding: dict[str, str]  # leases are safe only if every member has the same
@@ -29,7 +29,7 @@ class Terms:
 @dataclass(frozen=True, slots=True)
 class Packet:
     envelope: Envelope
-    terms: Terms
+    terms: SenderSettings
 
 
 def seal(packet: Packet, key: bytes) -> bytes:
@@ -44,13 +44,13 @@ def sign(body: bytes, key: bytes) -> bytes:
 def unseal(frame: bytes, key: bytes) -> Packet:
     """Nothing is parsed before the signature has been checked."""
     if len(frame) < _BODY or not frame.startswith(MAGIC):
-        raise Junk("not a greenpool watchdog's message")
+        raise InvalidMessage("not a greenpool watchdog's message")
     if frame[len(MAGIC)] != VERSION:
-        raise Junk("another version of the protocol")
+        raise InvalidMessage("another version of the protocol")
     body = frame[_BODY:]
     if not hmac.compare_digest(frame[_HEADER:_BODY], hmac.digest(key, frame[:_HEADER] + body, "sha256")):
-        raise Junk("not signed with this member's wd_authkey")
+        raise InvalidMessage("not signed with this member's wd_authkey")
     try:
         return json_codec.decode(Packet, json_codec.parse(body))
     except ValueError:
-        raise Junk("malformed") from None
+        raise InvalidMessage("malformed") from None

@@ -18,7 +18,7 @@ from gevent import socket
 
 from greenpool.config import json_codec
 from greenpool.errors import UserError
-from greenpool_watchdog.sockets import Acceptor, read_exactly
+from greenpool_watchdog.sockets import SocketAcceptor, read_exactly
 
 REGISTER, NODE_STATUS, LIST_NODES, NODES_CHANGED = b"0", b"2", b"3", b"4"
 FAILED, SUCCESS = b"6", b"7"
@@ -35,7 +35,7 @@ class Service(Protocol):
     @property
     def authkey(self) -> str: ...
     def describe(self) -> dict[str, Any]: ...
-    def judge(self, member: int, dead: bool, why: str) -> None: ...
+    def set_liveness(self, member: int, dead: bool, why: str) -> None: ...
     def serve_alone(self) -> None: ...
     def attach(self, connection: socket.socket) -> None: ...
 
@@ -62,7 +62,7 @@ class LocalSocket:
         self._path = path
         self._service = service
         self._subscribers: set[socket.socket] = set()
-        self._acceptor = Acceptor([_listen(path)], self._serve, limit=64)
+        self._acceptor = SocketAcceptor([_listen(path)], self._serve, limit=64)
 
     def tasks(self) -> list[Callable[[], None]]:
         return self._acceptor.tasks()
@@ -118,7 +118,9 @@ class LocalSocket:
         if kind == NODE_STATUS:
             if (status := _number(request, "NodeStatus")) not in (_DEAD, _ALIVE):
                 raise UserError(f"NodeStatus must be {_DEAD} (dead) or {_ALIVE} (alive)")
-            self._service.judge(_number(request, "NodeID"), status == _DEAD, str(request.get("Message", ""))[:200])
+            self._service.set_liveness(
+                _number(request, "NodeID"), status == _DEAD, str(request.get("Message", ""))[:200]
+            )
         elif kind == REGISTER:
             self._subscribers.add(connection)
         else:

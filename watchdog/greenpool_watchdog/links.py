@@ -20,7 +20,7 @@ from greenpool.config import Member, Settings
 from greenpool.errors import UserError
 from greenpool_watchdog.codec import MAX_FRAME
 from greenpool_watchdog.core.rules import Timing
-from greenpool_watchdog.sockets import Acceptor, read_exactly
+from greenpool_watchdog.sockets import SocketAcceptor, read_exactly
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,12 @@ class Links:
         self._deliver = deliver
         self._timing = timing
         others = [member for member in settings.members.values() if member.id != me.id]
-        self._routes: dict[int, list[_Stream | _Beacon]] = {member.id: [_Stream(member, timing)] for member in others}
+        self._routes: dict[int, list[_TcpLink | _UdpLink]] = {
+            member.id: [_TcpLink(member, timing)] for member in others
+        }
         host, port = settings.wd_listen_address or me.host, settings.wd_listen_port or me.wd_port
         listeners = _bind(host, port, system.SOCK_STREAM, "wd_port")
-        self._acceptor = Acceptor(listeners, self._read_stream, limit=4 * len(others) + 32)
+        self._acceptor = SocketAcceptor(listeners, self._read_stream, limit=4 * len(others) + 32)
         self._receivers: list[socket.socket] = []
         if settings.wd_lifecheck_method == "heartbeat":
             self._open_heartbeats(settings, me, others)
@@ -48,7 +50,7 @@ class Links:
         for member in others:
             for host, device in zip_longest(member.heartbeat_hosts, member.heartbeat_devices, fillvalue=""):
                 if host and member.heartbeat_port:
-                    self._routes[member.id].append(_Beacon(host, member.heartbeat_port, device))
+                    self._routes[member.id].append(_UdpLink(host, member.heartbeat_port, device))
         hosts = me.heartbeat_hosts
         if any(len(member.heartbeat_hosts) > len(hosts) for member in others):
             hosts = ("*",)  # files from before Pgpool-II 4.2 list every link's far end, but never our own
@@ -126,7 +128,7 @@ def _bound_socket(family: int, kind: int, place: Any) -> socket.socket:
     return sock
 
 
-class _Stream:
+class _TcpLink:
     """Our connection to one member. It carries frames one way; the member answers on a connection of its own."""
 
     def __init__(self, member: Member, timing: Timing) -> None:
@@ -179,7 +181,7 @@ class _Stream:
             self._sock = None
 
 
-class _Beacon:
+class _UdpLink:
     """Heartbeats to one address of one member."""
 
     def __init__(self, host: str, port: int, device: str) -> None:

@@ -16,7 +16,7 @@ from greenpool.config import Config, Paths, load
 from greenpool.config.state_migration import prepare_work_dir
 from greenpool.config.work_dir import is_emptied_at_boot
 from greenpool.errors import UserError
-from greenpool_watchdog import escalation, plan, privileges
+from greenpool_watchdog import escalation, member_config, privileges
 from greenpool_watchdog.daemon import Daemon
 from greenpool_watchdog.vip_daemon import VipDaemon
 
@@ -74,7 +74,7 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
         log.warning("%s", report)
     escalation.load_libraries(config.settings)  # before the ports open, or messages would go stale waiting there
     gc.freeze()  # their many objects would lengthen every collection, and the exit
-    daemon = Daemon(config.settings) if plan.has_members(config.settings) else VipDaemon(config.settings)
+    daemon = Daemon(config.settings) if member_config.has_members(config.settings) else VipDaemon(config.settings)
     gevent.signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         gevent.signal_handler(number, daemon.stop)
@@ -88,13 +88,13 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
 
 def _introduce(config: Config) -> None:
     settings = config.settings
-    if not plan.has_members(settings):
-        log.info("the watchdog holds no election, and follows the arbiter's lease")
+    if not member_config.has_members(settings):
+        log.info("the watchdog holds no election, and follows the lease in etcd")
         return
-    me, timing = plan.myself(settings), plan.rules(settings).timing
+    me, timing = member_config.myself(settings), member_config.rules(settings).timing
     kind = "a witness" if me.witness else "a proxy"
     log.info("the watchdog is member %d of %d, %s; leases last %g s", me.id, len(settings.members), kind, timing.lease)
-    for risk in plan.risks(settings):
+    for risk in member_config.risks(settings):
         log.warning("%s", risk)
     if is_emptied_at_boot(settings.work_dir):
         log.warning("work_dir is %s, where a reboot may erase this member's vote and view", settings.work_dir)

@@ -20,18 +20,18 @@ log = logging.getLogger(__name__)
 _SIOCGIFFLAGS = 0x8913
 _UP, _LOOPBACK, _RUNNING = 0x1, 0x8, 0x40
 _INTERFACE_PERIOD = 0.5
-_URGED_PAUSE = 0.25
+_REQUEST_PAUSE = 0.25
 _COMMAND_TIMEOUT = 15.0  # `ping -c3` takes 12 s to give up
 
 
-class Surroundings:
+class NetworkChecks:
     def __init__(self, settings: Settings, changed: Callable[[], None]) -> None:
         self.settings = settings
         self._changed = changed
         self._troubles: dict[str, str] = {}
         checks = {"servers": settings.trusted_servers, "interfaces": settings.wd_monitoring_interfaces_list}
         self._passed = {check: -math.inf for check, wanted in checks.items() if wanted}  # when it began, the last time
-        self._urged = Event()
+        self._check_requested = Event()
         program = settings.trusted_server_command.split()[:1]
         if settings.trusted_servers and not (program and shutil.which(program[0])):
             raise UserError(
@@ -50,7 +50,7 @@ class Surroundings:
         return min(self._passed.values(), default=math.inf)
 
     def check_now(self) -> None:
-        self._urged.set()
+        self._check_requested.set()
 
     def set(self, check: str, trouble: str) -> None:
         before, self._troubles[check] = self.trouble, trouble
@@ -62,20 +62,20 @@ class Surroundings:
             self._changed()
 
     def tasks(self) -> list[Callable[[], None]]:
-        return [self._watch_servers, self._check_when_urged, self._watch_interfaces]
+        return [self._watch_servers, self._check_on_request, self._watch_interfaces]
 
     def _watch_servers(self) -> None:
         while self.settings.trusted_servers:
             gevent.joinall(self._check_servers())
             gevent.sleep(max(1, self.settings.wd_interval))
 
-    def _check_when_urged(self) -> None:
+    def _check_on_request(self) -> None:
         """Beside the regular check, which may have begun too early to tell, and may take long to fail."""
         while self.settings.trusted_servers:
-            self._urged.wait()
+            self._check_requested.wait()
             self._check_servers()
-            gevent.sleep(_URGED_PAUSE)
-            self._urged.clear()
+            gevent.sleep(_REQUEST_PAUSE)
+            self._check_requested.clear()
 
     def _check_servers(self) -> "list[gevent.Greenlet[..., bool]]":
         """Returns at the first answer, with the probes, of which some may still be running."""

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from greenpool.config import Settings
-from greenpool_watchdog import codec, plan
+from greenpool_watchdog import codec, member_config
 from greenpool_watchdog.core.messages import Envelope
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ _RUNS_REMEMBERED = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class SettingsConflict:
     """Of a member whose settings conflict with ours."""
 
     why: str
@@ -27,43 +27,43 @@ class Refusal:
 
 class PacketFilter:
     def __init__(self, settings: Settings) -> None:
-        self._me = plan.myself(settings).id
+        self._me = member_config.myself(settings).id
         self._others = set(settings.members) - {self._me}
         self.dropped: Counter[str] = Counter()
         self.systems: dict[int, str] = {}
         self.differences: dict[int, list[str]] = {}
-        self.refused: dict[int, Refusal] = {}
+        self.refused: dict[int, SettingsConflict] = {}
         self._refused_up_to: dict[int, int] = {}  # run -> sequence. Nothing else shows that such a message is new
         self._logged: dict[str, float] = {}
         self.reload(settings)
 
     def reload(self, settings: Settings) -> None:
         self._key = os.fsencode(settings.wd_authkey)
-        self.terms = plan.terms(settings)
+        self.ours = member_config.sender_settings(settings)
 
     def seal(self, envelope: Envelope) -> bytes:
-        return codec.seal(codec.Packet(envelope, self.terms), self._key)
+        return codec.seal(codec.Packet(envelope, self.ours), self._key)
 
     def admit(self, frame: bytes, source: str, now: float) -> codec.Packet | None:
         try:
             packet = codec.unseal(frame, self._key)
-        except codec.Junk as junk:
-            self._drop(str(junk), source, now)
+        except codec.InvalidMessage as error:
+            self._drop(str(error), source, now)
             return None
         sender = packet.envelope.sender
         if sender not in self._others or packet.envelope.recipient != self._me:
             self._drop("the member numbers do not fit; check pgpool_node_id and the hostnameN lists", source, now)
             return None
-        if conflicts := plan.differences(self.terms.binding, packet.terms.binding):
+        if conflicts := member_config.differences(self.ours.binding, packet.terms.binding):
             self._refuse(packet.envelope, "; ".join(conflicts), now)
             return None
         return packet
 
-    def believe(self, member: int, terms: codec.Terms) -> None:
-        """The terms of a message that was shown to be fresh."""
+    def accept_settings(self, member: int, theirs: codec.SenderSettings) -> None:
+        """The settings in a message that was shown to be fresh."""
         self.refused.pop(member, None)
-        self.systems[member] = terms.system
-        found = plan.differences(self.terms.advisory, terms.advisory)
+        self.systems[member] = theirs.system
+        found = member_config.differences(self.ours.advisory, theirs.advisory)
         for difference in found:
             if difference not in self.differences.get(member, ()):
                 log.warning("member %d is configured differently: %s", member, difference)
@@ -81,7 +81,7 @@ class PacketFilter:
             )
         if status and envelope.sequence > self._refused_up_to.get(envelope.run, 0):
             self._refused_up_to[envelope.run] = envelope.sequence
-            self.refused[member] = Refusal(why, now, status.claims)
+            self.refused[member] = SettingsConflict(why, now, status.claims)
         if len(self._refused_up_to) > _RUNS_REMEMBERED:
             del self._refused_up_to[next(iter(self._refused_up_to))]
 

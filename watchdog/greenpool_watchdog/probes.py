@@ -30,20 +30,20 @@ class Probes:
     def __init__(self, settings: Settings, changed: Callable[[], None]) -> None:
         self.settings = settings
         self.down: set[int] = set()
-        self._record = ""
+        self._state = ""
         self._epoch: object = None
         self._logged: set[int] = set()
         self._changed = changed
         self._watchers: dict[int, gevent.Greenlet[..., None]] = {}
 
-    def watch(self, nodes: set[int], record: str) -> None:
+    def watch(self, nodes: set[int], state: str) -> None:
         """Probe these and no others. What was found in another epoch may be about a node repaired since."""
-        epoch = self._epoch if record == self._record else _epoch_of(record)
+        epoch = self._epoch if state == self._state else _epoch_of(state)
         nodes = nodes & self.settings.backends.keys()
         for node in self._watchers.keys() - (nodes if epoch == self._epoch else set()):
             self._watchers.pop(node).kill(block=False)
             self.down.discard(node)
-        self._record, self._epoch = record, epoch
+        self._state, self._epoch = state, epoch
         self._logged &= nodes
         for node in nodes - self._watchers.keys():
             self._watchers[node] = gevent.spawn(self._watch, self.settings.backends[node])
@@ -65,12 +65,12 @@ class Probes:
             gevent.sleep(self.settings.for_node("health_check_retry_delay", node.id) if retrying else 1)
 
 
-def _epoch_of(record: str) -> object:
-    """The record also changes as the primary writes, and a slow probe must outlast that. Its epoch then stays."""
+def _epoch_of(state: str) -> object:
+    """The state also changes as the primary writes, and a slow probe must outlast that. Its epoch then stays."""
     try:
-        return json.loads(record)["epoch"]
+        return json.loads(state)["epoch"]
     except (ValueError, KeyError, TypeError, RecursionError):
-        return record
+        return state
 
 
 def probe(node: Backend, settings: Settings) -> str:

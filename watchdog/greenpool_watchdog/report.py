@@ -4,14 +4,14 @@ from enum import IntEnum
 from typing import Any
 
 from greenpool.config import Member, Settings
-from greenpool_watchdog import plan
+from greenpool_watchdog import member_config
 from greenpool_watchdog.core.machine import Machine
-from greenpool_watchdog.core.messages import Role, Status
+from greenpool_watchdog.core.messages import ElectionRole, Status
 from greenpool_watchdog.core.quorum import Membership
 from greenpool_watchdog.packet_filter import PacketFilter
 
 
-class State(IntEnum):
+class PgpoolState(IntEnum):
     """Those of Pgpool's states that we have."""
 
     DEAD = 0
@@ -25,22 +25,26 @@ class State(IntEnum):
     SHUTDOWN = 10
 
 
-_ROLES = {Role.LEADER: State.LEADER, Role.CANDIDATE: State.STANDING_FOR_LEADER, Role.STANDBY: State.STANDBY}
+_ROLES = {
+    ElectionRole.LEADER: PgpoolState.LEADER,
+    ElectionRole.CANDIDATE: PgpoolState.STANDING_FOR_LEADER,
+    ElectionRole.STANDBY: PgpoolState.STANDBY,
+}
 
 
 def describe(
-    machine: Machine, settings: Settings, doorman: PacketFilter, escalated: bool, now: float
+    machine: Machine, settings: Settings, packet_filter: PacketFilter, escalated: bool, now: float
 ) -> dict[str, Any]:
-    roll = machine.roll
+    quorum = machine.quorum
     ordered = sorted(settings.members.values(), key=lambda member: member.id != machine.me)
-    members = [_member(member, machine, settings, doorman, escalated, now) for member in ordered]
+    members = [_member(member, machine, settings, packet_filter, escalated, now) for member in ordered]
     leader = next((member for member in members if member["ID"] == machine.leader), None)
     return {
-        "RemoteNodeCount": len(roll.peers),
-        "MemberRemoteNodeCount": roll.voters - 1,
-        "NodesRequireForQuorum": roll.regular_quorum,
+        "RemoteNodeCount": len(quorum.peers),
+        "MemberRemoteNodeCount": quorum.voters - 1,
+        "NodesRequireForQuorum": quorum.normally_needed,
         "QuorumStatus": _quorum_status(machine),
-        "AliveNodeCount": len(roll.present),
+        "AliveNodeCount": len(quorum.present),
         "Escalated": int(escalated),
         "LeaderNodeName": leader["NodeName"] if leader else "Not Set",
         "LeaderHostName": leader["HostName"] if leader else "Not Set",
@@ -49,20 +53,20 @@ def describe(
         "LeaderID": machine.leader,
         "Term": machine.election.term,
         "Epoch": machine.view.epoch,
-        "Serving": now < machine.ledger.serve_until,
-        "ServingAlone": roll.alone,
-        "DroppedMessages": dict(doorman.dropped),
-        "Warnings": plan.risks(settings) + _disputes(doorman) + _doubts(machine),
+        "Serving": now < machine.views.serve_until,
+        "ServingAlone": quorum.alone,
+        "DroppedMessages": dict(packet_filter.dropped),
+        "Warnings": member_config.risks(settings) + _disputes(packet_filter) + _doubts(machine),
     }
 
 
 def _quorum_status(machine: Machine) -> int:
-    roll = machine.roll
-    if roll.in_touch < roll.regular_quorum:
+    quorum = machine.quorum
+    if quorum.in_touch < quorum.normally_needed:
         return -1
     if machine.leader is None:
         return -2
-    return 1 if 2 * roll.in_touch > roll.voters else 0
+    return 1 if 2 * quorum.in_touch > quorum.voters else 0
 
 
 def _doubts(machine: Machine) -> list[str]:
@@ -70,20 +74,22 @@ def _doubts(machine: Machine) -> list[str]:
     return [f"this member cannot know that its view is current: {machine.doubt}. {advice}"] if machine.doubt else []
 
 
-def _disputes(doorman: PacketFilter) -> list[str]:
-    refusals = [f"member {member} is refused: {refusal.why}" for member, refusal in doorman.refused.items()]
-    return refusals + [f"member {member}: {text}" for member, texts in doorman.differences.items() for text in texts]
+def _disputes(packet_filter: PacketFilter) -> list[str]:
+    refusals = [f"member {member} is refused: {refusal.why}" for member, refusal in packet_filter.refused.items()]
+    return refusals + [
+        f"member {member}: {text}" for member, texts in packet_filter.differences.items() for text in texts
+    ]
 
 
 def _member(
-    member: Member, machine: Machine, settings: Settings, doorman: PacketFilter, escalated: bool, now: float
+    member: Member, machine: Machine, settings: Settings, packet_filter: PacketFilter, escalated: bool, now: float
 ) -> dict[str, Any]:
     local = member.id == machine.me
-    last = None if local else machine.roll.peers[member.id].status
-    live = machine.roll.present.get(member.id)
+    last = None if local else machine.quorum.peers[member.id].status
+    live = machine.quorum.present.get(member.id)
     state = _own_state(machine) if local else _peer_state(machine, member.id)
-    membership = machine.roll.revoked.get(member.id, Membership.MEMBER)
-    system = doorman.terms.system if local else doorman.systems.get(member.id)
+    membership = machine.quorum.revoked.get(member.id, Membership.MEMBER)
+    system = packet_filter.ours.system if local else packet_filter.systems.get(member.id)
     return {
         "ID": member.id,
         "State": state.value,
@@ -109,19 +115,19 @@ def _reason_of(status: Status | None) -> str:
     return "see its own status" if status.proxy_answers else "its proxy does not answer"
 
 
-def _own_state(machine: Machine) -> State:
+def _own_state(machine: Machine) -> PgpoolState:
     if machine.trouble:
-        return State.IN_NETWORK_TROUBLE
-    if machine.election.role is Role.STANDBY and machine.leader is None:
-        quorate = machine.roll.in_touch >= machine.roll.quorum
-        return State.PARTICIPATING_IN_ELECTION if quorate else State.JOINING
+        return PgpoolState.IN_NETWORK_TROUBLE
+    if machine.election.role is ElectionRole.STANDBY and machine.leader is None:
+        quorate = machine.quorum.in_touch >= machine.quorum.needed
+        return PgpoolState.PARTICIPATING_IN_ELECTION if quorate else PgpoolState.JOINING
     return _ROLES[machine.election.role]
 
 
-def _peer_state(machine: Machine, member: int) -> State:
-    peer = machine.roll.peers[member]
-    if status := machine.roll.present.get(member):
+def _peer_state(machine: Machine, member: int) -> PgpoolState:
+    peer = machine.quorum.peers[member]
+    if status := machine.quorum.present.get(member):
         return _ROLES[status.role]
     if peer.status is None:
-        return State.DEAD
-    return State.SHUTDOWN if peer.left else State.LOST
+        return PgpoolState.DEAD
+    return PgpoolState.SHUTDOWN if peer.left else PgpoolState.LOST

@@ -17,7 +17,7 @@ def read_exactly(sock: socket.socket, count: int) -> bytes:
     return bytes(data)
 
 
-class Acceptor:
+class SocketAcceptor:
     """Serves each connection in a greenlet. At the limit the oldest stranger goes, so idlers cannot keep anyone out."""
 
     def __init__(

@@ -12,7 +12,7 @@ from greenpool_watchdog import clock
 
 @contextmanager
 def running(parts: Iterable[Callable[[], None]]) -> Iterator[None]:
-    """An error in any part is raised in the block, since a lease must not outlive its keeper."""
+    """An error in any part is raised in the block: a lease must not outlive the task that keeps it."""
     tasks = [gevent.spawn(_guarded, part, gevent.getcurrent()) for part in parts]
     try:
         yield

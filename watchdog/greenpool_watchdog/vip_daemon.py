@@ -1,4 +1,4 @@
-"""The daemon under an outside arbiter: it holds no election, and keeps the address inside the lease that it is given.
+"""The daemon under an outside DCS: it holds no election, and keeps the address inside the lease that it is given.
 
 Control sends `lead`, with the lease's end and a number. The daemon sends `state`, which echoes the last number.
 """
@@ -12,10 +12,10 @@ from gevent.event import Event
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
-from greenpool_watchdog import clock, ipc, plan, tasks
+from greenpool_watchdog import clock, ipc, member_config, tasks
 from greenpool_watchdog.core.rules import NEVER
 from greenpool_watchdog.escalation import Escalation, virtual_ip
-from greenpool_watchdog.network_checks import Surroundings
+from greenpool_watchdog.network_checks import NetworkChecks
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,10 @@ class VipDaemon:
         self.settings = settings
         self.lease_end = NEVER
         self.holding = False
-        self._stirred = Event()
-        self._local = ipc.LocalSocket(plan.socket_path(settings), self)
-        self._surroundings = Surroundings(settings, self._stirred.set)
-        self._escalation = Escalation(self, virtual_ip(settings), settings, self._surroundings, self._stirred.set)
+        self._wakeup = Event()
+        self._local = ipc.LocalSocket(member_config.socket_path(settings), self)
+        self._network_checks = NetworkChecks(settings, self._wakeup.set)
+        self._escalation = Escalation(self, virtual_ip(settings), settings, self._network_checks, self._wakeup.set)
         self._control: socket.socket | None = None
         self._number = -1
         self._told: dict[str, Any] = {}
@@ -38,7 +38,7 @@ class VipDaemon:
 
     @property
     def _unfit(self) -> str:
-        return "it is stopping" if self._leaving else self._surroundings.trouble
+        return "it is stopping" if self._leaving else self._network_checks.trouble
 
     @property
     def leads(self) -> bool:
@@ -46,10 +46,10 @@ class VipDaemon:
 
     def run(self) -> None:
         try:
-            with tasks.running([self._escalation.run, *self._local.tasks(), *self._surroundings.tasks()]):
+            with tasks.running([self._escalation.run, *self._local.tasks(), *self._network_checks.tasks()]):
                 while self.holding or not self._leaving:
-                    self._stirred.wait(self.lease_end - clock.now() if self.leads else None)
-                    self._stirred.clear()
+                    self._wakeup.wait(self.lease_end - clock.now() if self.leads else None)
+                    self._wakeup.clear()
                     self._escalation.follow()
                     self._tell()
                 self._escalation.finish()
@@ -58,10 +58,10 @@ class VipDaemon:
 
     def stop(self) -> None:
         self._leaving = True
-        self._stirred.set()
+        self._wakeup.set()
 
     def reload(self, settings: Settings) -> None:
-        self.settings = self._surroundings.settings = self._escalation.settings = settings
+        self.settings = self._network_checks.settings = self._escalation.settings = settings
 
     def _tell(self) -> None:
         state = {
@@ -90,7 +90,7 @@ class VipDaemon:
         self._control, self._number, self._told = connection, -1, {}
         try:
             while True:
-                self._stirred.set()
+                self._wakeup.set()
                 _, request = ipc.read_message(connection)
                 self._number, self.lease_end = int(request["number"]), float(request["until"])
         except (KeyError, TypeError) as error:
@@ -102,4 +102,4 @@ class VipDaemon:
     def _refuse(self, *_: object) -> NoReturn:
         raise UserError("wd_arbiter is not builtin, so the watchdog knows no members; `greenpool status` shows them")
 
-    describe = judge = serve_alone = _refuse
+    describe = set_liveness = serve_alone = _refuse

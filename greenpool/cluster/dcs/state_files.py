@@ -1,4 +1,4 @@
-"""The two files in work_dir that outlive a restart: Pgpool's pgpool_status, and our own record."""
+"""The two files in work_dir that outlive a restart: Pgpool's pgpool_status, and the cluster state."""
 
 import json
 import logging
@@ -35,14 +35,14 @@ def write_atomically(path: Path, text: str) -> None:
     write_state(path, text.encode("ascii"), 0o644)
 
 
-class Store:
+class StateFiles:
     """Trouble with these files is logged and never stops the service: every node is still checked before it serves."""
 
     def __init__(self, settings: Settings) -> None:
         self.status_path = Path(settings.work_dir, "pgpool_status")
-        self.record_path = Path(settings.work_dir, f"greenpool_cluster.{settings.port}.json")  # work_dir may be shared
+        self.state_path = Path(settings.work_dir, f"greenpool_cluster.{settings.port}.json")  # work_dir may be shared
         self._written: dict[Path, str] = {}
-        self._attached: frozenset[int] | None = None  # by the record that was saved last
+        self._attached: frozenset[int] | None = None  # by the state that was saved last
 
     def read_down(self) -> set[int] | None:
         """None if there is no pgpool_status to go by."""
@@ -53,30 +53,30 @@ class Store:
             log.warning("%s; the file is ignored, and every node is checked afresh", error)
             return None
 
-    def read_record(self, settings: Settings) -> ClusterState | None:
-        """The saved record, less what it says of nodes whose numbers have since been given to other servers."""
-        data = _read(self.record_path)
+    def read_cluster_state(self, settings: Settings) -> ClusterState | None:
+        """The saved state, less what it says of nodes whose numbers have since been given to other servers."""
+        data = _read(self.state_path)
         if data is None:
             return None
         try:
             stored = json.loads(data)
-            record = ClusterState.from_json(stored)
+            state = ClusterState.from_json(stored)
             same = [node for node, place in _places(settings).items() if stored["nodes"].get(str(node)) == place]
         except (ValueError, KeyError, AttributeError, RecursionError) as error:
-            log.warning("%s cannot be used: %s; the nodes are checked afresh", self.record_path, error)
+            log.warning("%s cannot be used: %s; the nodes are checked afresh", self.state_path, error)
             return None
-        return record.only(same) if same else None
+        return state.only(same) if same else None
 
-    def save(self, record: ClusterState, settings: Settings) -> None:
-        """Wherever a power cut falls, pgpool_status lists no node as down that the record has attached.
+    def save(self, state: ClusterState, settings: Settings) -> None:
+        """Wherever a power cut falls, pgpool_status lists no node as down that the state has attached.
 
         The next start would take that for an operator's edit, and the node would not return by itself.
         """
-        if self._attached is not None and record.attached - self._attached:
-            self._save_status(record.attached | self._attached, settings)
-        self._write(self.record_path, json.dumps({**record.to_json(), "nodes": _places(settings)}, indent=2) + "\n")
-        self._save_status(record.attached, settings)
-        self._attached = record.attached
+        if self._attached is not None and state.attached - self._attached:
+            self._save_status(state.attached | self._attached, settings)
+        self._write(self.state_path, json.dumps({**state.to_json(), "nodes": _places(settings)}, indent=2) + "\n")
+        self._save_status(state.attached, settings)
+        self._attached = state.attached
 
     def _save_status(self, attached: frozenset[int], settings: Settings) -> None:
         if attached:  # as Pgpool does: after a total outage, the last node to have served is the one to try

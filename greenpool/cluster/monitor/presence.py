@@ -28,12 +28,12 @@ class Presence:
         return self._cluster.shared.clock.now() / 1e9
 
     def run(self) -> None:
-        keepers: dict[int, gevent.Greenlet[..., None]] = {}
+        tasks: dict[int, gevent.Greenlet[..., None]] = {}
         began = self._now()
         while True:
             for node in self._cluster.state.attached:
-                if not keepers.get(node):  # a greenlet is false once it has ended
-                    keepers[node] = self._cluster.spawn(self._keep, node)
+                if not tasks.get(node):  # a greenlet is false once it has ended
+                    tasks[node] = self._cluster.spawn(self._keep, node)
             if self._now() > began + VALID:  # a new control process must not empty the pools before etcd has answered
                 self._share.check(self._now())
             gevent.sleep(_PERIOD)

@@ -23,7 +23,7 @@ _WRITABLE = ("leader", "master")  # the leader of a standby cluster is a "standb
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedMember:
     name: str
     host: str
     port: int
@@ -32,8 +32,8 @@ class Listed:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
-    members: tuple[Listed, ...]
+class PatroniReport:
+    members: tuple[ListedMember, ...]
     leader: str = ""
     timeline: int = 0  # the leader's
     paused: bool = False
@@ -47,24 +47,26 @@ class Report:
         return bool(self.leader) and not self.paused
 
 
-def read_report(body: bytes) -> Report:
+def read_report(body: bytes) -> PatroniReport:
     """Raises ValueError."""
     try:
         data = json.loads(body)
         leader: dict[str, Any] = next((member for member in data["members"] if member["role"] in _WRITABLE), {})
         # A member has no address until its PostgreSQL has been set up.
         members = tuple(_listed(member, member is leader) for member in data["members"] if member.get("host"))
-        return Report(members, str(leader.get("name", "")), int(leader.get("timeline") or 0), bool(data.get("pause")))
+        return PatroniReport(
+            members, str(leader.get("name", "")), int(leader.get("timeline") or 0), bool(data.get("pause"))
+        )
     except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(repr(error)) from None
 
 
-def _listed(member: dict[str, Any], leads: bool) -> Listed:
+def _listed(member: dict[str, Any], leads: bool) -> ListedMember:
     host, port = member["host"], int(member.get("port", 5432))
     if not (isinstance(host, str) and host.isprintable() and 0 < port < 1 << 16):
         raise ValueError("a member has no valid address")
     shunned = bool((member.get("tags") or {}).get("noloadbalance")) and not leads  # the tag is about replicas
-    return Listed(str(member["name"]), host, port, not shunned, _base_url(member.get("api_url")))
+    return ListedMember(str(member["name"]), host, port, not shunned, _base_url(member.get("api_url")))
 
 
 def _base_url(url: object) -> str:
@@ -85,7 +87,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
         raise UserError(f"patroni_ca_cert, patroni_cert or patroni_key cannot be used: {error}") from None
 
 
-def fetch(url: str, tls: ssl.SSLContext | None) -> Report:
+def fetch(url: str, tls: ssl.SSLContext | None) -> PatroniReport:
     """Raises UserError."""
     host, port = split_place(url, 0)
     secure = url.startswith("https:")
@@ -107,7 +109,7 @@ def fetch(url: str, tls: ssl.SSLContext | None) -> Report:
         raise UserError(f"{url}/cluster is not Patroni's list of members") from None
 
 
-def revise(roster: Roster, report: Report, declared: Mapping[int, Backend], keep: int | None) -> Roster:
+def revise(roster: Roster, report: PatroniReport, declared: Mapping[int, Backend], keep: int | None) -> Roster:
     """A member keeps its number. A new one takes that of the declared node that it is, or else an unused one."""
     entries = {entry.name: entry for entry in roster}
     for member in report.members:
@@ -126,7 +128,7 @@ def revise(roster: Roster, report: Report, declared: Mapping[int, Backend], keep
     return tuple(sorted(filter(stays, entries.values()), key=lambda entry: entry.id))
 
 
-def _number(member: Listed, declared: Mapping[int, Backend], used: set[int]) -> int | None:
+def _number(member: ListedMember, declared: Mapping[int, Backend], used: set[int]) -> int | None:
     same = (
         node.id
         for node in declared.values()

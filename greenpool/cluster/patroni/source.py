@@ -18,7 +18,7 @@ from gevent.event import Event
 from greenpool.cluster.dcs.state_files import write_atomically
 from greenpool.cluster.model.topology import TopologySource
 from greenpool.cluster.patroni import api
-from greenpool.cluster.patroni.api import Report
+from greenpool.cluster.patroni.api import PatroniReport
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
 from greenpool.config.roster import Roster, declared, roster_from_json, roster_path, roster_to_json, with_roster
@@ -48,14 +48,14 @@ class Topology:
         return cls(roster_from_json(data), str(data.get("leader", "")), bool(data.get("paused")))
 
 
-class Patroni(TopologySource):
+class PatroniSource(TopologySource):
     def __init__(self, config: Config, bus: Bus) -> None:
         self._bus, self._config = bus, config
         self._tls = api.tls_context(config.settings)
         self.topology = Topology(config.roster)
         self._backends = config.settings.backends  # as the control process has them
         self._proposal: Topology | None = None
-        self._reports: dict[str, tuple[float, Report]] = {}
+        self._reports: dict[str, tuple[float, PatroniReport]] = {}
         self._problems: dict[str, str] = {}
         self._askers: dict[str, gevent.Greenlet[..., None]] = {}
         self._asking_since: float | None = None
@@ -103,13 +103,13 @@ class Patroni(TopologySource):
         if report != before:
             self._changed.set()
 
-    def _fresh(self) -> dict[str, Report]:
+    def _fresh(self) -> dict[str, PatroniReport]:
         return {url: report for url, (at, report) in self._reports.items() if at > time.monotonic() - _FRESH}
 
-    def _best(self) -> Report | None:
+    def _best(self) -> PatroniReport | None:
         """A member that is cut off from Patroni's store may answer from memory."""
 
-        def rank(item: tuple[str, Report]) -> tuple[int, bool, str]:
+        def rank(item: tuple[str, PatroniReport]) -> tuple[int, bool, str]:
             url, report = item
             return report.timeline, any(m.name == report.leader and m.api_url == url for m in report.members), url
 

@@ -10,7 +10,7 @@ import gevent
 
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.cluster.peers.connection import PeerConnection, Rejected, authenticated, pack
-from greenpool.cluster.peers.peer import Peer, serve
+from greenpool.cluster.peers.peer import RemoteInstance, serve
 from greenpool.config import Settings
 from greenpool.config.table.fleet import uses_etcd
 from greenpool.errors import UserError
@@ -33,7 +33,7 @@ class Mesh(Peers):
         self.name, self.settings, self._write_times = name, settings, write_times
         self.list_is_stale = (0.0, 0.0)  # between these times there may be instances that we do not know of
         self._listener = _listen(settings.fleet_address, settings.fleet_port)
-        self._peers: dict[Place, tuple[Peer, gevent.Greenlet[..., None]]] = {}
+        self._peers: dict[Place, tuple[RemoteInstance, gevent.Greenlet[..., None]]] = {}
         self._incoming: set[PeerConnection] = set()
         self._unauthenticated: dict[gevent.Greenlet[..., None], None] = {}  # oldest first
         self._tasks: list[gevent.Greenlet[..., None]] = []
@@ -62,14 +62,14 @@ class Mesh(Peers):
             self._peers.pop(place)[1].kill(block=False)
             self.assume_missed_writes()
         for place in places - self._peers.keys():
-            peer = Peer(*place, self)
+            peer = RemoteInstance(*place, self)
             self._peers[place] = peer, gevent.spawn(peer.run)
 
     @property
-    def others(self) -> list[Peer]:
+    def others(self) -> list[RemoteInstance]:
         return [peer for peer, _ in self._peers.values() if not peer.is_us]
 
-    def peer_named(self, name: str) -> Peer | None:
+    def peer_named(self, name: str) -> RemoteInstance | None:
         return next((peer for peer in self.others if name and peer.name == name), None)
 
     def warnings(self) -> list[str]:
@@ -83,7 +83,7 @@ class Mesh(Peers):
             connection.send(message)
 
     def _ask(self, name: str, args: tuple[Json, ...]) -> "list[gevent.Greenlet[..., Any]]":
-        def ask(peer: Peer) -> Json:
+        def ask(peer: RemoteInstance) -> Json:
             try:
                 return peer.call(name, *args)
             except UserError as error:

@@ -51,7 +51,7 @@ def _reply(connection: PeerConnection, peers: Peers, number: int, request: list[
     connection.send(reply)
 
 
-class Peer:
+class RemoteInstance:
     """Our connection to one other instance, opened again for as long as `run` runs."""
 
     def __init__(self, host: str, port: int, local: LocalInstance) -> None:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from greenpool.cluster.dcs.etcd.client import Etcd, EtcdError
+from greenpool.cluster.dcs.etcd.client import EtcdClient, EtcdError
 from greenpool.lab.servers.host import free_port, wait_until
 from tests.support.fleet import Canned, etcd_parameters
 from tests.support.pki import AUTHORITY, HOST, Authority
@@ -15,7 +15,7 @@ def dial(read_config):
     clients = []
 
     def make(*members, **parameters):
-        clients.append(Etcd(read_config(**{**etcd_parameters(members), **parameters}), timeout=30))
+        clients.append(EtcdClient(read_config(**{**etcd_parameters(members), **parameters}), timeout=30))
         return clients[-1]
 
     yield make

@@ -180,29 +180,29 @@ def test_a_server_that_patroni_does_not_name_gets_no_write(make_cluster, proxy):
     cluster = make_cluster(1)
     primary, standby = cluster.servers
 
-    def word(leader):
+    def report(leader):
         roles = {server: "leader" if server is leader else "replica" for server in cluster.servers}
         return {
             "members": [{"name": s.name, "role": role, "host": s.host, "port": s.port} for s, role in roles.items()]
         }
 
-    with Canned(word(primary)) as patroni:
+    with Canned(report(primary)) as patroni:
         instance = proxy([], **FOLLOW, patroni_urls=patroni.url)
         assert writer(instance) == primary.port
-        patroni.body = word(standby)
+        patroni.body = report(standby)
         asked = patroni.requests
         wait_until(lambda: patroni.requests > asked + 1)
         assert writer(instance) == primary.port, "Patroni's word alone moves nothing"
 
-        patroni.body = word(primary)
+        patroni.body = report(primary)
         wait_until(lambda: status(instance)["patroni"]["leader"] == primary.name)
         standby.psql("SELECT pg_promote()")
         wait_until(lambda: standby.port not in ports(instance), "the false primary to be put out")
         assert writer(instance) == primary.port
 
-        patroni.body = word(standby)
+        patroni.body = report(standby)
         wait_until(lambda: writer(instance) == standby.port, "both words together to move the writes")
-        patroni.body = {"members": word(standby)["members"][1:], "pause": True}
+        patroni.body = {"members": report(standby)["members"][1:], "pause": True}
         assert wait_until(lambda: (now := status(instance))["patroni"]["paused"] and len(now["nodes"])) == 2
         patroni.body = {**patroni.body, "pause": False}
         wait_until(lambda: [node["port"] for node in status(instance)["nodes"]] == [standby.port], "the old one to go")

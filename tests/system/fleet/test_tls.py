@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from greenpool.cluster.dcs.etcd.client import Etcd
+from greenpool.cluster.dcs.etcd.client import EtcdClient
 from greenpool.cluster.patroni.api import fetch, tls_context
 from greenpool.errors import UserError
 from greenpool.lab.servers.host import wait_until
@@ -39,7 +39,7 @@ def serve(pki, name, body):
 
 
 def read_etcd(read_config, server, **parameters):
-    client = Etcd(read_config(**etcd_parameters([server]), **parameters), timeout=30)
+    client = EtcdClient(read_config(**etcd_parameters([server]), **parameters), timeout=30)
     try:
         return client.read()
     finally:

@@ -74,5 +74,5 @@ def make_pair(request, lab):
 
 @pytest.fixture
 def ha(make_pair):
-    """A running lab. The scenarios take everything from it, so another arbiter's tests can put theirs in its place."""
+    """A running lab. The scenarios take everything from it, so another DCS's tests can put theirs in its place."""
     return make_pair()

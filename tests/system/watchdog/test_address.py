@@ -8,7 +8,7 @@ import gevent
 import pytest
 from greenpool_watchdog import clock
 
-from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
+from greenpool.cluster.dcs.watchdog.vip import VipClient
 from greenpool.config import Paths, load
 from greenpool.lab.clients import AddressWatch
 from greenpool.lab.servers.host import wait_until
@@ -145,26 +145,26 @@ def test_under_an_outside_arbiter_the_address_is_kept_inside_the_lease_that_is_g
     (only,) = members([site], delegate_ip=V4, wd_arbiter="etcd", wd_etcd_endpoints="http://192.0.2.11:2379")
     only.configure(port=only.port, wd_port0=None, wd_heartbeat_deadtime=3)
     (only.directory / "pgpool_node_id").unlink()
-    keeper = AddressKeeper(load(Paths(only.conf)).settings, lambda: None)
+    vip = VipClient(load(Paths(only.conf)).settings, lambda: None)
 
     def soon(condition):
         wait_until(lambda: gevent.sleep(0.01) or condition())
 
-    keeper.start()
+    vip.start()
     try:
-        assert keeper.unfit == "the watchdog is not running" and not keeper.resign(0.05)
+        assert vip.unfit == "the watchdog is not running" and not vip.resign(0.05)
         only.start(proxy=False)
-        soon(lambda: not keeper.unfit)
-        keeper.lead_until(clock.now() + 100)
-        soon(lambda: keeper.holding)
+        soon(lambda: not vip.unfit)
+        vip.lead_until(clock.now() + 100)
+        soon(lambda: vip.holding)
         assert 50 < entry(site, V4)["valid_life_time"] < 100
-        assert keeper.resign(30) and not site.holds(V4)
+        assert vip.resign(30) and not site.holds(V4)
 
-        soon(lambda: keeper.lead_until(clock.now() + 2.5) or keeper.holding)
+        soon(lambda: vip.lead_until(clock.now() + 2.5) or vip.holding)
         only.signal(signal.SIGSTOP)
-        assert not keeper.resign(0.05)
+        assert not vip.resign(0.05)
         wait_until(lambda: not site.holds(V4))
         only.signal(signal.SIGCONT)
         only.stop()
     finally:
-        keeper.stop()
+        vip.stop()

@@ -8,7 +8,7 @@ from greenpool_watchdog import codec
 
 from greenpool.lab.servers.host import free_port, wait_until
 from tests.system.watchdog.members import KEY, LocalClient, leader_of, start_all
-from tests.unit.watchdog.test_bad_input import STATUS, TERMS
+from tests.unit.watchdog.test_bad_input import SETTINGS, STATUS
 
 
 def send_datagram(daemon, frame):
@@ -20,13 +20,13 @@ def test_junk_is_counted_by_its_cause_and_disturbs_nothing(members):
     daemons = start_all(members(2, wd_heartbeat_deadtime=60))
     leader_of(*daemons)
     target, term = daemons[0], daemons[0].info()["Term"]
-    good = codec.seal(codec.Packet(STATUS, TERMS), KEY.encode())
+    good = codec.seal(codec.Packet(STATUS, SETTINGS), KEY.encode())
     junk = {
         "not a greenpool watchdog's message": b"GET / HTTP/1.0\r\n\r\n",
         "another version of the protocol": good[:4] + b"\x02" + good[5:],
-        "not signed with this member's wd_authkey": codec.seal(codec.Packet(STATUS, TERMS), b"wrong"),
+        "not signed with this member's wd_authkey": codec.seal(codec.Packet(STATUS, SETTINGS), b"wrong"),
         "malformed": codec.sign(b"[" * 5000, KEY.encode()),
-        "the member numbers do not fit": codec.seal(codec.Packet(replace(STATUS, sender=9), TERMS), KEY.encode()),
+        "the member numbers do not fit": codec.seal(codec.Packet(replace(STATUS, sender=9), SETTINGS), KEY.encode()),
     }
     for frame in junk.values():
         send_datagram(target, frame)

@@ -12,11 +12,11 @@ from tests.support.observe import waiting_clients
 SETTINGS = {**BUILTIN, "pool_mode": "transaction", "load_balance_mode": False}
 
 
-@pytest.mark.parametrize("arbiter", ["watchdog", pytest.param("etcd", marks=long)])
-def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(request, make_cluster, proxy, connect, arbiter):
+@pytest.mark.parametrize("dcs", ["watchdog", pytest.param("etcd", marks=long)])
+def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(request, make_cluster, proxy, connect, dcs):
     cluster = make_cluster()
     cluster.primary.psql("CREATE TABLE t (i int)")
-    if arbiter == "watchdog":
+    if dcs == "watchdog":
         members = request.getfixturevalue("trio")(cluster, **SETTINGS)
     else:
         etcd = request.getfixturevalue("make_etcd")()

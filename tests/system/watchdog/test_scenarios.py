@@ -1,4 +1,4 @@
-"""Failures of whole members, in the lab. Nothing here depends on the arbiter, which comes with the fixture `ha`.
+"""Failures of whole members, in the lab. Nothing here depends on the DCS, which comes with the fixture `ha`.
 
 How long each recovery takes is for `greenpool lab drill` to measure.
 """

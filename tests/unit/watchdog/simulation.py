@@ -11,8 +11,8 @@ import random
 from dataclasses import replace
 
 from greenpool_watchdog.core.machine import Machine
-from greenpool_watchdog.core.messages import Durable
-from greenpool_watchdog.core.rules import Rules, Timing
+from greenpool_watchdog.core.messages import PersistentState
+from greenpool_watchdog.core.rules import MemberRules, Timing
 
 TIMING = Timing.of(deadtime=3, keepalive=1)
 DRIFT = 0.01  # of each clock, either way
@@ -32,7 +32,7 @@ class Host:
         self.world, self.rules, self.id = world, rules, rules.me
         self.rate = 1 + world.random.choice([-DRIFT, DRIFT, world.random.uniform(-DRIFT, DRIFT)])
         self.offset = world.random.uniform(0, 1e5)
-        self.disk = Durable()
+        self.disk = PersistentState()
         self.machine = None
         self.backlog = None  # while frozen: the events that will run when it thaws
         self.wake = math.inf
@@ -132,8 +132,8 @@ class Host:
         machine, view = self.machine, self.machine.view
         if machine.leaving:
             self.serves_until, machine.retired = -math.inf, True
-        elif machine.ledger.serving_by is not None:
-            self.serves_until = self.true_time(machine.ledger.serve_until)
+        elif machine.views.serving_by is not None:
+            self.serves_until = self.true_time(machine.views.serve_until)
         if self.applying != view.version:
             self.applying = view.version
             self.soon(self.world.random.uniform(0, 0.02), lambda: self.apply(view))
@@ -148,7 +148,7 @@ class Host:
             self.soon(self.world.random.uniform(0, 1.5), lambda: self.finish(view, record["pending"]))
 
     def apply(self, view):
-        if view.version >= (self.machine.ledger.serving_by or view.version):
+        if view.version >= (self.machine.views.serving_by or view.version):
             self.primary = json.loads(view.record)["primary"] if view.record else None
             self.machine.took(view.version)
 
@@ -170,7 +170,7 @@ class World:
         self.cuts, self.loss, self.delay, self.replays = set(), 0.0, 0.001, 0.0
         self.promoted, self.promotions = -1, []
         self.checks = {"holders", "leaders", "primaries"}
-        common = Rules(0, tuple(range(members)), timing, **rules)
+        common = MemberRules(0, tuple(range(members)), timing, **rules)
         priority = dict(enumerate(priorities))
         self.hosts = [Host(self, replace(common, me=n, priority=priority.get(n, 1))) for n in range(members)]
 

@@ -1,5 +1,5 @@
 import pytest
-from greenpool_watchdog.address.commands import Announcement, Placement, Program, read_commands
+from greenpool_watchdog.address.commands import Announcement, ExternalCommand, Placement, read_commands
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
@@ -13,15 +13,15 @@ V4, V6 = "192.0.2.100", "2001:db8::100"
         ("/usr/bin/sudo /sbin/ip addr add $_IP_$/24 dev eth0 label eth0:0", Placement("eth0", 24, "eth0:0")),
         ("ip a replace 192.0.2.100/25 brd + dev bond0", Placement("bond0", 25, "", True)),
         ("sudo -n ip -4 address add $_IP_$ dev ens3", Placement("ens3", 32)),
-        ("ip addr add $_IP_$/24 dev eth0 scope link", Program),
-        ("ip addr add 192.0.2.7/24 dev eth0", Program),
-        ("ip addr add $_IP_$/24 dev eth0 && true", Program),
-        ("ifconfig eth0:0 inet $_IP_$ netmask 255.255.255.0", Program),
+        ("ip addr add $_IP_$/24 dev eth0 scope link", ExternalCommand),
+        ("ip addr add 192.0.2.7/24 dev eth0", ExternalCommand),
+        ("ip addr add $_IP_$/24 dev eth0 && true", ExternalCommand),
+        ("ifconfig eth0:0 inet $_IP_$ netmask 255.255.255.0", ExternalCommand),
     ],
 )
 def test_only_a_stock_command_is_done_natively(text, expected):
     commands = read_commands(Settings().replace(delegate_ip=V4, if_up_cmd=text))
-    assert isinstance(commands.up, Program) if expected is Program else commands.up == expected
+    assert isinstance(commands.up, ExternalCommand) if expected is ExternalCommand else commands.up == expected
     assert (commands.down, commands.announce) == (Placement("eth0", 24), Announcement("eth0"))
 
 

@@ -12,7 +12,7 @@ from tests.support.mutation import FUZZ_SCALE, mutate, seeded
 from tests.unit.watchdog.simulation import World
 
 KEY = b"the members' key"
-TERMS = codec.Terms("Linux a", {"wd_heartbeat_deadtime": "3"}, {})
+SETTINGS = codec.SenderSettings("Linux a", {"wd_heartbeat_deadtime": "3"}, {})
 ODD_VALUES = [None, True, -1, 0, 1, 2, 99, 2**63 - 1, 2**63, 0.0, -1.5, 1e308, "", "leader", "\ud800", [], [7], {}]
 ODD_VALUES += [[[1, 2]], [[1]], [[[]]], float("nan")]
 
@@ -41,11 +41,11 @@ def test_no_damaged_frame_passes_for_signed():
     rng, seen = seeded(), []
     Damaging(1, lambda envelope: seen.append(envelope) or envelope).start().run(3)
     for _ in range(3000 * FUZZ_SCALE):
-        frame = codec.seal(packet := codec.Packet(rng.choice(seen), TERMS), KEY)
+        frame = codec.seal(packet := codec.Packet(rng.choice(seen), SETTINGS), KEY)
         if (damaged := mutate(rng, frame)) == frame:
             assert codec.unseal(damaged, KEY) == packet
         else:
-            with pytest.raises(codec.Junk):
+            with pytest.raises(codec.InvalidMessage):
                 codec.unseal(damaged, KEY)
 
 
@@ -55,14 +55,14 @@ def test_signed_nonsense_is_junk_or_leaves_the_members_running():
     def damage(envelope):
         if rng.random() < 0.6:
             return envelope
-        body = json_codec.encode(codec.Packet(envelope, TERMS))
+        body = json_codec.encode(codec.Packet(envelope, SETTINGS))
         if rng.random() < 0.3:
             body = mutate(rng, body, [b"[" * 5000, b"1e999", b"9" * 5000, b"NaN"])
         else:
             body = json.dumps(with_an_odd_value(rng, json.loads(body))).encode()
-        with suppress(codec.Junk):
+        with suppress(codec.InvalidMessage):
             read = codec.unseal(codec.sign(body, KEY), KEY).envelope
-            # The doorman checks the members' numbers, and only the control process reads the record.
+            # The packet filter checks the members' numbers, and only the control process reads the record.
             if (read.sender, read.recipient) == (envelope.sender, envelope.recipient) and not (
                 read.status and envelope.status and read.status.view.record != envelope.status.view.record
             ):

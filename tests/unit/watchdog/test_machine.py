@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from greenpool_watchdog.core.messages import Durable
+from greenpool_watchdog.core.messages import PersistentState
 from greenpool_watchdog.core.quorum import Membership
 from greenpool_watchdog.core.rules import Timing
 
@@ -202,7 +202,7 @@ def test_a_voter_keeps_its_promise_over_a_restart(loses_file):
     world.isolate(0)
     world.hosts[2].reboot()
     if loses_file:
-        world.hosts[2].disk = Durable()
+        world.hosts[2].disk = PersistentState()
     world.start(2)
     assert world.run(20, until=lambda: set(world.leaders()) - {0}) > TIMING.lease
 
@@ -221,15 +221,15 @@ def test_a_member_knows_when_another_may_be_serving_out_of_its_hearing():
     world = running(**WITNESS)
     first = world.hosts[0]
 
-    def strays():
-        return first.machine.ledger.strays(first.clock())
+    def serving_unheard():
+        return first.machine.views.serving_unheard(first.clock())
 
     world.cut(0, 1)
     world.run(10)
-    assert strays() == [1] and 1 in world.writers()
+    assert serving_unheard() == [1] and 1 in world.writers()
     world.isolate(1)
-    world.run(10, until=lambda: not strays())
-    assert not strays() and 1 not in world.writers()
+    world.run(10, until=lambda: not serving_unheard())
+    assert not serving_unheard() and 1 not in world.writers()
 
 
 def test_members_that_stop_cleanly_can_be_left_out_of_the_quorum():
@@ -237,9 +237,9 @@ def test_members_that_stop_cleanly_can_be_left_out_of_the_quorum():
     world.hosts[0].stop()
     world.run(1)
     assert world.holders() == [1]
-    assert world.hosts[1].machine.roll.revoked == {0: Membership.REVOKED_SHUTDOWN}
+    assert world.hosts[1].machine.quorum.revoked == {0: Membership.REVOKED_SHUTDOWN}
     world.start(0).run(2)
-    assert world.hosts[1].machine.roll.revoked == {}
+    assert world.hosts[1].machine.quorum.revoked == {}
 
 
 def test_lost_members_can_be_left_out_of_the_quorum():
@@ -250,7 +250,7 @@ def test_lost_members_can_be_left_out_of_the_quorum():
     assert world.holders() == []
     world.run(3)
     assert world.holders() == [2]
-    assert set(world.hosts[2].machine.roll.revoked.values()) == {Membership.REVOKED_LOST}
+    assert set(world.hosts[2].machine.quorum.revoked.values()) == {Membership.REVOKED_LOST}
 
 
 def test_members_that_never_show_can_be_left_out_of_the_quorum():
@@ -273,14 +273,14 @@ def test_a_member_serves_alone_when_told_and_until_a_quorum_is_back():
     assert (world.holders(), world.writers()) == ([2], {2: 1})
     world.start(1)
     assert world.run(15, until=lambda: world.holders() != [2]) == pytest.approx(15)
-    assert not last.machine.roll.alone
+    assert not last.machine.quorum.alone
     assert world.writers() == {1: 1, 2: 1}
 
 
 def test_a_leader_that_the_life_checks_find_dead_is_replaced_at_once():
     world = running()
     for member in (1, 2):
-        world.hosts[member].machine.roll.peers[0].condemned = True
+        world.hosts[member].machine.quorum.peers[0].declared_dead = True
     world.run(TIMING.beat + 0.2)
     assert world.holders() in ([1], [2])
 
@@ -297,7 +297,7 @@ def test_replayed_messages_do_not_keep_a_dead_leader_alive():
             send(envelope)
         world.run(0.1)
     assert world.holders() in ([1], [2])
-    assert 0 not in world.hosts[1].machine.roll.present
+    assert 0 not in world.hosts[1].machine.quorum.present
 
 
 @pytest.mark.parametrize("deadtime", [1, 2, 3, 10, 30, 600])

@@ -32,7 +32,7 @@ class Announcement:
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class ExternalCommand:
     parameter: str
     words: tuple[str, ...]
 
@@ -40,9 +40,9 @@ class Program:
 @dataclass(frozen=True, slots=True)
 class Commands:
     address: Address
-    up: Placement | Program
-    down: Placement | Program | None
-    announce: Announcement | Program | None
+    up: Placement | ExternalCommand
+    down: Placement | ExternalCommand | None
+    announce: Announcement | ExternalCommand | None
 
 
 def read_commands(settings: Settings) -> Commands:
@@ -65,8 +65,8 @@ def read_commands(settings: Settings) -> Commands:
     )
 
 
-def _program(parameter: str, words: list[str], folder: str) -> Program | None:
-    return Program(parameter, (str(PurePath(folder, words[0])), *words[1:])) if words else None
+def _program(parameter: str, words: list[str], folder: str) -> ExternalCommand | None:
+    return ExternalCommand(parameter, (str(PurePath(folder, words[0])), *words[1:])) if words else None
 
 
 def _arguments_of(program: str, words: list[str]) -> list[str] | None:

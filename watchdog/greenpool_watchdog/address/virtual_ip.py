@@ -8,7 +8,7 @@ from pathlib import Path
 from greenpool.errors import UserError
 from greenpool_watchdog import clock, privileges, programs
 from greenpool_watchdog.address import announce, connections, netlink
-from greenpool_watchdog.address.commands import Announcement, Commands, Placement, Program
+from greenpool_watchdog.address.commands import Announcement, Commands, ExternalCommand, Placement
 from greenpool_watchdog.core.rules import Timing
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,14 @@ class VirtualIp:
             privileges.require("CAP_NET_ADMIN", f"to add and remove {self.address}")
         if isinstance(commands.announce, Announcement):
             privileges.require("CAP_NET_RAW", f"to announce {self.address}")
-        if isinstance(commands.up, Program):
+        if isinstance(commands.up, ExternalCommand):
             log.warning(
                 "if_up_cmd is not a plain `ip addr add`, so it runs as given and the kernel cannot expire %s: "
                 "that the address has one holder now rests on if_up_cmd and if_down_cmd",
                 self.address,
             )
         for step in (commands.down, commands.announce):
-            if isinstance(step, Program):
+            if isinstance(step, ExternalCommand):
                 log.warning("%s is not of the stock form, so it runs as given", step.parameter)
 
     def _drop_leftover(self) -> None:
@@ -64,7 +64,7 @@ class VirtualIp:
 
     def take(self, lease_end: Callable[[], float]) -> bool:
         """False if too little of the lease is left. Raises OSError."""
-        if isinstance(self._commands.up, Program):
+        if isinstance(self._commands.up, ExternalCommand):
             self._marker.touch()
             if not self._run(self._commands.up):
                 raise OSError("if_up_cmd failed")
@@ -87,7 +87,7 @@ class VirtualIp:
 
     def release(self) -> None:
         """Raises OSError."""
-        succeeded = not isinstance(self._commands.down, Program) or self._run(self._commands.down)
+        succeeded = not isinstance(self._commands.down, ExternalCommand) or self._run(self._commands.down)
         if self._interface:
             self._interface.remove()
         self._marker.unlink(missing_ok=True)
@@ -104,7 +104,7 @@ class VirtualIp:
 
     def announce(self, again: bool) -> None:
         step = self._commands.announce
-        if isinstance(step, Program) and not again:
+        if isinstance(step, ExternalCommand) and not again:
             self._run(step)
         elif isinstance(step, Announcement):
             # Where the address is counts for more than arping's -I, which people leave at its default of eth0.
@@ -114,5 +114,5 @@ class VirtualIp:
             except OSError as error:
                 log.log(logging.DEBUG if again else logging.WARNING, "cannot announce %s: %s", self.address, error)
 
-    def _run(self, program: Program) -> bool:
+    def _run(self, program: ExternalCommand) -> bool:
         return programs.run(program.parameter, list(program.words), _PROGRAM_TIMEOUT)

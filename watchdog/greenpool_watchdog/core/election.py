@@ -7,19 +7,19 @@ A member stands only once a quorum has named it as favourite, so one that is cut
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from greenpool_watchdog.core.messages import Durable, Role, Status, View
-from greenpool_watchdog.core.peer import Peer
+from greenpool_watchdog.core.messages import ElectionRole, PersistentState, Status, View
+from greenpool_watchdog.core.peer import RemoteMember
 from greenpool_watchdog.core.quorum import Quorum
 from greenpool_watchdog.core.rules import NEVER
 
 # What a member decided while serving alone must outrank what the absent ones may have stored in their last moments.
 OVERRIDE_TERMS = 1000
 # The longest that the first election waits for a member that may be starting too.
-GATHERING = 5.0
+FIRST_ELECTION_WAIT = 5.0
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Fitness:
     """This member's fitness to lead."""
 
     unfit: str  # why it cannot lead; empty if it can
@@ -29,39 +29,39 @@ class Standing:
 
 
 class Election:
-    def __init__(self, roll: Quorum, stored: Durable, started: float, note: Callable[[str], None]) -> None:
-        self.roll = roll
-        self.me = roll.rules.me
-        self.timing = roll.rules.timing
+    def __init__(self, quorum: Quorum, stored: PersistentState, started: float, note: Callable[[str], None]) -> None:
+        self.quorum = quorum
+        self.me = quorum.rules.me
+        self.timing = quorum.rules.timing
         self.started = started
         self.note = note
         self.term, self.backed = stored.term, stored.backed
-        self.role = Role.STANDBY
+        self.role = ElectionRole.STANDBY
         self.lease_end = NEVER
         self.favourite: int | None = None
         self.sees_unimpaired = False
         # An earlier run may have made a promise: to the member on file, or if the file was lost, to anyone.
-        self.owed = {member for member in roll.peers if self.backed in (member, None)}
-        self.owed_until = roll.inherited_until
-        self._gathering_until = roll.born + min(GATHERING, self.timing.promise)
-        self.first_term = 0  # of this spell as candidate and leader; older pledges were released
+        self.owed = {member for member in quorum.peers if self.backed in (member, None)}
+        self.owed_until = quorum.inherited_until
+        self._gathering_until = quorum.born + min(FIRST_ELECTION_WAIT, self.timing.promise)
+        self.first_term = 0  # of this time as candidate and leader; older pledges were released
         self._stood_at = NEVER
         self._impaired_since: float | None = None
 
     def is_free(self, holding: bool) -> bool:
-        return self.role is Role.STANDBY and not self.owed and not holding
+        return self.role is ElectionRole.STANDBY and not self.owed and not holding
 
-    def hear(self, peer: Peer, status: Status, view: View, holding: bool, now: float) -> bool:
+    def hear(self, peer: RemoteMember, status: Status, view: View, holding: bool, now: float) -> bool:
         """Take in a status. True if it was a claim to lead and this member backs it."""
         if not status.claims:
             self.owed.discard(peer.id)
-        if status.role is Role.STANDBY or peer.condemned:
+        if status.role is ElectionRole.STANDBY or peer.declared_dead:
             return False
-        if status.role is Role.LEADER:
+        if status.role is ElectionRole.LEADER:
             self._gathering_until = NEVER
-            if self.role is not Role.STANDBY and (status.term, -peer.id) > (self.term, -self.me):
+            if self.role is not ElectionRole.STANDBY and (status.term, -peer.id) > (self.term, -self.me):
                 self._step_down(f"member {peer.id} leads in term {status.term}")
-        if self.role is not Role.STANDBY or holding or (now < self.owed_until and self.owed - {peer.id}):
+        if self.role is not ElectionRole.STANDBY or holding or (now < self.owed_until and self.owed - {peer.id}):
             return False
         if (status.term, peer.id) != (self.term, self.backed):
             if status.term <= self.term or status.view.version < view.version:
@@ -71,39 +71,39 @@ class Election:
         peer.our_pledge = peer.sent
         return True
 
-    def advance(self, standing: Standing, view: View, now: float) -> None:
+    def advance(self, fitness: Fitness, view: View, now: float) -> None:
         if now >= self.owed_until:
             self.owed.clear()
-        self._pick_favourite(standing, now)
-        if self.role is Role.LEADER:
-            self._lead(standing, view, now)
-        elif self.role is Role.CANDIDATE:
-            self._campaign(standing, view, now)
-        if self.is_free(standing.holding) and not standing.unfit and self._is_wanted():
-            self.role, self._stood_at = Role.CANDIDATE, now
+        self._pick_favourite(fitness, now)
+        if self.role is ElectionRole.LEADER:
+            self._lead(fitness, view, now)
+        elif self.role is ElectionRole.CANDIDATE:
+            self._campaign(fitness, view, now)
+        if self.is_free(fitness.holding) and not fitness.unfit and self._is_wanted():
+            self.role, self._stood_at = ElectionRole.CANDIDATE, now
             self._open_term(view)
             self.first_term = self.term
-            self._campaign(standing, view, now)
+            self._campaign(fitness, view, now)
 
     def votes(self) -> int:
         """Members that voted for this one in the present term, itself included."""
         ballot = (self.term, self.me)
-        return 1 + sum((status.term, status.backed) == ballot for status in self.roll.present.values())
+        return 1 + sum((status.term, status.backed) == ballot for status in self.quorum.present.values())
 
-    def _pick_favourite(self, standing: Standing, now: float) -> None:
-        roll, gathering = self.roll, now < self._gathering_until
+    def _pick_favourite(self, fitness: Fitness, now: float) -> None:
+        quorum, gathering = self.quorum, now < self._gathering_until
         ranks = [
             (not status.impaired, status.priority, -status.started, -member)
-            for member, status in roll.present.items()
+            for member, status in quorum.present.items()
             if (status.fit and status.quorate) or (gathering and (status.fit or status.starting))
         ]
-        if roll.in_touch >= roll.quorum and (not standing.unfit or (gathering and standing.starting)):
-            ranks.append((not standing.impaired, roll.rules.priority, -self.started, -self.me))
+        if quorum.in_touch >= quorum.needed and (not fitness.unfit or (gathering and fitness.starting)):
+            ranks.append((not fitness.impaired, quorum.rules.priority, -self.started, -self.me))
         best = max(ranks, default=None)
         self.sees_unimpaired = best is not None and best[0]
-        if roll.alone:
+        if quorum.alone:
             self.favourite = self.me
-        elif best is None or (gathering and len(roll.present) < len(roll.peers)):
+        elif best is None or (gathering and len(quorum.present) < len(quorum.peers)):
             self.favourite = None
         else:
             self.favourite = -best[-1]
@@ -112,57 +112,57 @@ class Election:
         """Whether a quorum favours this member and can vote for it, and no leader is in sight."""
         willing = sum(
             status.favourite == self.me and (status.free or status.backed == self.me)
-            for status in self.roll.present.values()
+            for status in self.quorum.present.values()
         )
-        led = any(status.role is Role.LEADER for status in self.roll.present.values())
-        return self.favourite == self.me and willing + 1 >= self.roll.quorum and not led
+        led = any(status.role is ElectionRole.LEADER for status in self.quorum.present.values())
+        return self.favourite == self.me and willing + 1 >= self.quorum.needed and not led
 
     def _open_term(self, view: View) -> None:
-        latest = max(self.term, view.term, *(status.term for status in self.roll.present.values()))
-        self.term, self.backed = latest + (OVERRIDE_TERMS if self.roll.alone else 1), self.me
+        latest = max(self.term, view.term, *(status.term for status in self.quorum.present.values()))
+        self.term, self.backed = latest + (OVERRIDE_TERMS if self.quorum.alone else 1), self.me
 
     def _outbid(self, view: View) -> None:
         """Move to a later term, without giving up the lease, if a willing voter has used up the present one."""
         ours = (self.term, self.me)
-        spent = [(status.term, status.backed) for status in self.roll.present.values() if status.free]
+        spent = [(status.term, status.backed) for status in self.quorum.present.values() if status.free]
         if any(term >= self.term and (term, member) != ours for term, member in [*spent, (view.term, view.author)]):
             self._open_term(view)
 
     def _pledged_until(self, needed: int, now: float) -> float:
         stamps = [now]
-        for member, status in self.roll.present.items():
-            pledge = self.roll.peers[member].its_pledge
+        for member, status in self.quorum.present.items():
+            pledge = self.quorum.peers[member].its_pledge
             if pledge is not None and status.backed == self.me and status.term >= self.first_term:
                 stamps.append(pledge)
-        return self.roll.lease_from(stamps, needed)
+        return self.quorum.lease_from(stamps, needed)
 
-    def _campaign(self, standing: Standing, view: View, now: float) -> None:
+    def _campaign(self, fitness: Fitness, view: View, now: float) -> None:
         self._outbid(view)
-        lease_end = self._pledged_until(self.roll.quorum, now)
-        if not standing.unfit and lease_end > now and self.votes() >= self.roll.quorum:
-            self.role, self.lease_end, self._gathering_until = Role.LEADER, lease_end, NEVER
+        lease_end = self._pledged_until(self.quorum.needed, now)
+        if not fitness.unfit and lease_end > now and self.votes() >= self.quorum.needed:
+            self.role, self.lease_end, self._gathering_until = ElectionRole.LEADER, lease_end, NEVER
             self._impaired_since = None
-            self.note(f"elected leader in term {self.term} by {self.votes()} of {self.roll.voters} members")
-        elif standing.unfit or not self._is_wanted() or now >= self._stood_at + self.timing.deadtime:
-            self.role = Role.STANDBY
+            self.note(f"elected leader in term {self.term} by {self.votes()} of {self.quorum.voters} members")
+        elif fitness.unfit or not self._is_wanted() or now >= self._stood_at + self.timing.deadtime:
+            self.role = ElectionRole.STANDBY
 
-    def _lead(self, standing: Standing, view: View, now: float) -> None:
-        if reason := self._reason_to_resign(standing, now):
+    def _lead(self, fitness: Fitness, view: View, now: float) -> None:
+        if reason := self._reason_to_resign(fitness, now):
             self._step_down(reason)
             return
         self._outbid(view)
-        self.lease_end = max(self.lease_end, self._pledged_until(self.roll.blocking, now))
+        self.lease_end = max(self.lease_end, self._pledged_until(self.quorum.blocking, now))
 
-    def _reason_to_resign(self, standing: Standing, now: float) -> str:
-        roll = self.roll
-        if standing.unfit:
-            return standing.unfit
-        if roll.in_touch < roll.blocking:
-            return f"only {roll.in_touch} of {roll.voters} members are in touch"
+    def _reason_to_resign(self, fitness: Fitness, now: float) -> str:
+        quorum = self.quorum
+        if fitness.unfit:
+            return fitness.unfit
+        if quorum.in_touch < quorum.blocking:
+            return f"only {quorum.in_touch} of {quorum.voters} members are in touch"
         # A lease with a gap is void, since a rival may have been elected in the gap; unless that needs our own vote.
-        if now >= self.lease_end and roll.blocking > 1:
+        if now >= self.lease_end and quorum.blocking > 1:
             return "the other members did not renew the lease"
-        if not standing.impaired:
+        if not fitness.impaired:
             self._impaired_since = None
         elif self._impaired_since is None:
             self._impaired_since = now
@@ -171,10 +171,10 @@ class Election:
         return ""
 
     def _has_successor(self) -> bool:
-        informed = any(status.sees_unimpaired for status in self.roll.present.values())
-        return informed and self.roll.in_touch >= self.roll.quorum
+        informed = any(status.sees_unimpaired for status in self.quorum.present.values())
+        return informed and self.quorum.in_touch >= self.quorum.needed
 
     def _step_down(self, reason: str) -> None:
-        if self.role is Role.LEADER:
+        if self.role is ElectionRole.LEADER:
             self.note(f"no longer the leader: {reason}")
-        self.role, self.lease_end = Role.STANDBY, NEVER
+        self.role, self.lease_end = ElectionRole.STANDBY, NEVER

@@ -7,11 +7,11 @@ sends the messages or acts on anything that it reads here.
 from collections import Counter
 from dataclasses import dataclass
 
-from greenpool_watchdog.core.election import Election, Standing
-from greenpool_watchdog.core.messages import Call, Durable, Envelope, Role, Status, Version, View
-from greenpool_watchdog.core.peer import Peer, Verdict
+from greenpool_watchdog.core.election import Election, Fitness
+from greenpool_watchdog.core.messages import Call, ElectionRole, Envelope, PersistentState, Status, Version, View
+from greenpool_watchdog.core.peer import Admission, RemoteMember
 from greenpool_watchdog.core.quorum import Quorum
-from greenpool_watchdog.core.rules import NEVER, Rules
+from greenpool_watchdog.core.rules import NEVER, MemberRules
 from greenpool_watchdog.core.view_store import ViewStore
 
 _NO_ANSWER = "its proxy does not answer"
@@ -19,20 +19,20 @@ _NO_ANSWER = "its proxy does not answer"
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    store: Durable | None
+    store: PersistentState | None
     send: list[Envelope]
     notes: list[str]  # for the log
     wake: float  # the latest time for the next step
 
 
 class Machine:
-    def __init__(self, rules: Rules, stored: Durable, run: int, started: float, now: float) -> None:
+    def __init__(self, rules: MemberRules, stored: PersistentState, run: int, started: float, now: float) -> None:
         self.me = rules.me
         self.run = run
         self._notes: list[str] = []
-        self.roll = Quorum(rules, now, stored.promise)
-        self.election = Election(self.roll, stored, started, self._notes.append)
-        self.ledger = ViewStore(self.roll, stored.view)
+        self.quorum = Quorum(rules, now, stored.promise)
+        self.election = Election(self.quorum, stored, started, self._notes.append)
+        self.views = ViewStore(self.quorum, stored.view)
         # Inputs
         self.trouble = ""  # a reason not to lead, other than the proxy
         self.holding = False
@@ -52,16 +52,16 @@ class Machine:
 
     # Inputs
 
-    def receive(self, envelope: Envelope, now: float) -> Verdict:
-        peer = self.roll.peers[envelope.sender]
+    def receive(self, envelope: Envelope, now: float) -> Admission:
+        peer = self.quorum.peers[envelope.sender]
         verdict = peer.admit(envelope, self.run, now)
         status = envelope.status
-        if verdict is Verdict.STALE and status:
+        if verdict is Admission.STALE and status:
             self._greetings.append(envelope)
-        if verdict is not Verdict.ACCEPTED or envelope.call:
+        if verdict is not Admission.ACCEPTED or envelope.call:
             return verdict
         if status and status.view.version > self.view.version:
-            self.ledger.store(status.view, now)
+            self.views.store(status.view, now)
         if status is None or self.election.hear(peer, status, self.view, self.holding, now):
             self._answer.add(peer.id)  # at once: the holder counts its lease from before it asked
         return verdict
@@ -71,31 +71,31 @@ class Machine:
 
     def took(self, version: Version | None) -> None:
         """The proxy now serves by that view. None: it is not known what it serves by."""
-        self.ledger.serving_by = version
+        self.views.serving_by = version
 
     def propose(self, record: str, now: float) -> Version:
         """Start a new epoch. Only while `governs`."""
         assert self.governs
-        self.ledger.store(View(self.election.term, self.view.epoch + 1, self.me, record), now)
+        self.views.store(View(self.election.term, self.view.epoch + 1, self.me, record), now)
         return self.view.version
 
     def serve_alone(self) -> None:
-        self.roll.alone = True
+        self.quorum.alone = True
         self._notes.append("serving alone, on an operator's word that the other members are dead")
 
-    def enclose(self, member: int, call: Call, now: float) -> Envelope:
-        peer = self.roll.peers[member]
+    def wrap_call(self, member: int, call: Call, now: float) -> Envelope:
+        peer = self.quorum.peers[member]
         return self._envelope(member, peer.run, peer.sent, now, call=call)
 
     # Outputs
 
     @property
     def view(self) -> View:
-        return self.ledger.view
+        return self.views.view
 
     @property
     def leads(self) -> bool:
-        return self.election.role is Role.LEADER
+        return self.election.role is ElectionRole.LEADER
 
     @property
     def lease_end(self) -> float:
@@ -103,7 +103,7 @@ class Machine:
 
     @property
     def in_touch(self) -> int:
-        return self.roll.in_touch
+        return self.quorum.in_touch
 
     @property
     def governs(self) -> bool:
@@ -111,50 +111,54 @@ class Machine:
         return self.leads and (self.view.term, self.view.author) == (self.election.term, self.me)
 
     @property
-    def spell(self) -> int | None:
+    def leader_term(self) -> int | None:
         """Names this member's time as leader, which can span several terms. None unless it leads a quorum."""
-        return self.election.first_term if self.leads and self.roll.in_touch >= self.roll.quorum else None
+        return self.election.first_term if self.leads and self.quorum.in_touch >= self.quorum.needed else None
 
     @property
     def leader(self) -> int | None:
         """The leader, if it is in touch."""
         if self.leads:
             return self.me
-        leaders = [(status.term, member) for member, status in self.roll.present.items() if status.role is Role.LEADER]
+        leaders = [
+            (status.term, member)
+            for member, status in self.quorum.present.items()
+            if status.role is ElectionRole.LEADER
+        ]
         return max(leaders)[1] if leaders else None
 
     def is_committed(self) -> bool:
         """A quorum has stored the view."""
-        return self.governs and self.ledger.is_committed()
+        return self.governs and self.views.is_committed()
 
     def is_settled(self, now: float) -> bool:
         """And no member can serve by an older one."""
-        return self.is_committed() and not self.ledger.laggards(now)
+        return self.is_committed() and not self.views.laggards(now)
 
     def agreed_down(self) -> list[int]:
         """The nodes that the leader may fail over."""
-        roll, rules = self.roll, self.roll.rules
-        if not self.governs or roll.in_touch < roll.quorum:
+        quorum, rules = self.quorum, self.quorum.rules
+        if not self.governs or quorum.in_touch < quorum.needed:
             return []
         version = self.view.version
         # A report made under an older view may be about a node that has been repaired since.
-        ballots = [s.down for member, s in roll.present.items() if s.view.version == version and member in s.taken]
-        if self.me in self.ledger.taken():
+        ballots = [s.down for member, s in quorum.present.items() if s.view.version == version and member in s.taken]
+        if self.me in self.views.taken():
             ballots.append(tuple(self.down.items()))
         tally: Counter[int] = Counter()
         for ballot in ballots:
             for node, reports in ballot:
                 tally[node] += reports if rules.repeat_votes else 1
-        needed = roll.quorum if rules.need_consensus else 1
+        needed = quorum.needed if rules.need_consensus else 1
         return sorted(node for node, votes in tally.items() if votes >= needed)
 
     def reports(self) -> int:
         """Grows with each repeated report of a node that is down, by any member."""
-        return sum(self.down.values()) + sum(n for status in self.roll.present.values() for _, n in status.down)
+        return sum(self.down.values()) + sum(n for status in self.quorum.present.values() for _, n in status.down)
 
     def unfit(self, now: float) -> str:
         """Why this member cannot lead, if it cannot."""
-        if self.me in self.roll.rules.witnesses:
+        if self.me in self.quorum.rules.witnesses:
             return "it is a witness"
         if self.leaving:
             return "it is stopping"
@@ -165,88 +169,88 @@ class Machine:
     @property
     def doubt(self) -> str:
         """Why half of the members are not enough for this one to take writes, where they otherwise would be."""
-        roll = self.roll
-        return "" if roll.alone or not roll.can_tie or roll.in_touch >= roll.majority else roll.proof.doubt
+        quorum = self.quorum
+        return "" if quorum.alone or not quorum.can_tie or quorum.in_touch >= quorum.majority else quorum.half.doubt
 
     def proxy_answers(self, now: float) -> bool:
-        return now < self._proxy_answered + self.roll.rules.timing.deadtime
+        return now < self._proxy_answered + self.quorum.rules.timing.deadtime
 
     def step(self, now: float) -> Step:
-        self.roll.proof.troubled = bool(self.trouble)
-        self.roll.call(now)
-        self._note_attendance()
-        standing = self._standing(now)
-        self.election.advance(standing, self.view, now)
-        if self.leads and not self.governs and self.election.votes() >= self.roll.quorum:
+        self.quorum.half.troubled = bool(self.trouble)
+        self.quorum.update(now)
+        self._note_arrivals_and_losses()
+        fitness = self._fitness(now)
+        self.election.advance(fitness, self.view, now)
+        if self.leads and not self.governs and self.election.votes() >= self.quorum.needed:
             # The voters' views came with their votes, so ours is the latest that any quorum can have stored.
-            self.ledger.store(View(self.election.term, self.view.epoch, self.me, self.view.record), now)
+            self.views.store(View(self.election.term, self.view.epoch, self.me, self.view.record), now)
         self._end_override()
-        self.ledger.advance(now)
-        inherited = self._stored.promise if now < self.roll.inherited_until else 0.0
-        promise = max(inherited, self.roll.rules.timing.promise)
-        durable = Durable(self.election.term, self.election.backed, self.view, promise)
-        store = durable if durable != self._stored else None
-        self._stored = durable
+        self.views.advance(now)
+        inherited = self._stored.promise if now < self.quorum.inherited_until else 0.0
+        promise = max(inherited, self.quorum.rules.timing.promise)
+        persistent = PersistentState(self.election.term, self.election.backed, self.view, promise)
+        store = persistent if persistent != self._stored else None
+        self._stored = persistent
         notes = self._notes.copy()
         self._notes.clear()
-        return Step(store, self._outgoing(self._describe(standing, now), now), notes, self._wake(now))
+        return Step(store, self._outgoing(self._describe(fitness, now), now), notes, self._wake(now))
 
-    def _standing(self, now: float) -> Standing:
+    def _fitness(self, now: float) -> Fitness:
         unfit = self.unfit(now)
         starting = self._proxy_answered == NEVER and unfit == _NO_ANSWER
         impaired = self.impaired and not self.agreed_down()
-        return Standing(unfit, starting, impaired, self.holding)
+        return Fitness(unfit, starting, impaired, self.holding)
 
-    def _note_attendance(self) -> None:
-        present = set(self.roll.present)
+    def _note_arrivals_and_losses(self) -> None:
+        present = set(self.quorum.present)
         for member in sorted(present - self._present):
             self._notes.append(f"member {member} is in touch")
             self._answer.add(member)
         for member in sorted(self._present - present):
-            self._notes.append(f"member {member} " + ("has stopped" if self.roll.peers[member].left else "is lost"))
+            self._notes.append(f"member {member} " + ("has stopped" if self.quorum.peers[member].left else "is lost"))
         self._present = present
 
     def _end_override(self) -> None:
-        roll = self.roll
+        quorum = self.quorum
         # A leader waits for votes, not just voices: a member that has just started may not be free to vote yet.
-        if roll.alone and (self.election.votes() if self.leads else roll.in_touch) >= roll.regular_quorum:
-            roll.alone = False
+        if quorum.alone and (self.election.votes() if self.leads else quorum.in_touch) >= quorum.normally_needed:
+            quorum.alone = False
             self._notes.append("no longer serving alone: a quorum is back")
 
-    def _describe(self, standing: Standing, now: float) -> Status:
-        roll, election = self.roll, self.election
+    def _describe(self, fitness: Fitness, now: float) -> Status:
+        quorum, election = self.quorum, self.election
         return Status(
             role=election.role,
             term=election.term,
             backed=election.backed,
             view=self.view,
-            priority=roll.rules.priority,
+            priority=quorum.rules.priority,
             started=election.started,
             free=election.is_free(self.holding),
             favourite=election.favourite,
             holding=self.holding,
             proxy_answers=self.proxy_answers(now),
-            fit=not standing.unfit,
-            starting=standing.starting,
-            quorate=roll.in_touch >= roll.quorum,
-            impaired=standing.impaired,
+            fit=not fitness.unfit,
+            starting=fitness.starting,
+            quorate=quorum.in_touch >= quorum.needed,
+            impaired=fitness.impaired,
             sees_unimpaired=election.sees_unimpaired,
             leaving=self.leaving,
             retired=self.leaving and self.retired,
-            alone=roll.alone,
+            alone=quorum.alone,
             down=tuple(sorted(self.down.items())),
-            condemns=tuple(peer.id for peer in roll.peers.values() if peer.condemned),
-            unleased=self.ledger.unleased(now),
-            taken=self.ledger.taken(),
-            expired=self.ledger.expired(now),
+            condemns=tuple(peer.id for peer in quorum.peers.values() if peer.declared_dead),
+            unleased=self.views.unleased(now),
+            taken=self.views.taken(),
+            expired=self.views.expired(now),
         )
 
     def _outgoing(self, status: Status, now: float) -> list[Envelope]:
         send = [self._envelope(stale.sender, stale.run, stale.sent, now) for stale in self._greetings]
-        recipients: list[Peer] = [self.roll.peers[member] for member in sorted(self._answer)]
+        recipients: list[RemoteMember] = [self.quorum.peers[member] for member in sorted(self._answer)]
         if status != self._status or now >= self._next_beat:
-            self._status, self._next_beat = status, now + self.roll.rules.timing.beat
-            recipients = list(self.roll.peers.values())
+            self._status, self._next_beat = status, now + self.quorum.rules.timing.beat
+            recipients = list(self.quorum.peers.values())
         send += [self._envelope(p.id, p.run, p.sent, now, pledge=p.our_pledge, status=status) for p in recipients]
         self._greetings.clear()
         self._answer.clear()
@@ -267,7 +271,7 @@ class Machine:
         return Envelope(self.me, member, self.run, self._sequence, now, echo_run, echo, pledge, status, call)
 
     def _wake(self, now: float) -> float:
-        deadlines = [self._next_beat, self.election.owed_until, self.election.lease_end, *self.ledger.fences.values()]
-        deadlines += [peer.lost_at for peer in self.roll.peers.values()]
-        deadlines += [self.roll.proof.check_due] if self.roll.can_tie else []
+        deadlines = [self._next_beat, self.election.owed_until, self.election.lease_end, *self.views.fences.values()]
+        deadlines += [peer.lost_at for peer in self.quorum.peers.values()]
+        deadlines += [self.quorum.half.check_due] if self.quorum.can_tie else []
         return min(deadline for deadline in deadlines if deadline > now)

@@ -1,4 +1,4 @@
-"""What members tell each other, and what they keep on disk."""
+"""What members tell each other, and what they keep on disk. The fields' names are the keys of both formats."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +6,7 @@ from enum import StrEnum
 Version = tuple[int, int, int]
 
 
-class Role(StrEnum):
+class ElectionRole(StrEnum):
     STANDBY = "standby"
     CANDIDATE = "candidate"
     LEADER = "leader"
@@ -14,7 +14,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """The cluster view. The record is the control process's JSON, of which the watchdog reads only the epoch."""
+    """The cluster view. `record` is the cluster state as JSON, of which the watchdog reads only the epoch."""
 
     term: int = 0
     epoch: int = 0
@@ -27,7 +27,7 @@ class View:
 
 
 @dataclass(frozen=True, slots=True)
-class Durable:
+class PersistentState:
     """What must be on disk before any other member hears of it."""
 
     term: int = 0
@@ -40,7 +40,7 @@ class Durable:
 class Status:
     """All that a member knows and wants. Each one supersedes the last, so any of them may be lost."""
 
-    role: Role
+    role: ElectionRole
     term: int
     backed: int | None
     view: View
@@ -67,7 +67,7 @@ class Status:
     @property
     def claims(self) -> bool:
         """False releases every promise made to this member."""
-        return self.role is not Role.STANDBY or self.holding
+        return self.role is not ElectionRole.STANDBY or self.holding
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,13 @@ from greenpool_watchdog.core.messages import Envelope, Status
 from greenpool_watchdog.core.rules import NEVER, Timing
 
 
-class Verdict(Enum):
+class Admission(Enum):
     ACCEPTED = auto()
     DUPLICATE = auto()  # seen already, or overtaken: normal with several links
     STALE = auto()  # nothing shows that it was written lately: a first contact, a long delay or a replay
 
 
-class Peer:
+class RemoteMember:
     """A message counts only if it echoes a recent one of ours, so neither a replay nor a long delay revives anyone."""
 
     def __init__(self, member: int, timing: Timing) -> None:
@@ -25,41 +25,41 @@ class Peer:
         self.confirmed = NEVER  # our stamp that came back beside that status
         self.its_pledge: float | None = None
         self.our_pledge: float | None = None
-        self.condemned = False
+        self.declared_dead = False
         self.retired = False  # every serving lease that we granted it is void
         self._run_since = NEVER
         self._sequence = 0
         self._call_sequence = 0  # apart, since a status on a faster link may overtake a call
 
-    def admit(self, envelope: Envelope, our_run: int, now: float) -> Verdict:
+    def admit(self, envelope: Envelope, our_run: int, now: float) -> Admission:
         if envelope.echo_run != our_run or not now - self.timing.promise < envelope.echo <= now:
-            return Verdict.STALE
+            return Admission.STALE
         if envelope.run != self.run:
             # An earlier run cannot echo anything that we sent after meeting the present one.
             if envelope.echo <= self._run_since or envelope.call:
-                return Verdict.STALE
+                return Admission.STALE
             self._meet(envelope.run, now)
         if envelope.call:
             return self._admit_call(envelope)
         if envelope.sequence <= self._sequence:
-            return Verdict.DUPLICATE
+            return Admission.DUPLICATE
         self._sequence, self.sent, self.heard = envelope.sequence, envelope.sent, now
         self.retired = envelope.status is not None and envelope.status.retired
         if envelope.status:
             self.status, self.confirmed, self.its_pledge = envelope.status, envelope.echo, envelope.pledge
-        return Verdict.ACCEPTED
+        return Admission.ACCEPTED
 
     def _meet(self, run: int, now: float) -> None:
         self.run, self._run_since = run, now
         self._sequence = self._call_sequence = 0
         self.our_pledge = None  # a stamp from a clock that may since have been reset
-        self.condemned = False
+        self.declared_dead = False
 
-    def _admit_call(self, envelope: Envelope) -> Verdict:
+    def _admit_call(self, envelope: Envelope) -> Admission:
         if envelope.sequence <= self._call_sequence:
-            return Verdict.DUPLICATE
+            return Admission.DUPLICATE
         self._call_sequence = envelope.sequence
-        return Verdict.ACCEPTED
+        return Admission.ACCEPTED
 
     @property
     def lost_at(self) -> float:

@@ -1,11 +1,11 @@
-"""The roll call: who is in touch, who still counts, and how many make a quorum."""
+"""Who is in touch, who still counts, and how many make a quorum."""
 
 from enum import IntEnum
 
+from greenpool_watchdog.core.half_quorum import HalfQuorum
 from greenpool_watchdog.core.messages import Status
-from greenpool_watchdog.core.peer import Peer
-from greenpool_watchdog.core.proof import Proof
-from greenpool_watchdog.core.rules import NEVER, Rules
+from greenpool_watchdog.core.peer import RemoteMember
+from greenpool_watchdog.core.rules import NEVER, MemberRules
 
 
 class Membership(IntEnum):
@@ -18,22 +18,22 @@ class Membership(IntEnum):
 
 
 class Quorum:
-    def __init__(self, rules: Rules, now: float, earlier_promise: float) -> None:
+    def __init__(self, rules: MemberRules, now: float, earlier_promise: float) -> None:
         self.rules = rules
         self.born = now
         self.inherited_until = now + max(rules.timing.promise, earlier_promise)  # an earlier run's grants end by then
-        self.peers = {member: Peer(member, rules.timing) for member in rules.members if member != rules.me}
+        self.peers = {member: RemoteMember(member, rules.timing) for member in rules.members if member != rules.me}
         self.alone = False  # the operator's override
-        self.proof = Proof(rules.timing, now)
+        self.half = HalfQuorum(rules.timing, now)
         self.present: dict[int, Status] = {}  # the other members that are in touch
         self.revoked: dict[int, Membership] = {}
         self._absent_since: dict[int, float] = {}
 
-    def call(self, now: float) -> None:
+    def update(self, now: float) -> None:
         self.present, self.revoked = {}, {}
         for peer in self.peers.values():
             status = peer.status
-            dead = peer.condemned or peer.left or now >= peer.lost_at
+            dead = peer.declared_dead or peer.left or now >= peer.lost_at
             if status and not dead and self.rules.me not in status.condemns:
                 self.present[peer.id] = status
                 self._absent_since.pop(peer.id, None)
@@ -41,14 +41,14 @@ class Quorum:
                 self.revoked[peer.id] = membership
         stamps = sorted([now, *(self.peers[member].confirmed for member in self.present)])
         absent = [peer for peer in self.peers.values() if peer.id not in self.present]
-        self.proof.advance(
+        self.half.advance(
             now,
             majority_at=stamps[-self.majority] if len(stamps) >= self.majority else None,
             rest_stopped=bool(absent) and all(peer.left for peer in absent),
             overruled=any(status.alone for status in self.present.values()),
         )
 
-    def _revocation(self, peer: Peer, now: float) -> Membership:
+    def _revocation(self, peer: RemoteMember, now: float) -> Membership:
         rules = self.rules
         if peer.status is None:
             overdue = 0 < rules.remove_no_show_after <= now - self.born
@@ -81,27 +81,27 @@ class Quorum:
         return self.rules.blocking(self.voters) < self.majority
 
     @property
-    def regular_quorum(self) -> int:
-        return self.majority if self.proof.doubt else self.rules.quorum(self.voters)
+    def normally_needed(self) -> int:
+        return self.majority if self.half.doubt else self.rules.quorum(self.voters)
 
     @property
-    def quorum(self) -> int:
+    def needed(self) -> int:
         """How many elect a leader or store a view just now."""
         if self.alone:
             return 1
-        return self.rules.quorum(self.voters) if self.proof.half_suffices else self.majority
+        return self.rules.quorum(self.voters) if self.half.half_suffices else self.majority
 
     @property
     def blocking(self) -> int:
         """How many keep a sitting leader in its place."""
         if self.alone:
             return 1
-        return self.majority if self.proof.doubt else self.rules.blocking(self.voters)
+        return self.majority if self.half.doubt else self.rules.blocking(self.voters)
 
     @property
     def serving_grants(self) -> int:
         """How many must confirm a member's view for it to take writes."""
-        return self.blocking if self.alone or self.proof.half_suffices else self.majority
+        return self.blocking if self.alone or self.half.half_suffices else self.majority
 
     def lease_from(self, stamps: list[float], needed: int) -> float:
         """The end of a lease that needs that many grants, each counted from the stamp on our request."""

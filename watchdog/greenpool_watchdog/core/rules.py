@@ -38,7 +38,7 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class MemberRules:
     me: int
     members: tuple[int, ...]
     timing: Timing

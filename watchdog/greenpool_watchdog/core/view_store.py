@@ -11,21 +11,21 @@ from greenpool_watchdog.core.rules import NEVER
 
 
 class ViewStore:
-    def __init__(self, roll: Quorum, view: View) -> None:
-        self.roll = roll
-        self.me = roll.rules.me
+    def __init__(self, quorum: Quorum, view: View) -> None:
+        self.quorum = quorum
+        self.me = quorum.rules.me
         self.view = view
         self.serving_by: Version | None = None  # the view that this member's proxy has applied
         self.serve_until = NEVER
         # For each member, when the last lease granted under an older view has run out. A restart forgets the grants.
-        self.fences = dict.fromkeys(roll.rules.members, roll.inherited_until)
+        self.fences = dict.fromkeys(quorum.rules.members, quorum.inherited_until)
         self._taken: set[int] = set()
 
     def store(self, view: View, now: float) -> None:
-        promise = self.roll.rules.timing.promise
+        promise = self.quorum.rules.timing.promise
         self.view, self._taken = view, set()
         for member, fence in self.fences.items():
-            granted = now if member == self.me else self.roll.peers[member].heard
+            granted = now if member == self.me else self.quorum.peers[member].heard
             self.fences[member] = max(fence, granted + promise)
 
     def advance(self, now: float) -> None:
@@ -34,7 +34,7 @@ class ViewStore:
         if serving_by is not None and serving_by >= version:
             self._taken.add(self.me)
             grants.append(now)
-        for peer in self.roll.peers.values():
+        for peer in self.quorum.peers.values():
             if peer.retired:
                 self.fences[peer.id] = NEVER
             if status := peer.status:
@@ -43,32 +43,32 @@ class ViewStore:
                 if serving_by is not None and serving_by >= status.view.version:
                     grants.append(peer.confirmed)
         if self.view.record:
-            self.serve_until = max(self.serve_until, self.roll.lease_from(grants, self.roll.serving_grants))
+            self.serve_until = max(self.serve_until, self.quorum.lease_from(grants, self.quorum.serving_grants))
 
     def taken(self) -> tuple[int, ...]:
-        return tuple(sorted(self._taken | self.roll.rules.witnesses))
+        return tuple(sorted(self._taken | self.quorum.rules.witnesses))
 
     def expired(self, now: float) -> tuple[int, ...]:
         taken = self.taken()
         return tuple(member for member, fence in self.fences.items() if now >= fence and member not in taken)
 
     def unleased(self, now: float) -> tuple[int, ...]:
-        roll = self.roll
+        quorum = self.quorum
         return tuple(
             peer.id
-            for peer in roll.peers.values()
-            if peer.retired or now >= max(peer.heard + roll.rules.timing.promise, roll.inherited_until)
+            for peer in quorum.peers.values()
+            if peer.retired or now >= max(peer.heard + quorum.rules.timing.promise, quorum.inherited_until)
         )
 
-    def strays(self, now: float) -> list[int]:
+    def serving_unheard(self, now: float) -> list[int]:
         """Members that are out of touch with this one, and may be serving all the same."""
-        roll = self.roll
-        reports = [self.unleased(now), *(status.unleased for status in roll.present.values())]
+        quorum = self.quorum
+        reports = [self.unleased(now), *(status.unleased for status in quorum.present.values())]
         return [
             peer.id
-            for peer in roll.peers.values()
-            if not (peer.id in roll.present or peer.id in roll.rules.witnesses or peer.retired)
-            and sum(peer.id in unleased for unleased in reports) < roll.quorum
+            for peer in quorum.peers.values()
+            if not (peer.id in quorum.present or peer.id in quorum.rules.witnesses or peer.retired)
+            and sum(peer.id in unleased for unleased in reports) < quorum.needed
         ]
 
     def _copies(self) -> list[tuple[int, ...]]:
@@ -76,12 +76,12 @@ class ViewStore:
         view = self.view
         return [
             status.expired
-            for status in self.roll.present.values()
+            for status in self.quorum.present.values()
             if status.view.version == view.version and status.term <= view.term
         ]
 
     def is_committed(self) -> bool:
-        return len(self._copies()) + 1 >= self.roll.quorum
+        return len(self._copies()) + 1 >= self.quorum.needed
 
     def laggards(self, now: float) -> list[int]:
         """Members that may still be serving by an older view."""
@@ -89,5 +89,5 @@ class ViewStore:
         return [
             member
             for member in self.fences
-            if member not in taken and sum(member in expired for expired in reports) < self.roll.quorum
+            if member not in taken and sum(member in expired for expired in reports) < self.quorum.needed
         ]

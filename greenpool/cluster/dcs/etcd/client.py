@@ -35,7 +35,7 @@ class EtcdError(UserError):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class KeyValue:
     value: bytes
     revision: int  # of its last change
     lease: int
@@ -46,7 +46,7 @@ class Snapshot:
     """Every key under the prefix, by the rest of its name, as of a moment between the request and the reply."""
 
     revision: int
-    entries: dict[str, Entry]
+    entries: dict[str, KeyValue]
 
 
 class _Refused(Exception):
@@ -85,7 +85,7 @@ class _HttpConnection(http.client.HTTPConnection):
         return response
 
 
-class Etcd:
+class EtcdClient:
     """A request goes to one endpoint, and after a failure the next request goes to the next."""
 
     def __init__(self, config: Config, timeout: float) -> None:
@@ -144,7 +144,7 @@ class Etcd:
     def _snapshot(self, reply: Any) -> Snapshot:
         """The gateway leaves out whatever is empty, false or 0, and writes 64-bit numbers as strings."""
         entries = {
-            b64decode(pair["key"]).removeprefix(self._prefix).decode(errors="replace"): Entry(
+            b64decode(pair["key"]).removeprefix(self._prefix).decode(errors="replace"): KeyValue(
                 b64decode(pair.get("value", "")), int(pair["mod_revision"]), int(pair.get("lease", 0))
             )
             for pair in reply.get("kvs", ())

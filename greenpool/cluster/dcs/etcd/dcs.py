@@ -8,16 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import gevent
-from gevent.event import Event
 
-from greenpool.cluster.dcs.base import Dcs, DcsListener
+from greenpool.cluster.dcs.base import DcsListener
 from greenpool.cluster.dcs.etcd import report
-from greenpool.cluster.dcs.etcd.board import Board, Status, Timing, View
-from greenpool.cluster.dcs.etcd.member import Member, Write
-from greenpool.cluster.dcs.etcd.session import EtcdSession, seat_for
+from greenpool.cluster.dcs.etcd.keys import EtcdKeys, EtcdTiming, MemberStatus, StoredView
+from greenpool.cluster.dcs.etcd.member import LocalMember, Write
+from greenpool.cluster.dcs.etcd.session import EtcdSession, registration_for
 from greenpool.cluster.dcs.etcd.shares import LiveShare
+from greenpool.cluster.dcs.leased import SECOND, LeasedDcs, logged_if_slow
 from greenpool.cluster.dcs.liveness import a_worker_answers
-from greenpool.cluster.dcs.watchdog.vip import AddressKeeper
+from greenpool.cluster.dcs.watchdog.vip import VipClient
 from greenpool.cluster.peers.base import Json
 from greenpool.cluster.peers.mesh import Mesh
 from greenpool.cluster.tasks import guarded
@@ -28,44 +28,42 @@ from greenpool.ipc.memory import Shared
 
 log = logging.getLogger(__name__)
 
-_SECOND = 1_000_000_000
 _SETTLING = 5.0  # for a new control process to hear from the workers and the watchdog
-_FAREWELL = 3.0
+_SHUTDOWN_WAIT = 3.0
 _NOT_LEADING = "this member does not hold the leader's lease in etcd"
 
 
-class EtcdDcs(Dcs):
+class EtcdDcs(LeasedDcs):
     peers: Mesh
 
     def __init__(self, config: Config, shared: Shared, bus: Bus, mesh: Mesh, share: LiveShare | None) -> None:
-        self._settings, self._shared, self._bus, self.peers, self._share = config.settings, shared, bus, mesh, share
-        self._timing = Timing.of(config.settings.wd_heartbeat_deadtime)
-        self._member = Member(mesh.name, seat_for(config.settings, self._timing), self._timing)
+        super().__init__(config, shared, bus)
+        self.peers, self._share = mesh, share
+        self._timing = EtcdTiming.of(config.settings.wd_heartbeat_deadtime)
+        self._member = LocalMember(mesh.name, registration_for(config.settings, self._timing), self._timing)
         self._session = EtcdSession(config, self._member, self._now, self._take, self._next_write)
-        self._keeper = AddressKeeper(config.settings, self._session.stir)
+        self._vip = VipClient(config.settings, self._session.wake)
         mesh.handle("as_leader", self._as_leader)
-        self._tasks: list[gevent.Greenlet[..., None]] = []
-        self._news = Event()
         self._born = self._now()
         self._answered = -math.inf  # a worker
         self._down: Counter[int] = Counter()
-        self._spell: object | None = None  # as leader, once the listener has been told
+        self._leadership: object | None = None  # as leader, once the listener has been told
         self._escalated = False
         self._release: gevent.Greenlet[..., None] | None = None
-        self._stopping = self._retired = self._serving = False
+        self._stopping = self._retired = False
 
     # The Dcs interface
 
     @property
     def leads(self) -> bool:
         # By the clock too: after a freeze, our greenlets run before etcd's news has been read.
-        return self._spell is not None and self._now() < self._member.leads_until
+        return self._leadership is not None and self._now() < self._member.leads_until
 
     def start(self, listener: DcsListener) -> None:
         self._listener = listener
         self._member.address_gone = False  # an earlier control process may have led
-        self._keeper.start()
-        self._tasks = [gevent.spawn(task) for task in (self._session.run, self._pulse, self._tick)]
+        self._vip.start()
+        self._tasks = [gevent.spawn(task) for task in (self._session.run, self._check_workers, self._tick)]
 
     def reload(self, config: Config) -> None:
         self._settings = config.settings
@@ -73,27 +71,27 @@ class EtcdDcs(Dcs):
 
     def stopping(self) -> None:
         self._stopping = True
-        gevent.spawn_later(0.25, self._session.stir)  # the address stays for the proxy's last words to its clients
+        gevent.spawn_later(0.25, self._session.wake)  # the address stays for the proxy's last words to its clients
 
     def stop(self) -> None:
         gevent.killall(self._tasks)
         if not self._shared.workers.live():  # at an online restart they serve on, under the lease that they have
-            with suppress(UserError), gevent.Timeout(_FAREWELL, UserError):
+            with suppress(UserError), gevent.Timeout(_SHUTDOWN_WAIT, UserError):
                 self._leave()
-        self._keeper.stop()
+        self._vip.stop()
 
     def _leave(self) -> None:
         member, session = self._member, self._session
         self._retired = True
         self._shared.lease.serve_until(0)
         member.leads_until = -math.inf
-        board = session.send(None)
-        if board.term.holder == member.name:
-            member.address_gone = self._keeper.resign(_FAREWELL / 2)
-            board = session.send(member.step_down(board))
-        while self._share and (write := self._share.give_back(board)):
-            board = session.send(write)
-        session.send(member.farewell())
+        keys = session.send(None)
+        if keys.term.holder == member.name:
+            member.address_gone = self._vip.resign(_SHUTDOWN_WAIT / 2)
+            keys = session.send(member.step_down(keys))
+        while self._share and (write := self._share.give_back(keys)):
+            keys = session.send(write)
+        session.send(member.deregister())
 
     def report(self, node: int, down: bool) -> None:
         if not down:
@@ -102,37 +100,34 @@ class EtcdDcs(Dcs):
             self._down[node] += 1
         else:
             self._down[node] = 1
-        self._session.stir()
+        self._session.wake()
 
-    def commit(self, record: Json, fence: bool) -> None:
-        member, spell = self._member, self._spell
+    def commit(self, state: Json, fence: bool) -> None:
+        member, leadership = self._member, self._leadership
         base = member.view
-        proposal = member.proposal = View(base.serial + 1, secrets.token_hex(8), record)
+        proposal = member.proposal = StoredView(base.serial + 1, secrets.token_hex(8), state)
         try:
-            self._session.stir()
-            self._await(spell, lambda: member.view is not base)
+            self._session.wake()
+            self._await(leadership, lambda: member.view is not base)
         finally:
             member.proposal = None
         if member.view.mark != proposal.mark:
-            raise UserError("the cluster's record in etcd was changed by another hand meanwhile")
+            raise UserError("the cluster's state in etcd was changed by someone else meanwhile")
         if fence:
-            notice = gevent.spawn_later(0.5, log.info, "waiting for the serving lease of an absent member to run out")
-            try:
-                self._await(spell, self._is_settled)
-            finally:
-                notice.kill(block=False)
+            with logged_if_slow():
+                self._await(leadership, self._is_settled)
 
     def ask_leader(self, name: str, *args: Json) -> Json:
         deadline = self._now() + min(self._timing.deadtime + 6, 10)  # an election is worth a short wait
         while not self.leads:
-            board = self._session.board
+            keys = self._session.keys
             if self._session.problem and self._now() >= self._member.serve_until:
                 raise UserError(f"the cluster cannot be changed without etcd: {self._session.problem}")
-            if board and (peer := self.peers.peer_named(board.leader)):
+            if keys and (peer := self.peers.peer_named(keys.leader)):
                 answer = peer.call("as_leader", name, *args)
                 self._session.catch_up()  # so that this member shows what the leader has just done
                 return answer
-            if not self._news.wait(max(0.0, deadline - self._now())):
+            if not self._updated.wait(max(0.0, deadline - self._now())):
                 raise UserError("this member is not in touch with a leader; try another member")
         return self.peers.answer(name, *args)
 
@@ -140,7 +135,7 @@ class EtcdDcs(Dcs):
         """Another member's `ask_leader`. It may have seen our key before we are ready."""
         deadline = self._now() + self._timing.promise
         while not self.leads and self._now() < min(deadline, self._member.leads_until):
-            self._news.wait(self._timing.beat)
+            self._updated.wait(self._timing.beat)
         if not self.leads:
             raise UserError(_NOT_LEADING)
         return self.peers.answer(name, *args)
@@ -151,27 +146,29 @@ class EtcdDcs(Dcs):
 
     # What etcd says
 
-    def _take(self, board: Board, asked: float) -> None:
-        """Never switches greenlets. A record that cannot be used raises UserError, and renews nothing."""
+    def _take(self, keys: EtcdKeys, asked: float) -> None:
+        """Never switches greenlets. A state that cannot be used raises UserError, and renews nothing."""
         if self._retired:
             return
         member = self._member
-        if member.is_newer(board.view):
-            self._adopt(board.view)
+        if member.is_newer(keys.view):
+            self._adopt(keys.view)
         self._update_status()
-        self._end_spell()  # before the renewal: a lease with a gap is a new one
-        member.see(board, asked, now := self._now())
+        self._end_leadership()  # before the renewal: a lease with a gap is a new one
+        member.see(keys, asked, now := self._now())
         if member.serve_until > now:
-            self._shared.lease.serve_until(int(member.serve_until * _SECOND))
-        self.peers.follow({(seat.host, seat.port) for seat in member.observer.serving(now).values()})
+            self._shared.lease.serve_until(int(member.serve_until * SECOND))
+        self.peers.follow(
+            {(registration.host, registration.port) for registration in member.observer.serving(now).values()}
+        )
         # Without news from etcd, a member may join unseen. Past our lease that is let go, or reads would stop too.
         self.peers.list_is_stale = (asked + self._timing.beat + 0.5, member.serve_until)
         if self._share:
-            self._share.see(board, member.observer, asked, now)
-        self._follow_lead(board, now)
-        self._announce()
+            self._share.see(keys, member.observer, asked, now)
+        self._follow_lead(keys, now)
+        self._wake_waiters()
 
-    def _adopt(self, view: View) -> None:
+    def _adopt(self, view: StoredView) -> None:
         self._listener.adopt(view.record)
         self._member.view = view
         for node in self._down.keys() - set(view.record["attached"]):
@@ -182,97 +179,84 @@ class EtcdDcs(Dcs):
         reasons = {
             "it is stopping": self._stopping,
             "it is drained": self.drained,
-            self._keeper.unfit: bool(self._keeper.unfit),
+            self._vip.unfit: bool(self._vip.unfit),
             "its proxy does not answer": now >= self._answered + self._timing.deadtime,
         }
-        member.patient = now < self._born + _SETTLING and not (self._stopping or self.drained)
-        member.status = Status(
+        member.starting = now < self._born + _SETTLING and not (self._stopping or self.drained)
+        member.status = MemberStatus(
             down={str(node): reports for node, reports in sorted(self._down.items())},
             unfit=next((reason for reason, holds in reasons.items() if holds), ""),
             impaired=bool(member.view.record) and member.view.record["primary"] in self._down,
-            holding=self._keeper.holding,
+            holding=self._vip.holding,
         )
 
-    def _follow_lead(self, board: Board, now: float) -> None:
+    def _follow_lead(self, keys: EtcdKeys, now: float) -> None:
         member = self._member
         if now >= member.leads_until:
-            self._end_spell()
+            self._end_leadership()
             if member.resigning and not member.address_gone and not self._release:
                 self._release = gevent.spawn(self._let_address_go)
             return
         if not self._escalated:
-            log.info("elected leader in term %d by a lease in etcd", board.term.number)
+            log.info("elected leader in term %d by a lease in etcd", keys.term.number)
         self._escalated, member.address_gone = True, False
-        self._keeper.lead_until(member.leads_until)
-        if self._spell is None and board.view.mark == member.view.mark and self._is_settled():
-            self._spell = object()  # only now, since the listener's first act may be to promote a node
+        self._vip.lead_until(member.leads_until)
+        if self._leadership is None and keys.view.mark == member.view.mark and self._is_settled():
+            self._leadership = object()  # only now, since the listener's first act may be to promote a node
             if self._settings.clear_memqcache_on_escalation:
                 self._shared.write_times.stamp_everything()
             self._listener.took_lead()
-        if self._spell is not None:
+        if self._leadership is not None:
             settings = self._settings
-            for node in board.agreed_down(settings.failover_when_quorum_exists and settings.failover_require_consensus):
+            for node in keys.agreed_down(settings.failover_when_quorum_exists and settings.failover_require_consensus):
                 self._listener.agreed(node)
 
-    def _end_spell(self) -> None:
+    def _end_leadership(self) -> None:
         if self._escalated and self._now() >= self._member.leads_until:
             log.info("no longer the leader: %s", self._member.resigning or "its lease was not renewed")
-            self._spell, self._escalated = None, False
-            self._keeper.lead_until(0.0)
+            self._leadership, self._escalated = None, False
+            self._vip.lead_until(0.0)
 
     def _let_address_go(self) -> None:
-        if self._keeper.resign(self._timing.lease) and not self._escalated:
+        if self._vip.resign(self._timing.lease) and not self._escalated:
             self._member.address_gone = True
-            self._session.stir()
+            self._session.wake()
 
-    def _next_write(self, board: Board) -> Write | None:
+    def _next_write(self, keys: EtcdKeys) -> Write | None:
         now = self._now()
-        return self._member.next_write(board, now) or (self._share.next_write(board, now) if self._share else None)
+        return self._member.next_write(keys, now) or (self._share.next_write(keys, now) if self._share else None)
 
     def _is_settled(self) -> bool:
         return not set(self._member.observer.laggards(self._now())) - {self._member.name}
 
     # Waiting
 
-    def _announce(self) -> None:
-        news, self._news = self._news, Event()
-        news.set()
-
-    def _await(self, spell: object | None, condition: Callable[[], bool]) -> None:
-        while self.leads and self._spell is spell:
+    def _await(self, leadership: object | None, condition: Callable[[], bool]) -> None:
+        while self.leads and self._leadership is leadership:
             if condition():
                 return
-            self._news.wait(0.05)
+            self._updated.wait(0.05)
         raise UserError(_NOT_LEADING)
 
-    def _pulse(self) -> None:
+    def _check_workers(self) -> None:
         while True:
             asked, was_fit = self._now(), self._now() < self._answered + self._timing.deadtime
             if answers := a_worker_answers(self._shared, self._bus, self._timing.deadtime):
                 self._answered = asked
                 if not was_fit:
-                    self._session.stir()
+                    self._session.wake()
             gevent.sleep(self._timing.beat if answers else 0.1)
 
     def _tick(self) -> None:
         while True:
-            guarded(self._look_around)
+            guarded(self._check_leases)
             gevent.sleep(self._timing.beat)
 
-    def _look_around(self) -> None:
+    def _check_leases(self) -> None:
         """What must happen even while etcd says nothing."""
-        self._end_spell()
-        self._announce()
-        serving = self._shared.lease.holds_now()
-        if serving and not self._serving:
-            log.info("this member has a serving lease")
-        elif self._serving and not serving:
-            detail = "etcd does not confirm that its view is current. Statements for the primary wait."
-            log.warning("this member's serving lease has run out", extra={"detail": detail})
-        self._serving = serving
-        if serving and (board := self._session.board):
-            for node in set(board.agreed_down(need_majority=False)) - self._down.keys():
+        self._end_leadership()
+        self._wake_waiters()
+        self._log_serving_lease("etcd does not confirm that its view is current")
+        if self._serving and (keys := self._session.keys):
+            for node in set(keys.agreed_down(need_majority=False)) - self._down.keys():
                 self._listener.suspect(node, "connect")
-
-    def _now(self) -> float:
-        return self._shared.clock.now() / _SECOND

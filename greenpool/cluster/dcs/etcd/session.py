@@ -1,4 +1,4 @@
-"""The conversation with etcd: one request at a time, so that boards are taken in the order in which they were read."""
+"""The conversation with etcd: one request at a time, so that snapshots of the keys are applied in order."""
 
 import logging
 import math
@@ -11,9 +11,9 @@ from dataclasses import replace
 import gevent
 from gevent.event import Event
 
-from greenpool.cluster.dcs.etcd.board import Board, Seat, Timing
-from greenpool.cluster.dcs.etcd.client import Etcd, EtcdError
-from greenpool.cluster.dcs.etcd.member import Member, Write
+from greenpool.cluster.dcs.etcd.client import EtcdClient, EtcdError
+from greenpool.cluster.dcs.etcd.keys import EtcdKeys, EtcdTiming, Registration
+from greenpool.cluster.dcs.etcd.member import LocalMember, Write
 from greenpool.config import Config, Settings
 from greenpool.config.table.fleet import split_place
 from greenpool.errors import UserError
@@ -24,9 +24,9 @@ _RETRY = 0.1
 _WRITES_IN_A_ROW = 8  # then the lease is looked after again
 
 
-def seat_for(settings: Settings, timing: Timing) -> Seat:
+def registration_for(settings: Settings, timing: EtcdTiming) -> Registration:
     system = os.uname()
-    return Seat(
+    return Registration(
         host=settings.fleet_address,
         port=settings.fleet_port,
         client_port=settings.port,
@@ -41,36 +41,36 @@ class EtcdSession:
     def __init__(
         self,
         config: Config,
-        member: Member,
+        member: LocalMember,
         now: Callable[[], float],
-        take: Callable[[Board, float], None],
-        next_write: Callable[[Board], Write | None],
+        take: Callable[[EtcdKeys, float], None],
+        next_write: Callable[[EtcdKeys], Write | None],
     ) -> None:
         self._member, self._now, self._take, self._next_write = member, now, take, next_write
         self._timeout = min(max(1.0, member.timing.deadtime / 6), 3.0)
-        self.etcd = Etcd(config, self._timeout)
-        self.board: Board | None = None
-        self.asked = -math.inf  # for that board
+        self.etcd = EtcdClient(config, self._timeout)
+        self.keys: EtcdKeys | None = None
+        self.asked = -math.inf  # when those keys were asked for
         self.problem = ""  # of the last round
         self._config: Config | None = None  # a reload's, until the request under way has ended
-        self._stirred, self._read = Event(), Event()
+        self._wakeup, self._read = Event(), Event()
         self._renewed = -math.inf
         self._told: set[str] = set()
         self._watcher: gevent.Greenlet[..., None] | None = None
         self._watched = ""  # the endpoint
         self._watch_after = -math.inf
 
-    def stir(self) -> None:
-        self._stirred.set()
+    def wake(self) -> None:
+        self._wakeup.set()
 
     def reload(self, config: Config) -> None:
         self._config = config
-        self.stir()
+        self.wake()
 
     def catch_up(self) -> None:
-        """Wait a little for a board that was asked for after this call."""
+        """Wait a little for a read that began after this call."""
         since = self._now()
-        self.stir()
+        self.wake()
         while self.asked < since and self._now() < since + 2 * self._timeout:
             self._read.clear()
             self._read.wait(_RETRY)
@@ -78,9 +78,9 @@ class EtcdSession:
     def run(self) -> None:
         try:
             while True:
-                self._stirred.clear()
+                self._wakeup.clear()
                 self._note(self._try_round())
-                self._stirred.wait(self._pause())
+                self._wakeup.wait(self._pause())
         finally:
             if self._watcher:
                 self._watcher.kill(block=False)
@@ -128,20 +128,20 @@ class EtcdSession:
             if not (member.lease and self.etcd.renew(member.lease)):
                 member.lease, _ = self.etcd.grant(member.timing.ttl)
             self._renewed = began
-        if not member.seat.host:
-            member.seat = replace(member.seat, host=_own_address(self.etcd.endpoint))
-        board = self.send(None)
+        if not member.registration.host:
+            member.registration = replace(member.registration, host=_own_address(self.etcd.endpoint))
+        keys = self.send(None)
         for _ in range(_WRITES_IN_A_ROW):
-            if (write := self._next_write(board)) is None:
+            if (write := self._next_write(keys)) is None:
                 break
-            board = self.send(write)
+            keys = self.send(write)
         else:
-            self.stir()
-        self._keep_watching(board)
+            self.wake()
+        self._keep_watching(keys)
 
-    def send(self, write: Write | None) -> Board:
-        """Make that write, if the keys are still as the last board had them. In any case, take the next board."""
-        etcd, last, asked = self.etcd, self.board, self._now()
+    def send(self, write: Write | None) -> EtcdKeys:
+        """Make that write, if the keys are still as they were last read. In any case, read and apply them anew."""
+        etcd, last, asked = self.etcd, self.keys, self._now()
         if write is None or last is None:
             snapshot = etcd.read()
         else:
@@ -149,25 +149,25 @@ class EtcdSession:
             changes += [etcd.put(key, value, self._member.lease) for key, value in write.leased.items()]
             changes += [etcd.delete(key) for key in write.delete]
             _, snapshot = etcd.transact([etcd.unchanged(key, last.changed_at(key)) for key in write.unchanged], changes)
-        self.board, self.asked = Board(snapshot), asked
+        self.keys, self.asked = EtcdKeys(snapshot), asked
         self._read.set()
-        self._take(self.board, asked)
-        return self.board
+        self._take(self.keys, asked)
+        return self.keys
 
-    def _keep_watching(self, board: Board) -> None:
-        """From the board in hand, so that neither a compaction nor a dropped stream can hide a change."""
+    def _keep_watching(self, keys: EtcdKeys) -> None:
+        """From the revision in hand, so that neither a compaction nor a dropped stream can hide a change."""
         if (self._watcher and self._watched == self.etcd.endpoint) or self._now() < self._watch_after:
             return
         if self._watcher:
             self._watcher.kill(block=False)
         self._watched, self._watch_after = self.etcd.endpoint, self._now() + self._member.timing.beat
-        self._watcher = gevent.spawn(self._watch, board.revision)
+        self._watcher = gevent.spawn(self._watch, keys.revision)
 
     def _watch(self, after: int) -> None:
         with suppress(EtcdError):  # the next round finds out what is wrong
             for revision in self.etcd.watch(after):
-                if self.board is None or revision > self.board.revision:
-                    self.stir()
+                if self.keys is None or revision > self.keys.revision:
+                    self.wake()
 
 
 def _own_address(endpoint: str) -> str:

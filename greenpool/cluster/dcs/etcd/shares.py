@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from greenpool.cluster.dcs.etcd.board import SEATS, SHARES, Board, Observer, Shares, encode
+from greenpool.cluster.dcs.etcd.keys import REGISTRATIONS, SHARES, EtcdKeys, Observer, Shares, encode
 from greenpool.cluster.dcs.etcd.member import Write
 
 VALID = 3.0  # a claim may be used for this long after etcd showed it, or a server showed that it holds us present
 RECLAIM_AFTER = 5.0
 
 
-class Gauge(Protocol):
+class ConnectionLimit(Protocol):
     """This instance's connections."""
 
     def set_ceiling(self, most: int) -> None: ...
@@ -30,8 +30,8 @@ def even_share(total: int, names: list[str], name: str) -> int:
 
 
 class LiveShare:
-    def __init__(self, name: str, budget: int, gauge: Gauge) -> None:
-        self.name, self.budget, self._gauge = name, budget, gauge
+    def __init__(self, name: str, budget: int, limit: ConnectionLimit) -> None:
+        self.name, self.budget, self._limit = name, budget, limit
         self.absent_for: Callable[[str, float], float] = lambda name, now: 0.0  # from every server
         self.lost: set[str] = set()  # those that have a claim, and have been gone from etcd for a while
         self.claims: dict[str, int] = {}
@@ -40,22 +40,22 @@ class LiveShare:
         self._valid_until = -math.inf
         self._offered = (-1, 0)  # a claim that we sent, and the revision at which it could still be applied
 
-    def see(self, board: Board, observer: Observer, asked: float, now: float) -> None:
-        self.claims = board.shares.claims
+    def see(self, keys: EtcdKeys, observer: Observer, asked: float, now: float) -> None:
+        self.claims = keys.shares.claims
         present = {
             name
             for name, member in observer.members.items()
-            if not member.seat.left and now < member.absent_since + RECLAIM_AFTER
+            if not member.registration.left and now < member.absent_since + RECLAIM_AFTER
         }
         self.lost = self.claims.keys() - present - {self.name}
         free = self.budget - sum(self.claims[name] for name in self.lost)
         self._target = even_share(free, list(present | {self.name}), self.name)
-        if self.name not in board.alive:
+        if self.name not in keys.alive:
             return
         self._valid_until = max(self._valid_until, asked + VALID)
         revision, offered = self._offered
         limits = [self._target, self.claims.get(self.name, 0)]
-        self._set(min(*limits, offered) if revision == board.changed_at(SHARES) else min(limits))
+        self._set(min(*limits, offered) if revision == keys.changed_at(SHARES) else min(limits))
 
     def is_valid(self, now: float) -> bool:
         return now < self._valid_until
@@ -71,27 +71,27 @@ class LiveShare:
 
     def _set(self, ceiling: int) -> None:
         self.ceiling = ceiling
-        self._gauge.set_ceiling(ceiling)
+        self._limit.set_ceiling(ceiling)
 
-    def next_write(self, board: Board, now: float) -> Write | None:
+    def next_write(self, keys: EtcdKeys, now: float) -> Write | None:
         for name in sorted(self.lost):
             if self.absent_for(name, now) >= RECLAIM_AFTER:
-                return _without(board, name, SEATS + name)
-        claims, revision = board.shares.claims, board.changed_at(SHARES)
+                return _without(keys, name, REGISTRATIONS + name)
+        claims, revision = keys.shares.claims, keys.changed_at(SHARES)
         mine = claims.get(self.name, 0)
         wanted = min(self._target, mine + max(0, self.budget - sum(claims.values())))
         if wanted < mine:
-            wanted = min(mine, max(wanted, self._gauge.fullest()))
+            wanted = min(mine, max(wanted, self._limit.fullest()))
         if wanted == mine and self._offered[0] != revision:
             return None
         self._offered = (revision, min(wanted, self._offered[1]) if self._offered[0] == revision else wanted)
         return Write((SHARES,), {SHARES: encode(Shares({**claims, self.name: wanted}))})
 
-    def give_back(self, board: Board) -> Write | None:
+    def give_back(self, keys: EtcdKeys) -> Write | None:
         """Once the workers have ended."""
-        return _without(board, self.name) if self.name in board.shares.claims else None
+        return _without(keys, self.name) if self.name in keys.shares.claims else None
 
 
-def _without(board: Board, name: str, *unchanged: str) -> Write:
-    claims = {other: claim for other, claim in board.shares.claims.items() if other != name}
+def _without(keys: EtcdKeys, name: str, *unchanged: str) -> Write:
+    claims = {other: claim for other, claim in keys.shares.claims.items() if other != name}
     return Write((SHARES, *unchanged), {SHARES: encode(Shares(claims))})

@@ -17,12 +17,12 @@ from greenpool.errors import UserError
 log = logging.getLogger(__name__)
 
 Message = dict[str, Any]
-ABSENT = "the watchdog is not running"
-UNHEEDED = -1  # the number of a request whose reply nobody waits for
+NOT_RUNNING = "the watchdog is not running"
+NO_REPLY = -1  # the number of a request whose reply nobody waits for
 _RETRY = 0.1
 
 
-class Link:
+class WatchdogConnection:
     def __init__(self, settings: Settings, receive: Callable[[Message], None], lost: Callable[[], None]) -> None:
         self._settings = settings
         self._receive = receive
@@ -42,7 +42,7 @@ class Link:
 
     def request(self, op: str, **fields: Any) -> Any:
         if self._outbox is None:
-            raise UserError(ABSENT)
+            raise UserError(NOT_RUNNING)
         number = next(self._numbers)
         reply = self._replies[number] = AsyncResult()
         try:

@@ -19,9 +19,9 @@ _BUSY = "53300"  # too many clients: an answer, from a proxy that is very much a
 
 
 class QueryLifecheck:
-    def __init__(self, config: Config, judge: Callable[[int, bool], None]) -> None:
+    def __init__(self, config: Config, set_liveness: Callable[[int, bool], None]) -> None:
         self.config = config
-        self._judge = judge
+        self._set_liveness = set_liveness
         self._failures: Counter[int] = Counter()
         self._own_problem = ""
 
@@ -48,7 +48,7 @@ class QueryLifecheck:
         self._failures[member] = self._failures[member] + 1 if problem else 0
         if self._failures[member] == limit:
             log.warning("watchdog member %d failed wd_lifecheck_query %d times: %s", member, limit, problem)
-        self._judge(member, self._failures[member] >= limit)
+        self._set_liveness(member, self._failures[member] >= limit)
 
     def _ask(self, member: Member) -> str:
         """What went wrong; empty if nothing did."""

@@ -4,7 +4,7 @@ import json
 
 import gevent
 
-from greenpool.cluster.dcs.watchdog.connection import ABSENT, UNHEEDED, Link, Message
+from greenpool.cluster.dcs.watchdog.connection import NO_REPLY, NOT_RUNNING, Message, WatchdogConnection
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.errors import UserError
 from greenpool.ipc.write_times import WriteTimes
@@ -13,9 +13,9 @@ _RECONNECTED = "reunion"  # the request's name between members
 
 
 class WatchdogPeers(Peers):
-    def __init__(self, link: Link, clock: WriteTimes) -> None:
+    def __init__(self, connection: WatchdogConnection, clock: WriteTimes) -> None:
         super().__init__()
-        self._link, self._clock = link, clock
+        self._connection, self._clock = connection, clock
         self._members: set[int] | None = None  # the other proxies that are in touch; None without a watchdog
         self._hears_everyone = False
         self.handle(_RECONNECTED, clock.stamp_everything)
@@ -40,14 +40,14 @@ class WatchdogPeers(Peers):
             self._tell(member, name, *args)
 
     def _tell(self, member: int, name: str, *args: Json) -> None:
-        self._link.send("call", number=UNHEEDED, member=member, body=json.dumps([name, args]))
+        self._connection.send("call", number=NO_REPLY, member=member, body=json.dumps([name, args]))
 
     def ask(self, member: int, name: str, *args: Json) -> Json:
         return _result(self._call(member, name, args))
 
     def ask_others(self, name: str, *args: Json) -> list[Json]:
         if self._members is None:
-            raise UserError(ABSENT)
+            raise UserError(NOT_RUNNING)
         calls = [gevent.spawn(self._call, member, name, args) for member in sorted(self._members)]
         try:
             gevent.joinall(calls)
@@ -57,7 +57,7 @@ class WatchdogPeers(Peers):
 
     def _call(self, member: int, name: str, args: tuple[Json, ...]) -> Message:
         try:
-            reply: Message = json.loads(self._link.request("call", member=member, body=json.dumps([name, args])))
+            reply: Message = json.loads(self._connection.request("call", member=member, body=json.dumps([name, args])))
         except UserError as error:
             return {"error": str(error)}
         return reply
@@ -66,8 +66,8 @@ class WatchdogPeers(Peers):
         """Answer another member's request, unless the watchdog that brought it has gone meanwhile."""
         name, args = json.loads(body)
         kind, value = self.reply_to([name, *args])
-        if self._link.session == session:
-            self._link.send("reply", number=number, body=json.dumps({kind: value}))
+        if self._connection.session == session:
+            self._connection.send("reply", number=number, body=json.dumps({kind: value}))
 
 
 def _result(reply: Message) -> Json:

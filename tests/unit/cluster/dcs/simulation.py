@@ -5,14 +5,14 @@ import itertools
 import random
 from collections import namedtuple
 
-from greenpool.cluster.dcs.etcd.board import Board, Seat, Status, Timing, View
-from greenpool.cluster.dcs.etcd.member import Member
+from greenpool.cluster.dcs.etcd.keys import EtcdKeys, EtcdTiming, MemberStatus, Registration, StoredView
+from greenpool.cluster.dcs.etcd.member import LocalMember
 from greenpool.cluster.dcs.etcd.shares import LiveShare
 
 Entry = namedtuple("Entry", "value revision lease")
 Snapshot = namedtuple("Snapshot", "revision entries")
 
-TIMING = Timing.of(3)
+TIMING = EtcdTiming.of(3)
 BUDGET = 20
 
 
@@ -39,9 +39,9 @@ class Store:
         self.leases[lease] = now + TIMING.ttl
         return lease
 
-    def apply(self, write, board, lease):
+    def apply(self, write, keys, lease):
         now = self.snapshot()
-        if write and all(Board(now).changed_at(key) == board.changed_at(key) for key in write.unchanged):
+        if write and all(EtcdKeys(now).changed_at(key) == keys.changed_at(key) for key in write.unchanged):
             if write.leased and lease not in self.leases:
                 return None
             self.revision += 1
@@ -55,20 +55,20 @@ class Store:
 
 
 class Instance:
-    """As EtcdDcs and EtcdSession drive a Member, with workers that use every connection that they may."""
+    """As EtcdDcs and EtcdSession drive a LocalMember, with workers that use every connection that they may."""
 
     def __init__(self, world, name, priority=1):
         self.world, self.name = world, name
-        self.seat = Seat(host=name, priority=priority, promise=TIMING.promise)
+        self.registration = Registration(host=name, priority=priority, promise=TIMING.promise)
         self.serve_until = self.address_until = -1.0  # these two, the view and the connections outlive a restart
-        self.serving_by, self.ceiling, self.connections = View(), 0, 0
+        self.serving_by, self.ceiling, self.connections = StoredView(), 0, 0
         self.cut_until = self.frozen_until = 0.0
         self.unfit, self.dead, self.run = "", False, 0
         self.restart()
 
     def restart(self):
         self.run += 1
-        self.member, self.share = Member(self.name, self.seat, TIMING), LiveShare(self.name, BUDGET, self)
+        self.member, self.share = LocalMember(self.name, self.registration, TIMING), LiveShare(self.name, BUDGET, self)
         self.member.address_gone = False
         self.share.absent_for = lambda name, now: now - self.world.dropped.get(name, now)
         self.world.start(self, self._converse())
@@ -92,39 +92,39 @@ class Instance:
         return result[0]
 
     def _converse(self):
-        member, world, board = self.member, self.world, None
+        member, world, keys = self.member, self.world, None
         while True:
             try:
                 member.lease = yield from self._request(lambda: world.store.renew(member.lease, world.now))
                 write = None
                 for _ in range(8):
                     asked = world.now
-                    action = lambda w=write, b=board, n=member.lease: world.store.apply(w, b, n)  # noqa: E731
-                    board = Board((yield from self._request(action)))
-                    self._take(board, asked)
-                    if not (write := member.next_write(board, world.now) or self.share.next_write(board, world.now)):
+                    action = lambda w=write, b=keys, n=member.lease: world.store.apply(w, b, n)  # noqa: E731
+                    keys = EtcdKeys((yield from self._request(action)))
+                    self._take(keys, asked)
+                    if not (write := member.next_write(keys, world.now) or self.share.next_write(keys, world.now)):
                         break
                 yield TIMING.beat
             except Failed:
                 yield 0.1
 
-    def _take(self, board, asked):
+    def _take(self, keys, asked):
         member, world = self.member, self.world
-        if member.is_newer(board.view):
-            member.view = self.serving_by = board.view
-        member.status = Status(unfit=self.unfit)
-        member.see(board, asked, world.now)
-        self.share.see(board, member.observer, asked, world.now)
+        if member.is_newer(keys.view):
+            member.view = self.serving_by = keys.view
+        member.status = MemberStatus(unfit=self.unfit)
+        member.see(keys, asked, world.now)
+        self.share.see(keys, member.observer, asked, world.now)
         self.serve_until = max(self.serve_until, member.serve_until)
         member.proposal = None
         if member.resigning and world.rng.random() < 0.5:
             self.address_until, member.address_gone = -1.0, True
         if world.now < member.leads_until:
             self.address_until, member.address_gone = member.leads_until, False
-            if board.view == member.view and not set(member.observer.laggards(world.now)) - {self.name}:
+            if keys.view == member.view and not set(member.observer.laggards(world.now)) - {self.name}:
                 world.fenced = max(world.fenced, member.view.serial)
                 if not member.view.mark or world.rng.random() < world.zeal:
-                    member.proposal = View(member.view.serial + 1, f"{world.rng.random()}", {})
+                    member.proposal = StoredView(member.view.serial + 1, f"{world.rng.random()}", {})
 
 
 class World:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from greenpool.cluster.dcs.etcd.board import Board, Status, Term, View, decode, encode
+from greenpool.cluster.dcs.etcd.keys import EtcdKeys, MemberStatus, StoredView, Term, decode, encode
 from greenpool.errors import UserError
 from tests.support.marks import seeds
 from tests.support.mutation import FUZZ_SCALE, mutate, seeded
@@ -105,7 +105,7 @@ def test_members_put_the_view_back_into_an_etcd_that_was_emptied_or_restored(res
     for instance in world.instances:
         instance.share.budget = instance.ceiling = instance.connections = 0  # the claims are lost with the keys
     world.run(15)
-    assert len(world.holders()) == 1 and Board(world.store.snapshot()).view.serial >= serial > 0
+    assert len(world.holders()) == 1 and EtcdKeys(world.store.snapshot()).view.serial >= serial > 0
 
 
 def test_a_newcomer_gets_its_share_as_the_others_close_connections():
@@ -118,10 +118,17 @@ def test_a_newcomer_gets_its_share_as_the_others_close_connections():
 def test_most_members_must_find_a_node_down_under_the_present_view():
     def agreed(*statuses, majority=True):
         entries = {f"alive/{n}": Entry(encode(status), 1, 1) for n, status in enumerate(statuses)}
-        return Board(Snapshot(1, {"view": Entry(encode(View(2, "new")), 1, 0), **entries})).agreed_down(majority)
+        return EtcdKeys(Snapshot(1, {"view": Entry(encode(StoredView(2, "new")), 1, 0), **entries})).agreed_down(
+            majority
+        )
 
-    down, stale, up = Status("new", {"0": 1}), Status("old", {"0": 1}), Status("new")
-    assert agreed(down, down, up) == agreed(down, up, up, majority=False) == agreed(Status("new", {"0": 2}), up) == [0]
+    down, stale, up = MemberStatus("new", {"0": 1}), MemberStatus("old", {"0": 1}), MemberStatus("new")
+    assert (
+        agreed(down, down, up)
+        == agreed(down, up, up, majority=False)
+        == agreed(MemberStatus("new", {"0": 2}), up)
+        == [0]
+    )
     assert agreed(down, up, up) == agreed(down, stale, up) == agreed(down, up) == []
 
 
@@ -131,8 +138,8 @@ def test_a_key_of_another_format_or_another_program_is_refused_by_name():
     assert decode(Term, "term", encode(Term("a", 1.5, 3))[:-1] + b', "later": 1}') == Term("a", 1.5, 3)
     rng = seeded()
     for _ in range(2000 * FUZZ_SCALE):
-        data = mutate(rng, encode(Status("mark", {"0": 1})), [b"null", b"[]", b"1e999", b'"'])
+        data = mutate(rng, encode(MemberStatus("mark", {"0": 1})), [b"null", b"[]", b"1e999", b'"'])
         try:
-            Board(Snapshot(1, {"alive/a": Entry(data, 1, 1)})).agreed_down(False)
+            EtcdKeys(Snapshot(1, {"alive/a": Entry(data, 1, 1)})).agreed_down(False)
         except UserError as error:
             assert "alive/a" in str(error)

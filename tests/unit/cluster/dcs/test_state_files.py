@@ -28,11 +28,11 @@ FORMAT_1 = {
 
 def test_the_record_of_format_1_is_read_and_written():
     absent = {0: Detachment(Cause.FAILED, "it does not answer")}
-    record = ClusterState(
+    state = ClusterState(
         7, None, Basis.ASKED, frozenset({1, 2}), absent, frozenset({0}), "7", 3, Promotion(0, 1, False, True)
     )
-    assert ClusterState.from_json({**FORMAT_1, "a later key": 1}) == record
-    written = record.to_json()
+    assert ClusterState.from_json({**FORMAT_1, "a later key": 1}) == state
+    written = state.to_json()
     assert written["pending"].pop("lossless") is False
     assert {key: written[key] for key in FORMAT_1} == FORMAT_1
     with pytest.raises(ValueError, match="format 2"):
@@ -55,12 +55,12 @@ def test_a_bad_line_in_pgpool_status_is_named(tmp_path):
 def test_a_power_cut_between_the_two_files_never_looks_like_an_operators_edit(tmp_path, monkeypatch):
     backends = {number: SimpleNamespace(host="db", port=number) for number in range(3)}
     settings = SimpleNamespace(work_dir=tmp_path, port=9999, backends=backends)
-    saved, write, moments = state_files.Store(settings), state_files.write_atomically, []
+    saved, write, moments = state_files.StateFiles(settings), state_files.write_atomically, []
     saved.save(ClusterState(attached=frozenset({0, 1})), settings)
 
     def write_and_look(path, text):
         write(path, text)
-        moments.append(saved.read_record(settings).attached & saved.read_down())
+        moments.append(saved.read_cluster_state(settings).attached & saved.read_down())
 
     monkeypatch.setattr(state_files, "write_atomically", write_and_look)
     for attached in ({0}, {0, 1}, {1, 2}):

@@ -7,8 +7,8 @@ from pathlib import Path
 from greenpool.config import Member, Settings
 from greenpool.config.roster import declared
 from greenpool.errors import UserError
-from greenpool_watchdog.codec import Terms
-from greenpool_watchdog.core.rules import Rules, Timing
+from greenpool_watchdog.codec import SenderSettings
+from greenpool_watchdog.core.rules import MemberRules, Timing
 
 _BINDING = ("wd_heartbeat_deadtime", "enable_consensus_with_half_votes")
 _ADVISORY = (
@@ -34,7 +34,7 @@ def myself(settings: Settings) -> Member:
 
 
 def has_members(settings: Settings) -> bool:
-    """If not, an outside arbiter elects the leader, and the daemon only keeps the address."""
+    """If not, an outside DCS elects the leader, and the daemon only keeps the address."""
     if not settings.use_watchdog:
         raise UserError("use_watchdog is off in this configuration")
     return settings.wd_arbiter == "builtin"
@@ -48,9 +48,9 @@ def timing(settings: Settings) -> Timing:
     return Timing.of(settings.wd_heartbeat_deadtime, settings.wd_heartbeat_keepalive)
 
 
-def rules(settings: Settings) -> Rules:
+def rules(settings: Settings) -> MemberRules:
     members = settings.members
-    return Rules(
+    return MemberRules(
         me=myself(settings).id,
         members=tuple(members),
         timing=timing(settings),
@@ -65,11 +65,11 @@ def rules(settings: Settings) -> Rules:
     )
 
 
-def terms(settings: Settings) -> Terms:
+def sender_settings(settings: Settings) -> SenderSettings:
     members = " ".join(f"{m.id}(witness)" if m.witness else str(m.id) for m in settings.members.values())
     backends = " ".join(f"{node.id}={node.host}:{node.port}" for node in declared(settings).values())
     system = os.uname()
-    return Terms(
+    return SenderSettings(
         system=f"{system.sysname} {system.nodename}",
         binding={"the list of members": members} | {name: _text(getattr(settings, name)) for name in _BINDING},
         advisory={"the list of backends": _text(backends)}

@@ -5,21 +5,21 @@ from pathlib import Path
 from greenpool.config import json_codec
 from greenpool.config.state_files import read_state, write_state
 from greenpool.errors import UserError
-from greenpool_watchdog.core.messages import Durable
+from greenpool_watchdog.core.messages import PersistentState
 
 FORMAT = 1
 
 
-class Store:
+class StateFile:
     def __init__(self, path: Path, member: int) -> None:
         self.path = path
         self.member = member
 
-    def load(self) -> Durable:
+    def load(self) -> PersistentState:
         try:
             data = read_state(self.path)
         except FileNotFoundError:
-            return Durable()
+            return PersistentState()
         except OSError as error:
             raise UserError(f"cannot read the watchdog's state file {self.path}: {error.strerror}") from None
         try:
@@ -30,19 +30,17 @@ class Store:
                 "remove the file, and this member will learn the cluster's view from them."
             ) from None
 
-    def _interpret(self, content: object) -> Durable:
+    def _interpret(self, content: object) -> PersistentState:
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError(f"it is not in format {FORMAT}, the one that this release reads")
         if content.get("member") != self.member:
             raise ValueError(f"it was written by member {content.get('member')}, and this is member {self.member}")
-        return json_codec.decode(Durable, content.get("state"))
+        return json_codec.decode(PersistentState, content.get("state"))
 
-    def save(self, durable: Durable) -> None:
+    def save(self, state: PersistentState) -> None:
         """On return it would survive a power cut; a crash before that leaves the old file whole."""
         try:
-            write_state(
-                self.path, json_codec.encode({"format": FORMAT, "member": self.member, "state": durable}) + b"\n"
-            )
+            write_state(self.path, json_codec.encode({"format": FORMAT, "member": self.member, "state": state}) + b"\n")
         except OSError as error:
             raise UserError(
                 f"cannot write the watchdog's state file {self.path}: {error.strerror}. "

@@ -21,10 +21,10 @@ from greenpool_watchdog.core.machine import Machine
 
 log = logging.getLogger(__name__)
 
-MAX_PAYLOAD = 100_000  # of a record or a call, so that it fits in a frame however it is escaped
+MAX_PAYLOAD = 100_000  # of the cluster state or of a call, so that it fits in a frame however it is escaped
 
 
-class Attachment:
+class ControlConnection:
     def __init__(self, sock: socket.socket, machine: Machine, calls: Calls, changed: Callable[[], None]) -> None:
         self._sock = sock
         self._machine = machine
@@ -42,13 +42,13 @@ class Attachment:
     def serve(self) -> None:
         """Returns or raises OSError when control has gone."""
         handlers: dict[str, Callable[..., None]] = {
-            "pulse": self._on_pulse,
+            "alive": self._on_alive,
             "took": self._on_took,
             "report": self._on_report,
             "propose": self._on_propose,
             "call": self._on_call,
             "reply": self._on_reply,
-            "judge": self._on_judge,
+            "set_liveness": self._on_set_liveness,
             "retire": self._on_retire,
         }
         writer = gevent.spawn(self._write)
@@ -70,14 +70,14 @@ class Attachment:
     def publish(self, info: dict[str, Any], now: float) -> None:
         """Only the latest state waits to be sent, so a control process that is stuck costs no memory."""
         machine = self._machine
-        may_serve = machine.ledger.serving_by is not None and not machine.leaving
+        may_serve = machine.views.serving_by is not None and not machine.leaving
         state = {
             "version": machine.view.version,
-            "record": machine.view.record,
-            "serve_until": max(0.0, machine.ledger.serve_until) if may_serve else None,  # None: no news
-            "informed": machine.in_touch >= machine.roll.blocking,  # if not, the view may be an old one from disk
+            "cluster_state": machine.view.record,
+            "serve_until": max(0.0, machine.views.serve_until) if may_serve else None,  # None: no news
+            "informed": machine.in_touch >= machine.quorum.blocking,  # if not, the view may be an old one from disk
             "leaving": machine.leaving,
-            "spell": machine.spell,
+            "leader_term": machine.leader_term,
             "leads_until": max(0.0, machine.election.lease_end),
             "governs": machine.governs,
             "committed": machine.is_committed(),
@@ -85,9 +85,9 @@ class Attachment:
             "agreed": machine.agreed_down(),
             "reports": machine.reports(),
             "leader": machine.leader,
-            "proxies": [member for member, status in machine.roll.present.items() if status.proxy_answers],
-            "hears_everyone": machine.proxy_answers(now) and not machine.ledger.strays(now),
-            "beat": machine.roll.rules.timing.beat,
+            "proxies": [member for member, status in machine.quorum.present.items() if status.proxy_answers],
+            "hears_everyone": machine.proxy_answers(now) and not machine.views.serving_unheard(now),
+            "beat": machine.quorum.rules.timing.beat,
             "info": info,
         }
         if state != self._state:
@@ -114,7 +114,7 @@ class Attachment:
                 self._outbox.clear()
                 self._sock.sendall(b"".join(ipc.message(ipc.ATTACH, message) for message in messages))
 
-    def _on_pulse(self) -> None:
+    def _on_alive(self) -> None:
         self._machine.proxy_answered(clock.now())
 
     def _on_took(self, version: list[int]) -> None:
@@ -127,14 +127,19 @@ class Attachment:
     def _on_retire(self) -> None:
         self._machine.retired = True
 
-    def _on_judge(self, member: int, dead: bool) -> None:
-        self._machine.roll.peers[member].condemned = bool(dead)
+    def _on_set_liveness(self, member: int, dead: bool) -> None:
+        self._machine.quorum.peers[member].declared_dead = bool(dead)
 
-    def _on_propose(self, number: int, spell: int, record: str) -> None:
+    def _on_propose(self, number: int, leader_term: int, cluster_state: str) -> None:
         """Replies with the new version, or with none if the proposal cannot be made just now."""
         machine, version = self._machine, None
-        if machine.governs and machine.spell == spell and isinstance(record, str) and len(record) <= MAX_PAYLOAD:
-            version = machine.propose(record, clock.now())
+        if (
+            machine.governs
+            and machine.leader_term == leader_term
+            and isinstance(cluster_state, str)
+            and len(cluster_state) <= MAX_PAYLOAD
+        ):
+            version = machine.propose(cluster_state, clock.now())
         self._post({"op": "reply", "number": number, "body": version})
 
     def _on_call(self, number: int, member: int, body: str) -> None:

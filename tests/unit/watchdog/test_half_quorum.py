@@ -15,11 +15,11 @@ def with_gateway(world, reaches):
     def watch(host):
         if host.machine is None:
             return
-        proof, began = host.machine.roll.proof, host.clock()
-        if proof.network_sound_at == math.inf:
-            proof.network_sound_at = NEVER
-        if began >= proof.check_due and reaches(host.id):
-            host.soon(PING, lambda: setattr(proof, "network_sound_at", began))
+        half, began = host.machine.quorum.half, host.clock()
+        if half.network_sound_at == math.inf:
+            half.network_sound_at = NEVER
+        if began >= half.check_due and reaches(host.id):
+            host.soon(PING, lambda: setattr(half, "network_sound_at", began))
         world.after(0.05, lambda: watch(host))
 
     for host in world.hosts:

@@ -1,6 +1,6 @@
 """What the members keep in etcd, and what follows from it. No I/O.
 
-    view          the cluster's record
+    view          the cluster's state
     term          who leads, or led last; rewritten whenever `leader` is put
     leader        there while that member renews its etcd lease
     seats/NAME    a member's address; rewritten whenever alive/NAME is created
@@ -26,11 +26,11 @@ from greenpool.errors import UserError
 T = TypeVar("T")
 
 FORMAT = 1  # raise it only for a change that an older release would misread; unknown fields are ignored
-VIEW, TERM, LEADER, SHARES, SEATS, ALIVE = "view", "term", "leader", "shares", "seats/", "alive/"
+VIEW, TERM, LEADER, SHARES, REGISTRATIONS, ALIVE = "view", "term", "leader", "shares", "seats/", "alive/"
 
 
 @dataclass(frozen=True, slots=True)
-class Timing:
+class EtcdTiming:
     """In seconds. The lease and the promise are those of the watchdog's own members."""
 
     deadtime: float
@@ -40,16 +40,16 @@ class Timing:
     promise: float
 
     @classmethod
-    def of(cls, deadtime: float) -> "Timing":
+    def of(cls, deadtime: float) -> "EtcdTiming":
         lease = deadtime + 1.25
         return cls(deadtime, min(1.0, deadtime / 6), 2 if deadtime < 6 else 3, lease, 1.02 * lease + 0.25)
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class StoredView:
     serial: int = 0
     mark: str = ""  # drawn at random, since serials and revisions repeat after etcd is restored from a backup
-    record: Any = None
+    record: Any = None  # the cluster state; like every field here, its name is a stored key
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class Term:
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class Registration:
     host: str = ""
     port: int = 0
     client_port: int = 0
@@ -72,7 +72,7 @@ class Seat:
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class MemberStatus:
     took: str = ""  # the mark of the view that it serves by
     down: dict[str, int] = field(default_factory=dict)  # node -> how often it has found it down
     unfit: str = ""
@@ -85,7 +85,7 @@ class Shares:
     claims: dict[str, int] = field(default_factory=dict)
 
 
-def encode(value: View | Term | Seat | Status | Shares) -> bytes:
+def encode(value: StoredView | Term | Registration | MemberStatus | Shares) -> bytes:
     return json.dumps(json_codec.to_object(value, FORMAT)).encode()
 
 
@@ -96,13 +96,17 @@ def decode(kind: type[T], key: str, data: bytes) -> T:
         raise UserError(f'the key "{key}" under wd_etcd_prefix cannot be used: {error}') from None
 
 
-class Board:
+class EtcdKeys:
     """One snapshot, decoded. Raises UserError."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.revision, self._entries = snapshot.revision, snapshot.entries
-        self.view, self.term, self.shares = self._one(View, VIEW), self._one(Term, TERM), self._one(Shares, SHARES)
-        self.seats, self.alive = self._all(Seat, SEATS), self._all(Status, ALIVE)
+        self.view, self.term, self.shares = (
+            self._one(StoredView, VIEW),
+            self._one(Term, TERM),
+            self._one(Shares, SHARES),
+        )
+        self.registrations, self.alive = self._all(Registration, REGISTRATIONS), self._all(MemberStatus, ALIVE)
         self.leader = self.term.holder if LEADER in self._entries else ""
 
     def _one(self, kind: type[T], key: str) -> T:
@@ -119,9 +123,11 @@ class Board:
 
     def candidates(self) -> list[str]:
         """Those that could lead, the best first."""
-        fit = [name for name, status in self.alive.items() if not status.unfit and name in self.seats]
-        seats = self.seats
-        return sorted(fit, key=lambda n: (self.alive[n].impaired, -seats[n].priority, seats[n].number, n))
+        fit = [name for name, status in self.alive.items() if not status.unfit and name in self.registrations]
+        registrations = self.registrations
+        return sorted(
+            fit, key=lambda n: (self.alive[n].impaired, -registrations[n].priority, registrations[n].number, n)
+        )
 
     def agreed_down(self, need_majority: bool) -> list[int]:
         """A report made under an older view may be about a node that has been repaired since."""
@@ -134,8 +140,8 @@ class Board:
 
 
 @dataclass(slots=True)
-class Attendance:
-    seat: Seat
+class KnownMember:
+    registration: Registration
     revision: int
     absent_since: float = math.inf
     took: str = ""
@@ -143,40 +149,40 @@ class Attendance:
     @property
     def out_at(self) -> float:
         """When it has certainly stopped serving writes."""
-        return -math.inf if self.seat.left else self.absent_since + self.seat.promise
+        return -math.inf if self.registration.left else self.absent_since + self.registration.promise
 
 
 class Observer:
-    """What one member has learned from a run of boards. It remembers keys that someone has deleted."""
+    """What one member has learned from a run of reads. It remembers keys that someone has deleted."""
 
     def __init__(self, promise: float) -> None:
-        self.members: dict[str, Attendance] = {}
+        self.members: dict[str, KnownMember] = {}
         self.vacant_at = math.inf  # when the last leader has certainly stopped leading
         self._promise = promise
         self._term: tuple[int, Term] | None = None
         self._mark, self._view_seen = "", -math.inf
 
-    def see(self, board: Board, now: float) -> None:
-        """`now` must be taken after the board was read."""
-        if board.view.mark != self._mark:
-            self._mark, self._view_seen = board.view.mark, now
-        self._see_term(board, now)
-        for name, seat in board.seats.items():
-            known, revision = self.members.get(name), board.changed_at(SEATS + name)
+    def see(self, keys: EtcdKeys, now: float) -> None:
+        """`now` must be taken after the keys were read."""
+        if keys.view.mark != self._mark:
+            self._mark, self._view_seen = keys.view.mark, now
+        self._see_term(keys, now)
+        for name, registration in keys.registrations.items():
+            known, revision = self.members.get(name), keys.changed_at(REGISTRATIONS + name)
             if known is None or known.revision != revision:
-                self.members[name] = Attendance(seat, revision)
+                self.members[name] = KnownMember(registration, revision)
         for name, member in list(self.members.items()):
-            if status := board.alive.get(name):
+            if status := keys.alive.get(name):
                 member.absent_since, member.took = math.inf, status.took
                 continue
             member.absent_since = min(member.absent_since, now)
-            if name not in board.seats and now >= member.out_at:
+            if name not in keys.registrations and now >= member.out_at:
                 del self.members[name]
 
-    def _see_term(self, board: Board, now: float) -> None:
-        before, self._term = self._term, (board.changed_at(TERM), board.term)
+    def _see_term(self, keys: EtcdKeys, now: float) -> None:
+        before, self._term = self._term, (keys.changed_at(TERM), keys.term)
         revision, term = self._term
-        if board.leader:
+        if keys.leader:
             self.vacant_at = math.inf
         elif before != self._term or self.vacant_at == math.inf:
             erased = before is not None and (not revision or term.number < before[1].number)
@@ -188,9 +194,9 @@ class Observer:
         return [
             name
             for name, member in self.members.items()
-            if member.took != self._mark and now < min(member.out_at, self._view_seen + member.seat.promise)
+            if member.took != self._mark and now < min(member.out_at, self._view_seen + member.registration.promise)
         ]
 
-    def serving(self, now: float) -> dict[str, Seat]:
+    def serving(self, now: float) -> dict[str, Registration]:
         """Members that may be serving writes."""
-        return {name: member.seat for name, member in self.members.items() if now < member.out_at}
+        return {name: member.registration for name, member in self.members.items() if now < member.out_at}

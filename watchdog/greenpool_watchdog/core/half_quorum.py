@@ -12,7 +12,7 @@ _LATE_BEATS = 3  # a member that is well has confirmed one of our last two messa
 _CHECK_SECONDS = 3.0  # the stock trusted_server_command takes two to succeed
 
 
-class Proof:
+class HalfQuorum:
     def __init__(self, timing: Timing, now: float) -> None:
         self.timing = timing
         # Inputs
