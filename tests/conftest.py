@@ -10,10 +10,11 @@ from contextlib import ExitStack
 import pytest
 
 from greenpool.config import Paths, load
-from greenpool.lab.servers.instance import Instance, render
+from greenpool.lab.servers.instance import render
 from greenpool.lab.servers.postgres import PostgresCluster
 from tests.support import differential, ordering, wait_until
 from tests.support.client import Client
+from tests.support.forked import ForkedInstance
 from tests.support.marks import postgres_version
 from tests.support.modes import MODES
 from tests.support.pki import TLS_FILES
@@ -103,7 +104,12 @@ def database(make_database):
 
 
 @pytest.fixture
-def proxy(request):
+def instance_class():
+    return ForkedInstance
+
+
+@pytest.fixture
+def proxy(request, instance_class):
     """proxy(cluster=the shared one, files={name: text}, start=True, **parameters): a running Instance.
 
     `cluster` may also be a list of servers. `arguments`, `environment` and `prefix` pass to Instance.
@@ -115,7 +121,9 @@ def proxy(request):
         cluster = request.getfixturevalue("cluster") if cluster is None else cluster
         servers = getattr(cluster, "servers", cluster)
         parameters = {**TWO_WORKERS, **parameters}
-        instance = Instance(servers, parameters, files, arguments=arguments, environment=environment, prefix=prefix)
+        instance = instance_class(
+            servers, parameters, files, arguments=arguments, environment=environment, prefix=prefix
+        )
         instances.append(instance)
         request.node.stash.setdefault(WATCHED, []).append(instance)
         return instance.start() if start else instance
@@ -147,7 +155,7 @@ def shared_proxy(request, cluster, _running_instances):
         if key in _running_instances:
             _running_instances[key].log_file.write_text("")
         else:
-            _running_instances[key] = Instance(cluster.servers, {**TWO_WORKERS, **parameters}, TLS_FILES)
+            _running_instances[key] = ForkedInstance(cluster.servers, {**TWO_WORKERS, **parameters}, TLS_FILES)
         instance = _running_instances[key]
         request.node.stash.setdefault(WATCHED, []).append(instance)
         return instance if instance.process else instance.start()

@@ -120,8 +120,11 @@ class Instance:
         self.parameters.update(parameters)
         self.write(self.conf.name, render(self.parameters))
 
+    def options(self, *words: str) -> list[str]:
+        return ["-f", str(self.conf), *self.arguments, *words]
+
     def command_line(self, *words: str) -> list[str]:
-        return [sys.executable, "-m", "greenpool", "-f", str(self.conf), *self.arguments, *words]
+        return [sys.executable, "-m", "greenpool", *self.options(*words)]
 
     def command(self, *words: str) -> subprocess.CompletedProcess[str]:
         """Run `greenpool WORDS` on this instance's configuration."""
@@ -131,23 +134,23 @@ class Instance:
     def start(self, wait: bool = True) -> Self:
         """Unless `wait` is false, returns when every process is ready, which it learns as systemd would."""
         address = self.directory / "notify.sock"
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices, self.log_file.open("ab") as log:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
             notices.bind(str(address))
             try:
                 address.chmod(0o666)  # the prefix may change the account
-                process = self.process = subprocess.Popen(
-                    [*self.prefix, *machine.launcher(death_signal="QUIT"), *self.command_line("-n")],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=self.environment | ({"NOTIFY_SOCKET": str(address)} if wait else {}),
-                    start_new_session=True,
-                )
+                self.process = self._spawn(self.environment | ({"NOTIFY_SOCKET": str(address)} if wait else {}))
                 if wait:
-                    self._await_readiness(process, notices)
+                    self._await_readiness(self.process, notices)
             finally:
                 address.unlink()
         return self
+
+    def _spawn(self, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        line = [*self.prefix, *machine.launcher(death_signal="QUIT"), *self.command_line("-n")]
+        with self.log_file.open("ab") as log:
+            return subprocess.Popen(
+                line, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, start_new_session=True
+            )
 
     def _await_readiness(self, process: subprocess.Popen[bytes], notices: socket.socket) -> None:
         notices.settimeout(0.05)

@@ -6,10 +6,10 @@ import pytest
 
 from greenpool.auth.rules import Applicant, Rules
 from greenpool.config.hba import read_hba
-from greenpool.lab.servers.instance import Instance
 from greenpool.lab.servers.postgres import PostgresCluster
 from greenpool.net import Peer
 from greenpool.wire.startup import Startup
+from tests.support.forked import ForkedInstance
 from tests.support.logins import refusal
 from tests.support.pki import AUTHORITY, TLS, TLS_FILES
 
@@ -77,7 +77,7 @@ def doors():
         sam = AUTHORITY.issue("sam")
         files = {**TLS_FILES, "pool_hba.conf": FIRST[0], "sam.crt": sam.cert, "sam.key": sam.key}
         parameters = {**TLS, "ssl_ca_cert": "ca.crt", "enable_pool_hba": True, "auth_user": "postgres"}
-        with Instance([cluster.primary], {**parameters, "worker_processes": 1}, files) as instance:
+        with ForkedInstance([cluster.primary], {**parameters, "worker_processes": 1}, files) as instance:
             yield cluster.standby, instance.start()
 
 

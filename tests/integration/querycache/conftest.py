@@ -2,9 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from greenpool.lab.servers.instance import Instance
 from tests.conftest import WATCHED
 from tests.integration.querycache.helpers import CACHE, Watch, new_memcached
+from tests.support.forked import ForkedInstance
 from tests.support.marks import long
 
 
@@ -17,7 +17,7 @@ def store(request):
 def _module_instance(cluster, store):
     with ExitStack() as stack:
         parameters = stack.enter_context(new_memcached()).parameters if store == "memcached" else {}
-        instance = stack.enter_context(Instance(cluster.servers, {**CACHE, **parameters}))
+        instance = stack.enter_context(ForkedInstance(cluster.servers, {**CACHE, **parameters}))
         yield instance.start()
 
 

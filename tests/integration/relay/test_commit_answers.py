@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import pytest
 
 from greenpool.lab.servers import host
-from greenpool.lab.servers.instance import Instance
 from greenpool.lab.servers.postgres import PostgresCluster, run
 from tests.support import wait_until
 from tests.support.client import END, kinds, sqlstates
+from tests.support.forked import ForkedInstance
 from tests.support.marks import LACKS, long
 from tests.support.messages import FLUSH, SYNC, extended, query
 from tests.support.observe import await_sleeper, backends, stopped
@@ -60,7 +60,7 @@ def pair():
 
 @pytest.fixture(scope="module")
 def instance(pair):
-    with Instance([pair.primary], POOLED).start() as running:
+    with ForkedInstance([pair.primary], POOLED).start() as running:
         yield running
         assert "internal error" not in running.log()
 

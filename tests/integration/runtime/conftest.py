@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import greenpool
+from greenpool.lab.servers.instance import Instance
 
 
 class Installation:
@@ -30,3 +31,9 @@ class Installation:
 @pytest.fixture
 def installation(tmp_path):
     return Installation(tmp_path / "site")
+
+
+@pytest.fixture
+def instance_class():
+    """These tests are about how greenpool starts and ends, so each runs the program from its beginning."""
+    return Instance

@@ -124,7 +124,7 @@ def test_light_clients_gather_on_one_worker_and_keep_all_they_had(proxy, cluster
 
 def test_a_full_worker_passes_busy_clients_to_another(proxy, connect, database, tmp_path):
     """A shared machine cannot promise a worker most of a CPU, so here a little counts as full."""
-    lowered = "from greenpool.runtime import placement as p; p.FULL = p.ROOMY = p._UNEVEN = 0.002"
+    lowered = "from greenpool.runtime.worker import placement as p; p.FULL = p.ROOMY = p._UNEVEN = 0.002"
     (tmp_path / "sitecustomize.py").write_text(lowered)
     instance = proxy(**PACKED, environment={"PYTHONPATH": str(tmp_path)})
     pids = workers(instance)

@@ -10,10 +10,10 @@ import pytest
 
 from greenpool import __version__
 from greenpool.admin.sql.reports import REPORTS
-from greenpool.lab.servers.instance import Instance
 from greenpool.sql import admin
 from tests.support import messages, wait_until
 from tests.support.client import Client, ServerError
+from tests.support.forked import ForkedInstance
 
 PARAMETERS = {
     "worker_processes": 2,
@@ -34,7 +34,7 @@ PARAMETERS = {
 def shared_proxy(cluster):
     cluster.primary.psql("CREATE ROLE console_guest LOGIN; CREATE ROLE console_operator LOGIN")
     cluster.catch_up()
-    with Instance(cluster.servers, PARAMETERS) as instance:
+    with ForkedInstance(cluster.servers, PARAMETERS) as instance:
         yield instance.start()
         assert "internal error" not in instance.log()
     cluster.primary.psql("DROP ROLE console_guest, console_operator")
