@@ -9,12 +9,15 @@ from greenpool.config.reader import Reading
 from greenpool.config.table import PARAMS
 from greenpool.config.work_dir import default_folder, is_open_to_all
 
+_REDIRECT_LISTS = [f"{kind}_redirect_preference_list" for kind in ("user", "database", "app_name")]
+
 
 def check_consistency(reading: Reading) -> None:
     for rule in (
         _nodes,
         _orphans,
         _redirects,
+        _weights,
         _limits,
         _listeners,
         _log_folder,
@@ -58,11 +61,29 @@ def _orphans(reading: Reading) -> None:
 
 
 def _redirects(reading: Reading) -> None:
-    for kind in ("user", "database", "app_name"):
-        name = f"{kind}_redirect_preference_list"
+    for name in _REDIRECT_LISTS:
         for redirect in getattr(reading.settings, name):
             if isinstance(redirect.target, int) and redirect.target not in reading.settings.backends:
                 _warn(reading, name, f"names node {redirect.target}, which does not exist")
+
+
+def _weights(reading: Reading) -> None:
+    """A weight is 0 unless it is set, which is easy to miss. A 0 that is written out is taken to be meant."""
+    settings = reading.settings
+    has_standbys = len(settings.backends) > 1 or settings.patroni_urls
+    if not has_standbys or not settings.load_balance_mode or settings.backend_clustering_mode == "raw":
+        return
+    redirects = (getattr(settings, name) for name in _REDIRECT_LISTS)
+    redirected_to = {redirect.target for entries in redirects for redirect in entries}
+    reported = {finding.name for finding in reading.findings}
+    for node, backend in settings.backends.items():
+        written = ("backend_weight", node) in reading.places or f"backend_weight{node}" in reported
+        if not (written or backend.always_primary or node in redirected_to):
+            text = (
+                f"is not set, so node {node} gets no reads while it is a standby. "
+                "Set it to 1 to give the node a share, or to 0 if it should have none"
+            )
+            _warn(reading, "backend_weight", text, node)
 
 
 def _limits(reading: Reading) -> None:

@@ -109,3 +109,29 @@ def test_the_samples_comments_show_real_defaults_and_options(read, tmp_path):
 def test_the_reference_is_current():
     current = (REPOSITORY / "docs/parameters.md").read_text("utf-8")
     assert current == markdown(), "run: greenpool parameters > docs/parameters.md"
+
+
+TWO_NODES = "backend_port0 = 5432\nbackend_weight0 = 1\nbackend_port1 = 5433\npid_file_name = 'pid'\nwork_dir = '.'\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "unread"),
+    [
+        ("", ["1"]),
+        ("backend_port2 = 5434", ["1", "2"]),
+        ("backend_clustering_mode = logical_replication", ["1"]),
+        ("database_redirect_preference_list = 'shop:standby'", ["1"]),  # which standby is still chosen by weight
+        ("backend_weight1 = 1", []),
+        ("backend_weight1 = 0", []),
+        ("backend_weight0 = 0\nbackend_weight1 = 1", []),
+        ("backend_flag1 = 'ALWAYS_PRIMARY'", []),
+        ("database_redirect_preference_list = 'shop:1'", []),
+        ("load_balance_mode = off", []),
+        ("backend_clustering_mode = raw", []),
+    ],
+)
+def test_a_node_that_gets_no_reads_by_oversight_is_named_by_check_and_start_up(tmp_path, capsys, lines, unread):
+    (path := tmp_path / "pgpool.conf").write_text(TWO_NODES + lines)
+    status, out, _ = check(capsys, "-q", path)
+    assert (status, re.findall(r"is not set, so node (\d) gets no reads", out)) == (0, unread)
+    assert out.splitlines() == list(load(Paths(path)).warnings)
