@@ -1,7 +1,12 @@
 """Write the saved results into the docs, between `<!-- bench: KIND SUITE... -->` and `<!-- /bench -->`.
 
-KIND is `targets`, `missed` (the targets that were not met), `figures` (every table), `setup` (machine and versions),
-or `plot NAME`. A group stands for its suites.
+A group stands for its suites. KIND is one of these:
+
+  peers      a row for each load, with greenpool's figures and their ratios to PgBouncer's and Pgpool-II's
+  figures    what the suites state beyond that
+  scaling    a column for each contender
+  setup      the machine and the versions
+  plot NAME  a plot that the suite has drawn
 """
 
 import argparse
@@ -9,60 +14,111 @@ import os
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from bench import saving, suites
-from bench.results import markdown, target_table
+from bench.probe import MESSAGES
+from bench.results import Results, Target, number
+from bench.rig import CPU, METRIC_NAMES, P99, TPS
 from bench.saving import Outcome
 from greenpool.errors import UserError
 
 _BLOCK = re.compile(r"^(<!-- bench: ([^\n]+?) -->\n).*?^(<!-- /bench -->)", re.MULTILINE | re.DOTALL)
+_PEERS = {TPS: ("PgBouncer", "Pgpool-II"), CPU: ("PgBouncer",), P99: ("PgBouncer",)}  # the columns of `peers`
 
 
-def _targets(outcomes: Sequence[Outcome]) -> str:
-    return markdown(target_table([target for outcome in outcomes for target in outcome.targets]))
+def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
-def _missed(outcomes: Sequence[Outcome]) -> str:
-    missed = [target for outcome in outcomes for target in outcome.targets if not target.met]
-    return markdown(target_table(missed)) if missed else "Every target that was measured is met."
+def _value(target: Target) -> str:
+    """The median and the range of the rounds. A missed target is in bold."""
+    if target.measured is None:
+        return "**not measured**"
+    text = number(target.measured) + (f" ({target.spread})" if len(set(target.rounds)) > 1 else "")
+    return text if target.met else f"**{text}, target {target.bounds}**"
+
+
+def _median(results: Results, name: str, metric: str) -> str:
+    return number(results.median(name, metric)) if results.values(name, metric) else ""
+
+
+def _ratio_name(metric: str, peer: str) -> str:
+    return f"{METRIC_NAMES[metric]}: greenpool ÷ {peer}"
+
+
+def _peers(outcomes: Sequence[Outcome]) -> str:
+    targets = {(target.load, target.what): target for outcome in outcomes for target in outcome.targets}
+
+    def ratio(results: Results, metric: str, peer: str) -> str:
+        if target := targets.get((results.load, _ratio_name(metric, peer))):
+            return _value(target)
+        rounds = results.ratios(metric, "greenpool", peer)
+        return _value(Target.of(results.load, "", rounds)) if rounds else ""
+
+    def row(results: Results) -> list[str]:
+        cells = [results.load]
+        for metric, peers in _PEERS.items():
+            cells += [_median(results, "greenpool", metric), *(ratio(results, metric, peer) for peer in peers)]
+        return cells
+
+    heading = ["Load"]
+    for metric, peers in _PEERS.items():
+        heading += [metric, *(f"÷ {peer}" for peer in peers)]
+    return _table(heading, [row(results) for outcome in outcomes for results in outcome.results])
 
 
 def _figures(outcomes: Sequence[Outcome]) -> str:
-    loads = [results for outcome in outcomes for results in outcome.results]
-    return "\n\n".join(f"**{results.load}**\n\n{markdown(results.table())}" for results in loads)
+    """A row for each load, or one for a whole suite that states the same figure of every load."""
+    in_peers = {_ratio_name(metric, peer) for metric, peers in _PEERS.items() for peer in peers}
+    rows = []
+    for outcome in outcomes:
+        targets = [target for target in outcome.targets if target.what not in in_peers]
+        if len(targets) > 1 and len({target.what for target in targets}) == 1:
+            rows.append([targets[0].what, "; ".join(f"{target.load} = {_value(target)}" for target in targets)])
+            continue
+        for load, group in groupby(targets, lambda target: target.load):
+            figures = (f"{target.what.removesuffix(': greenpool')} = {_value(target)}" for target in group)
+            rows.append([load, "; ".join(figures)])
+    return _table(["Measurement", "Result"], rows)
+
+
+def _scaling(outcomes: Sequence[Outcome]) -> str:
+    loads = [results for outcome in outcomes for results in outcome.results if results.baseline]
+    names = list(dict.fromkeys(name for results in loads for name in results.samples))
+    rows = [
+        [f"{results.load}: {metric}", *(_median(results, name, metric) for name in names)]
+        for results in loads
+        for metric in (TPS, MESSAGES)
+    ]
+    return _table(["", *names], rows)
 
 
 def _setup(outcomes: Sequence[Outcome]) -> str:
-    """Where the suites were not all run alike, it says which had what."""
-    rows = [["Setup", ""]]
-    for item in dict.fromkeys(item for outcome in outcomes for item in outcome.setup):
-        users: dict[str, list[str]] = {}
-        for outcome in outcomes:
-            users.setdefault(outcome.setup.get(item, "unknown"), []).append(outcome.suite)
-        usual, *others = sorted(users, key=lambda value: -len(users[value]))
-        rows.append([item, "; ".join([usual, *(f"for {', '.join(users[value])}: {value}" for value in others)])])
-    return markdown(rows)
+    """Where the suites were not all run alike, it gives every value. The saved files say which suite had which."""
+    values: dict[str, dict[str, None]] = {}
+    for outcome in outcomes:
+        for item, value in outcome.setup.items():
+            if item != "Rounds":
+                values.setdefault(item, {})[value] = None
+    text = " ".join(f"{item}: {' or '.join(found)}." for item, found in values.items())
+    return textwrap.fill(text, 120, break_on_hyphens=False)
 
 
-def _plot(name: str, outcomes: Sequence[Outcome], saved: Path, plots: Path, page: Path) -> str:
-    """One that a suite drew itself is copied."""
-    from bench.plots import PLOTS, draw
-
+def _plot(name: str, saved: Path, plots: Path, page: Path) -> str:
     path = plots / f"{name}.png"
-    plots.mkdir(exist_ok=True)
-    if name in PLOTS:
-        title = draw(name, outcomes, path)
-    elif (saved / path.name).exists():
-        shutil.copyfile(saved / path.name, path)
-        title = f"A plot of {', '.join(outcome.suite for outcome in outcomes)}"
-    else:
+    if not (saved / path.name).exists():
         return ""
-    return f"![{title}]({os.path.relpath(path, page.parent)})"
+    plots.mkdir(exist_ok=True)
+    shutil.copyfile(saved / path.name, path)
+    return f"![A plot of the {name} benchmark]({os.path.relpath(path, page.parent)})"
 
 
-_TABLES = {"targets": _targets, "missed": _missed, "figures": _figures, "setup": _setup}
+_TABLES = {"peers": _peers, "figures": _figures, "scaling": _scaling, "setup": _setup}
 
 
 def fill(page: Path, outcomes: Mapping[str, Outcome], saved: Path, plots: Path) -> str:
@@ -78,20 +134,20 @@ def fill(page: Path, outcomes: Mapping[str, Outcome], saved: Path, plots: Path) 
             raise UserError(f"{page}: {match[1].strip()} needs one of {', '.join(_TABLES)} or plot NAME, then suites")
         found, parts = [outcomes[name] for name in names if name in outcomes], []
         if found:
-            parts.append(_plot(plot, found, saved, plots, page) if plot else _TABLES[kind](found))
+            parts.append(_plot(plot, saved, plots, page) if plot else _TABLES[kind](found))
         if kind not in ("plot", "setup"):
             if absent := [name for name in names if name not in outcomes]:
                 parts.append(f"Not measured: `python -m bench {' '.join(absent)}`.")
             parts += [
                 f"`{outcome.suite}` ended in an error, so figures may be lacking." for outcome in found if outcome.error
             ]
-        return match[1] + "".join(f"\n{part}\n" for part in parts if part) + "\n" + match[3]
+        return match[1] + "\n".join(f"{part}\n" for part in parts if part) + match[3]
 
     return _BLOCK.sub(block, page.read_text(encoding="utf-8"))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.publish", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.publish", description="Write the saved results into the docs.")
     parser.add_argument("--results", type=Path, default=saving.SAVED, help="their directory (default: bench/saved)")
     parser.add_argument("--root", type=Path, default=saving.ROOT, help="where README.md and docs are")
     args = parser.parse_args(argv)
@@ -109,5 +165,3 @@ if __name__ == "__main__":
         main()
     except UserError as error:
         sys.exit(f"bench: {error}")
-    except ModuleNotFoundError as error:
-        sys.exit(f"bench: {error.name} is needed: pip install '.[bench]'")

@@ -100,10 +100,13 @@ class Target:
     def spread(self) -> str:
         return f"{number(min(self.rounds))} to {number(max(self.rounds))}" if len(self.rounds) > 1 else ""
 
-    def row(self) -> list[str]:
+    @property
+    def bounds(self) -> str:
         bounds = (("at least", self.least), ("at most", self.most))
-        wanted = ", ".join(f"{word} {number(bound)}" for word, bound in bounds if bound is not None)
-        return [self.load, self.what, wanted, "" if self.measured is None else number(self.measured), self.verdict]
+        return ", ".join(f"{word} {number(bound)}" for word, bound in bounds if bound is not None)
+
+    def row(self) -> list[str]:
+        return [self.load, self.what, self.bounds, "" if self.measured is None else number(self.measured), self.verdict]
 
 
 def target_table(targets: Sequence[Target]) -> list[list[str]]:

@@ -94,18 +94,32 @@ def test_a_failure_is_saved_and_published_as_one(rig, tmp_path, monkeypatch):
     assert outcome.failed
     outcome.save(tmp_path)
     page = tmp_path / "page.md"
-    page.write_text("Before\n<!-- bench: targets writes tls -->\nstale\n<!-- /bench -->\nAfter\n")
+    page.write_text("Before\n<!-- bench: figures writes tls -->\nstale\n<!-- /bench -->\nAfter\n")
     text = publish.fill(page, saving.read(tmp_path), tmp_path, tmp_path)
-    assert [" ".join(line.split()) for line in text.splitlines() if line and "-----" not in line] == [
+    assert [" ".join(line.split()) for line in text.splitlines() if line and "---" not in line] == [
         "Before",
-        "<!-- bench: targets writes tls -->",
-        "| Load | Figure | Target | Measured | Spread | Verdict |",
-        r"| a\|b | throughput: greenpool ÷ slow | at least 2 | 3 | 3 to 3 | met |",
-        "| | throughput: greenpool ÷ broken | at least 2 | | | NOT MEASURED |",
+        "<!-- bench: figures writes tls -->",
+        "| Measurement | Result |",
+        r"| a\|b | throughput: greenpool ÷ slow = 3; throughput: greenpool ÷ broken = **not measured** |",
         "Not measured: `python -m bench tls`.",
         "`writes` ended in an error, so figures may be lacking.",
         "<!-- /bench -->",
         "After",
+    ]
+
+
+def test_a_ratio_to_a_peer_is_published_once_and_a_missed_target_shows(tmp_path):
+    results = Results("load", {"greenpool": [{TPS: 80}, {TPS: 100}], "PgBouncer": [{TPS: 100}, {TPS: 100}]})
+    targets = [
+        Target.of("load", "throughput: greenpool ÷ PgBouncer", [0.8, 1], least=1),
+        Target.of("load", "errors: greenpool", [0], most=0),
+    ]
+    page = tmp_path / "page.md"
+    page.write_text("".join(f"<!-- bench: {kind} writes -->\n<!-- /bench -->\n" for kind in ("peers", "figures")))
+    text = publish.fill(page, {"writes": saving.Outcome("writes", {}, [results], targets, 1)}, tmp_path, tmp_path)
+    assert [line.rstrip("| ") for line in text.splitlines() if line.startswith("| load")] == [
+        "| load | 90 | **0.9 (0.8 to 1), target at least 1**",
+        "| load | errors = 0",
     ]
 
 
