@@ -147,7 +147,9 @@ def fill(page: Path, outcomes: Mapping[str, Outcome], saved: Path, plots: Path) 
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.publish", description="Write the saved results into the docs.")
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.publish", description="Write the saved results into the docs."
+    )
     parser.add_argument("--results", type=Path, default=saving.SAVED, help="their directory (default: bench/saved)")
     parser.add_argument("--root", type=Path, default=saving.ROOT, help="where README.md and docs are")
     args = parser.parse_args(argv)

@@ -16,7 +16,7 @@ from greenpool.lab.services import DATABASE_PORT, PROXY_PORT, Database, Proxy
 WD_PORT, HEARTBEAT_PORT = 9000, 9694
 _NUMBERS = {"a": 11, "b": 12, "c": 13, "witness": 13}
 
-# etc/ha/pgpool.conf has the same, for real hosts.
+# etc/ha/pgpool.conf has the same watchdog settings, for real hosts.
 PARAMETERS: Mapping[str, object] = {
     "listen_addresses": "*",
     "port": PROXY_PORT,
