@@ -61,7 +61,7 @@ def test_unusable_certificates_stop_the_start(proxy):
     assert "ssl_cert" in done.stderr
 
 
-@pytest.mark.parametrize("kind", ["worker", "control"])
+@pytest.mark.parametrize("kind", ["worker/main", "control"])
 def test_a_child_that_cannot_boot_stops_the_start(proxy, installation, kind):
     installation.append(f"greenpool/runtime/{kind}.py", "import a_missing_library")
     instance = proxy(start=False, environment=installation.environment)

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from tests.support import free_port
+
 _QUIET = (
     "--headless",
     "--disable-gpu",
@@ -28,7 +30,8 @@ def open_browser():
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for argument in (*_QUIET, *["--no-sandbox"] * (os.geteuid() == 0)):
         options.add_argument(argument)
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    # Selenium would choose a port that an outgoing connection can take before the driver binds it.
+    return webdriver.Chrome(options, webdriver.ChromeService(driver, port=free_port()))
 
 
 def resize(browser, width, height, scale=1):

@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import gevent
 
@@ -19,12 +20,14 @@ from greenpool.cluster.dcs.leased import SECOND, LeasedDcs, logged_if_slow
 from greenpool.cluster.dcs.liveness import a_worker_answers
 from greenpool.cluster.dcs.watchdog.vip import VipClient
 from greenpool.cluster.peers.base import Json
-from greenpool.cluster.peers.mesh import Mesh
 from greenpool.cluster.tasks import guarded
 from greenpool.config import Config
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
+
+if TYPE_CHECKING:
+    from greenpool.cluster.peers.mesh import Mesh
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +37,9 @@ _NOT_LEADING = "this member does not hold the leader's lease in etcd"
 
 
 class EtcdDcs(LeasedDcs):
-    peers: Mesh
+    peers: "Mesh"
 
-    def __init__(self, config: Config, shared: Shared, bus: Bus, mesh: Mesh, share: LiveShare | None) -> None:
+    def __init__(self, config: Config, shared: Shared, bus: Bus, mesh: "Mesh", share: LiveShare | None) -> None:
         super().__init__(config, shared, bus)
         self.peers, self._share = mesh, share
         self._timing = EtcdTiming.of(config.settings.wd_heartbeat_deadtime)
