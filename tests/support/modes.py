@@ -18,11 +18,14 @@ MODES = {
     "session-tls": {"pool_mode": "session", **ON_STANDBY, **TLS_ON_BOTH_SIDES},
     "transaction-tls": {"pool_mode": "transaction", **ON_STANDBY, **TLS_ON_BOTH_SIDES},
 }
-ONLY_WHEN_LONG = {"session", "session-tls"}
 
-every_mode = pytest.mark.parametrize(
-    "mode", [pytest.param(mode, marks=[long] * (mode in ONLY_WHEN_LONG)) for mode in MODES]
-)
+
+def modes(*usual):
+    """Every mode, of which only scripts/test --long tries more than the `usual` ones."""
+    return pytest.mark.parametrize("mode", [pytest.param(mode, marks=[long] * (mode not in usual)) for mode in MODES])
+
+
+every_mode = modes("transaction", "session-standby", "transaction-standby")
 both_pool_modes = pytest.mark.parametrize("pool_mode", ["session", "transaction"])
 # For slow tests, to which the mode matters little.
 session_mode_when_long = pytest.mark.parametrize("pool_mode", [pytest.param("session", marks=long), "transaction"])

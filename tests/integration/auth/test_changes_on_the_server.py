@@ -8,7 +8,8 @@ import pytest
 from greenpool.pool.login_cache import GOOD_FOR
 from tests.support import messages, wait_until
 from tests.support.client import END, Client, ServerError, kinds
-from tests.support.modes import SPREAD, both_pool_modes
+from tests.support.marks import long
+from tests.support.modes import SPREAD, session_mode_when_long
 from tests.support.observe import backends, client_on, connection_counter, workers
 
 HOLD = "BEGIN; SELECT txid_current()"
@@ -83,7 +84,7 @@ def test_a_role_that_was_revoked_cannot_be_taken_at_login(one_connection, cluste
     assert refusal(one_connection, database, user, role=group) == refusal(cluster.primary, database, user, role=group)
 
 
-@both_pool_modes
+@session_mode_when_long
 @pytest.mark.parametrize("change", ["ALTER ROLE {0} RENAME TO {0}_before", "DROP OWNED BY {0}; DROP ROLE {0}"])
 def test_a_new_role_with_an_old_name_is_another_role(
     shared_proxy, cluster, make_database, make_role, connect, pool_mode, change
@@ -172,7 +173,9 @@ SELECT '1/2/2003'::date, current_setting('work_mem'), current_setting('search_pa
 
 
 @pytest.mark.parametrize(
-    "settings", [{"pool_mode": "session"}, {"default_pool_size": 1}, {"backend_weight0": 0}], ids=str
+    "settings",
+    [{"pool_mode": "session"}, {"default_pool_size": 1}, pytest.param({"backend_weight0": 0}, marks=long)],
+    ids=str,
 )
 def test_a_session_keeps_the_defaults_that_it_logged_in_with(proxy, cluster, database, make_role, connect, settings):
     group = make_role()
@@ -213,7 +216,7 @@ def test_a_session_ends_if_a_vital_default_cannot_be_kept(one_connection, cluste
     assert "session_replication_role has changed" in old.until()[0].fields["M"]
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_open_sessions_outlive_a_password_that_is_rotated(proxy, cluster, database, make_role, connect, pool_mode):
     user = make_role("PASSWORD 'first-pw' IN ROLE scram_users")
     instance = proxy(files={"pool_passwd": f"{user}:TEXTfirst-pw\n"}, pool_mode=pool_mode, load_balance_mode=False)

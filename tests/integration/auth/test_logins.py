@@ -10,7 +10,7 @@ from greenpool.config import aes
 from tests.support import messages, wait_until
 from tests.support.client import Client, ServerError
 from tests.support.logins import connect, psql, refusal
-from tests.support.modes import SPREAD
+from tests.support.modes import SPREAD, session_mode_when_long
 
 WRONG = "password authentication failed"
 LOOK_UP = {"auth_user": "finder", "files": {"pool_passwd": "finder:finder-pw\n"}}
@@ -105,7 +105,7 @@ def test_with_no_password_store_the_client_hears_the_remedy(guarded, proxy):
     assert refusal(instance, "mel", "mel-pw") is None
 
 
-@MODES
+@session_mode_when_long
 def test_a_clear_password_is_judged_by_the_server_each_time(guarded, proxy, role, pool_mode):
     instance = proxy(guarded, allow_clear_text_frontend_auth=True, pool_mode=pool_mode)
     assert refusal(instance, role, "first") is None
@@ -116,7 +116,7 @@ def test_a_clear_password_is_judged_by_the_server_each_time(guarded, proxy, role
     assert refusal(instance, role, "second") is None
 
 
-@MODES
+@session_mode_when_long
 def test_auth_query_needs_no_second_store(guarded, proxy, request, pool_mode):
     instance = proxy(guarded, **LOOK_UP, pool_mode=pool_mode, load_balance_mode=True, backend_weight0=0)
     role = request.getfixturevalue("role")
@@ -134,7 +134,7 @@ def test_auth_query_needs_no_second_store(guarded, proxy, request, pool_mode):
     assert psql(instance, "mel", "mel-pw") == "mel"
 
 
-@MODES
+@session_mode_when_long
 def test_changes_to_a_role_hold_from_the_next_login(guarded, proxy, role, pool_mode):
     instance = proxy(guarded, **LOOK_UP, pool_mode=pool_mode)
     assert psql(instance, role, "first") == role

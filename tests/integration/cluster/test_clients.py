@@ -14,7 +14,7 @@ from tests.integration.cluster.helpers import (
 )
 from tests.support import messages, wait_until
 from tests.support.client import Client, ServerError, checked, rows_of, sqlstates
-from tests.support.modes import both_pool_modes
+from tests.support.modes import both_pool_modes, session_mode_when_long
 from tests.support.observe import await_sleeper, backends, port_of
 
 WRITE = "INSERT INTO t VALUES (0) RETURNING current_setting('port')"
@@ -123,7 +123,7 @@ def test_statements_on_a_hung_primary_are_released(pair, proxy, connect):
     assert reader.value("SELECT count(*) FROM t") == "3"
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_a_terminated_backend_is_no_failure(cluster, make_database, proxy, connect, pool_mode):
     database = make_database("CREATE TABLE t (i int)")
     instance = proxy(**CHECKS, pool_mode=pool_mode, failover_on_backend_shutdown=True)

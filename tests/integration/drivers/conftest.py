@@ -1,9 +1,10 @@
 import pytest
 
+from tests.support.marks import long
 from tests.support.modes import MODES
 
 
-@pytest.fixture(params=["session-standby", "transaction", "transaction-standby"])
+@pytest.fixture(params=["session-standby", pytest.param("transaction", marks=long), "transaction-standby"])
 def instance(request, shared_proxy):
     """Each test has several clients take turns on this one connection."""
     return shared_proxy(**MODES[request.param], default_pool_size=1)

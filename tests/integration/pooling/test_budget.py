@@ -12,6 +12,7 @@ import pytest
 from greenpool.lab.servers.postgres import run
 from tests.support import wait_until
 from tests.support.client import Client, ServerError
+from tests.support.marks import long
 from tests.support.modes import ROLES, SPREAD
 from tests.support.observe import (
     await_rest,
@@ -44,7 +45,9 @@ def work(client):
 
 
 @pytest.mark.parametrize(
-    ("size", "worker_count", "used"), [(3, 2, 2), (3, 2, 1), (1, 4, 4)], ids=["spread", "one worker", "tiny pool"]
+    ("size", "worker_count", "used"),
+    [(3, 2, 2), pytest.param(3, 2, 1, marks=long), (1, 4, 4)],
+    ids=["spread", "one worker", "tiny pool"],
 )
 def test_pool_size_holds_over_all_workers(pooler, cluster, database, size, worker_count, used):
     instance = pooler(default_pool_size=size, worker_processes=worker_count)
@@ -54,6 +57,7 @@ def test_pool_size_holds_over_all_workers(pooler, cluster, database, size, worke
     assert count() == (size, size)  # all of it used, and no connection closed to move it
 
 
+@long
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 def test_pool_size_holds_when_server_connections_use_tls(pooler, make_cluster, tmp_path):
     key, certificate = tmp_path / "server.key", tmp_path / "server.crt"

@@ -14,8 +14,8 @@ from tests.support.modes import ON_STANDBY, ROLES
 from tests.support.observe import backends
 from tests.support.random_chains import SETUP, chain_of
 
-BATCH = 20
-SEEDS = seeds(int(os.environ.get("GREENPOOL_CHAINS") or (400 if LONG else 60)))
+BATCH = 10
+SEEDS = seeds(int(os.environ.get("GREENPOOL_CHAINS") or (400 if LONG else 30)))
 SHARING = {"pool_mode": "transaction", "default_pool_size": 1, "memory_cache_enabled": True, **ON_STANDBY}
 REUSING = {"pool_mode": "session", "memory_cache_enabled": True, **ON_STANDBY}
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import differential, random_talk
 from tests.support.marks import LONG, seeds
-from tests.support.modes import MODES, every_mode
+from tests.support.modes import MODES, modes
 from tests.support.observe import connection_counter, replay_paused
 
 FIRST, _, LAST = os.environ.get("GREENPOOL_SEEDS", "4" if LONG else "1").partition("-")
@@ -36,7 +36,7 @@ def converse(cluster, make_database, shared_proxy):
     return check
 
 
-@every_mode
+@modes("transaction", "session-standby", "transaction-standby", "transaction-tls")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_conversation(converse, seed, mode):
     converse(seed, mode, nullcontext(), capped=seed % 2 == 0)

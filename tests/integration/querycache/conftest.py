@@ -8,7 +8,7 @@ from tests.support.forked import ForkedInstance
 from tests.support.marks import long
 
 
-@pytest.fixture(scope="module", params=["shmem", "memcached"])
+@pytest.fixture(scope="module", params=["shmem", pytest.param("memcached", marks=long)])
 def store(request):
     return request.param
 

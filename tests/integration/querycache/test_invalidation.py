@@ -9,6 +9,7 @@ from greenpool.lab.servers.host import wait_until
 from tests.integration.querycache.helpers import CACHE, ON_STANDBY, READ, TABLE, Watch, one_on_each_worker
 from tests.support import messages
 from tests.support.client import Client, checked
+from tests.support.marks import long
 from tests.support.messages import SYNC
 from tests.support.observe import backends, replay_paused, worker_of
 
@@ -74,6 +75,12 @@ WRITES = {
     "ALTER TABLE": ("SELECT * FROM app.t ORDER BY id", "ALTER TABLE app.t ADD w int DEFAULT 7"),
     "too large to read": (SUM, BUMP + " -- " + "x" * 1_100_000),
 }
+
+
+@pytest.fixture(scope="module", params=["shmem", "memcached"])
+def store(request):
+    """Each store invalidates in a way of its own, so both are always tried."""
+    return request.param
 
 
 def test_every_worker_sees_each_kind_of_write_at_once(instance, watch, cluster, make_database, stack):
@@ -206,7 +213,7 @@ def test_a_write_that_commits_after_its_client_has_gone_is_not_missed(instance, 
     assert reader.value(READ) == "1" and watch.rows(reader, READ) == [("1",)]
 
 
-@pytest.mark.parametrize("read_your_writes", ["off", "all"])
+@pytest.mark.parametrize("read_your_writes", [pytest.param("off", marks=long), "all"])
 def test_a_standby_that_lags_fills_nothing(cached_proxy, make_cluster, stack, read_your_writes):
     cluster = make_cluster()
     cluster.primary.psql(SCHEMA)

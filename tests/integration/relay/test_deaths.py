@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import END, Client, sqlstates
-from tests.support.modes import SPREAD, both_pool_modes
+from tests.support.modes import SPREAD, both_pool_modes, session_mode_when_long
 from tests.support.observe import await_sleeper, backends, client_on, connection_counter, workers
 
 TABLE = "CREATE TABLE t (i int)"
@@ -66,7 +66,7 @@ def test_a_terminated_backend_in_the_pool_is_not_handed_out(one_connection, clus
     assert one_connection.psql("SELECT 1", database) == "1"
 
 
-@both_pool_modes
+@session_mode_when_long
 def test_a_killed_worker_is_replaced_and_harms_only_its_own_clients(proxy, database, pool_mode):
     # The limits leave no room for another client unless the dead worker's share comes back.
     instance = proxy(pool_mode=pool_mode, num_init_children=2, max_client_conn=3, max_db_connections=2, **SPREAD)

@@ -23,7 +23,7 @@ from tests.support.messages import (
     query,
     run,
 )
-from tests.support.modes import every_mode
+from tests.support.modes import modes
 
 TABLE = "CREATE TABLE t (i int PRIMARY KEY, s text); INSERT INTO t SELECT i, 'row ' || i FROM generate_series(1, 25) i"
 COPY_IN = parse("COPY t FROM STDIN") + bind() + execute()
@@ -228,7 +228,7 @@ CONVERSATIONS = {
 }
 
 
-@every_mode
+@modes("session-standby", "transaction-standby", "transaction-tls")
 @pytest.mark.parametrize("name", CONVERSATIONS)
 def test_replies_match_postgres(same_as_postgres, name, mode):
     same_as_postgres(CONVERSATIONS[name], mode)

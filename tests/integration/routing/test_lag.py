@@ -6,7 +6,7 @@ from tests.support import wait_until
 from tests.support.client import Client, rows_of
 from tests.support.marks import long
 from tests.support.messages import SYNC, extended, query
-from tests.support.modes import both_pool_modes, session_mode_when_long
+from tests.support.modes import session_mode_when_long
 from tests.support.observe import await_sleeper, port_of, replay_paused
 
 SETUP = """
@@ -30,7 +30,7 @@ WRITES = [
 MUCH_WAL = "SELECT pg_logical_emit_message(true, 'filler', repeat('x', 300000))"
 
 
-@both_pool_modes
+@session_mode_when_long
 @pytest.mark.parametrize("policy", ["session", "all"])
 def test_a_write_is_read_back_while_replay_is_paused(proxy, cluster, make_database, connect, where, pool_mode, policy):
     database = make_database(SETUP)

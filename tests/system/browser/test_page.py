@@ -64,6 +64,7 @@ def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, conn
     assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
 
 
+@long
 def test_an_action_asks_first(browser, serve):
     web = serve()
     page = Page(browser, web)

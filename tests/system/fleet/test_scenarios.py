@@ -1,4 +1,4 @@
-"""The watchdog's scenarios, with etcd as the DCS. Only scripts/test --long runs more than the hardest."""
+"""The watchdog's scenarios, with etcd as the DCS."""
 
 from functools import cached_property
 
@@ -10,8 +10,9 @@ from greenpool.lab.network import Lab
 from tests.conftest import WATCHED
 from tests.support.fleet import KEY, require_etcd
 from tests.support.marks import long, require_lab
-from tests.system.watchdog import test_scenarios as scenarios
 from tests.system.watchdog.test_scenarios import *  # noqa: F403
+
+pytestmark = long
 
 
 class PairOnEtcd(PairLayout):
@@ -51,8 +52,3 @@ def ha(request):
         request.node.stash.setdefault(WATCHED, []).extend(pair.proxies.values())
         pair.build()
         yield pair
-
-
-@long
-def test_the_address_has_one_holder_when_the_leader_is_killed_and_when_it_is_frozen(ha):
-    scenarios.test_the_address_has_one_holder_when_the_leader_is_killed_and_when_it_is_frozen(ha)

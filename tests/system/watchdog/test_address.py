@@ -12,7 +12,7 @@ from greenpool.cluster.dcs.watchdog.vip import VipClient
 from greenpool.config import Paths, load
 from greenpool.lab.clients import AddressWatch
 from greenpool.lab.servers.host import wait_until
-from tests.support.marks import LACKS
+from tests.support.marks import LACKS, long
 from tests.system.watchdog.members import leader_of, start_all
 from tests.unit.watchdog.test_address import V4, V6
 
@@ -34,7 +34,7 @@ def neighbour(site, address):
     return found[0].get("lladdr") if found else None
 
 
-@pytest.mark.parametrize("address", [V4, V6])
+@pytest.mark.parametrize("address", [V4, pytest.param(V6, marks=long)])
 def test_the_kernel_takes_the_address_from_a_frozen_leader_and_neighbours_learn_of_the_next(
     lab, sites, members, address
 ):
