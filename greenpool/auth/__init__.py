@@ -1,1 +1,1 @@
-"""Both sides of a login: clients to us (greeting, gate) and us to the servers (server, client)."""
+"""Both sides of a login: clients to us (negotiation, gate) and us to the servers (server, client)."""

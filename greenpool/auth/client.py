@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Self
 
-from greenpool.auth.server import ServerLogin
+from greenpool.auth.server import Authenticated
 from greenpool.errors import PgError
 from greenpool.net.stream import Disconnected
 from greenpool.wire import backend, frontend
@@ -15,7 +15,7 @@ Row = tuple[str | None, ...]
 
 
 class Connection:
-    def __init__(self, login: ServerLogin) -> None:
+    def __init__(self, login: Authenticated) -> None:
         self.login = login
         self.columns: list[str] = []  # of the latest result
         self.closed = False

@@ -8,8 +8,8 @@ from functools import cached_property
 from greenpool.auth import exchanges, lookup
 from greenpool.auth.challenge import Challenge, Denied
 from greenpool.auth.credentials import Credentials, current_passwords, stored_credentials
-from greenpool.auth.lookup import Role, ServerSide
-from greenpool.auth.rules import Applicant, Rules
+from greenpool.auth.lookup import LoginRole, ServerSide
+from greenpool.auth.rules import Applicant, HbaMatcher
 from greenpool.auth.tls import ClientTls, common_names
 from greenpool.config import Config
 from greenpool.config.hba import HbaRule
@@ -47,7 +47,7 @@ class Gate:
 
     def _adopt(self, config: Config) -> None:
         self._judges = _load_judges({rule.method for rule in config.hba})
-        self._rules = Rules(config.hba) if config.settings.enable_pool_hba else None
+        self._rules = HbaMatcher(config.hba) if config.settings.enable_pool_hba else None
         self.config = config
 
     def admit(self, stream: Stream, startup: Startup, peer: Peer, server: ServerSide) -> Credentials:
@@ -89,7 +89,7 @@ class _Login:
         return current_passwords(self.config)
 
     @cached_property
-    def role(self) -> Role | None:
+    def role(self) -> LoginRole | None:
         return lookup.find_role(self.config, self.startup, self.server)
 
     @property

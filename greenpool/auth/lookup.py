@@ -47,14 +47,14 @@ class ServerSide(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
+class LoginRole:
     """A role that may log in."""
 
     secret: Secret
     may_connect: bool
 
 
-def find_role(config: Config, startup: Startup, server: ServerSide) -> Role | None:
+def find_role(config: Config, startup: Startup, server: ServerSide) -> LoginRole | None:
     """Never cached: a changed password, NOLOGIN and VALID UNTIL hold from the next login."""
     sql = config.settings.auth_query or DEFAULT_QUERY
     rows = _run(config, startup, server, sql, [startup.user, startup.database] if "$2" in sql else [startup.user])
@@ -64,7 +64,7 @@ def find_role(config: Config, startup: Startup, server: ServerSide) -> Role | No
         return None
     _, stored, *may_connect = rows[0]
     secret = read_server_secret(stored) if stored else Secret(problem="the role has no password, or it has expired")
-    return Role(secret, may_connect != ["f"] or startup.replication == "true")
+    return LoginRole(secret, may_connect != ["f"] or startup.replication == "true")
 
 
 def find_memberships(config: Config, startup: Startup, server: ServerSide) -> set[str]:

@@ -48,7 +48,7 @@ def _confirmed_name(address: str) -> str:
         return ""
 
 
-class Rules:
+class HbaMatcher:
     def __init__(self, rules: Sequence[HbaRule]) -> None:
         self._rules = rules
         # Pgpool has no `replication` keyword, so in a file written for it, `all` means all.

@@ -24,7 +24,7 @@ _UNSUPPORTED = {2: "Kerberos", 7: "GSSAPI", 9: "SSPI"}
 
 
 @dataclass(slots=True)
-class ServerLogin:
+class Authenticated:
     """A server connection that is ready for its first query."""
 
     stream: Stream
@@ -57,7 +57,7 @@ def connect(
     parameters: Mapping[str, str] = MappingProxyType({}),
     address: str | None = None,
     dial_timeout: float | None = None,
-) -> ServerLogin:
+) -> Authenticated:
     """Raises OSError if the server cannot be reached, and PgError if it can but the login fails.
 
     `address` is where `host` has been resolved to; the certificate is still checked against `host`. `timeout` covers
@@ -70,7 +70,7 @@ def connect(
             if not is_socket_folder(host) and (tls := server_tls(config)):
                 _start_tls(stream, tls, host)
             stream.send(frontend.startup({**parameters, "user": user, "database": database}))
-            login = ServerLogin(stream, asked=_authenticate(stream, user, credentials), tls=stream.tls)
+            login = Authenticated(stream, asked=_authenticate(stream, user, credentials), tls=stream.tls)
             _await_ready(login)
         except BaseException as error:
             stream.close()
@@ -187,7 +187,7 @@ def _prove(stream: Stream, user: str, offered: list[bytes], credentials: Credent
     exchange.verify(_request(stream, Auth.SASL_FINAL)[1])
 
 
-def _await_ready(login: ServerLogin) -> None:
+def _await_ready(login: Authenticated) -> None:
     while True:
         kind, reader = _next(login.stream)
         if kind == b"S":

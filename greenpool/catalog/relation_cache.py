@@ -12,7 +12,7 @@ from greenpool.catalog.extensions import stateless
 from greenpool.catalog.graph import QUERY, Graph, Root, parameters
 from greenpool.catalog.quoting import array
 from greenpool.catalog.rules import TOO_MUCH, CatalogRules, merge
-from greenpool.catalog.store import Memory, Store
+from greenpool.catalog.store import CatalogStore, Memory
 from greenpool.ipc import plain
 from greenpool.sql.facts import Facts, Use
 
@@ -46,7 +46,7 @@ def _boot_time() -> int:
 
 class Catalog:
     def __init__(self, store: Memory | None, settings: CatalogSettings, now: Callable[[], int] = _boot_time) -> None:
-        self._shared = Store(store) if store is not None and settings.enable_shared_relcache else None
+        self._shared = CatalogStore(store) if store is not None and settings.enable_shared_relcache else None
         self._size = settings.relcache_size
         self._lifetime = settings.relcache_expire * 1_000_000_000
         self._now = now
@@ -56,7 +56,7 @@ class Catalog:
         self._recent: dict[str, OrderedDict[tuple[Scope, Use], _Entry]] = defaultdict(OrderedDict)
 
     def known(self, scope: Scope, facts: Facts, generation: int) -> Dependencies | None:
-        """The statement's reach, if each of its names was fetched in this generation of the catalog."""
+        """The statement's dependencies, if each of its names was fetched in this generation of the catalog."""
         parts, unknown = self._recall_all(scope, _uses(facts), generation)
         if unknown:
             return None

@@ -124,9 +124,9 @@ class CatalogRules:
                     targets.append(self._graph.roots[root])
                 else:
                     unasked[root] = None
-            news = [(target, anywhere) for target in targets if (target, anywhere) not in seen]
-            seen.update(news)
-            places += news
+            unseen = [(target, anywhere) for target in targets if (target, anywhere) not in seen]
+            seen.update(unseen)
+            places += unseen
         return reached
 
     def _uses(self, node: Node, function: Function) -> Collection[Use]:

@@ -6,7 +6,7 @@ the catalog's generation rises, which voids every fact and cached result.
 
 from typing import NamedTuple
 
-from greenpool.catalog.store import Store
+from greenpool.catalog.store import CatalogStore
 from greenpool.ipc import plain
 from greenpool.ipc.plain import record
 from greenpool.ipc.write_times import DATABASE_SLOTS, MAX_AGE, WriteTimes
@@ -47,7 +47,7 @@ class CatalogWatch:
     def __init__(self, memory: memoryview, write_times: WriteTimes, worker: int) -> None:
         # For each database's slot: the last generation in which facts were fetched, plus 1.
         self._used = AtomicArray(memory[: 8 * DATABASE_SLOTS])
-        self._store = Store(memory[8 * DATABASE_SLOTS :])
+        self._store = CatalogStore(memory[8 * DATABASE_SLOTS :])
         self._write_times, self._worker = write_times, worker
 
     def last(self, database: str) -> CatalogCheck:

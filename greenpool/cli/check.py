@@ -11,7 +11,7 @@ from pathlib import Path
 from greenpool.cli.main import Commands, add_file_options, paths
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import read_certificates
-from greenpool.config.loader import MAX_ERRORS_SHOWN, Survey, survey
+from greenpool.config.loader import MAX_ERRORS_SHOWN, LoadResult, survey
 from greenpool.config.reference import markdown
 from greenpool.config.review import LineReview, Verdict, advice, review_lines
 from greenpool.config.work_dir import is_emptied_at_boot, nearest_existing
@@ -51,7 +51,7 @@ def check(args: argparse.Namespace) -> None:
         print("The configuration has no errors.")
 
 
-def _report(found: Survey, local_warnings: list[str]) -> Iterator[str]:
+def _report(found: LoadResult, local_warnings: list[str]) -> Iterator[str]:
     reviews = review_lines(found.reading)
     file = None
     for review in reviews:
@@ -77,7 +77,7 @@ def _list(title: str, items: list[str]) -> Iterator[str]:
         yield from (f"  - {item}" for item in items)
 
 
-def _tls_errors(found: Survey) -> Iterator[str]:
+def _tls_errors(found: LoadResult) -> Iterator[str]:
     from greenpool.runtime.supervisor.fork import validate_tls
 
     try:

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ _MAY_LOSE = ("attach", "detach", "promote", "accept-primary")
 
 
 def register(commands: Commands) -> None:
-    status = _add(commands, "status", "show the nodes, their roles and their lag", _status)
+    status = add_command(commands, "status", "show the nodes, their roles and their lag", _status)
     status.add_argument("--events", type=int, nargs="?", const=20, default=0, metavar="N", help="the last N events too")
 
     attach = _add_operation(commands, "attach", "put a detached node back into service", "force")
@@ -62,7 +62,7 @@ def connect(args: argparse.Namespace) -> "PcpClient":
     return PcpClient(replace(endpoint, port=args.port or endpoint.port), args.username)
 
 
-def _add(commands: Commands, name: str, text: str, run: Callable[..., int]) -> argparse.ArgumentParser:
+def add_command(commands: Commands, name: str, text: str, run: Callable[..., int | None]) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
     add_connection_options(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -73,7 +73,7 @@ def _add(commands: Commands, name: str, text: str, run: Callable[..., int]) -> a
 def _add_operation(
     commands: Commands, name: str, text: str, *options: str, node_optional: bool = False
 ) -> argparse.ArgumentParser:
-    parser = _add(commands, name, text, lambda args: _operate(args, name, options))
+    parser = add_command(commands, name, text, lambda args: _operate(args, name, options))
     if name in _MAY_LOSE:
         options += ("accept_loss",)
         parser.add_argument("--accept-loss", action="store_true", help="go on even if commits may be lost")
@@ -130,9 +130,8 @@ def _status(args: argparse.Namespace) -> int:
         print_members(status["watchdog"])
     if status["watchdog_problem"]:
         print(f"\nWatchdog: {printable(status['watchdog_problem'])}")
-    from greenpool.cli.drain import print_fleet
-
-    print_fleet(status)
+    if lines := list(_fleet(status)):
+        print("", *map(printable, lines), sep="\n")
     if args.events > 0:
         print()
         for event in status["events"][-args.events :]:
@@ -155,6 +154,24 @@ def _writes(verdict: dict[str, Any] | None) -> list[str]:
         return [f"Writes:     {verdict['state']}"]
     lines = f"Writes:     {verdict['state']}, since {verdict['reason']}", f"Next step:  {verdict['next_step']}"
     return [printable(line) for line in lines]
+
+
+def _fleet(status: dict[str, Any]) -> Iterator[str]:
+    if status.get("drained"):
+        yield "Drained:    yes; `greenpool undrain` ends that"
+    if patroni := status.get("patroni"):
+        members = ", ".join(f"{name} is node {node}" for name, node in patroni["members"].items()) or "no member known"
+        yield f"Patroni:    {members}; leader {patroni['leader'] or 'unknown'}{'; PAUSED' * patroni['paused']}"
+        yield from (f"            {name} is tagged noloadbalance" for name in patroni["noloadbalance"])
+        yield from (f"            {problem}" for problem in patroni["problems"])
+    fleet = status.get("fleet") or {}
+    for peer in fleet.get("peers", ()):
+        yield f"Instance:   {peer['address']} " + (
+            "in touch" if peer["in_touch"] else f"out of touch: {peer['problem']}"
+        )
+    if share := fleet.get("share"):
+        held = f"; {share['held_for_lost']} are held for lost instances" if share["held_for_lost"] else ""
+        yield f"Share:      {share['ours']} of {share['budget']} connections to each node{held}"
 
 
 def format_nodes(nodes: Sequence[dict[str, Any]]) -> str:

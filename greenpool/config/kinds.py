@@ -42,7 +42,7 @@ class Context:
     warn: Callable[[str], None] = lambda _text: None
 
 
-class Kind(Generic[T]):
+class ValueType(Generic[T]):
     allowed = "text"  # completes "allowed: ..."
     spec = "string"  # in the language of configobj's validator
 
@@ -67,7 +67,7 @@ class Kind(Generic[T]):
             raise self.refuse(text, why) from None
 
 
-class Boolean(Kind[bool]):
+class Boolean(ValueType[bool]):
     allowed = "on, off (or true, false, yes, no, 1, 0)"
     spec = "boolean"
 
@@ -83,7 +83,7 @@ class Boolean(Kind[bool]):
         return str(int(value))
 
 
-class _Number(Kind[T]):
+class _Number(ValueType[T]):
     def __init__(self, check: str, noun: str, low: int, high: int, unit: str) -> None:
         self.unit = unit
         self.units = TIME_UNITS if unit in TIME_UNITS else SIZE_UNITS if unit else {}
@@ -208,7 +208,7 @@ class Seconds(Real):
         super().__init__(low, INT_MAX, "s")
 
 
-class Choice(Kind[str]):
+class Choice(ValueType[str]):
     """One of some words. SHOW POOL_STATUS prints the number that Pgpool-II has for it, if `numbers` gives one."""
 
     def __init__(
@@ -235,17 +235,17 @@ class Choice(Kind[str]):
         return str(self.numbers.get(value, value))
 
 
-class Text(Kind[str]):
+class Text(ValueType[str]):
     def parse(self, text: str, context: Context) -> str:
         return text
 
 
-class Secret(Text):
+class SecretText(Text):
     def show(self, value: str) -> str:
         return "*****"
 
 
-class Location(Kind[Path]):
+class Location(ValueType[Path]):
     """A file or folder. A relative name starts at pgpool.conf's folder."""
 
     allowed = "a path, absolute or relative to pgpool.conf"
@@ -256,7 +256,7 @@ class Location(Kind[Path]):
         return Path(os.path.abspath(context.folder / text))
 
 
-class OptionalLocation(Kind[Path | None]):
+class OptionalLocation(ValueType[Path | None]):
     allowed = "a path, absolute or relative to pgpool.conf, or ''"
 
     def parse(self, text: str, context: Context) -> Path | None:
@@ -266,10 +266,10 @@ class OptionalLocation(Kind[Path | None]):
         return str(value or "")
 
 
-class ListOf(Kind[tuple[str, ...]]):
+class ListOf(ValueType[tuple[str, ...]]):
     """Items are trimmed and empty ones dropped. With `item`, each must be of that kind."""
 
-    def __init__(self, separator: str = ",", item: Kind[Any] | None = None) -> None:
+    def __init__(self, separator: str = ",", item: ValueType[Any] | None = None) -> None:
         self.separator = separator
         self.item = item or Text()
         self.allowed = f"a list separated by '{separator}'" + (f" of: {item.allowed}" if item else "")

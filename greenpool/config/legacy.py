@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from greenpool.config.errors import Findings
-from greenpool.config.kinds import BadValue, Boolean, Choice, Context, Kind, T
-from greenpool.config.syntax import Entry
+from greenpool.config.kinds import BadValue, Boolean, Choice, Context, T, ValueType
+from greenpool.config.syntax import Assignment
 from greenpool.config.table import split_index
 
 RENAMED = {
@@ -41,7 +41,7 @@ def is_old_name(name: str) -> bool:
     return name in RENAMED or name in MODE_NAMES or is_old_member_name(name)
 
 
-def rename(entries: list[Entry], findings: Findings) -> list[Entry]:
+def rename(entries: list[Assignment], findings: Findings) -> list[Assignment]:
     """Where a file has both names, the new one wins: it is the one that its Pgpool-II obeyed."""
     names = {entry.name for entry in entries}
     result = []
@@ -59,7 +59,7 @@ def rename(entries: list[Entry], findings: Findings) -> list[Entry]:
     return result
 
 
-def translate_mode(entries: list[Entry], findings: Findings) -> list[Entry]:
+def translate_mode(entries: list[Assignment], findings: Findings) -> list[Assignment]:
     """Up to 4.1, three parameters together said what backend_clustering_mode says."""
     old = {entry.name: entry for entry in entries if entry.name in MODE_NAMES}
     rest = [entry for entry in entries if entry.name not in MODE_NAMES]
@@ -81,11 +81,11 @@ def translate_mode(entries: list[Entry], findings: Findings) -> list[Entry]:
     place = old["master_slave_mode"].place
     if follows and "load_balance_mode" not in names:
         findings.warn(place, "load_balance_mode", "is not set, so it is off, as it was for files of this age")
-        rest.append(Entry("load_balance_mode", "off", place))
-    return [*rest, Entry("backend_clustering_mode", mode, place)]
+        rest.append(Assignment("load_balance_mode", "off", place))
+    return [*rest, Assignment("backend_clustering_mode", mode, place)]
 
 
-def _value(entry: Entry | None, kind: Kind[T], findings: Findings) -> T | None:
+def _value(entry: Assignment | None, kind: ValueType[T], findings: Findings) -> T | None:
     if entry is None:
         return None
     try:

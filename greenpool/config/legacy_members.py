@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from greenpool.config.errors import Findings
 from greenpool.config.legacy import is_old_member_name
-from greenpool.config.syntax import Entry
+from greenpool.config.syntax import Assignment
 from greenpool.config.table import split_index
 
 _OLD_DEFAULTS = {"wd_port": "9000", "heartbeat_port": "9694"}
@@ -15,18 +15,18 @@ _OLD_DEFAULTS = {"wd_port": "9000", "heartbeat_port": "9694"}
 
 @dataclass
 class _OldMember:
-    host: Entry
-    port: Entry | None
-    client_port: Entry | None
-    heartbeat_port: Entry | None = None
-    destinations: list[Entry] = field(default_factory=list)
-    devices: list[Entry] = field(default_factory=list)
+    host: Assignment
+    port: Assignment | None
+    client_port: Assignment | None
+    heartbeat_port: Assignment | None = None
+    destinations: list[Assignment] = field(default_factory=list)
+    devices: list[Assignment] = field(default_factory=list)
 
     def order(self) -> tuple[str, str]:
         return self.host.value.lower(), (self.port.value if self.port else _OLD_DEFAULTS["wd_port"]).zfill(5)
 
 
-def translate_members(entries: list[Entry], findings: Findings) -> tuple[list[Entry], int | None]:
+def translate_members(entries: list[Assignment], findings: Findings) -> tuple[list[Assignment], int | None]:
     """The entries in today's names, and this proxy's id if the file is of the old kind."""
     if not any(is_old_member_name(entry.name) for entry in entries):
         return entries, None
@@ -58,16 +58,16 @@ def translate_members(entries: list[Entry], findings: Findings) -> tuple[list[En
     return rest, members.index(myself)
 
 
-def _is_device(entry: Entry) -> bool:
+def _is_device(entry: Assignment) -> bool:
     return split_index(entry.name)[0] == "heartbeat_device"
 
 
-def _series(old: dict[str, Entry], base: str) -> list[tuple[int, Entry]]:
+def _series(old: dict[str, Assignment], base: str) -> list[tuple[int, Assignment]]:
     found = {split_index(name)[1] or 0: entry for name, entry in old.items() if split_index(name)[0] == base}
     return [(index, found[index]) for index in sorted(found) if found[index].value]
 
 
-def _assign_heartbeats(old: dict[str, Entry], others: list[_OldMember]) -> None:
+def _assign_heartbeats(old: dict[str, Assignment], others: list[_OldMember]) -> None:
     """A destination belongs to the member of that name; failing that, to the one in the same position."""
     destinations = _series(old, "heartbeat_destination")
     for position, (index, destination) in enumerate(destinations):
@@ -81,12 +81,12 @@ def _assign_heartbeats(old: dict[str, Entry], others: list[_OldMember]) -> None:
                 owner.devices.append(device)
 
 
-def _entries_of(member: _OldMember, number: int, new_names: dict[str, str]) -> list[Entry]:
-    def entry(base: str, sources: list[Entry | None], default: str) -> Entry:
+def _entries_of(member: _OldMember, number: int, new_names: dict[str, str]) -> list[Assignment]:
+    def entry(base: str, sources: list[Assignment | None], default: str) -> Assignment:
         given = [source for source in sources if source is not None]
         new_names.update({source.name: f"{base}{number}" for source in given})
         place = given[0].place if given else member.host.place
-        return Entry(f"{base}{number}", ";".join(source.value for source in given) or default, place)
+        return Assignment(f"{base}{number}", ";".join(source.value for source in given) or default, place)
 
     return [
         entry("hostname", [member.host], ""),

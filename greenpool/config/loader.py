@@ -15,8 +15,8 @@ from greenpool.config.passwords import Passwords, read_passwords
 from greenpool.config.pools import Overrides, PoolOptions, options_for, read_pools
 from greenpool.config.reader import Reading, read_settings
 from greenpool.config.reload import keep_fixed_values
-from greenpool.config.roster import Roster, carry_roster, declared
-from greenpool.config.settings import Settings
+from greenpool.config.roster import Roster, declared, stored_roster
+from greenpool.config.settings import Backend, Settings
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Config:
 
 
 @dataclass(frozen=True)
-class Survey:
+class LoadResult:
     """All that reading gave, good and bad. The config is fit for use only if there are no errors."""
 
     reading: Reading
@@ -84,7 +84,7 @@ def load(paths: Paths, previous: Config | None = None) -> Config:
     return found.config
 
 
-def survey(paths: Paths, previous: Config | None = None) -> Survey:
+def survey(paths: Paths, previous: Config | None = None) -> LoadResult:
     resolved = resolve(paths)
     reading = read_settings(resolved.config)
     check_consistency(reading)
@@ -107,7 +107,7 @@ def survey(paths: Paths, previous: Config | None = None) -> Survey:
     others = (*attempt(lambda: review_rules(hba, settings, resolved.hba), list[str]()), *passwords.warnings)
     config = Config(settings, resolved, hba, passwords, pools, (*_warnings(reading.findings), *others), needs_restart)
     config = replace(config, default_work_dir=not _is_set(reading, "work_dir"))
-    return Survey(reading, carry_roster(config, previous), tuple(errors), others)
+    return LoadResult(reading, carry_roster(config, previous), tuple(errors), others)
 
 
 def _is_set(reading: Reading, name: str) -> bool:
@@ -149,3 +149,22 @@ def _warnings(findings: Findings) -> list[str]:
         names = ", ".join(finding.name for finding in group)
         lines.append(f"{group[0].place}: {names} {'has' if len(group) == 1 else 'have'} no effect: {reason}")
     return lines
+
+
+def with_roster(config: Config, roster: Roster) -> Config:
+    """A member keeps the weight and data directory of the declared node whose number it has taken."""
+    if not roster:
+        return config
+    known, backends = declared(config.settings), {}
+    for entry in sorted(roster, key=lambda entry: entry.id):
+        base = known.get(entry.id, Backend(entry.id, "", 0, weight=1.0))
+        weight = base.weight if entry.balanced else 0.0
+        backends[entry.id] = Backend(entry.id, entry.host, entry.port, weight, base.data_directory, entry.name)
+    return replace(config, settings=config.settings.replace(backends=backends), roster=roster)
+
+
+def carry_roster(config: Config, previous: Config | None) -> Config:
+    """For a configuration that has just been read."""
+    if not config.settings.patroni_urls:
+        return config
+    return with_roster(config, previous.roster if previous else stored_roster(config.settings))

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Any, Generic, TypeVar, overload
 
-from greenpool.config.kinds import Context, Kind, Secret
+from greenpool.config.kinds import Context, SecretText, ValueType
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Index(Enum):
 class Param(Generic[T]):
     """Declared as an attribute of an Area, which gives it its name and gives Settings an attribute of type T."""
 
-    kind: Kind[T]
+    kind: ValueType[T]
     default: str | int | float  # as a file would have it
     change: Change
     doc: str
@@ -60,7 +60,7 @@ class Param(Generic[T]):
 
     @property
     def secret(self) -> bool:
-        return isinstance(self.kind, Secret)
+        return isinstance(self.kind, SecretText)
 
 
 class Area:

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 
 from greenpool.config.errors import excerpt
-from greenpool.config.kinds import BadValue, Context, Kind
+from greenpool.config.kinds import BadValue, Context, ValueType
 
 _CLASSES = {
     "alpha": "a-zA-Z",
@@ -89,7 +89,7 @@ def _translate_in_brackets(found: re.Match[str]) -> str:
     return _CLASSES[found[1]]
 
 
-class PatternList(Kind[Patterns]):
+class PatternList(ValueType[Patterns]):
     allowed = "regular expressions separated by ','"
 
     def parse(self, text: str, context: Context) -> Patterns:
@@ -116,7 +116,7 @@ class QueryPatternList(PatternList):
         return [item.replace("\\;", ";").replace("\\'", "'") for item in items]
 
 
-class RedirectList(Kind[tuple[Redirect, ...]]):
+class RedirectList(ValueType[tuple[Redirect, ...]]):
     allowed = "regex:node or regex:node(ratio), separated by ','; node is primary, standby or an id; ratio is 0 to 1"
 
     def parse(self, text: str, context: Context) -> tuple[Redirect, ...]:
@@ -137,7 +137,7 @@ class RedirectList(Kind[tuple[Redirect, ...]]):
         return ",".join(f"{r.pattern}:{r.target}" + ("" if r.ratio == 1 else f"({r.ratio:g})") for r in value)
 
 
-class Relationships(Kind[tuple[tuple[str, str], ...]]):
+class Relationships(ValueType[tuple[tuple[str, str], ...]]):
     allowed = "written:affected pairs separated by ','; a function's name ends in ()"
 
     def parse(self, text: str, context: Context) -> tuple[tuple[str, str], ...]:

@@ -11,7 +11,7 @@ from greenpool.config.kinds import BadValue, Context
 from greenpool.config.legacy_members import translate_members
 from greenpool.config.param import Index
 from greenpool.config.settings import MAX_NODES, Key, Settings
-from greenpool.config.syntax import Entry, read_entries
+from greenpool.config.syntax import Assignment, read_entries
 from greenpool.config.table import PARAMS, find, split_index
 from greenpool.config.textfile import read_lines
 
@@ -22,7 +22,7 @@ _MAX_SUGGESTIONS = 200  # each costs a comparison with every name, and a file wi
 class Reading:
     path: Path
     findings: Findings = field(default_factory=Findings)
-    written: list[Entry] = field(default_factory=list)  # as the files have them
+    written: list[Assignment] = field(default_factory=list)  # as the files have them
     places: dict[Key, Place] = field(default_factory=dict)  # where each value in force was set
     settings: Settings = field(default_factory=Settings)
 
@@ -65,7 +65,7 @@ def suggest(name: str) -> str:
     return ""
 
 
-def _fold_case(entry: Entry, findings: Findings) -> Entry:
+def _fold_case(entry: Assignment, findings: Findings) -> Assignment:
     """Ignoring `SSL = on`, as Pgpool-II does, would leave a safeguard off."""
     if entry.name.islower() or entry.name in legacy.RENAMED or not is_name(entry.name):
         return entry
@@ -73,7 +73,7 @@ def _fold_case(entry: Entry, findings: Findings) -> Entry:
     return replace(entry, name=entry.name.lower())
 
 
-def _apply(entry: Entry, values: dict[Key, Any], reading: Reading) -> None:
+def _apply(entry: Assignment, values: dict[Key, Any], reading: Reading) -> None:
     findings, place, name = reading.findings, entry.place, entry.name
     param, index = find(name) or (None, None)
     if param is None:

@@ -1,22 +1,19 @@
 """The nodes that Patroni lists, which take the place of those that pgpool.conf declares."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from greenpool.config import json_codec
 from greenpool.config.settings import MAX_NODES, Backend, Settings
 from greenpool.config.state_files import read_state
 
-if TYPE_CHECKING:
-    from greenpool.config.loader import Config
-
 FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class RosterEntry:
     id: int
     name: str  # Patroni's, which is also the standby's application_name
     host: str
@@ -25,7 +22,7 @@ class Entry:
     api_url: str = ""
 
 
-Roster = tuple[Entry, ...]
+Roster = tuple[RosterEntry, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,22 +61,3 @@ def stored_roster(settings: Settings) -> Roster:
 def declared(settings: Settings) -> dict[int, Backend]:
     """The nodes as pgpool.conf has them, whatever roster is in force."""
     return settings.replace(backend_port0=settings.for_node("backend_port", 0)).backends
-
-
-def with_roster(config: "Config", roster: Roster) -> "Config":
-    """A member keeps the weight and data directory of the declared node whose number it has taken."""
-    if not roster:
-        return config
-    known, backends = declared(config.settings), {}
-    for entry in sorted(roster, key=lambda entry: entry.id):
-        base = known.get(entry.id, Backend(entry.id, "", 0, weight=1.0))
-        weight = base.weight if entry.balanced else 0.0
-        backends[entry.id] = Backend(entry.id, entry.host, entry.port, weight, base.data_directory, entry.name)
-    return replace(config, settings=config.settings.replace(backends=backends), roster=roster)
-
-
-def carry_roster(config: "Config", previous: "Config | None") -> "Config":
-    """For a configuration that has just been read."""
-    if not config.settings.patroni_urls:
-        return config
-    return with_roster(config, previous.roster if previous else stored_roster(config.settings))

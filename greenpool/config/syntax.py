@@ -25,7 +25,7 @@ _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00b4`\udc91\udc92\udc93\udc94"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Assignment:
     name: str
     value: str = field(repr=False)
     place: Place
@@ -35,12 +35,14 @@ class _BadLine(Exception):
     """The rest of the line cannot be trusted. Neither it nor an unknown name is quoted: they may be a password."""
 
 
-def read_entries(path: Path, is_name: Callable[[str], bool], findings: Findings) -> list[Entry]:
+def read_entries(path: Path, is_name: Callable[[str], bool], findings: Findings) -> list[Assignment]:
     """Every setting of a file and of those it includes, in order. Raises ConfigError if `path` is unreadable."""
     return list(_read(path, is_name, findings, ()))
 
 
-def _read(path: Path, is_name: Callable[[str], bool], findings: Findings, outer: tuple[Path, ...]) -> Iterator[Entry]:
+def _read(
+    path: Path, is_name: Callable[[str], bool], findings: Findings, outer: tuple[Path, ...]
+) -> Iterator[Assignment]:
     chain = (*outer, path.resolve())
     for number, line in enumerate(read_lines(path), 1):
         for entry in scan_line(line, Place(path, number), is_name, findings):
@@ -58,10 +60,10 @@ def _read(path: Path, is_name: Callable[[str], bool], findings: Findings, outer:
                 findings.error(entry.place, "include", str(error))
 
 
-def scan_line(line: str, place: Place, is_name: Callable[[str], bool], findings: Findings) -> list[Entry]:
+def scan_line(line: str, place: Place, is_name: Callable[[str], bool], findings: Findings) -> list[Assignment]:
     """The settings on one line; none at all if any part of it is wrong."""
     scanner = _Scanner(line, place, findings)
-    entries: list[Entry] = []
+    entries: list[Assignment] = []
     try:
         while not scanner.at_end():
             if entries and not scanner.at_setting(is_name):
@@ -90,7 +92,7 @@ class _Scanner:
         word = _NAME.match(self.line, self.at)
         return word is not None and is_name(word[0])
 
-    def entry(self, is_name: Callable[[str], bool]) -> Entry:
+    def entry(self, is_name: Callable[[str], bool]) -> Assignment:
         self.name = self._take(_NAME)
         if not self.name:
             found = excerpt(self.line[self.at])
@@ -103,7 +105,7 @@ class _Scanner:
             raise _BadLine("this is not a setting; settings are name = value, comments begin #")
         if self.at_end():
             raise _BadLine("has no value; write '' for an empty one")
-        return Entry(self.name, self._value(), self.place)
+        return Assignment(self.name, self._value(), self.place)
 
     def _value(self) -> str:
         first = self.line[self.at]

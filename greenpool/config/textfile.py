@@ -1,19 +1,12 @@
 """Reads a configuration file, however an editor saved it."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
 from greenpool.config.errors import ConfigError
 
 MAX_FILE_BYTES = 64 * 1024 * 1024
-
-_BYTE_ORDER_MARKS = (  # UTF-32 first: its little-endian mark begins with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -30,9 +23,9 @@ def read_lines(path: Path) -> list[str]:
 
 def split_lines(data: bytes, path: Path) -> list[str]:
     """Bytes that are not UTF-8 are kept as surrogates, so that a Latin-1 password reaches the server unchanged."""
-    encoding = _encoding_of(data)
+    encoding = json.detect_encoding(data)  # UTF-8, 16 or 32, for any text that begins in ASCII or with a mark
     try:
-        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+        text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: is damaged {encoding.upper()} text; save it as UTF-8") from None
     # Not splitlines(): a form feed or U+2028 inside a comment must not start a line that takes effect.
@@ -43,16 +36,3 @@ def split_lines(data: bytes, path: Path) -> list[str]:
     if not lines[-1]:
         lines.pop()
     return [line.lstrip("\ufeff") for line in lines]  # files that were joined have a mark at each seam
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:64]
-    even, odd = head[0::2], head[1::2]
-    if len(head) >= 4 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(head) >= 4 and all(odd) and not any(even):
-        return "utf-16-be"
-    return "utf-8"

@@ -8,6 +8,6 @@ class Invalidations(NamedTuple):
 
     everything: bool
     catalogs: list[int]
-    databases: list[int]  # written with an unknown reach
+    databases: list[int]  # written in tables that are not known
     homes: list[int]  # the databases of `tables`
     tables: list[int]

@@ -76,7 +76,7 @@ class Shared:
         """The databases under PAUSE, for a worker that starts meanwhile. None stands for all."""
         try:
             return frozenset(plain.loads(self._paused))
-        except ValueError:  # being written: the bus brings the news as well
+        except ValueError:  # being written: a message on the bus follows
             return frozenset()
 
     def set_paused(self, databases: frozenset[str | None]) -> None:

@@ -41,14 +41,14 @@ def record(name: str, fields: Iterable[str] = (), build: Callable[..., object] |
 def dumps(value: object) -> bytes:
     """Raises TypeError if the value holds anything that is neither built in nor a record."""
     file = io.BytesIO()
-    _Writer(file, _PICKLE_PROTOCOL).dump(value)
+    _Pickler(file, _PICKLE_PROTOCOL).dump(value)
     return file.getvalue()
 
 
 def loads(data: bytes | memoryview) -> Any:
     """Raises ValueError if the data is damaged, or holds a record that this version does not have."""
     try:
-        return _Reader(io.BytesIO(data)).load()
+        return _Unpickler(io.BytesIO(data)).load()
     except (pickle.UnpicklingError, EOFError, LookupError, TypeError) as error:
         raise ValueError(f"the data is not of format {FORMAT}: {error!r}") from None
 
@@ -57,7 +57,7 @@ def _build(name: str, fields: dict[str, object]) -> object:
     return _builders[name](**fields)
 
 
-class _Writer(pickle.Pickler):
+class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Pickle calls this for all but built-in values. An error travels as its nearest base that is a record."""
         if value is _build:
@@ -69,7 +69,7 @@ class _Writer(pickle.Pickler):
         raise TypeError(f"a {kind.__qualname__} cannot go to another process, since its class is not marked @record")
 
 
-class _Reader(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name != "_build":  # in whichever module the sender's version has it
             raise pickle.UnpicklingError(f"it names {module}.{name}")

@@ -6,9 +6,20 @@ from dataclasses import dataclass
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.native.atomic_array import AtomicArray
 
-_PID, _STARTED, _RETIRING, _CLIENTS, _SEATS, _SERVED, _QUEUED, _QUEUED_SINCE, _BUSY, _ACTIVE, _ROOM, _REPORTED = range(
-    12
-)
+(
+    _PID,
+    _STARTED,
+    _RETIRING,
+    _CLIENTS,
+    _SESSION_MODE,
+    _SERVED,
+    _QUEUED,
+    _QUEUED_SINCE,
+    _BUSY,
+    _ACTIVE,
+    _ROOM,
+    _REPORTED,
+) = range(12)
 _ROW = 16
 _ROWS_USED = MAX_WORKERS * _ROW
 BYTES = 8 * (_ROWS_USED + 8)
@@ -75,22 +86,22 @@ class Workers:
         if self._words.get(index * _ROW + _CLIENTS):
             self._words.put(index * _ROW + _ACTIVE, int(time.time()))
 
-    def admit(self, index: int, seated: bool, limit: int | None) -> bool:
-        """Count one more client, unless that passes the limit. Seated clients are those in session mode.
+    def admit(self, index: int, session_mode: bool, limit: int | None) -> bool:
+        """Count one more client, unless that passes the limit. Each mode has a limit of its own.
 
         The count comes before the look at the others' rows, so two workers can never both take the last place.
         """
-        self._count(index, seated, 1)
-        seats = self._total(_SEATS)
-        if limit is not None and (seats if seated else self._total(_CLIENTS) - seats) > limit:
-            self._count(index, seated, -1)
+        self._count(index, session_mode, 1)
+        in_session_mode = self._total(_SESSION_MODE)
+        if limit is not None and (in_session_mode if session_mode else self._total(_CLIENTS) - in_session_mode) > limit:
+            self._count(index, session_mode, -1)
             return False
         self._words.tally(index * _ROW + _SERVED, 1)
         self._words.put(index * _ROW + _ACTIVE, int(time.time()))
         return True
 
-    def dismiss(self, index: int, seated: bool) -> None:
-        self._count(index, seated, -1)
+    def dismiss(self, index: int, session_mode: bool) -> None:
+        self._count(index, session_mode, -1)
 
     def pass_on(self, index: int) -> None:
         """A client is about to go to another worker, which counts it as served."""
@@ -100,19 +111,19 @@ class Workers:
         return self._total(_SERVED)
 
     def queue(self, index: int, clients: int, since: int) -> None:
-        """Say how many clients wait here for a seat, and since when the first does (0 for none)."""
+        """Say how many clients wait here for one of num_init_children, and since when the first does (0 for none)."""
         self._words.put(index * _ROW + _QUEUED, clients)
         self._words.put(index * _ROW + _QUEUED_SINCE, since)
 
     def first_in_queue(self) -> int | None:
-        """The worker whose client has waited longest for a seat."""
+        """The worker whose client has waited longest for one of num_init_children."""
         times = [(self._words.get(index * _ROW + _QUEUED_SINCE), index) for index in range(self._words.get(_ROWS_USED))]
         return min((pair for pair in times if pair[0]), default=(0, None))[1]
 
-    def _count(self, index: int, seated: bool, amount: int) -> None:
+    def _count(self, index: int, session_mode: bool, amount: int) -> None:
         self._words.add(index * _ROW + _CLIENTS, amount)
-        if seated:
-            self._words.add(index * _ROW + _SEATS, amount)
+        if session_mode:
+            self._words.add(index * _ROW + _SESSION_MODE, amount)
 
     def _total(self, column: int) -> int:
         return self._words.total(column, _ROW, self._words.get(_ROWS_USED))

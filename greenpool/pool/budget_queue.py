@@ -40,7 +40,7 @@ class BudgetQueue:
         self._timer = gevent.get_hub().loop.timer(_TICK, _TICK)
         bus.handle("slot", self._receive_slot)
 
-    def stand_in_queue(self, pool: WaitingPool) -> None:
+    def join(self, pool: WaitingPool) -> None:
         if not self._queued:
             self._budget.set_waiting(self._me, True)
             self._timer.start(self.look_for_room)
@@ -58,7 +58,7 @@ class BudgetQueue:
                 with suppress(BusError):
                     self._bus.cast(holder, "offer")
 
-    def leave_queue(self, pool: WaitingPool) -> None:
+    def leave(self, pool: WaitingPool) -> None:
         if pool not in self._queued:
             return
         del self._queued[pool]
@@ -73,7 +73,7 @@ class BudgetQueue:
     def look_for_room(self) -> None:
         for pool in sorted(self._queued, key=lambda pool: pool.waiters[0].since if pool.waiters else 0):
             if pool.is_halted():
-                self.leave_queue(pool)
+                self.leave(pool)
             else:
                 pool.demand()
 

@@ -25,7 +25,7 @@ from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend
 
 CANCEL_SECONDS = 10
-_GOODBYES = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
+_STOP_ATTEMPTS = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
 NOT_ACCEPTING = "57P03"  # starting up, shutting down or recovering
 
 _CORRECTIONS = 3  # logins, to give a connection the defaults of an older session
@@ -153,12 +153,12 @@ def disconnect(config: Config, server: Server, busy: bool) -> None:
     if not server.ended:
         if busy:  # perhaps in the middle of a message
             server.outbox.drop(server.outbox.size)
-            with suppress(OSError), socket.socket(fileno=os.dup(server.fd)) as twin:
-                twin.shutdown(socket.SHUT_WR)
+            with suppress(OSError), socket.socket(fileno=os.dup(server.fd)) as copy:
+                copy.shutdown(socket.SHUT_WR)
         else:
             server.write(frontend.TERMINATE)
     login = server.login
-    for _ in range(_GOODBYES):
+    for _ in range(_STOP_ATTEMPTS):
         if server.ended:
             break
         if busy:

@@ -15,7 +15,7 @@ from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.queue import Waiter
 from greenpool.pool.server import Server
 
-_PATIENCE = SECOND // 20  # after which a login gets a connection beyond the pool's size
+_EXCEED_AFTER = SECOND // 20  # after which a login gets a connection beyond the pool's size
 _FROM_RESERVE = 2  # how many of them may come out of a node's reserve
 
 
@@ -67,7 +67,7 @@ class LoginPool(Pool):
         known = self._login_cache.get(self.key)
         if known is not None and known.asked != "trust" and self.account.pool_limit == 1:
             return True
-        return self.clock.now() - waiter.since > _PATIENCE
+        return self.clock.now() - waiter.since > _EXCEED_AFTER
 
     def open_for(self, waiter: Waiter, slot: int) -> Server:
         extra = slot in self._extra_slots

@@ -127,10 +127,10 @@ class Pool(PoolQueue):
             slot = -1 if refused else self.take_slot()
             if slot < 0:
                 self.blocked = self.budget.blocked(self.account, 1) or refused or budget.BY_POOL
-                self.context.budget_queue.stand_in_queue(self)
+                self.context.budget_queue.join(self)
                 return
             self.fill(slot)
-        self.context.budget_queue.leave_queue(self)
+        self.context.budget_queue.leave(self)
 
     def _refused_limit(self) -> int:
         """The server's limit that a new connection is still expected to meet, or 0."""

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from greenpool.querycache.ring cimport Ring
+from greenpool.native.ring cimport Ring
 from greenpool.ipc.inflight_writes cimport WorkerWrites, InflightWrites
 from greenpool.native.atomic_array cimport AtomicArray
 

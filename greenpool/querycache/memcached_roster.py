@@ -58,9 +58,9 @@ class Roster:
         self._item_bytes = self._slow_beats = 0
         self._complaint = ""
 
-    def note(self, news: Invalidations) -> None:
+    def note(self, invalidations: Invalidations) -> None:
         """The other instances' catalog facts must follow ours."""
-        self._ddl.update(map(str, [EVERY_DATABASE] if news.everything else news.catalogs))
+        self._ddl.update(map(str, [EVERY_DATABASE] if invalidations.everything else invalidations.catalogs))
 
     def run(self) -> None:
         self._trust.trust_until(0)

@@ -7,7 +7,7 @@ from greenpool.config import Settings
 from greenpool.ipc.inflight_writes import HITS, MISSES, STORES
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.write_times import DATABASE_SLOTS, TABLE_SLOTS
-from greenpool.querycache.ring import Ring, index_bytes
+from greenpool.native.ring import Ring, index_bytes
 
 _SMALL_RECORD = 96  # bytes; more slots than such records would never be used
 

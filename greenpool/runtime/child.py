@@ -5,12 +5,12 @@ import socket
 from dataclasses import dataclass
 
 from greenpool.config import Config
-from greenpool.config.roster import Entry
+from greenpool.config.roster import RosterEntry
 from greenpool.ipc import plain
 from greenpool.ipc.bus import SUPERVISOR, Bus
 from greenpool.ipc.memory import Shared
 
-plain.record("patroni_member")(Entry)
+plain.record("patroni_member")(RosterEntry)
 
 
 @dataclass

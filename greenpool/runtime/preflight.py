@@ -35,7 +35,7 @@ def examine(proposal: dict[str, Any]) -> Config:
     if has_old_state(config):
         raise UserError(f"the saved state has to move to {config.settings.work_dir}, the default work_dir; {_REMEDY}")
     prepare_work_dir(config)
-    if worker_limit(config.settings) > proposal["vacancies"]:
+    if worker_limit(config.settings) > proposal["free_indexes"]:
         raise UserError(f"the old and the new workers together would be more than {MAX_WORKERS}; {_REMEDY}")
     for module in ("greenpool.runtime.supervisor.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):
         importlib.import_module(module)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from greenpool.sql.admin import parse_admin
 from greenpool.sql.bodies import read_blocks
 from greenpool.sql.facts import Facts, Kind, Statement, Survey
-from greenpool.sql.findings import Findings
+from greenpool.sql.findings import TreeFindings
 from greenpool.sql.guesses import custom_settings
 from greenpool.sql.lexer import MAX_TEXT_BYTES, condense
 from greenpool.sql.parser import NotUnderstood, Parsed, parse
@@ -86,7 +86,7 @@ def _parse_and_gather(text: bytes) -> Facts:
     surveyed = survey(text)
     if surveyed is None:
         raise NotUnderstood("it cannot be parsed")
-    found = Findings()
+    found = TreeFindings()
     statements = [_statement(parsed, found) for parsed in parse(text, surveyed)] or [Statement(Kind.EMPTY)]
     read_blocks(found)
     _note_text(surveyed, statements, found)
@@ -96,7 +96,7 @@ def _parse_and_gather(text: bytes) -> Facts:
     return facts
 
 
-def _statement(parsed: Parsed, found: Findings) -> Statement:
+def _statement(parsed: Parsed, found: TreeFindings) -> Statement:
     found.begin_statement()
     statement = classify(parsed.tree, found)
     if statement.kind is not Kind.PREPARE:
@@ -108,7 +108,7 @@ def _statement(parsed: Parsed, found: Findings) -> Statement:
     return replace(statement, text=text[spans[0][0] : spans[-1][1]], body=text[spans[body][0] : spans[-1][1]])
 
 
-def _note_text(surveyed: Survey, statements: list[Statement], found: Findings) -> None:
+def _note_text(surveyed: Survey, statements: list[Statement], found: TreeFindings) -> None:
     found.note(leading_space=surveyed.leading_space, leading_comment=surveyed.leading_comment, hints=surveyed.hints)
     if len(statements) > 1:
         found.note(not_cacheable="it holds several statements")

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from greenpool.sql.dynamic import ANY, possible_texts
 from greenpool.sql.facts import ANY_FUNCTION, ANY_RELATION, EVENT_TRIGGERS, Facts, Kind, Name, Statement, Use
-from greenpool.sql.findings import Findings, Node
+from greenpool.sql.findings import Node, TreeFindings
 from greenpool.sql.guesses import custom_settings
 from greenpool.sql.parser import NotUnderstood, parse_all
 from greenpool.sql.plpgsql import parse_body
@@ -33,7 +33,7 @@ class Body:
 @lru_cache(maxsize=2048)
 def read_body(source: bytes, language: str, parameters: Parameters = ()) -> Body:
     """Never raises. Where `facts.unreadable` says so, the rest tells only of the part that could be read."""
-    found, statements = Findings(), list[Statement]()
+    found, statements = TreeFindings(), list[Statement]()
     try:
         if len(source) > MAX_BODY_BYTES:
             raise NotUnderstood("it is too large to read")
@@ -49,7 +49,7 @@ def read_body(source: bytes, language: str, parameters: Parameters = ()) -> Body
     return _summary(found, statements)
 
 
-def read_blocks(found: Findings) -> None:
+def read_blocks(found: TreeFindings) -> None:
     """Add what the DO blocks among the statements do."""
     for source, language in found.blocks:
         if language != "plpgsql":
@@ -70,7 +70,7 @@ _OF_A_BLOCK = (
 )
 
 
-def _statements(source: bytes, language: str, parameters: Parameters, found: Findings) -> Iterator[Statement]:
+def _statements(source: bytes, language: str, parameters: Parameters, found: TreeFindings) -> Iterator[Statement]:
     if language == "sql":
         trees = [parsed.tree for parsed in parse_all(source)]
     elif language == STANDARD_SQL:
@@ -94,7 +94,7 @@ def _standard_body(node: Node) -> list[Node]:
     return [tree for item in node["List"].get("items", []) for tree in _standard_body(item)]
 
 
-def _plpgsql_body(source: bytes, parameters: Parameters, found: Findings) -> Iterator[Node]:
+def _plpgsql_body(source: bytes, parameters: Parameters, found: TreeFindings) -> Iterator[Node]:
     # To the grammar all bytes over 127 are alike, so Latin-1 carries the server's encoding, whichever it is.
     program = parse_body(source.decode("latin-1"), dict(parameters))
     if program.opens_cursor:
@@ -109,7 +109,7 @@ def _plpgsql_body(source: bytes, parameters: Parameters, found: Findings) -> Ite
             found.note(unreadable="it runs SQL that it puts together")
 
 
-def _summary(found: Findings, statements: list[Statement]) -> Body:
+def _summary(found: TreeFindings, statements: list[Statement]) -> Body:
     kinds = {statement.kind for statement in statements}
     if Kind.EXECUTE in kinds or any(statement.name and statement.kind is not Kind.DISCARD for statement in statements):
         found.note(lists_prepared=True, opaque=True, may_pin=True)

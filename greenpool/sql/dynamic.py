@@ -6,7 +6,7 @@ from itertools import product
 from greenpool.sql.facts import Name
 from greenpool.sql.findings import Node
 from greenpool.sql.parser import NotUnderstood, parse_all
-from greenpool.sql.plpgsql import Program
+from greenpool.sql.plpgsql import PlpgsqlBody
 from greenpool.sql.queries import qualified, string_of, uncast
 
 ANY = "greenpool_any"  # stands for a quoted name, a number, or the inside of a quoted value
@@ -21,7 +21,7 @@ _TRIGGER_NAMES = frozenset({"tg_table_name", "tg_table_schema", "tg_relname"})
 _CONVERSION = re.compile(r"%(?:(\d+)\$)?(.?)", re.S)
 
 
-def possible_texts(expression: str, program: Program, within: frozenset[str] = frozenset()) -> list[str]:
+def possible_texts(expression: str, program: PlpgsqlBody, within: frozenset[str] = frozenset()) -> list[str]:
     """Raises NotUnderstood if it may be any text at all. `within` has the variables that are being worked out."""
     (parsed,) = parse_all(f"SELECT {expression}".encode())
     targets = parsed.tree["SelectStmt"].get("targetList", [])
@@ -30,7 +30,7 @@ def possible_texts(expression: str, program: Program, within: frozenset[str] = f
     return _texts(targets[0]["ResTarget"]["val"], program, within)
 
 
-def _texts(node: Node, program: Program, within: frozenset[str]) -> list[str]:
+def _texts(node: Node, program: PlpgsqlBody, within: frozenset[str]) -> list[str]:
     node = uncast(node, ("text", "varchar"))
     ((kind, fields),) = node.items()
     if kind == "A_Const":
@@ -58,7 +58,7 @@ def _texts(node: Node, program: Program, within: frozenset[str]) -> list[str]:
     raise NotUnderstood("it runs SQL that it puts together")
 
 
-def _variable(name: str, program: Program, within: frozenset[str]) -> list[str]:
+def _variable(name: str, program: PlpgsqlBody, within: frozenset[str]) -> list[str]:
     types, values = program.types.get(name), program.values.get(name)
     if types <= _ONE_WORD if types else name in _TRIGGER_NAMES:
         return [ANY]
@@ -67,7 +67,7 @@ def _variable(name: str, program: Program, within: frozenset[str]) -> list[str]:
     return _concatenated([[text for value in values for text in possible_texts(value or "", program, within | {name})]])
 
 
-def _formatted(pattern: str, arguments: list[Node], program: Program, within: frozenset[str]) -> list[str]:
+def _formatted(pattern: str, arguments: list[Node], program: PlpgsqlBody, within: frozenset[str]) -> list[str]:
     parts, done, place = [], 0, 0
     for match in _CONVERSION.finditer(pattern):
         parts.append([pattern[done : match.start()]])

@@ -8,7 +8,7 @@ from greenpool.sql.facts import IMPLICIT_CODE, Facts, Name, Statement, Use
 Node = dict[str, Any]  # of PostgreSQL's parse tree, in libpg_query's JSON form, which leaves out false, 0 and NULL
 
 
-class Findings:
+class TreeFindings:
     def __init__(self) -> None:
         self.reads: set[Name] = set()
         self.operations: set[tuple[Name, str]] = set()

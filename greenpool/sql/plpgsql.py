@@ -40,7 +40,7 @@ class _Token(NamedTuple):
 
 
 @dataclass
-class Program:
+class PlpgsqlBody:
     statements: list[str] = field(default_factory=list)  # its expressions and its variables' types too, as SELECTs
     dynamic: list[str] = field(default_factory=list)  # expressions whose values are run as SQL
     types: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by variable
@@ -48,9 +48,9 @@ class Program:
     opens_cursor: bool = False  # one that may outlive the call
 
 
-def parse_body(source: str, parameters: Mapping[str, str]) -> Program:
+def parse_body(source: str, parameters: Mapping[str, str]) -> PlpgsqlBody:
     """`parameters` has each one's type. Raises NotUnderstood or RecursionError."""
-    program = Program()
+    program = PlpgsqlBody()
     for name, type_name in parameters.items():
         program.types[name].add(type_name)
         program.values[name].append(None)
@@ -96,7 +96,7 @@ def _find(part: list[_Token], words: frozenset[str] | tuple[str, ...], start: in
 
 
 class _PlainCopy:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: PlpgsqlBody) -> None:
         self._program = program
         self.names: dict[str, int] = {}  # what the stand-ins stand for, and their numbers
         self.cursors: set[str] = set()  # the names that are used as cursors
@@ -186,7 +186,7 @@ def _split(part: list[_Token]) -> Iterator[list[_Token]]:
 
 
 class _Reader:
-    def __init__(self, program: Program, names: list[str], variables: list[Any]) -> None:
+    def __init__(self, program: PlpgsqlBody, names: list[str], variables: list[Any]) -> None:
         self._program, self._names, self._variables = program, names, variables
 
     def read(self, node: Any, owner: str) -> None:

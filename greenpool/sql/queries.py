@@ -5,7 +5,7 @@ from typing import Any
 
 from greenpool.sql.builtins import NODE_SETTINGS, effect_of, setting_name
 from greenpool.sql.facts import ANY_RELATION, IMPLICIT_CODE, Name, Use
-from greenpool.sql.findings import Findings, Node
+from greenpool.sql.findings import Node, TreeFindings
 
 MAX_WITH_NAMES = 1000  # each has a scope of its own, so their cost is quadratic
 
@@ -16,7 +16,7 @@ _BETWEEN = frozenset(Name(None, name) for name in ("<", "<=", ">", ">="))
 _CLOCKS = ("SVFOP_CURRENT_DATE", "SVFOP_CURRENT_TIME", "SVFOP_LOCALTIME")
 
 
-def walk(tree: Node | list[Node], found: Findings) -> None:
+def walk(tree: Node | list[Node], found: TreeFindings) -> None:
     """Without recursion, and in an order that is the same for all texts of one shape."""
     pending: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
     while pending:
@@ -52,7 +52,7 @@ def _enter_with(clause: Node, outer: frozenset[str], pending: list[tuple[Any, fr
     return everything
 
 
-def relation_name(relation: Node, found: Findings) -> Name:
+def relation_name(relation: Node, found: TreeFindings) -> Name:
     name = Name(relation.get("schemaname"), relation["relname"])
     if name.schema and name.schema.startswith("pg_temp"):
         found.needs_primary("it names a temporary table")
@@ -61,7 +61,7 @@ def relation_name(relation: Node, found: Findings) -> Name:
     return name
 
 
-def note_write(relation: Node, operations: str, found: Findings) -> None:
+def note_write(relation: Node, operations: str, found: TreeFindings) -> None:
     name = relation_name(relation, found)
     found.operations |= {(name, operation) for operation in operations}
     found.writes_rows = True
@@ -69,7 +69,7 @@ def note_write(relation: Node, operations: str, found: Findings) -> None:
         found.sets.add("*")
 
 
-def _target(kind: str, statement: Node, found: Findings) -> Node:
+def _target(kind: str, statement: Node, found: TreeFindings) -> Node:
     """Note the table that is written, which is never a WITH name, and return the rest."""
     upserts = statement.get("onConflictClause", {}).get("action") == "ONCONFLICT_UPDATE"
     note_write(statement["relation"], "iu" if upserts else _OPERATIONS[kind], found)
@@ -81,7 +81,7 @@ def qualified(parts: list[Node]) -> Name:
     return Name(words[-2] if len(words) > 1 else None, words[-1])
 
 
-def _call(call: Node, found: Findings) -> None:
+def _call(call: Node, found: TreeFindings) -> None:
     name = qualified(call["funcname"])
     if name.schema in (None, "pg_catalog") and name.name == "set_config":
         _set_config(call.get("args", []), found)
@@ -134,7 +134,7 @@ def _truth(argument: Node) -> bool | None:
     )
 
 
-def _set_config(arguments: list[Node], found: Findings) -> None:
+def _set_config(arguments: list[Node], found: TreeFindings) -> None:
     found.note(not_cacheable="it changes a setting")
     if len(arguments) != 3:
         found.setting("*", session=True, local=True)
@@ -149,7 +149,7 @@ def _set_config(arguments: list[Node], found: Findings) -> None:
         found.setting(setting_name(string_of(name) or "*"), session=is_local is not True, local=is_local is not False)
 
 
-def _current_setting(arguments: list[Node], found: Findings) -> None:
+def _current_setting(arguments: list[Node], found: TreeFindings) -> None:
     name = string_of(uncast(arguments[0], ("text", "varchar"))) if arguments else None
     if name is None or "." in name:
         found.reads_settings.add(setting_name(name or "*"))
@@ -157,33 +157,33 @@ def _current_setting(arguments: list[Node], found: Findings) -> None:
         found.needs_primary("it may read a setting that tells a standby from the primary")
 
 
-def _operator(parts: list[Node], found: Findings) -> None:
+def _operator(parts: list[Node], found: TreeFindings) -> None:
     name = qualified(parts)
     # BETWEEN stands where an operator would.
     found.operators |= _BETWEEN if name.name[0].isalpha() else {name}
 
 
-def _compares(found: Findings, does: object) -> None:
+def _compares(found: TreeFindings, does: object) -> None:
     """Some syntax applies whichever "=" the search path gives."""
     if does:
         found.operators.add(Name(None, "="))
 
 
-def _fields(kind: str, parts: list[Node], found: Findings) -> None:
+def _fields(kind: str, parts: list[Node], found: TreeFindings) -> None:
     found.uses |= {Use(kind, Name(None, part["String"]["sval"])) for part in parts if "String" in part}
 
 
-def _column(column: Node, found: Findings) -> None:
+def _column(column: Node, found: TreeFindings) -> None:
     _fields("c", column.get("fields", [])[1:][-1:], found)
 
 
-def _expression(expression: Node, found: Findings) -> None:
+def _expression(expression: Node, found: TreeFindings) -> None:
     # The grammar folds a minus sign into a number but not into $1, and the two can share a shape.
     if "lexpr" in expression or qualified(expression["name"]) != Name(None, "-"):
         _operator(expression["name"], found)
 
 
-def _type(type_name: Node, found: Findings) -> None:
+def _type(type_name: Node, found: TreeFindings) -> None:
     schema, name = qualified(type_name["names"])
     found.uses.add(IMPLICIT_CODE if schema == "pg_catalog" else Use("y", Name(schema, name)))
     found.casts_to_time |= name in _TIME_TYPES
@@ -193,25 +193,25 @@ def _type(type_name: Node, found: Findings) -> None:
         found.note(not_cacheable="it looks a name up in the catalog")
 
 
-def _value_function(function: Node, found: Findings) -> None:
+def _value_function(function: Node, found: TreeFindings) -> None:
     spelling = function["op"].removeprefix("SVFOP_").removesuffix("_N")
     found.note(bound_to_transaction=function["op"].startswith(_CLOCKS), not_cacheable=f"it reads {spelling}")
 
 
-def _into(clause: Node, found: Findings) -> None:
+def _into(clause: Node, found: TreeFindings) -> None:
     found.creates(clause["rel"])
     found.creates_table = True
 
 
-def _function_in_from(_node: Node, found: Findings) -> None:
+def _function_in_from(_node: Node, found: TreeFindings) -> None:
     found.has_scalar_alias = True
 
 
-def _default(_node: Node, found: Findings) -> None:
+def _default(_node: Node, found: TreeFindings) -> None:
     found.uses_defaults = True
 
 
-_VISITORS: dict[str, Callable[[Any, Findings], None]] = {
+_VISITORS: dict[str, Callable[[Any, TreeFindings], None]] = {
     "FuncCall": _call,
     "A_Expr": _expression,
     "operName": _operator,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from greenpool.sql.builtins import NODE_SETTINGS, setting_name
 from greenpool.sql.facts import ANY_RELATION, Kind, Statement, Use
-from greenpool.sql.findings import Findings, Node
+from greenpool.sql.findings import Node, TreeFindings
 from greenpool.sql.queries import note_write, relation_name, walk
 
 _CURSOR_WITH_HOLD = 0x20
@@ -31,7 +31,7 @@ _LOCAL = {
 }
 
 
-def classify(wrapped: Node, found: Findings) -> Statement:
+def classify(wrapped: Node, found: TreeFindings) -> Statement:
     ((node_type, node),) = wrapped.items()
     if node_type in _COUNTERS or node_type == "MergeStmt":
         walk(wrapped, found)
@@ -45,8 +45,8 @@ def classify(wrapped: Node, found: Findings) -> Statement:
     return _ddl(node_type, node, found)
 
 
-def _evaluates(node_type: str, node: Node, found: Findings) -> None:
-    inner = Findings()
+def _evaluates(node_type: str, node: Node, found: TreeFindings) -> None:
+    inner = TreeFindings()
     walk(node, inner)
     names = inner.facts([])
     found.uses |= {Use("m", use.name) if use.kind == "r" else use for use in names.all_uses()}
@@ -56,7 +56,7 @@ def _evaluates(node_type: str, node: Node, found: Findings) -> None:
     found.note(computes_setting=names.computes_setting, pins_for_good=names.pins_for_good, unreadable=names.unreadable)
 
 
-def _by_effects(found: Findings, counter: str = "other") -> Statement:
+def _by_effects(found: TreeFindings, counter: str = "other") -> Statement:
     if found.creates_table:
         return Statement(Kind.DDL, "it creates a table", "ddl")
     if found.writes_rows:
@@ -69,7 +69,7 @@ def _options(items: list[Node]) -> dict[str, Node]:
     return {item["DefElem"]["defname"]: item["DefElem"].get("arg", {}) for item in items}
 
 
-def _ddl(node_type: str, node: Node, found: Findings) -> Statement:
+def _ddl(node_type: str, node: Node, found: TreeFindings) -> Statement:
     if node_type in _CREATED_RELATION:
         found.creates(node[_CREATED_RELATION[node_type]])
     else:
@@ -91,13 +91,13 @@ def _ddl(node_type: str, node: Node, found: Findings) -> Statement:
     return Statement(Kind.DDL, "it changes the catalog", "ddl", stands_alone=True)
 
 
-def _create_table_as(node: Node, found: Findings) -> Statement:
+def _create_table_as(node: Node, found: TreeFindings) -> Statement:
     query = classify(node["query"], found)
     found.creates(node["into"]["rel"])
     return Statement(Kind.DDL, "it creates a table", "ddl", name=query.name)
 
 
-def _transaction(node: Node, found: Findings) -> Statement:
+def _transaction(node: Node, found: TreeFindings) -> Statement:
     action = node["kind"].removeprefix("TRANS_STMT_")
     if action in ("BEGIN", "START"):
         modes = {name: value["A_Const"] for name, value in _options(node.get("options", [])).items()}
@@ -115,7 +115,7 @@ def _transaction(node: Node, found: Findings) -> Statement:
     return Statement(Kind.OTHER, "it belongs to a two-phase commit")
 
 
-def _set(node: Node, found: Findings) -> Statement:
+def _set(node: Node, found: TreeFindings) -> Statement:
     how, local = node["kind"], node.get("is_local", False)
     if how == "VAR_RESET_ALL":
         found.note(resets=True, resets_all=True)
@@ -136,7 +136,7 @@ def _set(node: Node, found: Findings) -> Statement:
     return Statement(Kind.SET, "it changes a setting", resets=resets)
 
 
-def _show(node: Node, found: Findings) -> Statement:
+def _show(node: Node, found: TreeFindings) -> Statement:
     found.note(not_cacheable="it reads a setting")
     if "." in node["name"]:
         found.reads_settings.add(setting_name(node["name"]))
@@ -145,7 +145,7 @@ def _show(node: Node, found: Findings) -> Statement:
     return _by_effects(found)
 
 
-def _copy(node: Node, found: Findings) -> Statement:
+def _copy(node: Node, found: TreeFindings) -> Statement:
     found.note(not_cacheable="it is a COPY", by_literal=True)  # the tree shows a file named '' as STDIN or STDOUT
     if node.get("is_from"):
         note_write(node["relation"], "i", found)
@@ -158,13 +158,13 @@ def _copy(node: Node, found: Findings) -> Statement:
     return _by_effects(found)
 
 
-def _truncate(node: Node, found: Findings) -> Statement:
+def _truncate(node: Node, found: TreeFindings) -> Statement:
     for relation in node["relations"]:
         note_write(relation["RangeVar"], "t", found)
     return _by_effects(found)
 
 
-def _explain(node: Node, found: Findings) -> Statement:
+def _explain(node: Node, found: TreeFindings) -> Statement:
     found.note(not_cacheable="it is an EXPLAIN")
     # ANALYZE counts whatever its value, which may be a literal and so no part of the shape.
     if "analyze" in _options(node.get("options", [])):
@@ -172,7 +172,7 @@ def _explain(node: Node, found: Findings) -> Statement:
         if inner.kind is not Kind.READ:
             return replace(inner, counter="other")
     else:
-        planned = Findings()
+        planned = TreeFindings()
         inner = classify(node["query"], planned)
         found.reads |= planned.reads | {name for name, _ in planned.operations}
         found.functions |= planned.functions  # the planner runs the stable ones
@@ -182,63 +182,63 @@ def _explain(node: Node, found: Findings) -> Statement:
     return Statement(Kind.LOCAL, "the plan is the primary's", name=inner.name)
 
 
-def _declare(node: Node, found: Findings) -> Statement:
+def _declare(node: Node, found: TreeFindings) -> Statement:
     walk(node["query"], found)
     found.note(may_pin=bool(node.get("options", 0) & _CURSOR_WITH_HOLD))
     return Statement(Kind.LOCAL, "it opens a cursor")
 
 
-def _prepare(node: Node, found: Findings) -> Statement:
+def _prepare(node: Node, found: TreeFindings) -> Statement:
     found.note(by_literal=True)
-    declared = Findings()
+    declared = TreeFindings()
     walk(node.get("argtypes", []), declared)
     types = frozenset(use for use in declared.uses if use.kind == "y")
     found.uses |= types  # so that they are known by the first EXECUTE, which makes values of them
     return Statement(Kind.PREPARE, "it prepares a statement", name=node["name"], types=types)
 
 
-def _execute(node: Node, found: Findings) -> Statement:
+def _execute(node: Node, found: TreeFindings) -> Statement:
     walk(node.get("params", []), found)
     return Statement(Kind.EXECUTE, found.why_primary, name=node["name"])
 
 
-def _deallocate(node: Node, _found: Findings) -> Statement:
+def _deallocate(node: Node, _found: TreeFindings) -> Statement:
     return Statement(Kind.DEALLOCATE, "it drops a prepared statement", name=node.get("name"))
 
 
-def _discard(node: Node, found: Findings) -> Statement:
+def _discard(node: Node, found: TreeFindings) -> Statement:
     target = node["target"].removeprefix("DISCARD_").lower()
     found.note(resets=target == "all", resets_all=target == "all", may_pin=target in ("all", "temp"))
     return Statement(Kind.DISCARD, "it discards the session's state", name=target, resets="*" * (target == "all"))
 
 
-def _do(node: Node, found: Findings) -> Statement:
+def _do(node: Node, found: TreeFindings) -> Statement:
     options = {name: value["String"].get("sval", "") for name, value in _options(node["args"]).items()}
     found.blocks.append((options.get("as", "").encode("utf-8", "surrogateescape"), options.get("language", "plpgsql")))
     found.note(by_literal=True, opaque=True, may_pin=True)
     return Statement(Kind.OTHER, "a DO block may do anything", stands_alone=True)
 
 
-def _call(node: Node, found: Findings) -> Statement:
+def _call(node: Node, found: TreeFindings) -> Statement:
     walk({"FuncCall": node["funccall"]}, found)
     found.note(opaque=True, may_pin=True)
     return Statement(Kind.OTHER, "a procedure may do anything", stands_alone=True)
 
 
-def _load(_node: Node, found: Findings) -> Statement:
+def _load(_node: Node, found: TreeFindings) -> Statement:
     found.note(pins_for_good="LOAD")
     return Statement(Kind.LOCAL, "it loads a library into the server process")
 
 
-def _pinning(why: str) -> Callable[[Node, Findings], Statement]:
-    def handle(_node: Node, found: Findings) -> Statement:
+def _pinning(why: str) -> Callable[[Node, TreeFindings], Statement]:
+    def handle(_node: Node, found: TreeFindings) -> Statement:
         found.note(may_pin=True)
         return Statement(Kind.LOCAL, why)
 
     return handle
 
 
-_HANDLERS: dict[str, Callable[[Node, Findings], Statement]] = {
+_HANDLERS: dict[str, Callable[[Node, TreeFindings], Statement]] = {
     "TransactionStmt": _transaction,
     "VariableSetStmt": _set,
     "VariableShowStmt": _show,

@@ -43,7 +43,7 @@ cdef class Channel:
     cdef inline int _watch(self, int events) except -1
 
 
-cdef class Doorbell(Channel):
+cdef class ListeningChannel(Channel):
     cdef int _ready(self, int events) except -1
 
 

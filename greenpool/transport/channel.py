@@ -183,7 +183,7 @@ class Channel:
         return fd
 
 
-class Doorbell(Channel):
+class ListeningChannel(Channel):
     """A listening socket. Its actor runs while someone waits there."""
 
     def _ready(self, events: int) -> int:

@@ -7,7 +7,7 @@ import os
 import time
 from urllib.parse import urlsplit
 
-from greenpool.admin.http.messages import Refusal, Request
+from greenpool.admin.http.messages import HttpError, Request
 from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.logins import read_logins
 from greenpool.cluster.context import ClusterContext
@@ -34,7 +34,7 @@ class Access:
         except ValueError:
             colon = ""
         if scheme.lower() != "basic" or not colon or not self.accepts(request, user, password):
-            raise Refusal(401, "log in as a user of pcp.conf", _CHALLENGE)
+            raise HttpError(401, "log in as a user of pcp.conf", _CHALLENGE)
 
     def require_own_page(self, request: Request) -> None:
         """Refuse what a browser sends on another site's behalf. Other programs send neither header."""
@@ -42,13 +42,13 @@ class Access:
         origin, site = request.header("Origin"), request.header("Sec-Fetch-Site")
         # The newer header is right even behind a reverse proxy that rewrites Host, but only secure pages send it.
         if site != "same-origin" and (site or (origin and origin.partition("://")[2] != request.header("Host"))):
-            raise Refusal(403, "requests from other sites are refused")
+            raise HttpError(403, "requests from other sites are refused")
 
     def accepts(self, request: Request, user: str, password: str) -> bool:
         now = time.monotonic()
         self._paused = {peer: until for peer, until in self._paused.items() if until > now}
         if request.peer in self._paused:
-            raise Refusal(429, "a login from this address has just failed; wait a second", {"Retry-After": "1"})
+            raise HttpError(429, "a login from this address has just failed; wait a second", {"Retry-After": "1"})
         salt = os.urandom(4)
         try:
             response = frames.response(frames.stored_form(password), user, salt)
@@ -70,10 +70,10 @@ class Access:
         try:
             name = urlsplit(f"//{request.header('Host')}").hostname or "localhost"
         except ValueError:
-            raise Refusal(400, "the Host header is not a host and a port") from None
+            raise HttpError(400, "the Host header is not a host and a port") from None
         known = ("localhost", os.uname().nodename, *settings.http_listen_addresses, *settings.http_host_names)
         if name.removesuffix(".") not in map(str.lower, known) and not _is_address(name):
-            raise Refusal(403, "this host name is not known here: use localhost, or add the name to http_host_names")
+            raise HttpError(403, "this host name is not known here: use localhost, or add the name to http_host_names")
 
 
 def _is_address(name: str) -> bool:

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from greenpool.admin.http.access import Access
-from greenpool.admin.http.messages import Refusal, Request, Response, text
+from greenpool.admin.http.messages import HttpError, Request, Response, text
 from greenpool.cluster.manager import Manager
 from greenpool.errors import PgError, UserError
 
@@ -21,11 +21,11 @@ def perform(request: Request, manager: Manager, access: Access) -> Response:
     order = _read_order(request)
     action, node, user = order["action"], order["node"], order["user"]
     if not access.accepts(request, user, order["password"]):
-        raise Refusal(403, "the user name or the password does not match pcp.conf")
+        raise HttpError(403, "the user name or the password does not match pcp.conf")
     cluster = manager.cluster
     # "Detach node 1" was a harmless wish while node 1 was a standby.
     if order["confirm_epoch"] != cluster.shared.view.read().epoch:
-        raise Refusal(409, "the cluster has changed since you looked, so nothing was done; look again")
+        raise HttpError(409, "the cluster has changed since you looked, so nothing was done; look again")
     try:
         cluster.require_node(node)
         if not order.get("dry_run"):
@@ -36,26 +36,26 @@ def perform(request: Request, manager: Manager, access: Access) -> Response:
             return text(200, manager.operate("preview", action, node))
         return text(200, manager.operate(action, node, False, order.get("accept_loss", False)))
     except (UserError, PgError) as error:
-        raise Refusal(409, str(error)) from None
+        raise HttpError(409, str(error)) from None
 
 
 def _read_order(request: Request) -> dict[str, Any]:
     if request.headers.get_content_type() != "application/json":  # which no form on another site can send
-        raise Refusal(415, "the body must be sent as application/json")
+        raise HttpError(415, "the body must be sent as application/json")
     try:
         order = json.loads(request.body)
     except (ValueError, RecursionError):
         order = None
     if not isinstance(order, dict):
-        raise Refusal(400, f"the body must be a JSON object with {', '.join(_FIELDS)}")
+        raise HttpError(400, f"the body must be a JSON object with {', '.join(_FIELDS)}")
     for name, kind in _FIELDS.items():
         if type(order.get(name)) is not kind:
-            raise Refusal(400, f'"{name}" must be given, as {"text" if kind is str else "a whole number"}')
+            raise HttpError(400, f'"{name}" must be given, as {"text" if kind is str else "a whole number"}')
     for name in _OPTIONS:
         if type(order.get(name, False)) is not bool:
-            raise Refusal(400, f'"{name}" must be true or false')
+            raise HttpError(400, f'"{name}" must be true or false')
         if order.get(name) and order["action"] == "switchover":
-            raise Refusal(400, f'"{name}" does not apply to a switchover, which loses nothing')
+            raise HttpError(400, f'"{name}" does not apply to a switchover, which loses nothing')
     if order["action"] not in ACTIONS:
-        raise Refusal(400, f'"action" must be one of {", ".join(ACTIONS)}')
+        raise HttpError(400, f'"action" must be one of {", ".join(ACTIONS)}')
     return order

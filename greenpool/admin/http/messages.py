@@ -43,7 +43,7 @@ class Response:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """Ends a request with a sentence that says why."""
 
     def __init__(self, status: int, reason: str, headers: Mapping[str, str] | None = None) -> None:
@@ -67,7 +67,7 @@ class _BoundedReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if not self._left:
-            raise Refusal(431, f"the request is longer than {_MAX_REQUEST_BYTES} bytes")
+            raise HttpError(431, f"the request is longer than {_MAX_REQUEST_BYTES} bytes")
         count = self._sock.recv_into(buffer, min(len(buffer), self._left))
         self._left -= count
         return count
@@ -88,9 +88,9 @@ class Exchange(BaseHTTPRequestHandler):
             return None
         length = self.headers.get("Content-Length", "0").strip()
         if "Transfer-Encoding" in self.headers or not (length.isascii() and length.isdigit()):
-            raise Refusal(411, "a body needs a Content-Length")
+            raise HttpError(411, "a body needs a Content-Length")
         if len(length) > 9 or int(length) > _MAX_BODY_BYTES:
-            raise Refusal(413, f"the body is longer than {_MAX_BODY_BYTES} bytes")
+            raise HttpError(413, f"the body is longer than {_MAX_BODY_BYTES} bytes")
         body, path = self.rfile.read(int(length)), self.path.partition("?")[0]
         return Request(self.command, path, self.headers, body, self._peer, self._sock.getsockname()[0])
 
@@ -105,4 +105,4 @@ class Exchange(BaseHTTPRequestHandler):
         self._sock.sendall(self.wfile.getvalue() + (b"" if self.command == "HEAD" else response.body))
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        raise Refusal(code, "this is not an HTTP request that greenpool can read")
+        raise HttpError(code, "this is not an HTTP request that greenpool can read")

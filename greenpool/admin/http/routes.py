@@ -8,7 +8,7 @@ from pathlib import PurePath
 from greenpool.admin.http import actions, metrics, overview
 from greenpool.admin.http.access import Access
 from greenpool.admin.http.health import Health
-from greenpool.admin.http.messages import Refusal, Request, Response, data
+from greenpool.admin.http.messages import HttpError, Request, Response, data
 from greenpool.admin.http.monitor import Monitor
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
@@ -40,7 +40,7 @@ class Routes:
             _require_method(request, "GET", "HEAD", "OPTIONS")  # the last is HAProxy's default for a check
             return self._open[request.path]()
         if request.path not in self._guarded and request.path not in self._page:
-            raise Refusal(404, "there is no such page; there are /, /metrics, /health and /api/status")
+            raise HttpError(404, "there is no such page; there are /, /metrics, /health and /api/status")
         _require_method(request, "GET", "HEAD")
         self._access.require_reader(request)
         return self._page.get(request.path) or self._guarded[request.path]()
@@ -48,7 +48,7 @@ class Routes:
 
 def _require_method(request: Request, *allowed: str) -> None:
     if request.method not in allowed:
-        raise Refusal(405, f"this path takes {', '.join(allowed)}", {"Allow": ", ".join(allowed)})
+        raise HttpError(405, f"this path takes {', '.join(allowed)}", {"Allow": ", ".join(allowed)})
 
 
 def _read_page() -> dict[str, Response]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import gevent
 import gevent.pool
 
-from greenpool.admin.http.messages import Exchange, Refusal, Response, text
+from greenpool.admin.http.messages import Exchange, HttpError, Response, text
 from greenpool.admin.http.routes import Routes
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
@@ -84,7 +84,7 @@ class HttpServer:
                 request = exchange.read()
             self._slow.pop(sock, None)
             return self._routes.answer(request) if request else None
-        except Refusal as refusal:
+        except HttpError as refusal:
             return refusal.response
         except OSError:
             return None

@@ -13,7 +13,7 @@ _ENTRY = re.compile(r"([^:]+?)\s*:\s*([0-9a-fA-F]{32})\s*(?:#.*)?")
 
 
 @dataclass(frozen=True, slots=True)
-class Logins:
+class PcpUsers:
     entries: tuple[tuple[str, str], ...]  # a user may have several passwords
     problems: tuple[str, ...]
 
@@ -22,7 +22,7 @@ class Logins:
         return any(hmac.compare_digest(each.encode(), encode(response)) for each in expected)
 
 
-def read_logins(path: Path) -> Logins:
+def read_logins(path: Path) -> PcpUsers:
     """Raises ConfigError if the file cannot be read. A bad line is skipped, and never quoted: it may be a password."""
     entries, problems = [], []
     for number, line in enumerate(map(str.strip, read_lines(path)), 1):
@@ -30,4 +30,4 @@ def read_logins(path: Path) -> Logins:
             entries.append((entry[1], entry[2].lower()))
         elif line and not line.startswith("#"):
             problems.append(f"{path}:{number}: is not a user name, a colon and the 32 hex digits of an MD5 hash")
-    return Logins(tuple(entries), tuple(problems))
+    return PcpUsers(tuple(entries), tuple(problems))

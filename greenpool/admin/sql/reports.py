@@ -25,7 +25,7 @@ class Sources:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class ShowCommand:
     about: str
     columns: Sequence[Column]
     rows: Callable[[Sources], list[Row]]
@@ -56,67 +56,67 @@ def _help(_sources: Sources) -> list[Row]:
     ]
 
 
-REPORTS: dict[str, Report] = {
-    "pool_nodes": Report(
+REPORTS: dict[str, ShowCommand] = {
+    "pool_nodes": ShowCommand(
         "each node's state, role, weight and lag",
         text_columns(nodes.POOL_NODES),
         lambda s: nodes.pool_nodes(s.caller.settings, s.shared.view.read(), s.shared.counters, s.caller.read_node),
     ),
-    "pool_backend_stats": Report(
+    "pool_backend_stats": ShowCommand(
         "statements and errors on each node",
         text_columns(nodes.POOL_BACKEND_STATS),
         lambda s: nodes.pool_backend_stats(s.shared.view.read(), s.shared.counters),
     ),
-    "pool_health_check_stats": Report(
+    "pool_health_check_stats": ShowCommand(
         "how each node's health checks went",
         text_columns(nodes.POOL_HEALTH_CHECK_STATS),
         lambda s: nodes.pool_health_check_stats(s.shared.view.read(), s.bus.call(CONTROL, "health_stats")),
     ),
-    "pool_processes": Report(
+    "pool_processes": ShowCommand(
         "the workers and their clients",
         text_columns(processes.POOL_PROCESSES),
         lambda s: processes.pool_processes(take_census(s.bus, s.shared)),
         for_admins=True,
     ),
-    "pool_pools": Report(
+    "pool_pools": ShowCommand(
         "the workers' server connections",
         text_columns(processes.POOL_POOLS),
         lambda s: processes.pool_pools(take_census(s.bus, s.shared), s.caller.settings.backends, time.time()),
         for_admins=True,
     ),
-    "pool_status": Report(
+    "pool_status": ShowCommand(
         "parameters, as plain numbers",
         text_columns(parameters.ITEMS),
         lambda s: parameters.pool_status(s.caller.settings, s.shared, s.caller.is_admin),
     ),
-    "pool_cache": Report(
+    "pool_cache": ShowCommand(
         "use of the query cache",
         text_columns(traffic.POOL_CACHE),
         lambda s: traffic.pool_cache(usage(s.shared, s.caller.settings)),
     ),
-    "pool_version": Report("the version", [Column("pool_version")], lambda _: [(f"{__version__} (greenpool)",)]),
-    "pools": Report(
+    "pool_version": ShowCommand("the version", [Column("pool_version")], lambda _: [(f"{__version__} (greenpool)",)]),
+    "pools": ShowCommand(
         "clients and servers counted by database and user",
         _typed_columns(pools.POOLS),
         lambda s: pools.pools(take_census(s.bus, s.shared)),
         for_admins=True,
     ),
-    "clients": Report(
+    "clients": ShowCommand(
         "each client, and what pins it",
         _typed_columns(pools.CLIENTS),
         lambda s: pools.clients(all_clients(s.bus)),
         for_admins=True,
     ),
-    "servers": Report(
+    "servers": ShowCommand(
         "each server connection",
         _typed_columns(pools.SERVERS),
         lambda s: pools.servers(all_servers(s.bus)),
         for_admins=True,
     ),
-    "stats": Report(
+    "stats": ShowCommand(
         "traffic for each database",
         _typed_columns(traffic.STATS),
         lambda s: traffic.stats(s.shared.counters.database_totals(), s.averages),
     ),
-    "help": Report("this list", text_columns(("command", "purpose")), _help),
+    "help": ShowCommand("this list", text_columns(("command", "purpose")), _help),
 }

@@ -11,7 +11,7 @@ from typing import Any
 import gevent
 
 from greenpool.config import Backend, Settings
-from greenpool.config.roster import Entry, Roster
+from greenpool.config.roster import Roster, RosterEntry
 from greenpool.config.settings import MAX_NODES
 from greenpool.config.table.fleet import join_place, split_place
 from greenpool.errors import UserError
@@ -116,11 +116,13 @@ def revise(roster: Roster, report: PatroniReport, declared: Mapping[int, Backend
         used = {entry.id for entry in entries.values()}
         number = entries[member.name].id if member.name in entries else _number(member, declared, used)
         if number is not None:
-            entries[member.name] = Entry(number, member.name, member.host, member.port, member.balanced, member.api_url)
+            entries[member.name] = RosterEntry(
+                number, member.name, member.host, member.port, member.balanced, member.api_url
+            )
     listed = {member.name for member in report.members}
     places = {(member.host, member.port) for member in report.members}
 
-    def stays(entry: Entry) -> bool:
+    def stays(entry: RosterEntry) -> bool:
         if entry.name in listed:
             return True
         return (entry.host, entry.port) not in places and (entry.id == keep or not report.is_complete)

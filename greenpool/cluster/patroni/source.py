@@ -21,7 +21,8 @@ from greenpool.cluster.patroni import api
 from greenpool.cluster.patroni.api import PatroniReport
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
-from greenpool.config.roster import Roster, declared, roster_from_json, roster_path, roster_to_json, with_roster
+from greenpool.config.loader import with_roster
+from greenpool.config.roster import Roster, declared, roster_from_json, roster_path, roster_to_json
 from greenpool.errors import UserError
 from greenpool.ipc.bus import SUPERVISOR, Bus
 

@@ -4,41 +4,41 @@ import re
 from typing import Any
 
 from greenpool.config.param import Area, Index, Param
-from greenpool.config.table.auth import Logins, Tls
-from greenpool.config.table.backends import Backends, NativeReplication
-from greenpool.config.table.balancing import Balancing, RelationCache
-from greenpool.config.table.connections import Connections, Files, Processes
-from greenpool.config.table.failover import Failover, HealthCheck, Recovery, ReplicationCheck
-from greenpool.config.table.fleet import Etcd, Fleet, Patroni
-from greenpool.config.table.logs import Logging
-from greenpool.config.table.pool import Pooling, Timeouts
-from greenpool.config.table.query_cache import QueryCache
-from greenpool.config.table.watchdog import Lifecheck, Watchdog
+from greenpool.config.table.auth import LoginsParams, TlsParams
+from greenpool.config.table.backends import BackendsParams, NativeReplicationParams
+from greenpool.config.table.balancing import BalancingParams, RelationCacheParams
+from greenpool.config.table.connections import ConnectionsParams, FilesParams, ProcessesParams
+from greenpool.config.table.failover import FailoverParams, HealthCheckParams, RecoveryParams, ReplicationCheckParams
+from greenpool.config.table.fleet import EtcdParams, FleetParams, PatroniParams
+from greenpool.config.table.logs import LoggingParams
+from greenpool.config.table.pool import PoolingParams, TimeoutsParams
+from greenpool.config.table.query_cache import QueryCacheParams
+from greenpool.config.table.watchdog import LifecheckParams, WatchdogParams
 
 
 class Table(
-    Backends,
-    Connections,
-    Processes,
-    Pooling,
-    Timeouts,
-    Logins,
-    Tls,
-    Balancing,
-    RelationCache,
-    ReplicationCheck,
-    HealthCheck,
-    Failover,
-    Recovery,
-    Watchdog,
-    Lifecheck,
-    Etcd,
-    Patroni,
-    Fleet,
-    QueryCache,
-    Logging,
-    Files,
-    NativeReplication,
+    BackendsParams,
+    ConnectionsParams,
+    ProcessesParams,
+    PoolingParams,
+    TimeoutsParams,
+    LoginsParams,
+    TlsParams,
+    BalancingParams,
+    RelationCacheParams,
+    ReplicationCheckParams,
+    HealthCheckParams,
+    FailoverParams,
+    RecoveryParams,
+    WatchdogParams,
+    LifecheckParams,
+    EtcdParams,
+    PatroniParams,
+    FleetParams,
+    QueryCacheParams,
+    LoggingParams,
+    FilesParams,
+    NativeReplicationParams,
 ):
     """Every area, in the order of the reference."""
 

@@ -1,10 +1,10 @@
 """Logins and TLS."""
 
-from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, OptionalLocation, Secret, Text
+from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, OptionalLocation, SecretText, Text
 from greenpool.config.param import RELOAD, RESTART, Area, Param
 
 
-class Logins(Area):
+class LoginsParams(Area):
     """Logins"""
 
     enable_pool_hba = Param(Boolean(), "off", RELOAD, "Lets pool_hba.conf decide who may connect, and how.")
@@ -23,7 +23,7 @@ class Logins(Area):
     )
 
 
-class Tls(Area):
+class TlsParams(Area):
     """TLS"""
 
     ssl = Param(Boolean(), "off", RESTART, "Offers TLS to clients and asks servers for it.")
@@ -36,7 +36,7 @@ class Tls(Area):
     ssl_prefer_server_ciphers = Param(Boolean(), "off", RELOAD, "Chooses by the order of ssl_ciphers.")
     ssl_ecdh_curve = Param(Text(), "prime256v1", RELOAD, "The elliptic curve for agreeing on keys.")
     ssl_dh_params_file = Param(OptionalLocation(), "", RELOAD, "Diffie-Hellman parameters of your own.")
-    ssl_passphrase_command = Param(Secret(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")
+    ssl_passphrase_command = Param(SecretText(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")
     ssl_min_protocol_version = Param(
         Choice("tlsv1.2", "tlsv1.3"), "tlsv1.2", RELOAD, "The oldest TLS accepted, on both sides.", own=True
     )

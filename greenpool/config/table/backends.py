@@ -1,13 +1,13 @@
 """The PostgreSQL servers and how they replicate."""
 
-from greenpool.config.kinds import Boolean, Choice, Context, Kind, Port, Real, Text
+from greenpool.config.kinds import Boolean, Choice, Context, Port, Real, Text, ValueType
 from greenpool.config.param import RELOAD, RESTART, Area, Index, Param
 
 _NO_STATEMENT_REPLICATION = "greenpool sends each write to one server; use PostgreSQL's streaming replication"
 _NATIVE_ONLY = "only native replication uses it, and greenpool does not have that mode"
 
 
-class BackendFlags(Kind[frozenset[str]]):
+class BackendFlags(ValueType[frozenset[str]]):
     allowed = "ALLOW_TO_FAILOVER or DISALLOW_TO_FAILOVER, and ALWAYS_PRIMARY, joined by '|'"
 
     def parse(self, text: str, context: Context) -> frozenset[str]:
@@ -25,7 +25,7 @@ class BackendFlags(Kind[frozenset[str]]):
         return "|".join(sorted(value, key=lambda flag: flag == "ALWAYS_PRIMARY"))
 
 
-class Backends(Area):
+class BackendsParams(Area):
     """Backends"""
 
     backend_clustering_mode = Param(
@@ -65,7 +65,7 @@ class Backends(Area):
     )
 
 
-class NativeReplication(Area):
+class NativeReplicationParams(Area):
     """Native replication"""
 
     replicate_select = Param(Boolean(), "off", RELOAD, "Sends reads to all nodes.", inert=_NATIVE_ONLY)

@@ -5,7 +5,7 @@ from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Param
 from greenpool.config.patterns import PatternList, QueryPatternList, RedirectList, Relationships
 
 
-class Balancing(Area):
+class BalancingParams(Area):
     """Load balancing"""
 
     load_balance_mode = Param(Boolean(), "on", RESTART, "Lets standbys answer reads, by backend_weight.")
@@ -53,7 +53,7 @@ class Balancing(Area):
     )
 
 
-class RelationCache(Area):
+class RelationCacheParams(Area):
     """Relation cache"""
 
     relcache_expire = Param(

@@ -20,7 +20,7 @@ MAX_WORKER_PROCESSES = 64
 _SEATS = "it counts empty seats, of which each worker has num_init_children / worker_processes"
 
 
-class Connections(Area):
+class ConnectionsParams(Area):
     """Listening"""
 
     listen_addresses = Param(ListOf(), "localhost", RESTART, "Where clients connect by TCP: '*' for all, '' for none.")
@@ -63,7 +63,7 @@ class Connections(Area):
     pause_timeout = Param(Seconds(), 20, RELOAD, "Undoes a `PAUSE` that is not complete by then; 0 never.", own=True)
 
 
-class Processes(Area):
+class ProcessesParams(Area):
     """Worker processes"""
 
     worker_processes = Param(
@@ -119,7 +119,7 @@ class Processes(Area):
     )
 
 
-class Files(Area):
+class FilesParams(Area):
     """Files"""
 
     pid_file_name = Param(Location(), "/var/run/pgpool/pgpool.pid", RESTART, "Where `stop` and `reload` find the pid.")

@@ -1,18 +1,18 @@
 """Checks of the nodes, failover and online recovery."""
 
-from greenpool.config.kinds import BIGINT_MAX, Boolean, Choice, Integer, Seconds, Secret, Text
+from greenpool.config.kinds import BIGINT_MAX, Boolean, Choice, Integer, Seconds, SecretText, Text
 from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Index, Param
 
 _PASSWORD = "That role's password, in any form of pool_passwd; '' takes it from there."
 _NO_SECOND_STAGE = "only native replication has a second stage of recovery"
 
 
-class ReplicationCheck(Area):
+class ReplicationCheckParams(Area):
     """Replication check"""
 
     sr_check_period = Param(Integer(unit="s"), 10, RELOAD, "Time between looks at roles and lag; 0 for none.")
     sr_check_user = Param(Text(), "", RELOAD, "The role that asks nodes for their role and lag.")
-    sr_check_password = Param(Secret(), "", RELOAD, _PASSWORD)
+    sr_check_password = Param(SecretText(), "", RELOAD, _PASSWORD)
     sr_check_database = Param(Text(), "postgres", RELOAD, "The database that it connects to.")
     delay_threshold = Param(
         Integer(0, BIGINT_MAX, "B"), 0, RELOAD, "A standby further behind in WAL is not read from; 0 for no limit."
@@ -31,7 +31,7 @@ class ReplicationCheck(Area):
     )
 
 
-class HealthCheck(Area):
+class HealthCheckParams(Area):
     """Health check
 
     With a node's number at its end, a name sets the value for that node alone.
@@ -42,7 +42,7 @@ class HealthCheck(Area):
         Integer(unit="s"), 20, RELOAD, "A check that takes longer has failed; 0 waits for ever.", index=Index.OPTIONAL
     )
     health_check_user = Param(Text(), "", RELOAD, "The role that checks.", index=Index.OPTIONAL)
-    health_check_password = Param(Secret(), "", RELOAD, _PASSWORD, index=Index.OPTIONAL)
+    health_check_password = Param(SecretText(), "", RELOAD, _PASSWORD, index=Index.OPTIONAL)
     health_check_database = Param(
         Text(), "postgres", RELOAD, "The database that it connects to; '' is postgres.", index=Index.OPTIONAL
     )
@@ -58,7 +58,7 @@ class HealthCheck(Area):
     )
 
 
-class Failover(Area):
+class FailoverParams(Area):
     """Failover"""
 
     failover_method = Param(
@@ -138,11 +138,11 @@ class Failover(Area):
     )
 
 
-class Recovery(Area):
+class RecoveryParams(Area):
     """Online recovery"""
 
     recovery_user = Param(Text(), "", RELOAD, "The superuser that calls pgpool_recovery on the primary.")
-    recovery_password = Param(Secret(), "", RELOAD, _PASSWORD)
+    recovery_password = Param(SecretText(), "", RELOAD, _PASSWORD)
     recovery_database = Param(Text(), "postgres", RELOAD, "The database that has the pgpool_recovery extension.")
     recovery_1st_stage_command = Param(
         Text(), "", RELOAD, "The script that rebuilds a node, kept in the primary's data folder."

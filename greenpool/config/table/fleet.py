@@ -3,14 +3,14 @@
 import ipaddress
 from urllib.parse import urlsplit
 
-from greenpool.config.kinds import Boolean, Choice, Context, Kind, ListOf, OptionalLocation, Port, Secret, Text
+from greenpool.config.kinds import Boolean, Choice, Context, ListOf, OptionalLocation, Port, SecretText, Text, ValueType
 from greenpool.config.param import RELOAD, RESTART, Area, Param
-from greenpool.config.table.watchdog import Watchdog
+from greenpool.config.table.watchdog import WatchdogParams
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
-class Networks(Kind[tuple[Network, ...]]):
+class Networks(ValueType[tuple[Network, ...]]):
     allowed = "addresses or networks separated by commas, such as 192.0.2.5, 10.1.0.0/16"
 
     def parse(self, text: str, context: Context) -> tuple[Network, ...]:
@@ -41,7 +41,7 @@ def join_place(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-class Place(Text):
+class HostAndPort(Text):
     allowed = "host or host:port"
 
     def parse(self, text: str, context: Context) -> str:
@@ -72,7 +72,7 @@ class Url(Text):
         raise self.refuse(text)
 
 
-class Etcd(Area):
+class EtcdParams(Area):
     """etcd"""
 
     wd_arbiter = Param(
@@ -87,7 +87,7 @@ class Etcd(Area):
         Text(), "/greenpool/", RESTART, "Begins every key. Each PostgreSQL cluster needs its own.", own=True
     )
     wd_etcd_user = Param(Text(), "", RELOAD, "The user that logs in to etcd; '' for no login.", own=True)
-    wd_etcd_password = Param(Secret(), "", RELOAD, "That user's password, as text or AES-encrypted.", own=True)
+    wd_etcd_password = Param(SecretText(), "", RELOAD, "That user's password, as text or AES-encrypted.", own=True)
     wd_etcd_ca_cert = Param(
         OptionalLocation(), "", RELOAD, "Authorities trusted for etcd; '' for the usual public ones.", own=True
     )
@@ -95,7 +95,7 @@ class Etcd(Area):
     wd_etcd_key = Param(OptionalLocation(), "", RELOAD, "The private key of wd_etcd_cert.", own=True)
 
 
-class Patroni(Area):
+class PatroniParams(Area):
     """Patroni"""
 
     patroni_urls = Param(
@@ -112,14 +112,14 @@ class Patroni(Area):
     patroni_key = Param(OptionalLocation(), "", RELOAD, "The private key of patroni_cert.", own=True)
 
 
-class Fleet(Area):
+class FleetParams(Area):
     """Behind a load balancer"""
 
     proxy_protocol_from = Param(
         Networks(), "", RELOAD, "Connections from these addresses or networks begin with a PROXY header.", own=True
     )
     fleet_peers = Param(
-        ListOf(item=Place()),
+        ListOf(item=HostAndPort()),
         "",
         RESTART,
         "Without a watchdog: every instance, this one included, as host or host:fleet_port.",
@@ -138,10 +138,10 @@ class Fleet(Area):
     )
 
 
-def uses_etcd(settings: Watchdog) -> bool:
-    return settings.use_watchdog and isinstance(settings, Etcd) and settings.wd_arbiter == "etcd"
+def uses_etcd(settings: WatchdogParams) -> bool:
+    return settings.use_watchdog and isinstance(settings, EtcdParams) and settings.wd_arbiter == "etcd"
 
 
-def has_peers(settings: Watchdog) -> bool:
+def has_peers(settings: WatchdogParams) -> bool:
     """Whether other instances serve the same databases, and this one can talk to them."""
-    return settings.use_watchdog or (isinstance(settings, Fleet) and bool(settings.fleet_peers))
+    return settings.use_watchdog or (isinstance(settings, FleetParams) and bool(settings.fleet_peers))

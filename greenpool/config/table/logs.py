@@ -21,7 +21,7 @@ class Facility(Choice):
         return value.upper()
 
 
-class Logging(Area):
+class LoggingParams(Area):
     """Logging"""
 
     log_destination = Param(ListOf(item=Choice("stderr", "syslog")), "stderr", RELOAD, "Who gets the log.")

@@ -4,7 +4,7 @@ from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Matching, O
 from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Param
 
 
-class Pooling(Area):
+class PoolingParams(Area):
     """Pooling"""
 
     pool_mode = Param(
@@ -95,7 +95,7 @@ class Pooling(Area):
     stats_period = Param(Seconds(1), 60, RELOAD, "The time that the averages of SHOW STATS cover.", own=True)
 
 
-class Timeouts(Area):
+class TimeoutsParams(Area):
     """Timeouts
 
     0 turns a timeout off.

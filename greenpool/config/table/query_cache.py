@@ -5,7 +5,7 @@ from greenpool.config.param import RELOAD, RESTART, Area, Param
 from greenpool.config.patterns import PatternList
 
 
-class QueryCache(Area):
+class QueryCacheParams(Area):
     """Query cache"""
 
     memory_cache_enabled = Param(Boolean(), "off", RESTART, "Answers repeated reads from memory.")

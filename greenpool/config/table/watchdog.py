@@ -1,13 +1,13 @@
 """The cluster of proxies and its virtual IP."""
 
-from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Location, Port, Secret, Text
+from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Location, Port, SecretText, Text
 from greenpool.config.param import RELOAD, RESTART, Area, Index, Param
 
 _STANDS_ASIDE = "a member that is cut off stops leading until it recovers, and does not exit"
 _NATIVE = "the stock form is not run: the watchdog does the same itself"
 
 
-class Watchdog(Area):
+class WatchdogParams(Area):
     """Watchdog"""
 
     use_watchdog = Param(
@@ -32,7 +32,7 @@ class Watchdog(Area):
     wd_listen_port = Param(Port(optional=True), 0, RESTART, "The port to listen on, if not this member's wd_port.")
     wd_priority = Param(Integer(), 1, RESTART, "The member with the highest is preferred in an election.")
     wd_authkey = Param(
-        Secret(), "", RELOAD, "The secret by which members know each other. Needed unless all are on loopback."
+        SecretText(), "", RELOAD, "The secret by which members know each other. Needed unless all are on loopback."
     )
     wd_ipc_socket_dir = Param(Location(), "/tmp", RESTART, "Where to put the socket for local tools.")
     trusted_servers = Param(
@@ -86,7 +86,7 @@ class Watchdog(Area):
     )
 
 
-class Lifecheck(Area):
+class LifecheckParams(Area):
     """Watchdog life check"""
 
     wd_monitoring_interfaces_list = Param(
@@ -123,4 +123,4 @@ class Lifecheck(Area):
     wd_lifecheck_query = Param(Text(), "SELECT 1", RESTART, "What the query method asks each member.")
     wd_lifecheck_dbname = Param(Text(), "template1", RELOAD, "The database that it asks in.")
     wd_lifecheck_user = Param(Text(), "", RELOAD, "The role that asks.")
-    wd_lifecheck_password = Param(Secret(), "", RELOAD, "That role's password; '' takes it from pool_passwd.")
+    wd_lifecheck_password = Param(SecretText(), "", RELOAD, "That role's password; '' takes it from pool_passwd.")

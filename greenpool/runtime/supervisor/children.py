@@ -1,4 +1,4 @@
-"""The supervisor's children: starting them, noticing their end, and sending them away."""
+"""The supervisor's children: starting them, noticing their end, and telling them to stop."""
 
 import logging
 import math
@@ -32,11 +32,11 @@ _WATCHDOG_STOP_SECONDS = 10.0
 class Process:
     address: int
     pid: int
-    born: float
+    started: float
     config_code: str = CONFIG_CODE
     records: dict[str, list[str]] = field(default_factory=dict)  # the fields of each that it may send or receive
     ready: bool = False
-    outdated: bool = False  # to be sent away once its successor is ready
+    outdated: bool = False  # to be retired once its successor is ready
     dismissed: str = ""  # how it was told to go: "retire", "smart" or "fast"
     kill_at: float = math.inf
 
@@ -53,7 +53,7 @@ def kind_of(address: int) -> str:
 
 
 @dataclass
-class Trouble:
+class Backoff:
     """The recent failures of one kind of child."""
 
     failed_boots: int = 0
@@ -67,53 +67,53 @@ class Trouble:
 
 @dataclass
 class Children:
-    estate: SharedResources
-    post: SupervisorBus
+    resources: SharedResources
+    bus: SupervisorBus
     debug: bool
     discard_status: bool
     close_in_child: Callable[[], None]
-    members: dict[int, Process] = field(default_factory=dict)
-    troubles: dict[str, Trouble] = field(
-        default_factory=lambda: {kind_of(a): Trouble() for a in (0, CONTROL, WATCHDOG)}
+    processes: dict[int, Process] = field(default_factory=dict)
+    backoffs: dict[str, Backoff] = field(
+        default_factory=lambda: {kind_of(a): Backoff() for a in (0, CONTROL, WATCHDOG)}
     )
     first: bool = True  # until the server has started
     watchdog_pipe: int | None = None  # readable once a new watchdog is ready or dead
 
     def workers(self) -> list[Process]:
-        return [member for member in self.members.values() if member.address >= 0]
+        return [process for process in self.processes.values() if process.address >= 0]
 
     def _by_pid(self, pid: int) -> Process | None:
-        return next((member for member in self.members.values() if member.pid == pid), None)
+        return next((process for process in self.processes.values() if process.pid == pid), None)
 
-    def vacancies(self) -> list[int]:
-        return [index for index in range(MAX_WORKERS) if index not in self.members]
+    def free_indexes(self) -> list[int]:
+        return [index for index in range(MAX_WORKERS) if index not in self.processes]
 
     def spawn(self, address: int, config: Config) -> None:
         """Start a child, unless its kind is being held back after a failure."""
         now = time.monotonic()
-        trouble = self.troubles[kind_of(address)]
-        if now < trouble.until:
+        backoff = self.backoffs[kind_of(address)]
+        if now < backoff.until:
             return
         try:
             pid = self._fork_watchdog(config) if address == WATCHDOG else self._fork_child(address, config)
         except OSError as error:
             log.error("could not start a %s process: %s", kind_of(address), error.strerror)
-            trouble.delay(now)
+            backoff.delay(now)
             return
-        self.members[address] = Process(address, pid, now)
+        self.processes[address] = Process(address, pid, now)
         if address >= 0:
-            self.estate.shared.workers.started(address, pid)
-        log.debug("started %s", self.members[address])
+            self.resources.shared.workers.started(address, pid)
+        log.debug("started %s", self.processes[address])
 
     def _fork_child(self, address: int, config: Config) -> int:
         if address >= 0:
-            self.estate.inboxes[address].empty()
+            self.resources.inboxes[address].empty()
 
         def body() -> int:
             self.close_in_child()
             discard = self.discard_status and self.first
             return fork.run_child(
-                self.estate, config, address, debug=self.debug, discard_status=discard, first=self.first
+                self.resources, config, address, debug=self.debug, discard_status=discard, first=self.first
             )
 
         return fork.fork(body)
@@ -127,8 +127,8 @@ class Children:
             os.close(writer)
 
     def hear_from_watchdog(self) -> None:
-        if self.watchdog_pipe is not None and os.read(self.watchdog_pipe, 1) and WATCHDOG in self.members:
-            self.mark_ready(self.members[WATCHDOG].pid, {})
+        if self.watchdog_pipe is not None and os.read(self.watchdog_pipe, 1) and WATCHDOG in self.processes:
+            self.mark_ready(self.processes[WATCHDOG].pid, {})
         self._close_watchdog_pipe()
 
     def _close_watchdog_pipe(self) -> None:
@@ -137,76 +137,76 @@ class Children:
             self.watchdog_pipe = None
 
     def mark_ready(self, pid: int, records: dict[str, list[str]]) -> None:
-        if member := self._by_pid(pid):
-            member.ready, member.records = True, records
-            self.troubles[member.kind].failed_boots = 0
+        if process := self._by_pid(pid):
+            process.ready, process.records = True, records
+            self.backoffs[process.kind].failed_boots = 0
 
-    def dismiss(self, member: Process, how: str) -> None:
+    def dismiss(self, process: Process, how: str) -> None:
         """Tell a child to "retire", or to make a "smart" or "fast" stop; each of these overrides the one before."""
         order = ("", "retire", "smart", "fast")
-        if order.index(how) <= order.index(member.dismissed):
+        if order.index(how) <= order.index(process.dismissed):
             return
-        member.dismissed = how
-        if member.address == WATCHDOG:
-            self.signal(member, signal.SIGTERM)
-            member.kill_at = min(member.kill_at, time.monotonic() + _WATCHDOG_STOP_SECONDS)
-        elif not member.ready and (member.address == CONTROL or how == "fast"):
-            self.signal(member, signal.SIGKILL)  # it has no work to finish, and may not be reading its inbox yet
+        process.dismissed = how
+        if process.address == WATCHDOG:
+            self.signal(process, signal.SIGTERM)
+            process.kill_at = min(process.kill_at, time.monotonic() + _WATCHDOG_STOP_SECONDS)
+        elif not process.ready and (process.address == CONTROL or how == "fast"):
+            self.signal(process, signal.SIGKILL)  # it has no work to finish, and may not be reading its inbox yet
         elif how == "retire":
-            self.estate.shared.workers.retire(member.address)
-            self.post.cast(member.address, "retire")
+            self.resources.shared.workers.retire(process.address)
+            self.bus.cast(process.address, "retire")
         else:
-            self.post.cast(member.address, "stop", how)
+            self.bus.cast(process.address, "stop", how)
             if how == "fast":
-                member.kill_at = time.monotonic() + _FAST_STOP_SECONDS
+                process.kill_at = time.monotonic() + _FAST_STOP_SECONDS
 
-    def signal(self, member: Process, number: signal.Signals) -> None:
+    def signal(self, process: Process, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
-            os.kill(member.pid, number)
+            os.kill(process.pid, number)
 
     def kill_overdue(self) -> None:
-        for member in self.members.values():
-            if member.kill_at <= time.monotonic():
-                log.warning("%s has not stopped in time and is killed", member)
-                self.signal(member, signal.SIGKILL)
-                member.kill_at = math.inf
+        for process in self.processes.values():
+            if process.kill_at <= time.monotonic():
+                log.warning("%s has not stopped in time and is killed", process)
+                self.signal(process, signal.SIGKILL)
+                process.kill_at = math.inf
 
     def reap(self) -> Iterator[Process]:
         """Clear up after the children that have ended. Yields those that failed to boot."""
         for pid, code in _ended_processes():
-            member = self._by_pid(pid)
-            if member is None:  # an orphan, when we are a container's first process
+            process = self._by_pid(pid)
+            if process is None:  # an orphan, when we are a container's first process
                 continue
-            self._bury(member)
-            if self._judge(member, code):
-                yield member
+            self._clear_up(process)
+            if self._note_exit(process, code):
+                yield process
 
-    def _bury(self, member: Process) -> None:
-        del self.members[member.address]
-        if member.address == WATCHDOG:
+    def _clear_up(self, process: Process) -> None:
+        del self.processes[process.address]
+        if process.address == WATCHDOG:
             return
-        self.estate.inboxes[member.address].empty()
-        if member.address >= 0:
-            self.estate.shared.reap(member.address)
-        for other in self.members:
+        self.resources.inboxes[process.address].empty()
+        if process.address >= 0:
+            self.resources.shared.reap(process.address)
+        for other in self.processes:
             if other != WATCHDOG:
-                self.post.cast(other, "ended", member.address)
+                self.bus.cast(other, "ended", process.address)
 
-    def _judge(self, member: Process, code: int) -> bool:
+    def _note_exit(self, process: Process, code: int) -> bool:
         """Log the end and hold back the successor if need be. True if the child could not boot."""
-        now, trouble = time.monotonic(), self.troubles[member.kind]
+        now, backoff = time.monotonic(), self.backoffs[process.kind]
         killed = code in (-signal.SIGKILL, -signal.SIGTERM)  # by someone: no fault of its own
-        if member.dismissed and (killed or code == 0):
-            log.debug("%s has ended", member)
+        if process.dismissed and (killed or code == 0):
+            log.debug("%s has ended", process)
             return False
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        log.log(logging.WARNING if code else logging.INFO, "%s %s", member, how)
-        failed_boot = not (member.ready or killed or member.dismissed)
-        trouble.failed_boots += failed_boot
-        if failed_boot or (not killed and now - member.born < _STEADY_SECONDS):
-            trouble.delay(now)
+        log.log(logging.WARNING if code else logging.INFO, "%s %s", process, how)
+        failed_boot = not (process.ready or killed or process.dismissed)
+        backoff.failed_boots += failed_boot
+        if failed_boot or (not killed and now - process.started < _STEADY_SECONDS):
+            backoff.delay(now)
         else:
-            trouble.pause = 0.0
+            backoff.pause = 0.0
         return failed_boot
 
 

@@ -75,10 +75,10 @@ def _run_and_exit(body: Callable[[], int], parent: int, death_signal: signal.Sig
 
 
 def run_child(
-    estate: SharedResources, config: Config, address: int, *, debug: bool, discard_status: bool, first: bool
+    resources: SharedResources, config: Config, address: int, *, debug: bool, discard_status: bool, first: bool
 ) -> int:
     """Become the control process or a worker."""
-    estate.keep_only(address)
+    resources.keep_only(address)
     system.drop_network_capabilities()
     kind = "control" if address == CONTROL else "child"  # Pgpool's word, for those who match on %P in logs
     system.set_process_name("greenpool-ctl" if address == CONTROL else "greenpool-work")
@@ -91,12 +91,12 @@ def run_child(
     gevent.monkey.patch_all()
     logs.setup(config.settings, kind, debug)
     clients, pcp, http = (
-        [socket.socket(fileno=sock.detach()) for sock in group] for group in estate.listeners.groups()
+        [socket.socket(fileno=sock.detach()) for sock in group] for group in resources.listeners.groups()
     )
     for sock in clients:
         sock.setblocking(False)
-    bus = Bus(estate.inboxes, address, estate.shared.workers.live)
-    child = Child(config, estate.shared, bus, address, clients, pcp, http, discard_status, debug, first)
+    bus = Bus(resources.inboxes, address, resources.shared.workers.live)
+    child = Child(config, resources.shared, bus, address, clients, pcp, http, discard_status, debug, first)
 
     def reconfigure(new: Config) -> None:
         child.config = new

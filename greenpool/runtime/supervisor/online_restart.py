@@ -21,8 +21,8 @@ from greenpool import log as logs
 from greenpool.config import Config, Settings
 from greenpool.config.param import RESTART
 from greenpool.config.roster import declared
-from greenpool.config.table.connections import Connections
-from greenpool.config.table.watchdog import Lifecheck, Watchdog
+from greenpool.config.table.connections import ConnectionsParams
+from greenpool.config.table.watchdog import LifecheckParams, WatchdogParams
 from greenpool.errors import UserError
 from greenpool.ipc import plain
 from greenpool.ipc.inbox import Inbox
@@ -42,16 +42,16 @@ _PREFLIGHT_SECONDS = 60
 
 
 @dataclass
-class Inheritance:
+class InheritedState:
     config: Config
-    estate: SharedResources
-    members: list[Process]
-    restarter: socket.socket
+    resources: SharedResources
+    processes: list[Process]
+    requester: socket.socket
 
 
 def fixed_values(settings: Settings) -> dict[str, str]:
     """Digests of the settings that belong to what outlives the restart: sockets, the nodes' states, the watchdog."""
-    areas = (Connections, Watchdog, Lifecheck) if settings.use_watchdog else (Connections,)
+    areas = (ConnectionsParams, WatchdogParams, LifecheckParams) if settings.use_watchdog else (ConnectionsParams,)
     names = {param.name for area in areas for param in area.params() if param.change is RESTART and not param.inert}
     names |= {"pid_file_name", "work_dir", "use_watchdog", "backend_clustering_mode", "wd_arbiter", "wd_etcd_prefix"}
     names |= {"patroni_urls", "fleet_share_connections"}
@@ -64,20 +64,20 @@ def fixed_values(settings: Settings) -> dict[str, str]:
     return {name: hashlib.sha256(repr(value).encode()).hexdigest() for name, value in values.items()}
 
 
-def replace_program(family: Children, config: Config, restarter: socket.socket) -> NoReturn:
+def replace_program(children: Children, config: Config, requester: socket.socket) -> NoReturn:
     """Raises UserError or OSError, with nothing changed, if the installed version cannot take over."""
     with (
         open(memfd_create("greenpool-config"), "rb") as new_config,
         open(memfd_create("greenpool-state"), "w") as f,
     ):
-        _preflight(family, config, new_config.fileno())
-        state, fds = _describe(family, restarter, new_config.fileno())
+        _preflight(children, config, new_config.fileno())
+        state, fds = _describe(children, requester, new_config.fileno())
         json.dump(state, f)
         f.seek(0)
         log.info("restarting online")
         logs.flush()
-        family.post.flush()
-        command = [*system.python_command("greenpool"), "-n", *fork.options(config, family.debug)]
+        children.bus.flush()
+        command = [*system.python_command("greenpool"), "-n", *fork.options(config, children.debug)]
         _exec(command, {**os.environ, VARIABLE: str(f.fileno())}, [*fds, f.fileno()])
 
 
@@ -92,14 +92,14 @@ def _exec(command: list[str], environment: dict[str, str], fds: list[int]) -> No
             os.set_inheritable(fd, False)
 
 
-def _preflight(family: Children, config: Config, output: int) -> None:
+def _preflight(children: Children, config: Config, output: int) -> None:
     proposal = {
         "format": plain.FORMAT,
-        "records": [plain.FIELDS, *(member.records for member in family.members.values())],
+        "records": [plain.FIELDS, *(process.records for process in children.processes.values())],
         "paths": {name: str(path) for name, path in asdict(config.paths).items()},
         "fixed": fixed_values(config.settings),
-        "vacancies": len(family.vacancies()),
-        "shared": family.estate.shared.fd,
+        "free_indexes": len(children.free_indexes()),
+        "shared": children.resources.shared.fd,
         "output": output,
     }
     try:
@@ -109,38 +109,38 @@ def _preflight(family: Children, config: Config, output: int) -> None:
             capture_output=True,
             text=True,
             errors="replace",
-            pass_fds=(family.estate.shared.fd, output),
+            pass_fds=(children.resources.shared.fd, output),
             timeout=_PREFLIGHT_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise UserError(f"the installed version did not load within {_PREFLIGHT_SECONDS} s") from None
     if trial.returncode:
-        last_words = trial.stderr.strip().rpartition("\n")[2] or f"exit status {trial.returncode}"
-        raise UserError(trial.stdout.strip() or f"the installed version does not load: {last_words}")
+        last_line = trial.stderr.strip().rpartition("\n")[2] or f"exit status {trial.returncode}"
+        raise UserError(trial.stdout.strip() or f"the installed version does not load: {last_line}")
 
 
-def _describe(family: Children, restarter: socket.socket, new_config: int) -> tuple[dict[str, Any], list[int]]:
-    estate = family.estate
+def _describe(children: Children, requester: socket.socket, new_config: int) -> tuple[dict[str, Any], list[int]]:
+    resources = children.resources
     single = {
         "config": new_config,
-        "restarter": restarter.fileno(),
-        "pid_lock": estate.pid_lock,
-        "commands": estate.commands.fileno(),
-        "shared": estate.shared.fd,
+        "requester": requester.fileno(),
+        "pid_lock": resources.pid_lock,
+        "commands": resources.commands.fileno(),
+        "shared": resources.shared.fd,
     }
-    listeners = [[sock.fileno() for sock in group] for group in estate.listeners.groups()]
-    inboxes = {address: [box.reader.fileno(), box.writer.fileno()] for address, box in estate.inboxes.items()}
+    listeners = [[sock.fileno() for sock in group] for group in resources.listeners.groups()]
+    inboxes = {address: [box.reader.fileno(), box.writer.fileno()] for address, box in resources.inboxes.items()}
     state = single | {
         "listeners": listeners,
         "inboxes": inboxes,
-        "members": [asdict(member) for member in family.members.values()],
-        "pid_file": str(estate.pid_file),
-        "launcher": [estate.launcher.notify_socket, estate.launcher.has_scratch],
+        "processes": [asdict(process) for process in children.processes.values()],
+        "pid_file": str(resources.pid_file),
+        "launcher": [resources.launcher.notify_socket, resources.launcher.has_scratch],
     }
     return state, [*single.values(), *(fd for group in (*listeners, *inboxes.values()) for fd in group)]
 
 
-def inherit() -> Inheritance | None:
+def inherit() -> InheritedState | None:
     """What the version before us left, if this process is in the middle of an online restart."""
     if VARIABLE not in os.environ:
         return None
@@ -149,7 +149,7 @@ def inherit() -> Inheritance | None:
     with open(state["config"], "rb") as pickled:
         pickled.seek(0)
         config = pickle.load(pickled)  # this version wrote it, in its trial run
-    estate = SharedResources(
+    resources = SharedResources(
         Path(state["pid_file"]),
         _own(state["pid_lock"]),
         _socket(state["commands"]),
@@ -158,7 +158,9 @@ def inherit() -> Inheritance | None:
         {int(address): Inbox(*map(_own, pair)) for address, pair in state["inboxes"].items()},
         Launcher(*state["launcher"]),
     )
-    return Inheritance(config, estate, [Process(**fields) for fields in state["members"]], _socket(state["restarter"]))
+    return InheritedState(
+        config, resources, [Process(**fields) for fields in state["processes"]], _socket(state["requester"])
+    )
 
 
 def _own(fd: int) -> int:

@@ -43,9 +43,9 @@ class SharedResources:
             if not is_witness(settings):
                 bound.bind(settings)
             shared, inboxes = Shared(), create_inboxes(MAX_WORKERS)
-            estate = cls(pid_file, pid_lock, command_socket.listen(pid_file), bound, shared, inboxes, launcher)
+            resources = cls(pid_file, pid_lock, command_socket.listen(pid_file), bound, shared, inboxes, launcher)
             undo.pop_all()
-        return estate
+        return resources
 
     def release(self) -> None:
         for group in self.listeners.groups():

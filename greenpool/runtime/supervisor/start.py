@@ -5,8 +5,8 @@ import os
 
 from greenpool import log as logs
 from greenpool.config import Config, Paths, Settings
+from greenpool.config.loader import carry_roster
 from greenpool.config.pools import node_limit
-from greenpool.config.roster import carry_roster
 from greenpool.config.state_migration import prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.runtime import system
@@ -36,35 +36,35 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
     signals = SignalQueue()  # from here on a signal waits for the loop, which clears up before it ends
     _raise_descriptor_limit(config.settings)
     warnings: list[str] = []  # the log is not opened before we know that no other server is writing it
-    estate = SharedResources.acquire(config.settings, launcher, warnings)
+    resources = SharedResources.acquire(config.settings, launcher, warnings)
     try:
         if reports := prepare_work_dir(config):
             warnings += reports
             config = carry_roster(config, None)  # Patroni's members may have been among the files
         if detach:
             os.chdir("/")
-        _prepare(config, estate, debug)
+        _prepare(config, resources, debug)
         for warning in warnings:
             log.warning("%s", warning)
-        return Supervisor(config, estate, signals, debug, discard_status).run()
+        return Supervisor(config, resources, signals, debug, discard_status).run()
     finally:
-        estate.release()
+        resources.release()
         logs.flush()
 
 
-def _resume(inherited: online_restart.Inheritance, debug: bool) -> int:
-    config, estate = inherited.config, inherited.estate
+def _resume(inherited: online_restart.InheritedState, debug: bool) -> int:
+    config, resources = inherited.config, inherited.resources
     try:
-        _prepare(config, estate, debug)
-        supervisor = Supervisor(config, estate, SignalQueue(), debug, discard_status=False)
-        supervisor.adopt(inherited.members, inherited.restarter)
+        _prepare(config, resources, debug)
+        supervisor = Supervisor(config, resources, SignalQueue(), debug, discard_status=False)
+        supervisor.adopt(inherited.processes, inherited.requester)
         return supervisor.run()
     finally:
-        estate.release()
+        resources.release()
         logs.flush()
 
 
-def _prepare(config: Config, estate: SharedResources, debug: bool) -> None:
+def _prepare(config: Config, resources: SharedResources, debug: bool) -> None:
     system.set_process_name("greenpool")
     system.drop_network_capabilities(for_good=not config.settings.use_watchdog)
     logs.setup(config.settings, "main", debug)
@@ -72,7 +72,7 @@ def _prepare(config: Config, estate: SharedResources, debug: bool) -> None:
         log.warning("%s", warning)
     if os.geteuid() == 0:
         log.warning("running as root", extra={"hint": "Run greenpool as an unprivileged user, such as postgres."})
-    if estate.launcher.has_scratch and not _logs_elsewhere(config.settings):
+    if resources.launcher.has_scratch and not _logs_elsewhere(config.settings):
         hint = "Turn on logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
         log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
     _report_descriptor_limit(config.settings)

@@ -20,49 +20,49 @@ def worker_limit(settings: Settings) -> int:
 
 
 class WorkerManager:
-    def __init__(self, family: Children, settings: Settings) -> None:
-        self._family = family
-        self._rows = family.estate.shared.workers
+    def __init__(self, children: Children, settings: Settings) -> None:
+        self._children = children
+        self._rows = children.resources.shared.workers
         self._scaler = Scaler(worker_limit(settings))
         self.wanted = 0
 
     def adjust(self, config: Config) -> bool:
         """Take the next steps. True if every child that should run is ready, and none waits to be replaced."""
-        members = self._family.members
+        processes = self._children.processes
         singles = [] if is_witness(config.settings) else [CONTROL]
-        if CONTROL in singles and CONTROL not in members:
-            self._family.spawn(CONTROL, config)
-        if self._family.first and not all(address in members and members[address].ready for address in singles):
+        if CONTROL in singles and CONTROL not in processes:
+            self._children.spawn(CONTROL, config)
+        if self._children.first and not all(address in processes and processes[address].ready for address in singles):
             return False  # the others start from the control process's first view of the cluster
         if config.settings.use_watchdog:
             singles.append(WATCHDOG)
-            if WATCHDOG not in members:
-                self._family.spawn(WATCHDOG, config)
+            if WATCHDOG not in processes:
+                self._children.spawn(WATCHDOG, config)
         if CONTROL in singles and not self._adjust_workers(config):
             return False
-        if CONTROL in members and members[CONTROL].outdated:
-            self._family.dismiss(members[CONTROL], "smart")
+        if CONTROL in processes and processes[CONTROL].outdated:
+            self._children.dismiss(processes[CONTROL], "smart")
             return False
-        return all(address in members and members[address].ready for address in singles)
+        return all(address in processes and processes[address].ready for address in singles)
 
     def serving(self) -> list[Process]:
         """The workers that take new clients, or will when they are ready."""
-        return [worker for worker in self._family.workers() if not self._rows.load(worker.address).retiring]
+        return [worker for worker in self._children.workers() if not self._rows.load(worker.address).retiring]
 
     def _adjust_workers(self, config: Config) -> bool:
         serving = self.serving()
         self._mark_worn_out(config.settings, serving)
         self._choose_number(config.settings, serving)
         current = [worker for worker in serving if not worker.outdated]
-        for index in self._family.vacancies()[: max(self.wanted - len(current), 0)]:
-            self._family.spawn(index, config)
+        for index in self._children.free_indexes()[: max(self.wanted - len(current), 0)]:
+            self._children.spawn(index, config)
         if sum(worker.ready for worker in current) < self.wanted:
             return False
         # Only now, so that someone is always accepting.
         current.sort(key=lambda worker: self._rows.load(worker.address).clients, reverse=True)
         spare = [worker for worker in current[self.wanted :] if self._may_drain(worker)]
         for worker in spare + [worker for worker in serving if worker.outdated]:
-            self._family.dismiss(worker, "retire")
+            self._children.dismiss(worker, "retire")
         return True
 
     def _choose_number(self, settings: Settings, serving: list[Process]) -> None:
@@ -75,7 +75,7 @@ class WorkerManager:
         self.wanted = wanted
 
     def _mark_worn_out(self, settings: Settings, serving: list[Process]) -> None:
-        if any(worker.outdated for worker in serving) or not self._family.vacancies():
+        if any(worker.outdated for worker in serving) or not self._children.free_indexes():
             return
         for worker in serving:
             reason = self._scaler.worn_out(settings, self._rows.load(worker.address), time.time())
@@ -92,6 +92,6 @@ class WorkerManager:
 
     def wind_down(self, mode: str) -> None:
         """Workers first: until they have gone, their clients need failover, the serving lease and the virtual IP."""
-        workers = self._family.workers()
-        for member in workers or list(self._family.members.values()):
-            self._family.dismiss(member, mode)
+        workers = self._children.workers()
+        for process in workers or list(self._children.processes.values()):
+            self._children.dismiss(process, mode)

@@ -11,34 +11,34 @@ import gevent
 
 from greenpool.config import Settings
 from greenpool.net import tune
-from greenpool.transport.channel import Actor, Doorbell, Loop
+from greenpool.transport.channel import Actor, ListeningChannel, Loop
 
 log = logging.getLogger(__name__)
 
 _OUT_OF_ROOM = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-_REST = 0.2
-_DEFERENCE = 0.02  # seconds for which a worker in reserve leaves a client to the others
+_PAUSE = 0.2
+_RESERVE_DELAY = 0.02  # seconds for which a worker in reserve leaves a client to the others
 _LOG_EVERY = 30
 
 
 class Listener(Actor):
-    def __init__(self, acceptor: "Acceptor", loop: Loop, listener: socket.socket) -> None:
+    def __init__(self, acceptor: "ClientAcceptor", loop: Loop, sock: socket.socket) -> None:
         Actor.__init__(self)
-        self._acceptor, self.listener = acceptor, listener
-        self.bell = Doorbell(loop, listener.fileno())
-        self.bell.listen(False)
-        self.bell.actor = self
+        self._acceptor, self.socket = acceptor, sock
+        self.channel = ListeningChannel(loop, sock.fileno())
+        self.channel.listen(False)
+        self.channel.actor = self
 
     def run(self) -> int:
-        if self.bell.fd >= 0:
-            self._acceptor.rung(self.listener)
+        if self.channel.fd >= 0:
+            self._acceptor.on_readable(self.socket)
         return 0
 
     def crashed(self, error: Exception) -> None:
         log.error("internal error while accepting a client", exc_info=error)
 
 
-class Acceptor:
+class ClientAcceptor:
     """A worker in reserve takes a client only if it has been left waiting while nobody else took any."""
 
     def __init__(
@@ -49,55 +49,55 @@ class Acceptor:
         progress: Callable[[], int],
     ) -> None:
         self.in_reserve = False
-        self._doors = [Listener(self, loop, listener) for listener in listeners]
+        self._listeners = [Listener(self, loop, sock) for sock in listeners]
         self._arrive = arrive
         self._progress = progress  # changes when any worker lets a client in
         self._logged = -float(_LOG_EVERY)
 
     def configure(self, settings: Settings) -> None:
-        for door in self._doors:
-            tune(door.listener, settings)
+        for listener in self._listeners:
+            tune(listener.socket, settings)
 
     def start(self) -> None:
         self._listen(True)
 
     def close(self) -> None:
-        for door in self._doors:
-            door.bell.detach()
-            door.listener.close()
-        self._doors = []
+        for listener in self._listeners:
+            listener.channel.detach()
+            listener.socket.close()
+        self._listeners = []
 
-    def rung(self, listener: socket.socket) -> None:
+    def on_readable(self, sock: socket.socket) -> None:
         if self.in_reserve:
             self._listen(False)
-            gevent.spawn_later(_DEFERENCE, self._step_in, self._progress())
+            gevent.spawn_later(_RESERVE_DELAY, self._step_in, self._progress())
         else:
-            self._accept(listener)
+            self._accept(sock)
 
     def _listen(self, on: bool) -> None:
-        for door in self._doors:
-            door.bell.listen(on)
+        for listener in self._listeners:
+            listener.channel.listen(on)
 
     def _step_in(self, progress: int) -> None:
         self._listen(True)
-        if progress == self._progress() and any(self._accept(door.listener) for door in self._doors):
+        if progress == self._progress() and any(self._accept(listener.socket) for listener in self._listeners):
             self.in_reserve = False
 
-    def _accept(self, listener: socket.socket) -> bool:
+    def _accept(self, sock: socket.socket) -> bool:
         """One at a time, so that the workers share the clients."""
         try:
-            fd, address = listener._accept()  # type: ignore[attr-defined]  # accept() would make a socket object
+            fd, address = sock._accept()  # type: ignore[attr-defined]  # accept() would make a socket object
         except OSError as error:
             if error.errno in _OUT_OF_ROOM:
-                self._rest(error)
+                self._pause(error)
             return False
         self._arrive(fd, address)
         return True
 
-    def _rest(self, error: OSError) -> None:
+    def _pause(self, error: OSError) -> None:
         if time.monotonic() - self._logged > _LOG_EVERY:
             self._logged = time.monotonic()
             hint = "Raise the limit on open files (ulimit -n, or LimitNOFILE), or lower max_client_conn."
             log.warning("cannot accept clients for now: %s", error.strerror, extra={"hint": hint})
         self._listen(False)
-        gevent.spawn_later(_REST, self.start)
+        gevent.spawn_later(_PAUSE, self.start)

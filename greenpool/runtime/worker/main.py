@@ -13,7 +13,7 @@ from greenpool.config import Config
 from greenpool.ipc.inbox import close_all
 from greenpool.pool.pool import SECOND
 from greenpool.runtime.child import Child
-from greenpool.runtime.worker.accepting import Acceptor
+from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.placer import Placer
 from greenpool.session import cancel, census, leaving, migration, pause, routes, timeouts
 from greenpool.session.context import WorkerContext
@@ -47,7 +47,7 @@ class Worker:
         console = Console(child.bus, child.shared, lambda: self._config)
         host = self.host = WorkerContext(child.config, child.shared, child.bus, child.index, console)
         self.logins = Logins(host)
-        self.acceptor = Acceptor(host.loop, child.listeners, self.logins.accept, child.shared.workers.served)
+        self.acceptor = ClientAcceptor(host.loop, child.listeners, self.logins.accept, child.shared.workers.served)
         self.acceptor.configure(host.settings)
         self._placer = Placer(host, self.acceptor, _TICK)
         self._ending = Event()

@@ -7,23 +7,23 @@ import time
 from greenpool.ipc.workers import WorkerLoad
 from greenpool.pool.pool import SECOND
 from greenpool.runtime.worker import placement
-from greenpool.runtime.worker.accepting import Acceptor
+from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.session import migration
 from greenpool.session.context import WorkerContext
 
 _SETTLING = 4 * SECOND // 10  # for the loads to reflect a move
-_SUSPENSE = 2 * SECOND  # after stepping in for a worker, until it would be known to be stuck
+_AFTER_STEPPING_IN = 2 * SECOND  # after stepping in for a worker, until it would be known to be stuck
 _MOVES_AT_ONCE = 256
 
 
 class Placer:
-    def __init__(self, host: WorkerContext, acceptor: Acceptor, tick: float) -> None:
+    def __init__(self, host: WorkerContext, acceptor: ClientAcceptor, tick: float) -> None:
         self._host, self._acceptor, self._tick = host, acceptor, tick * SECOND
         self._last_tick, self._last_cpu = host.clock.now(), time.process_time()
         self._busy = 0.0
         self._in_reserve = False
         self._settled = 0  # no move before this time
-        self._meant = 0  # since when there has been reason for one
+        self._move_wanted_since = 0  # since when there has been reason for one
         self._own_descriptors = len(os.listdir("/proc/self/fd"))
 
     def tick(self, now: int) -> None:
@@ -31,7 +31,7 @@ class Placer:
         self._busy = (self._busy + (cpu - self._last_cpu) * SECOND / max(now - self._last_tick, self._tick)) / 2
         self._host.shared.workers.report(self._host.index, self._busy, self._room(), now)
         if self._in_reserve and not self._acceptor.in_reserve:
-            self._settled = now + _SUSPENSE
+            self._settled = now + _AFTER_STEPPING_IN
         self._acceptor.in_reserve = self._in_reserve = self._place(now)
         self._last_tick, self._last_cpu = now, cpu
 
@@ -58,10 +58,10 @@ class Placer:
         me = fit[self._host.index]
         move = placement.move_for(me, list(fit.values())) if me.clients else None
         if move is None:
-            self._meant = 0
-        elif not self._meant:
-            self._meant = now
-        elif (target := fit[move.target]).reported > self._meant:
+            self._move_wanted_since = 0
+        elif not self._move_wanted_since:
+            self._move_wanted_since = now
+        elif (target := fit[move.target]).reported > self._move_wanted_since:
             most = min(_MOVES_AT_ONCE, target.room // len(fit))  # the others may send some too
             migration.divert(self._host, *move, most=most, since=self._last_tick)
-            self._meant, self._settled = 0, now + _SETTLING
+            self._move_wanted_since, self._settled = 0, now + _SETTLING

@@ -6,7 +6,7 @@ import gevent
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.lookup import Rows
-from greenpool.auth.server import NeedsPassword, ServerLogin, connect
+from greenpool.auth.server import Authenticated, NeedsPassword, connect
 from greenpool.errors import PgError
 from greenpool.net.stream import Stream
 from greenpool.session.context import WorkerContext
@@ -31,7 +31,7 @@ class Replication:
         self.channels: tuple[Channel, ...] = ()
         self._host = host
         self._startup = startup
-        self._login: ServerLogin | None = None
+        self._login: Authenticated | None = None
 
     def asks(self) -> str:
         try:
@@ -45,7 +45,7 @@ class Replication:
             user, database, credentials, sql, params
         )
 
-    def _connect(self, credentials: Credentials) -> ServerLogin:
+    def _connect(self, credentials: Credentials) -> Authenticated:
         host, startup = self._host, self._startup
         host.catch_up()
         node = host.view.node(host.view.primary)

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from greenpool.auth.rules import Applicant, Rules
+from greenpool.auth.rules import Applicant, HbaMatcher
 from greenpool.config.hba import read_hba
 from greenpool.lab.servers.postgres import PostgresCluster
 from greenpool.net import Peer
@@ -126,4 +126,4 @@ def test_the_same_clients_get_in(doors, name):
 def test_addresses_that_a_test_cannot_call_from(tmp_path, address, host, matches):
     (tmp_path / "hba").write_text(f"host all all {address} trust")
     applicant = Applicant(Startup("ann", "db"), Peer(host), False, set)
-    assert (Rules(read_hba(tmp_path / "hba")).match(applicant) is not None) == matches
+    assert (HbaMatcher(read_hba(tmp_path / "hba")).match(applicant) is not None) == matches

@@ -10,7 +10,7 @@ import pytest
 from greenpool.catalog import graph
 from greenpool.catalog.dependencies import Scope
 from greenpool.catalog.relation_cache import Catalog
-from greenpool.catalog.store import STORE_BYTES
+from greenpool.ipc.memory import RELCACHE_BYTES
 from greenpool.sql.analyze import analyze
 from greenpool.sql.facts import Name, Use
 from tests.support.client import Client
@@ -295,7 +295,7 @@ PLAIN = analyze(b"SELECT a FROM plain WHERE a = 1")
 
 
 def test_facts_are_kept_by_name_for_every_worker(session):
-    memory = mmap.mmap(-1, STORE_BYTES)
+    memory = mmap.mmap(-1, RELCACHE_BYTES)
     one, other = Catalog(memory, settings()), Catalog(memory, settings())
     assert one.known(SCOPE, PLAIN, 1) is None
     dependencies = one.fetch(SCOPE, PLAIN, 1, session.run)
@@ -318,7 +318,7 @@ def test_a_name_stays_missing_until_the_catalog_changes(session):
 
 def test_facts_expire(session):
     clock = SimpleNamespace(now=5)
-    catalog = Catalog(mmap.mmap(-1, STORE_BYTES), settings(expire=2), lambda: clock.now)
+    catalog = Catalog(mmap.mmap(-1, RELCACHE_BYTES), settings(expire=2), lambda: clock.now)
     assert catalog.fetch(SCOPE, PLAIN, 1, session.run).expires == 2_000_000_005
     clock.now = 2_000_000_004
     assert catalog.known(SCOPE, PLAIN, 1).expires == 2_000_000_005

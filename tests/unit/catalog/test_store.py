@@ -5,12 +5,12 @@ import random
 import subprocess
 import sys
 
-from greenpool.catalog.store import Store
+from greenpool.catalog.store import CatalogStore
 from tests.support.marks import SEED
 
 
 def test_values_are_replaced_and_the_oldest_give_way():
-    store = Store(bytearray(1 << 16))
+    store = CatalogStore(bytearray(1 << 16))
     for number in range(2000):
         store.put(b"%d" % number, b"old")
         store.put(b"%d" % number, b"%100d" % number)
@@ -22,9 +22,9 @@ def test_values_are_replaced_and_the_oldest_give_way():
 
 def test_a_write_that_stops_at_any_byte_tears_nothing():
     memory = bytearray(4096)
-    Store(memory).put(b"key", b"old value")
+    CatalogStore(memory).put(b"key", b"old value")
     after = bytearray(memory)
-    Store(after).put(b"key", b"new value")
+    CatalogStore(after).put(b"key", b"new value")
     changed = [at for at in range(len(memory)) if memory[at] != after[at]]
     rng = random.Random(SEED)
     for count in range(len(changed) + 1):
@@ -32,16 +32,16 @@ def test_a_write_that_stops_at_any_byte_tears_nothing():
             torn = bytearray(memory)
             for at in written:
                 torn[at] = after[at]
-            assert Store(torn).get(b"key") in (None, b"old value", b"new value")
-            Store(torn).put(b"key", b"next")
-            assert Store(torn).get(b"key") == b"next"
+            assert CatalogStore(torn).get(b"key") in (None, b"old value", b"new value")
+            CatalogStore(torn).put(b"key", b"next")
+            assert CatalogStore(torn).get(b"key") == b"next"
 
 
 WRITER = """
 import mmap, sys
-from greenpool.catalog.store import Store
+from greenpool.catalog.store import CatalogStore
 with open(sys.argv[1], "r+b") as file:
-    store = Store(mmap.mmap(file.fileno(), 0))
+    store = CatalogStore(mmap.mmap(file.fileno(), 0))
 for number in range(10000):
     store.put(b"%d" % (number % 20), b"%d," % (number % 20) * (1 + number % 97))
 """
@@ -50,7 +50,7 @@ for number in range(10000):
 def test_racing_processes_never_show_a_mixed_value(tmp_path):
     (path := tmp_path / "store").write_bytes(bytes(16384))
     with path.open("r+b") as file:
-        store = Store(mmap.mmap(file.fileno(), 0))
+        store = CatalogStore(mmap.mmap(file.fileno(), 0))
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, path]) for _ in range(2)]
     seen, running = set(), True
     while running:

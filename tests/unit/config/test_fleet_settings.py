@@ -6,12 +6,13 @@ import os
 import pytest
 
 from greenpool.config import ConfigError
-from greenpool.config.roster import Entry, roster_path, roster_to_json, with_roster
+from greenpool.config.loader import with_roster
+from greenpool.config.roster import RosterEntry, roster_path, roster_to_json
 from tests.support.mutation import FUZZ_SCALE, mutate, seeded
 
 ETCD = {"use_watchdog": True, "wd_arbiter": "etcd", "wd_etcd_endpoints": "e1", "wd_authkey": "k"}
 PATRONI = {"patroni_urls": "p1", "failover_method": "follow"}
-ROSTER = (Entry(0, "a", "192.0.2.1", 5432), Entry(2, "b", "192.0.2.2", 5432, balanced=False))
+ROSTER = (RosterEntry(0, "a", "192.0.2.1", 5432), RosterEntry(2, "b", "192.0.2.2", 5432, balanced=False))
 
 
 def test_urls_and_networks_are_read_as_people_write_them(read_config):

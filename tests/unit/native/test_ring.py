@@ -12,7 +12,7 @@ from greenpool.ipc.inflight_writes import MAX_DOUBTS, WorkerWrites
 from greenpool.ipc.invalidations import Invalidations
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.write_times import EVERY_DATABASE
-from greenpool.querycache.ring import Ring, index_bytes
+from greenpool.native.ring import Ring, index_bytes
 from tests.support.marks import SEED, seeds
 
 

@@ -1,4 +1,6 @@
-"""Results in shared memory: an index of slots, and a ring of records in which the newest overwrite the oldest.
+"""A cache in shared memory: an index of slots, and a ring of records in which the newest overwrite the oldest.
+
+The query cache keeps its results in one, and the relation cache its entries in another.
 
 Nothing is locked. A writer claims room by moving the ring's head, fills it, and only then points a slot at it, so one
 that is killed leaves nothing behind. A reader checks its own copy against the record's checksum, so a record that is
@@ -164,12 +166,12 @@ cdef class Ring:
                 victim, greatest = bucket + way, age
         return compare_and_swap(victim, load(victim, ORDERED), tag | place)
 
-    def forget(self, bytes text, judge):
+    def forget(self, bytes text, limits):
         """Remove every result of a text. Returns how many of them were good; see `survey`."""
         cdef Header header
         cdef uint64_t index, slot
         cdef char* rest
-        cdef dict verdicts = {}
+        cdef dict known = {}
         good = 0
         if len(text) < 8:
             raise ValueError("a text's digest has at least 8 bytes")
@@ -177,36 +179,36 @@ cdef class Ring:
             slot = load(self._slots + index, ORDERED)
             rest = self._record(slot, &header) if slot else NULL
             if rest != NULL and not memcmp(header.text, PyBytes_AS_STRING(text), 8):
-                good += is_good(&header, rest, judge, verdicts)
+                good += is_good(&header, rest, limits, known)
                 compare_and_swap(self._slots + index, slot, 0)
         return good
 
-    def survey(self, judge):
+    def survey(self, limits):
         """The slots in use, the good entries and their bytes, and the bytes that were never written.
 
-        `judge(database, tables)` gives the `written` and `oldest` that `get` would be called with.
+        `limits(database, tables)` gives the `written` and `oldest` that `get` would be called with.
         """
         cdef Header header
         cdef uint64_t index, slot, used = 0, good = 0, size = 0
         cdef char* rest
-        cdef dict verdicts = {}
+        cdef dict known = {}
         for index in range(self.slots):
             slot = load(self._slots + index, ORDERED)
             rest = self._record(slot, &header) if slot else NULL
             if rest != NULL:
                 used += 1
-                if is_good(&header, rest, judge, verdicts):
+                if is_good(&header, rest, limits, known):
                     good += 1
                     size += record_bytes(&header)
         return used, good, size, self.capacity - min(self.capacity, load(self._head, ORDERED))
 
 
-cdef bint is_good(Header* header, const char* tables, judge, dict verdicts) except -1:
+cdef bint is_good(Header* header, const char* tables, limits, dict known) except -1:
     cdef int64_t written, oldest
     about = (header.database, None if header.tables == ANY_TABLE else tables[: table_bytes(header)])
-    verdict = verdicts.get(about)
-    if verdict is None:
+    found = known.get(about)
+    if found is None:
         slots = None if about[1] is None else tuple(memoryview(about[1]).cast("H"))
-        verdict = verdicts[about] = judge(about[0], slots)
-    written, oldest = verdict
+        found = known[about] = limits(about[0], slots)
+    written, oldest = found
     return header.as_of > written and header.stored > oldest
