@@ -216,7 +216,9 @@ def ledger(rounds: int, faults: Sequence[Fault] = (kill,), pool_mode: str = "tra
                     wait_until(lambda old=old: status(proxy)["primary"] not in (None, old), "a new primary", 60)
                     await_writes(clients + 1)  # more than can have been on their way
                     book.pauses.append(time.monotonic() - began)
-                    book.methods[command(proxy, "rejoin", old, "--log", cluster.servers[old].log_file)["method"]] += 1
+                    # It may hold commits that no standby received, and so no client was told of. `lost` shows that.
+                    done = command(proxy, "rejoin", old, "--accept-loss", "--log", cluster.servers[old].log_file)
+                    book.methods[done["method"]] += 1
                 await_writes(100)
             finally:
                 stop.set()
