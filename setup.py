@@ -1,10 +1,13 @@
 """Finds the two packages and compiles the hot path. The metadata is in setup.cfg."""
 
+import multiprocessing
 import os
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, find_namespace_packages, setup
+
+CPUS = len(os.sched_getaffinity(0))
 
 
 def extensions() -> list[Extension]:
@@ -24,8 +27,10 @@ setup(
     ext_modules=cythonize(
         extensions(),
         build_dir="build/cython",
+        # Cython's processes would run this file again, unless they are forks.
+        nthreads=CPUS if multiprocessing.get_start_method() == "fork" else 0,
         # The .pxd files hold the C types; the annotations are for mypy.
         compiler_directives={"language_level": 3, "annotation_typing": False, "binding": False},
     ),
-    options={"build_ext": {"parallel": len(os.sched_getaffinity(0))}},
+    options={"build_ext": {"parallel": CPUS}},
 )
