@@ -5,6 +5,8 @@ from pathlib import PurePath
 
 import pytest
 
+from tests.support.forked import Fork
+
 SERVERS = {"postgres", "initdb", "pg_ctl", "greenpool", "greenpool_watchdog", "etcd", "patroni", "memcached"}
 ADVICE = "a unit test may not use {}: move the test to tests/integration or tests/system"
 
@@ -22,6 +24,7 @@ def _start_no_server():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subprocess.Popen, "__init__", guarded)
+        patch.setattr(Fork, "__init__", lambda *_: pytest.fail(ADVICE.format("greenpool")))
         yield
 
 
