@@ -23,6 +23,7 @@ from tests.integration.cluster.helpers import (
     call,
     in_recovery,
     node,
+    point,
     status,
 )
 from tests.integration.cluster.test_builtin import await_synchronous, unfed
@@ -192,3 +193,16 @@ def test_pgpools_tools_cannot_accept_a_loss(make_cluster, proxy):
         done = subprocess.run(words, capture_output=True, text=True, env=environment)
         assert "--accept-loss" in done.stderr and "Successful" not in done.stdout
     assert status(instance)["primary"] == 0
+
+
+def test_a_standby_that_followed_a_rival_does_not_make_the_primary_look_old(make_cluster, proxy):
+    cluster = make_cluster(standbys=2)
+    primary, rival, follower = cluster.servers
+    instance = proxy(cluster, **CHECKS)
+    point(follower, rival)
+    wait_until(lambda: rival.psql("SELECT count(*) FROM pg_stat_replication") == "1")
+    rival.psql("SELECT pg_promote()")
+    wait_until(lambda: node(instance, 2)["fenced"], "the follower to be fenced")
+    instance.stop()
+    rival.kill()
+    assert instance.start().psql("SELECT inet_server_port() FROM txid_current()") == str(primary.port)

@@ -123,7 +123,8 @@ class Script:
             if foreseen.loss:
                 leader.problem = f"nothing was done: {foreseen.loss}"
             elif name == "detach":
-                if node in state.attached and (node != state.primary or foreseen.successor is not None):
+                # Detaching a primary with no successor, or a node in mid-promotion, leaves the rest to the operator.
+                if node in state.attached and not busy and (node != state.primary or foreseen.successor is not None):
                     yield from leader.run(requests.detach_node, node, foreseen.successor, False)
             elif node not in poll.standbys() or timelines.objection_to(node, state, poll):
                 return
@@ -252,7 +253,8 @@ def play_schedule(seed):
     def whole():
         if served():
             script.rejoin()
-        return served() and not world.stored.pending and len(world.stored.attached) == len(world.servers)
+        calm = served() and not world.stored.pending and not (world.leader and world.leader.primary_lock.held)
+        return calm and len(world.stored.attached) == len(world.servers)
 
     require(30, "no primary", served)
     require(30, "nodes stay out", whole)
