@@ -9,7 +9,7 @@ from greenpool.lab.servers.instance import backend_parameters
 from greenpool.lab.servers.postgres import PostgresServer, program
 from tests.integration.cluster.helpers import CHECKS, call, lines, node, point, states, status
 from tests.support import wait_until
-from tests.support.observe import port_of
+from tests.support.observe import port_of, stopped
 
 
 def restart(instance, *arguments):
@@ -62,10 +62,14 @@ def test_the_older_timeline_never_wins(make_cluster, proxy):
     assert old.psql("SELECT pg_is_in_recovery()") == "f"
 
 
-def test_a_second_primary_on_the_same_timeline_and_its_standby_are_kept_out(make_cluster, proxy):
+def test_a_second_primary_on_the_same_timeline_and_its_standby_are_kept_out(make_cluster, proxy, stack):
     """A standby that was started without standby.signal."""
     cluster = make_cluster(2)
     true, false, standby = cluster.servers
+    # PostgreSQL writes some WAL every 15 s. A standby that had received it could no longer follow the other primary.
+    writers = true.psql("SELECT pid FROM pg_stat_activity WHERE backend_type IN ('background writer', 'walwriter')")
+    stack.enter_context(stopped([int(pid) for pid in writers.split()]))
+    cluster.catch_up()
     false.stop()
     (false.data / "standby.signal").unlink()
     false.start()
