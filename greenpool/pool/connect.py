@@ -20,6 +20,7 @@ from greenpool.pool.internal_query import ServerLost
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
 from greenpool.pool.server_login import ServerLogin
+from greenpool.pool.target import Target
 from greenpool.transport.channel import Loop
 from greenpool.transport.waiting import wait_for_end
 from greenpool.wire import frontend
@@ -34,9 +35,8 @@ _CORRECTIONS = 3  # logins, to give a connection the defaults of an older sessio
 @record("pool_key")
 class PoolKey(NamedTuple):
     node: int
-    user: str
-    database: str
-    fixed: tuple[tuple[str, str], ...] = ()  # start-up settings that cannot be set later
+    target: Target
+    startup_only: tuple[tuple[str, str], ...] = ()  # start-up settings that cannot be set later
     baseline: Baseline | None = None  # None for the login pool
 
 
@@ -82,7 +82,7 @@ def open_connection(
 def _lacking(key: PoolKey, server: Server, given: Mapping[str, str]) -> dict[str, str]:
     if key.baseline is None or key.baseline is server.login.baseline:
         return {}
-    check_same_objects(key.baseline, server.login.baseline, key.user, key.database)
+    check_same_objects(key.baseline, server.login.baseline, key.target.user, key.target.dbname)
     superuser = server.reported.get(b"is_superuser") == b"on"
     return corrections(key.baseline, server.login.baseline, given, superuser)
 
@@ -93,9 +93,9 @@ def _log_in(
     key, settings = pool.key, config.settings
     try:
         done = connect(
-            *(config, node.host, node.port, key.user, key.database, credentials),
+            *(config, node.host, node.port, key.target.user, key.target.dbname, credentials),
             timeout=settings.for_node("connect_timeout", node.id) / 1000 or None,
-            parameters=given | dict(key.fixed),
+            parameters=given | dict(key.startup_only),
             address=node.address,
         )
         ends, tls = endpoints(done.stream.sock), describe_tls(done.stream.sock)
@@ -170,9 +170,8 @@ def disconnect(config: Config, server: Server, busy: bool) -> None:
 def is_going_down(config: Config, node: NodeView, key: PoolKey) -> bool:
     """Tells a server that is stopping from one whose administrator ended a single session: both say 57P01."""
     try:
-        done = connect(
-            config, node.host, node.port, key.user, key.database, Credentials(), timeout=2, address=node.address
-        )
+        names = key.target.user, key.target.dbname
+        done = connect(config, node.host, node.port, *names, Credentials(), timeout=2, address=node.address)
     except OSError:
         return True
     except PgError as error:

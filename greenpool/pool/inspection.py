@@ -102,9 +102,8 @@ def inspect(server: Server, node: int, for_cache: bool) -> None:
     login.isolation, login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
     login.fingerprint = read_login_fingerprint(server)
     roles, databases, role_limits, named, settings, limits = _ask(server, _QUESTIONS)
-    if (
-        roles and _unhex(roles[0][1]) != encode(key.user)[:_NAME_BYTES]
-    ):  # renamed just now: that was another's login fingerprint
+    # If the role was renamed just now, that was another's login fingerprint.
+    if roles and _unhex(roles[0][1]) != encode(key.target.user)[:_NAME_BYTES]:
         login.fingerprint = b""
     database, login.database_limit = (int(value or 0) for value in databases[0]) if databases else (0, -1)
     login.role_limit = int(role_limits[0][0] or 0) if role_limits else -1
@@ -137,7 +136,7 @@ def current_settings(server: Server, names: Sequence[str]) -> dict[str, bytes]:
 
 def read_login_fingerprint(server: Server) -> bytes:
     """Empty if it cannot be read, as on a standby whose default isolation is serializable."""
-    result = ask_kept(server, _fingerprint_query(server.pool.key.user, server.pool.key.database))
+    result = ask_kept(server, _fingerprint_query(server.pool.key.target.user, server.pool.key.target.dbname))
     with reading(server):
         return b"" if result.error or not result.rows() else result.rows()[0][0] or b""
 

@@ -63,7 +63,7 @@ class LoginCache:
 
     def of_user(self, user: str) -> AcceptedLogin | None:
         """The newest in any database."""
-        found = (it for key, it in self._known.items() if key.user == user and not it.refused)
+        found = (it for key, it in self._known.items() if key.target.user == user and not it.refused)
         return max(found, key=lambda accepted: accepted.confirmed, default=None)
 
     def find_anywhere(self, key: PoolKey) -> AcceptedLogin | None:

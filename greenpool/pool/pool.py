@@ -71,7 +71,9 @@ class Borrower(Waiter):
 class Pool(PoolQueue):
     def __init__(self, context: PoolContext, key: PoolKey) -> None:
         shared = context.shared
-        account = Account(key.node, *(_number(shared.key, part) for part in (key.database, key.user, key[:4], key)))
+        account = Account(
+            key.node, *(_number(shared.key, part) for part in (key.target.dbname, key.target.user, key[:3], key))
+        )
         super().__init__(
             account, shared.budget, shared.clock, shared.counters.node_row(context.index, key.node), context.index
         )
@@ -88,7 +90,7 @@ class Pool(PoolQueue):
 
     def configure(self) -> None:
         config, account = self.context.config, self.account
-        settings, options = config.settings, config.pool_options(self.key.database, self.key.user)
+        settings, options = config.settings, config.pool_options(self.key.target.dbname, self.key.target.user)
         self.mode = options.mode
         sized = options.mode == "transaction" or options.own_size
         account.pool_limit = options.size if sized else settings.num_init_children
@@ -96,7 +98,7 @@ class Pool(PoolQueue):
         lowered = 0 < options.max_db_connections < account.node_limit
         account.database_limit = options.max_db_connections if lowered else budget.UNLIMITED
         account.beyond_capacity = budget.UNLIMITED if settings.max_db_connections else 0
-        self.paused = self.context.is_paused(self.key.database)
+        self.paused = self.context.is_paused(self.key.target.dbname)
         self.stale_before = max(self.stale_before, self.context.stale_before)
 
     def limit_reached(self) -> tuple[str, int]:
@@ -111,7 +113,7 @@ class Pool(PoolQueue):
             if config.settings.max_db_connections:
                 return "max_db_connections", most
             return "max_pool" if most == self.account.node_limit else _SERVER_LIMITS[budget.BY_NODE], most
-        if config.pool_options(self.key.database, self.key.user).own_size:
+        if config.pool_options(self.key.target.dbname, self.key.target.user).own_size:
             return "pool_size in pools.conf", self.account.pool_limit
         return "default_pool_size" if self.mode == "transaction" else "num_init_children", self.account.pool_limit
 
@@ -199,7 +201,7 @@ class Pool(PoolQueue):
         self.release(server, arrived=True)
 
     def lend(self, server: Server, waiter: Waiter) -> None:
-        server.client = server.actor = waiter
+        server.client, server.actor = waiter, waiter.actor
         server.uses += 1
         waiter.granted(server)
 
@@ -225,7 +227,7 @@ class Pool(PoolQueue):
         self.budget.set_capacity(self.node, server.login.capacity)
         server.slot = slot
         server.connected = server.used = began
-        lifetime = 0 if self.key.database in _TEMPLATES else context.config.settings.server_lifetime
+        lifetime = 0 if self.key.target.dbname in _TEMPLATES else context.config.settings.server_lifetime
         server.expires = began + int(lifetime * SECOND)
         self.budget.record_backend(slot, server.login.pid, server.login.secret)
         return server
@@ -235,7 +237,7 @@ class Pool(PoolQueue):
         config, loop = self.context.config, self.context.loop
         stored = credentials
         if self.key.baseline is not None and credentials.checked:
-            found = stored_credentials(config, self.key.user)
+            found = stored_credentials(config, self.key.target.user)
             stored = found if found.password or found.md5 else credentials
         if credentials != self._outdated or stored == credentials:
             try:
@@ -246,7 +248,7 @@ class Pool(PoolQueue):
         server = open_connection(config, loop, node, stored, self, startup)
         if credentials != self._outdated:
             self._outdated = credentials
-            log.info('open sessions of user "%s" go on with the new password in pool_passwd', self.key.user)
+            log.info('open sessions of user "%s" go on with the new password in pool_passwd', self.key.target.user)
         return server
 
     def _login_failed(self, waiter: Waiter, error: PgError) -> None:
@@ -271,7 +273,9 @@ class Pool(PoolQueue):
     def _warn(self, message: str, hint: str) -> None:
         if self.clock.now() - self.context.warned.get(hint, 0) > _WARN_EVERY:
             self.context.warned[hint] = self.clock.now()
-            log.warning("%s", message, extra={"hint": hint, "user": self.key.user, "database": self.key.database})
+            log.warning(
+                "%s", message, extra={"hint": hint, "user": self.key.target.user, "database": self.key.target.dbname}
+            )
 
     def adopt(self, server: Server) -> None:
         self.servers.add(server)
@@ -306,7 +310,7 @@ class Pool(PoolQueue):
             self.adopt(fresh)
         finally:
             self.closing -= 1
-        fresh.client = fresh.actor = holder
+        fresh.client, fresh.actor = holder, holder.actor
         fresh.uses, fresh.pinned = 1, server.pinned
         return fresh
 

@@ -10,7 +10,8 @@ from greenpool.transport.channel cimport Actor
 cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED
 
 
-cdef class Waiter(Actor):
+cdef class Waiter:
+    cdef public Actor actor
     cdef public int64_t id, since
     cdef public object session_settings, credentials
     cdef public bint wants_last_server

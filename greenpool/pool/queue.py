@@ -18,11 +18,11 @@ _BURST = 2_000_000_000
 _UNUSED = 10_000_000  # a connection that has been idle this long goes to whoever wants it
 
 
-class Waiter(Actor):
+class Waiter:
     """Whoever can hold a server connection."""
 
     def __init__(self) -> None:
-        Actor.__init__(self)
+        self.actor: Actor | None = None  # runs when the connection has news
         self.id = 0
         self.since = 0
         self.session_settings: Any = None
@@ -51,7 +51,7 @@ class PoolQueue(Actor):
         self.entry = -1  # its place in the shared queue, while the budget is spent
         self.paused = False
         self.stale_before = 0  # connections older than this close when they come back
-        self.optional_checks_from = 0  # see session/version_check.py
+        self.optional_checks_from = 0  # see pool/version_check.py
         self._in_order_until = 0
 
     def take(self, waiter: Waiter) -> Server | None:
@@ -149,7 +149,7 @@ class PoolQueue(Actor):
         return self.budget.advance(self.worker, self.entry, first.since, len(self.waiters))
 
     def _lend(self, server: Server, waiter: Waiter) -> int:
-        server.client = server.actor = waiter
+        server.client, server.actor = waiter, waiter.actor
         server.last_client = waiter.id
         server.uses += 1
         return 0

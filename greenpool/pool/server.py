@@ -53,7 +53,7 @@ class Server(Channel):
         self.used_by = 0  # who has run statements since it was last known to be clean; SEVERAL if more than one has
         self.last_user = 0  # the latest of them
         self.generation = 0  # of the catalog, when the first of them ran
-        self.ran_by = 0  # whose statements must be checked before another session's run. See session/reuse.py
+        self.ran_by = 0  # whose statements must be checked before another session's run. See session/work/reuse.py
         self.unchecked: set[Any] = set()  # the versions of the catalog's rows that they were judged by
         self.ran_unknown = False  # or they could not be judged
         self.guarded = False  # the server asked for a password, so only a client that gave one may use it

@@ -3,8 +3,9 @@ from libc.stdint cimport int64_t
 
 from greenpool.ipc.serving_lease cimport ServingLease
 from greenpool.ipc.write_times cimport WriteTimes
-from greenpool.native.clock cimport Clock
 from greenpool.native.atomic_array cimport AtomicArray
+from greenpool.native.clock cimport Clock
+from greenpool.routing.batch cimport BatchSummary
 from greenpool.sql.lexer cimport Shaper
 from greenpool.transport.channel cimport Loop
 
@@ -12,16 +13,21 @@ from greenpool.transport.channel cimport Loop
 cdef class RelayContext:
     cdef readonly Loop loop
     cdef readonly Clock clock
-    cdef readonly WriteTimes write_times
-    cdef readonly ServingLease lease
     cdef readonly Shaper shaper
+    cdef readonly BatchSummary batch
     cdef readonly int index
-    cdef AtomicArray _view
-    cdef public int64_t view_version, version
-    cdef int64_t _token
-    cdef public int read_your_writes
     cdef public bint stamps_tables, draws_each_time
-    cdef public object primary_patterns
+    cdef int64_t _token
 
     cpdef int64_t token(self) except? -1
+
+
+cdef class RelayCluster:
+    cdef readonly WriteTimes write_times
+    cdef readonly ServingLease lease
+    cdef public int64_t routes_version
+    cdef AtomicArray _view_version
+    cdef int64_t _seen_version
+
+    @cython.locals(version=int64_t)
     cpdef int catch_up(self) except -1

@@ -1,42 +1,39 @@
 cimport cython
-from libc.stdint cimport int64_t
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
-from greenpool.relay.link cimport Link
-from greenpool.relay.pending_reply cimport PendingReply, Statement
+from greenpool.relay.parts.cache_client cimport CacheClient
+from greenpool.relay.parts.pending_reply cimport PendingReply
+from greenpool.relay.parts.pipeline cimport Pipeline
+from greenpool.relay.parts.read_retry cimport ReadRetry
+from greenpool.relay.parts.server_slot cimport ServerSlot
+from greenpool.relay.relay cimport Relay
+from greenpool.routing.transaction cimport Transaction
 
-cdef Py_ssize_t _WHOLE_ROW, _WITHHOLD, _PAID_KEPT, _TRANSACTIONS, _QUERIES, _SENT, _TRANSACTION_TIME, _QUERY_TIME, _LATENCY
-cdef int64_t _FIRST_BOUND
-cdef int _BUCKETS, _COMMITS
-cdef PendingReply _PAID
+cdef Py_ssize_t _WHOLE_ROW, _WITHHOLD, _SENT
 cdef bytes _IDLE, _IN_TRANSACTION, _FAILED
 
-
-cdef class ReplyRelay(Link):
-    @cython.locals(server=Server, inbox=Buffer, kind=int, total=Py_ssize_t)
-    cdef int _relay_replies(self) except -1
-    cdef inline bint _may_acknowledge(self, Server server) except -1
-    @cython.locals(count=Py_ssize_t, total=Py_ssize_t, kind=int, head=PendingReply)
-    cdef inline bint _pass_plain(self, Buffer inbox) except -1
-    cdef int _pass_on(self, Buffer inbox, Py_ssize_t count) except -1
-    cpdef int say(self, bytes data) except -1
-    cpdef int commit_to_reply(self) except -1
-    @cython.locals(head=PendingReply)
-    cdef inline int _reply(self, Server server, int kind, Py_ssize_t total) except -1
-    cdef inline int _take_as_answer(self, PendingReply head, int kind) except -1
-    cdef inline int _aside(self, Server server, int kind, Py_ssize_t total) except -1
-    cdef inline PendingReply _head(self)
-    @cython.locals(done=bint)
-    cdef inline int _pop(self) except -1
-    @cython.locals(head=PendingReply, body=bytes)
-    cdef int _error(self, Server server, Py_ssize_t total) except -1
-    @cython.locals(owed=PendingReply, stop=Py_ssize_t, index=Py_ssize_t)
-    cdef inline int _skip_to_sync(self, Server server) except -1
-    @cython.locals(head=PendingReply, before=int)
-    cdef int _ready(self, Server server, int status) except -1
-    @cython.locals(server=Server)
-    cpdef int conclude(self) except -1
-    cpdef int say_ready(self) except -1
-    @cython.locals(now=int64_t, bucket=int)
-    cdef inline int _count(self) except -1
+@cython.locals(server=Server, pipeline=Pipeline, inbox=Buffer, kind=int, total=Py_ssize_t)
+cpdef int relay_replies(Relay relay) except -1
+@cython.locals(transaction=Transaction, cache=CacheClient, quiet=bint)
+cdef bint _may_acknowledge(Relay relay, Server server) except -1
+@cython.locals(count=Py_ssize_t, total=Py_ssize_t, kind=int, head=PendingReply)
+cdef bint _pass_plain(Relay relay, Buffer inbox) except -1
+@cython.locals(retry=ReadRetry)
+cdef int _pass_on(Relay relay, Buffer inbox, Py_ssize_t count) except -1
+@cython.locals(head=PendingReply, status=int)
+cdef int _reply(Relay relay, Server server, int kind, Py_ssize_t total) except -1
+cdef int _take_as_answer(Relay relay, PendingReply head, int kind) except -1
+cdef bint _is_unnamed_parse(PendingReply reply) noexcept
+cdef int _pop(Relay relay) except -1
+cdef int _asynchronous(Relay relay, Server server, int kind, Py_ssize_t total) except -1
+@cython.locals(head=PendingReply, body=bytes)
+cdef int _error(Relay relay, Server server, Py_ssize_t total) except -1
+@cython.locals(reply=PendingReply, index=Py_ssize_t)
+cdef int _skip_to_sync(Relay relay, Server server) except -1
+@cython.locals(pipeline=Pipeline, transaction=Transaction, head=PendingReply)
+cdef int _ready(Relay relay, Server server, int status) except -1
+@cython.locals(slot=ServerSlot)
+cpdef int conclude(Relay relay) except -1
+@cython.locals(status=int)
+cdef int _say_ready(Relay relay) except -1

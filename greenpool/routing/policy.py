@@ -28,7 +28,7 @@ _UNFOLLOWED = replace(_BLIND, primary_only="it runs a prepared statement that ca
 def decide(
     facts: Facts, dependencies: Dependencies | None, settings: Settings, database: int, may_be_ddl: bool = True
 ) -> Decision:
-    """A reach of None has not been looked up. `may_be_ddl` counts only for a text that was not understood."""
+    """Dependencies of None have not been looked up. `may_be_ddl` counts only for a text that was not understood."""
     kinds = {statement.kind for statement in facts.statements}
     if Kind.ADMIN in kinds:
         return local()
@@ -41,39 +41,39 @@ def decide(
     dependencies = _with_blocks(facts, dependencies or _BLIND, settings)
     writer = _writing_function(facts, dependencies, settings)
     place, why = _place(facts, dependencies, settings, writer)
-    found = Decision(why)
-    found.place, found.executes = place, executes
-    found.counter = NODE_COUNTERS.index(facts.statements[0].counter)
-    found.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, dependencies, blind)
+    decision = Decision(why)
+    decision.place, decision.executes = place, executes
+    decision.counter = NODE_COUNTERS.index(facts.statements[0].counter)
+    decision.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, dependencies, blind)
     suspect = bool(writer and settings.write_function_list) or not facts.functions.isdisjoint(dependencies.missing)
-    _add_writes(found, kinds, dependencies, database, suspect)
-    found.changes = found.writes or bool(writer) or Kind.LOCAL in kinds or dependencies.uses_sequences
-    found.control = _control(facts, found.changes)
-    found.plain = _repeatable(facts, dependencies, kinds) and not found.changes
-    found.uses_sequences = _uses_sequences(facts, dependencies) and not claims_sequences_later(facts, dependencies)
-    found.reads = (
+    _add_writes(decision, kinds, dependencies, database, suspect)
+    decision.changes = decision.writes or bool(writer) or Kind.LOCAL in kinds or dependencies.uses_sequences
+    decision.control = _control(facts, decision.changes)
+    decision.plain = _repeatable(facts, dependencies, kinds) and not decision.changes
+    decision.uses_sequences = _uses_sequences(facts, dependencies) and not claims_sequences_later(facts, dependencies)
+    decision.reads = (
         None if dependencies.reads_unknown else tuple({table_slot(database, oid) for oid in dependencies.reads})
     )
-    found.needs_preparing = bool(
+    decision.needs_preparing = bool(
         any(statement.name and statement.kind is not Kind.DISCARD for statement in facts.statements)
         or facts.lists_prepared
         or dependencies.lists_prepared
         or facts.frees_database
     )
-    found.advances = dependencies if dependencies.uses_sequences else None
-    found.stands_alone = any(statement.stands_alone for statement in facts.statements)
-    found.needs_facts = bool(facts.all_uses() or found.control & OPENS or executes)
-    found.only_begins = [statement.kind for statement in facts.statements] == [Kind.BEGIN]
-    found.runs_code = dependencies.runs_code
-    found.versions = (
+    decision.advances = dependencies if dependencies.uses_sequences else None
+    decision.stands_alone = any(statement.stands_alone for statement in facts.statements)
+    decision.needs_facts = bool(facts.all_uses() or decision.control & OPENS or executes)
+    decision.only_begins = [statement.kind for statement in facts.statements] == [Kind.BEGIN]
+    decision.runs_code = dependencies.runs_code
+    decision.versions = (
         _interned(dependencies.versions)
         if dependencies.runs_code or dependencies.rewritten or dependencies.writes
         else None
     )
-    found.reads_settings = facts.reads_settings | dependencies.reads_settings or None
-    found.expires = dependencies.expires
-    _add_notes(found, facts, dependencies, kinds, blind)
-    return found
+    decision.reads_settings = facts.reads_settings | dependencies.reads_settings or None
+    decision.expires = dependencies.expires
+    _add_notes(decision, facts, dependencies, kinds, blind)
+    return decision
 
 
 @lru_cache(maxsize=1024)
@@ -106,9 +106,9 @@ def claims_sequences_later(facts: Facts, dependencies: Dependencies) -> bool:
 
 
 def local() -> Decision:
-    found = Decision("greenpool answers it")
-    found.local = True
-    return found
+    decision = Decision("greenpool answers it")
+    decision.local = True
+    return decision
 
 
 @cache
@@ -140,31 +140,36 @@ def executing(outer: Decision, inner: Decision | None) -> Decision:
     """SQL EXECUTE: the prepared statement's decision, with that of the arguments added. None stands for unknown."""
     if inner is None or inner.executes or inner.local or inner.needs_preparing or (outer.noted and inner.noted):
         inner = _unfollowed()
-    found = copy.copy(inner)
-    found.needs_preparing, found.command = True, outer.facts
+    decision = copy.copy(inner)
+    decision.needs_preparing, decision.command = True, outer.facts
     if outer.place != places.READ and outer.place != places.READ_ALONE:
-        found.place, found.why = places.PRIMARY, outer.why
-    elif found.place == places.READ:
-        found.place = outer.place
-    elif found.place != places.READ_ALONE:
-        found.place = places.PRIMARY
-    found.plain &= outer.plain
-    found.changes |= outer.changes
-    found.writes |= outer.writes
-    found.ddl |= outer.ddl
-    found.rescopes |= outer.rescopes
-    found.uses_sequences |= outer.uses_sequences
-    found.reads = None if None in (outer.reads, inner.reads) else (*(outer.reads or ()), *(inner.reads or ()))
-    found.written = None if outer.written != () else inner.written
-    found.cache = None
-    found.needs_facts = True
-    found.runs_code |= outer.runs_code
-    found.versions = frozenset().union(inner.versions or (), outer.versions or ()) or None
-    found.reads_settings = frozenset().union(inner.reads_settings or (), outer.reads_settings or ()) or None
-    found.advances = UNKNOWN if outer.advances else inner.advances
+        decision.place, decision.why = places.PRIMARY, outer.why
+    elif decision.place == places.READ:
+        decision.place = outer.place
+    elif decision.place != places.READ_ALONE:
+        decision.place = places.PRIMARY
+    decision.plain &= outer.plain
+    decision.changes |= outer.changes
+    decision.writes |= outer.writes
+    decision.ddl |= outer.ddl
+    decision.rescopes |= outer.rescopes
+    decision.uses_sequences |= outer.uses_sequences
+    decision.reads = None if None in (outer.reads, inner.reads) else (*(outer.reads or ()), *(inner.reads or ()))
+    decision.written = None if outer.written != () else inner.written
+    decision.cache = None
+    decision.needs_facts = True
+    decision.runs_code |= outer.runs_code
+    decision.versions = frozenset().union(inner.versions or (), outer.versions or ()) or None
+    decision.reads_settings = frozenset().union(inner.reads_settings or (), outer.reads_settings or ()) or None
+    decision.advances = UNKNOWN if outer.advances else inner.advances
     if outer.noted and not inner.noted:
-        found.noted, found.facts, found.dependencies, found.blind = True, outer.facts, outer.dependencies, outer.blind
-    return found
+        decision.noted, decision.facts, decision.dependencies, decision.blind = (
+            True,
+            outer.facts,
+            outer.dependencies,
+            outer.blind,
+        )
+    return decision
 
 
 def runs_prepared(statement: Statement) -> bool:
@@ -196,11 +201,11 @@ def _changes_catalog(facts: Facts, dependencies: Dependencies, blind: bool) -> b
     return (Kind.DDL in kinds and not facts.only_temp_ddl) or unseen or dependencies.may_change_catalog
 
 
-def _add_writes(found: Decision, kinds: set[Kind], dependencies: Dependencies, database: int, suspect: bool) -> None:
-    unknown = dependencies.writes_unknown or suspect or found.ddl or Kind.OTHER in kinds
+def _add_writes(decision: Decision, kinds: set[Kind], dependencies: Dependencies, database: int, suspect: bool) -> None:
+    unknown = dependencies.writes_unknown or suspect or decision.ddl or Kind.OTHER in kinds
     unknown |= bool(dependencies.missing) and not kinds.isdisjoint(_WRITING)
-    found.writes = unknown or bool(dependencies.writes) or Kind.WRITE in kinds
-    found.written = None if unknown else tuple({table_slot(database, oid) for oid in dependencies.writes})
+    decision.writes = unknown or bool(dependencies.writes) or Kind.WRITE in kinds
+    decision.written = None if unknown else tuple({table_slot(database, oid) for oid in dependencies.writes})
 
 
 def _repeatable(facts: Facts, dependencies: Dependencies, kinds: set[Kind]) -> bool:
@@ -210,15 +215,15 @@ def _repeatable(facts: Facts, dependencies: Dependencies, kinds: set[Kind]) -> b
     )
 
 
-def _add_notes(found: Decision, facts: Facts, dependencies: Dependencies, kinds: set[Kind], blind: bool) -> None:
+def _add_notes(decision: Decision, facts: Facts, dependencies: Dependencies, kinds: set[Kind], blind: bool) -> None:
     opaque = facts.opaque or dependencies.opaque
     names = facts.sets | facts.sets_locally
-    found.rescopes = facts.rescopes or opaque
-    found.noted = bool(
+    decision.rescopes = facts.rescopes or opaque
+    decision.noted = bool(
         (
             blind
-            or found.ddl
-            or found.rescopes
+            or decision.ddl
+            or decision.rescopes
             or names
             or dependencies.settings
             or facts.copies_in
@@ -235,10 +240,10 @@ def _add_notes(found: Decision, facts: Facts, dependencies: Dependencies, kinds:
         or not kinds.isdisjoint({Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD})
         or claims_sequences_later(facts, dependencies)
     )
-    if found.noted or found.executes:
-        found.facts, found.dependencies, found.blind = facts, dependencies, blind
-    if found.needs_preparing:
-        found.command = facts
+    if decision.noted or decision.executes:
+        decision.facts, decision.dependencies, decision.blind = facts, dependencies, blind
+    if decision.needs_preparing:
+        decision.command = facts
 
 
 def _writing_function(facts: Facts, dependencies: Dependencies, settings: Settings) -> str:

@@ -13,7 +13,7 @@ _FACTS_BYTES = 3000
 _KEPT_UNUSED = 256  # tables that outlive their sessions, for clients that connect anew for each request
 
 
-class Outset(NamedTuple):
+class DecisionScope(NamedTuple):
     """All that a decision depends on, besides the statement, the catalog and pgpool.conf."""
 
     scope: Scope
@@ -22,13 +22,13 @@ class Outset(NamedTuple):
     blind: bool = False  # the transaction has changed the catalog, so nothing that others know can be trusted
 
 
-class Tables:
+class DecisionTables:
     def __init__(self) -> None:
-        self._all: WeakValueDictionary[Outset, DecisionTable] = WeakValueDictionary()
-        self._latest: OrderedDict[Outset, DecisionTable] = OrderedDict()
+        self._all: WeakValueDictionary[DecisionScope, DecisionTable] = WeakValueDictionary()
+        self._latest: OrderedDict[DecisionScope, DecisionTable] = OrderedDict()
         self._added = 0
 
-    def get(self, outset: Outset, generation: int) -> DecisionTable:
+    def get(self, outset: DecisionScope, generation: int) -> DecisionTable:
         table = self._latest.get(outset)
         if table is not None:
             self._latest.move_to_end(outset)

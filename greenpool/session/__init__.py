@@ -1,1 +1,1 @@
-"""A client session: its login, its replayable state, and all that the relay leaves to Python."""
+"""A client's session: its login, and all that the compiled relay leaves to plain Python."""

@@ -7,9 +7,9 @@ from contextlib import suppress
 from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.bus import CONTROL, BusError
 from greenpool.pool import connect
-from greenpool.session import commits
 from greenpool.session.context import WorkerContext
-from greenpool.session.state import Interrupted, State
+from greenpool.session.session import Clients, Interrupted
+from greenpool.session.work import commits, runner
 from greenpool.wire.codec import UINT32
 from greenpool.wire.startup import CancelRequest
 
@@ -19,42 +19,38 @@ _serial = itertools.count(os.getpid() * 7919)
 _PEERS_SECONDS = 5
 
 
-def new_key(host: WorkerContext) -> bytes:
-    return UINT32.pack(_OURS | host.index << _WORKER_SHIFT | next(_serial) % (1 << _WORKER_SHIFT)) + os.urandom(4)
+def new_key(context: WorkerContext) -> bytes:
+    return UINT32.pack(_OURS | context.index << _WORKER_SHIFT | next(_serial) % (1 << _WORKER_SHIFT)) + os.urandom(4)
 
 
-def route(host: WorkerContext, request: CancelRequest) -> None:
+def route(clients: Clients, request: CancelRequest) -> None:
     """Returns once a server has the request, so that the client cannot go on to cancel its own next query."""
-    pid, secret = request.pid, request.secret
-    if cancel(host, pid, secret) or not pid & _OURS:
+    context, pid, secret = clients.context, request.pid, request.secret
+    if cancel(clients, pid, secret) or not pid & _OURS:
         return
     owner = pid >> _WORKER_SHIFT & 63
     with suppress(BusError):
-        if owner != host.index and host.bus.call(owner, "cancel", pid, secret):
+        if owner != context.index and context.bus.call(owner, "cancel", pid, secret):
             return
     with suppress(BusError):  # its session may have been handed on by a worker that retired
-        if not any(host.bus.gather("cancel", pid, secret)) and has_peers(host.settings):
-            host.bus.call(CONTROL, "fleet_cancel", pid, secret, timeout=_PEERS_SECONDS)
+        if not any(context.bus.gather("cancel", pid, secret)) and has_peers(context.settings):
+            context.bus.call(CONTROL, "fleet_cancel", pid, secret, timeout=_PEERS_SECONDS)
 
 
-def cancel(host: WorkerContext, pid: int, secret: bytes) -> bool:
+def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
     """Whether the key is that of a client of this worker."""
     key = UINT32.pack(pid) + secret
-    if replication := host.replications.get(key):
-        connect.cancel(host.config, *replication.backend)
+    if replication := clients.replication.get(key):
+        connect.cancel(clients.context.config, *replication.backend)
         return True
-    session = host.sessions.get(key)
+    session = clients.sessions.get(key)
     if session is None:
         return False
-    if session.server is not None and (session.owes() or session.preparing):
+    if session.server is not None and (session.pipeline.owed or session.preparing):
         commits.note_cancel(session)
         session.server.pool.cancel(session.server)
-    elif session.queued_at is not None or (session.parked and not session.concluding and not session.changed):
-        interrupt(session, Interrupted("57014", "canceling statement due to user request"))
+    elif session.slot.queued_at is not None or (
+        session.relay.parked and not session.concluding and not session.transaction.changed
+    ):
+        runner.interrupt(session, Interrupted("57014", "canceling statement due to user request"))
     return True
-
-
-def interrupt(session: State, error: Interrupted) -> None:
-    """Fail a statement that has not been sent yet."""
-    session.leave_queue()
-    session.refused(error)

@@ -11,57 +11,57 @@ from greenpool.ipc.reports import ClientReport, ServerReport
 from greenpool.pool.connect import endpoints
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import Server
+from greenpool.relay.relay import Relay
+from greenpool.routing.transaction import IDLE
 from greenpool.session.context import WorkerContext
-from greenpool.session.state import IDLE, Identity, State
+from greenpool.session.identity import Identity
+from greenpool.session.session import Clients, Session, session_of
 from greenpool.transport.channel import Channel
 
 _AT_A_TIME = 100  # clients reported on before the relay has its turn
 
 
-def clients(host: WorkerContext) -> list[ClientReport]:
-    now = host.clock.now()
+def client_reports(clients: Clients) -> list[ClientReport]:
+    context = clients.context
+    now = context.clock.now()
     offset = time.time() - now / SECOND
     reports = []
-    for count, session in enumerate(list(host.sessions.values()), start=1):
-        if not session.closed:
+    for count, session in enumerate(list(clients.sessions.values()), start=1):
+        if not session.relay.closed:
             reports.append(_session(session, now, offset))
         if count % _AT_A_TIME == 0:
             gevent.sleep(0.001)
-            now = host.clock.now()
-    for place in host.seats.queue:
+            now = context.clock.now()
+    for place in context.client_limits.queue:
         waited, application = (now - place.since) / SECOND, place.identity.startup.text("application_name")
-        reports.append(
-            _client(host, place.identity, None, application, "queued", waited=waited, wait_reason="num_init_children")
-        )
-    for link in host.replications.values():
-        reports.append(
-            _client(host, link.identity, link.channels[0], link.application, "active", replication=link.kind)
-        )
+        wait = {"waited": waited, "wait_reason": "num_init_children"}
+        reports.append(_client(context, place.identity, None, application, "queued", **wait))
+    for link in clients.replication.values():
+        reports.append(_client(context, link.identity, link.channel, link.application, "active", replication=link.kind))
     return reports
 
 
-def _session(session: State, now: int, offset: float) -> ClientReport:
-    pool, reason = session.queued_at, session.waiting_for
+def _session(session: Session, now: int, offset: float) -> ClientReport:
+    pool, reason = session.slot.queued_at, session.waiting_for
     if isinstance(pool, Pool):
         reason = "PAUSE" if pool.paused else "a new connection" if pool.opening else pool.limit_reached()[0]
-    quiet = not (session.parked or session.owes() or session.open)
-    state = (
-        "waiting" if reason else "active" if not quiet else "idle" if session.status == IDLE else "idle in transaction"
-    )
+    quiet = not (session.relay.parked or session.pipeline.is_busy())
+    idle = "idle in transaction" if session.in_transaction else "idle"
+    state = "waiting" if reason else idle if quiet else "active"
     return _client(
-        *(session.host, session.identity, session.client, session.application, state),
-        last_request=offset + session.active / SECOND,
-        waited=(now - (session.since if pool else session.began)) / SECOND if reason else 0.0,
+        *(session.context, session.identity, session.client, session.application, state),
+        last_request=offset + session.timer.active / SECOND,
+        waited=(now - (session.relay.since if pool else session.timer.began)) / SECOND if reason else 0.0,
         wait_reason=reason,
-        pin=session.pin,
+        pin=session.slot.pin_reason,
         server=None if session.server is None else _server_id(session.server),
-        read_node=session.drawn,
-        prepared_statements=len(session.statements),
+        read_node=session.routes.drawn,
+        prepared_statements=len(session.prepared.named),
     )
 
 
 def _client(
-    host: WorkerContext, identity: Identity, channel: Channel | None, application: str, state: str, **known: object
+    context: WorkerContext, identity: Identity, channel: Channel | None, application: str, state: str, **known: object
 ) -> ClientReport:
     local = "unix", 0
     if channel is not None and identity.peer.host:
@@ -70,9 +70,9 @@ def _client(
     values = {"replication": "none", "last_request": identity.connected, "waited": 0.0, "wait_reason": "", "pin": ""}
     values |= {"server": None, "read_node": None, "prepared_statements": 0, **known}
     return ClientReport(
-        *(identity.pid, host.index, identity.user, identity.database, application),
+        *(identity.pid, context.index, identity.user, identity.database, application),
         *(identity.peer.host or "unix", identity.peer.port, *local, identity.tls),
-        pool_mode="session" if identity.seated else "transaction",
+        pool_mode="session" if identity.session_mode else "transaction",
         state=state,
         connected=identity.connected,
         **values,  # type: ignore[arg-type]
@@ -83,23 +83,24 @@ def _server_id(server: Server) -> int:
     return (server.pool.node + 1) << 32 | server.login.pid  # type: ignore[no-any-return]
 
 
-def servers(host: WorkerContext) -> list[ServerReport]:
-    offset = time.time() - host.clock.now() / SECOND
-    return [_server(host, pool, server, offset) for pool in host.pools.active for server in pool.servers]
+def server_reports(context: WorkerContext) -> list[ServerReport]:
+    offset = time.time() - context.clock.now() / SECOND
+    pools = context.default_cluster.pools.active
+    return [_server(context, pool, server, offset) for pool in pools for server in pool.servers]
 
 
-def _server(host: WorkerContext, pool: Pool, server: Server, offset: float) -> ServerReport:
-    holder = server.client if isinstance(server.client, State) and not server.client.closed else None
+def _server(context: WorkerContext, pool: Pool, server: Server, offset: float) -> ServerReport:
+    holder = session_of(server.client)
     state = "being_canceled" if server.cancels else "active" if holder else "tested" if server.client else "idle"
     application = server.reported.get(b"application_name", b"").decode("utf-8", "replace")
     return ServerReport(
-        *(_server_id(server), host.index, pool.node, pool.key.user, pool.key.database, application),
+        *(_server_id(server), context.index, pool.node, pool.key.target.user, pool.key.target.dbname, application),
         *server.login.ends,
         tls=server.login.tls,
         pool_mode=pool.mode,
         state=state,
         connected=offset + server.connected / SECOND,
-        last_request=offset + (holder.active if holder else server.used) / SECOND,
+        last_request=offset + (holder.timer.active if holder else server.used) / SECOND,
         close_needed=server.close_needed,
         backend_pid=server.login.pid,
         client=holder.identity.pid if holder else None,
@@ -108,12 +109,17 @@ def _server(host: WorkerContext, pool: Pool, server: Server, offset: float) -> S
     )
 
 
-def open_transactions(host: WorkerContext) -> int:
+def open_transactions(context: WorkerContext) -> int:
     """On the primary. A statement in flight counts, and so does our own work."""
-    host.catch_up()
-    holders = (s.client for pool in host.pools.active if pool.node == host.view.primary for s in pool.servers)
-    return sum(
-        holder.closed or holder.status != IDLE or holder.owes() or holder.open or holder.concluding
-        for holder in holders
-        if isinstance(holder, State) and (holder.closed or not holder.standby_transaction or holder.parked)
-    )
+    cluster = context.default_cluster
+    cluster.catch_up()
+    holders = (s.client for pool in cluster.pools.active if pool.node == cluster.view.primary for s in pool.servers)
+    return sum(_has_work(holder) for holder in holders if isinstance(holder, Relay))
+
+
+def _has_work(relay: Relay) -> bool:
+    if relay.closed:  # its connection is being cleaned
+        return True
+    if relay.transaction.on_standby and not relay.parked:
+        return False
+    return relay.transaction.status != IDLE or relay.pipeline.is_busy() or relay.session.concluding

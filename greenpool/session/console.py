@@ -67,7 +67,7 @@ class Caller(Protocol):
         """Rows of (question, answer, reason): where the statement would go, whether it would be cached or pin."""
 
 
-class Console(Protocol):
+class CommandRunner(Protocol):
     def run(self, text: str, caller: Caller) -> Result: ...
 
     def columns(self, text: str, caller: Caller) -> Sequence[Column] | None: ...

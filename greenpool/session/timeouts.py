@@ -6,79 +6,99 @@ from greenpool import log as logs
 from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.pool import SECOND, Pool
-from greenpool.session import cancel, leaving
 from greenpool.session.context import WorkerContext
-from greenpool.session.login.server_check import waited_too_long
-from greenpool.session.state import IDLE, Interrupted, State
+from greenpool.session.session import Clients, Interrupted, Session, session_of
+from greenpool.session.work import close, runner
 from greenpool.wire.backend import notice_response
 
 _WAIT_TIMEOUTS = DATABASE_COUNTERS.index("wait_timeouts")
 
 
-def check_waiters(host: WorkerContext, pool: Pool, last_check: int, now: int) -> None:
-    limit, notify = host.settings.query_wait_timeout * SECOND, host.settings.query_wait_notify * SECOND
+def waited_too_long(pool: Pool, seconds: float) -> PgError:
+    message = f'no connection to "{pool.key.target.dbname}" came free within query_wait_timeout ({seconds:g} s)'
+    if pool.paused:
+        return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
+    name, limit = pool.limit_reached()
+    if pool.refusal is not None and pool.refusal.limit == pool.blocked:
+        detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
+    else:
+        detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
+    hint = f"Look for pinned clients and ones idle in a transaction with SHOW CLIENTS, or raise {name}."
+    return PgError("53300", message, detail, hint)
+
+
+def check_waiters(context: WorkerContext, pool: Pool, last_check: int, now: int) -> None:
+    limit, notify = context.settings.query_wait_timeout * SECOND, context.settings.query_wait_notify * SECOND
     soonest = min(filter(None, (limit, notify)), default=0)
     if not soonest or not pool.waiters or now - pool.waiters[0].since < soonest:
         return
-    for session in [waiter for waiter in pool.waiters if isinstance(waiter, State)]:
-        if limit and now - session.since > limit:
+    for session in list(filter(None, map(session_of, pool.waiters))):
+        if limit and now - session.relay.since > limit:
             error = waited_too_long(pool, limit / SECOND)
-            session.stats.tally(_WAIT_TIMEOUTS, 1)
+            session.relay.stats.tally(_WAIT_TIMEOUTS, 1)
             session.log(logging.WARNING, error.message, detail=error.detail, hint=error.hint)
-            cancel.interrupt(session, Interrupted(error.sqlstate, error.message, error.detail, error.hint))
-        elif notify and last_check <= session.since + notify < now and _hears_notices(session):
+            runner.interrupt(session, Interrupted(error.sqlstate, error.message, error.detail, error.hint))
+        elif notify and last_check <= session.relay.since + notify < now and _hears_notices(session):
             text = f"no server connection has come free in {notify / SECOND:g} s; the statement is still waiting"
             session.client.write(notice_response(PgError("00000", text, waited_too_long(pool, 0).detail)))
 
 
-def _hears_notices(session: State) -> bool:
+def _hears_notices(session: Session) -> bool:
     return logs.is_sent_to_client("NOTICE", session.settings.client_min_messages)
 
 
-def check_sessions(host: WorkerContext, now: int) -> None:
-    settings = host.settings
+def check_sessions(clients: Clients, now: int) -> None:
+    settings = clients.context.settings
     for_all = (
         (settings.client_idle_limit or settings.client_idle_timeout or settings.idle_transaction_timeout)
         or settings.transaction_timeout
         or settings.query_timeout
     )
-    for session in list(host.sessions.values() if for_all else host.timed):
+    for session in list(clients.sessions.values() if for_all else clients.with_own_idle_limit):
         if error := _expired(session, now):
-            leaving.end(session, error)
+            close.end(session, error)
 
 
-def _expired(session: State, now: int) -> PgError | None:
-    settings = session.host.settings
-    running, in_transaction = session.owes() or session.preparing, session.status != IDLE or session.open
-    silent = not (running or session.parked or session.queued_at or session.client.outbox.size)
-    idle_limit = (session.overrides or {}).get("client_idle_limit", settings.client_idle_limit)
+def _expired(session: Session, now: int) -> PgError | None:
+    settings = session.context.settings
+    running = session.pipeline.owed or session.preparing
+    in_transaction = session.in_transaction or session.pipeline.is_open()
+    silent = not (running or session.relay.parked or session.slot.queued_at or session.client.outbox.size)
+    idle_limit = (session.state.overrides or {}).get("client_idle_limit", settings.client_idle_limit)
     for applies, name, seconds, since, sqlstate in (
-        (silent, "client_idle_limit", idle_limit, session.active, "57P05"),
-        (silent and not in_transaction, "client_idle_timeout", settings.client_idle_timeout, session.active, "57P05"),
+        (silent, "client_idle_limit", idle_limit, session.timer.active, "57P05"),
+        (
+            silent and not in_transaction,
+            "client_idle_timeout",
+            settings.client_idle_timeout,
+            session.timer.active,
+            "57P05",
+        ),
         (
             silent and in_transaction,
             "idle_transaction_timeout",
             settings.idle_transaction_timeout,
-            session.active,
+            session.timer.active,
             "25P03",
         ),
         (
             running or in_transaction,
             "transaction_timeout",
             settings.transaction_timeout,
-            session.transaction_began,
+            session.timer.transaction_began,
             "25P04",
         ),
-        (running, "query_timeout", settings.query_timeout, session.began, "57014"),
+        (running, "query_timeout", settings.query_timeout, session.timer.began, "57014"),
     ):
         if applies and seconds and now - since > seconds * SECOND:
             return PgError(sqlstate, f"terminating connection due to {name} ({seconds:g} s)")
     return None
 
 
-def drop_idle(host: WorkerContext, seconds: int) -> None:
+def drop_idle(clients: Clients, seconds: int) -> None:
     """For online recovery: end the clients that have been silent this long; with 0, all of them."""
-    now = host.clock.now()
-    for session in list(host.sessions.values()):
-        if not seconds or (not session.owes() and not session.parked and now - session.active > seconds * SECOND):
-            leaving.end(session, PgError("57P01", "terminating connection due to online recovery"))
+    now = clients.context.clock.now()
+    for session in list(clients.sessions.values()):
+        silent = not session.pipeline.owed and not session.relay.parked
+        if not seconds or (silent and now - session.timer.active > seconds * SECOND):
+            close.end(session, PgError("57P01", "terminating connection due to online recovery"))

@@ -4,8 +4,9 @@ import logging
 import re
 
 from greenpool import log as logs
+from greenpool.config import Settings
 from greenpool.errors import PgError
-from greenpool.session.state import State
+from greenpool.session.session import Session
 from greenpool.wire.backend import notice_response
 from greenpool.wire.codec import decode
 
@@ -27,9 +28,16 @@ _FROM_SERVER = _by_letter(
 _PASSWORD = re.compile(r"(\bpassword\b\s*(?:/\*.*?\*/\s*)*(?:=|(?=(?:[eu]&?)?['$]))).*", re.IGNORECASE | re.DOTALL)
 
 
-def trace(session: State, what: str, kind: int, content: bytes) -> None:
+def is_wanted(settings: Settings) -> bool:
+    statements = settings.log_statement or settings.log_per_node_statement or settings.notice_per_node_statement
+    return statements or settings.log_client_messages or settings.log_backend_messages != "none"
+
+
+def trace(session: Session, what: str, kind: int, content: bytes) -> None:
     if what == "statement":
         _statement(session, content)
+    elif what == "cache":
+        _cache_hit(session, content)
     elif what == "backend":
         _from_server(session, kind)
     elif session.settings.log_client_messages:
@@ -40,30 +48,31 @@ def _shown(text: bytes) -> str:
     return _PASSWORD.sub(r"\1 (withheld)", decode(text)) if text else "(empty, or too large to show)"
 
 
-def log_statement(session: State, text: bytes) -> None:
+def log_statement(session: Session, text: bytes) -> None:
     if session.settings.log_statement:
         session.log(logging.INFO, f"statement: {_shown(text)}")
 
 
-def cache_hit(session: State, text: bytes) -> None:
+def _cache_hit(session: Session, text: bytes) -> None:
     log_statement(session, text)
     if session.settings.log_per_node_statement:
         session.log(logging.INFO, f"query result fetched from cache. statement: {_shown(text)}")
 
 
-def _statement(session: State, text: bytes) -> None:
+def _statement(session: Session, text: bytes) -> None:
     settings, server = session.settings, session.server
     assert server is not None
-    if not session.shuns_standby:
+    if not session.retry.second_try:
         log_statement(session, text)
     if settings.log_per_node_statement:
         line = f"DB node id: {server.pool.node} backend pid: {server.login.pid} statement: {_shown(text)}"
         session.log(logging.INFO, line)
     if settings.notice_per_node_statement and logs.is_sent_to_client("NOTICE", settings.client_min_messages):
-        session.say(notice_response(PgError("00000", f"DB node id: {server.pool.node} statement: {decode(text)}")))
+        line = f"DB node id: {server.pool.node} statement: {decode(text)}"
+        session.relay.say(notice_response(PgError("00000", line)))
 
 
-def _from_server(session: State, kind: int) -> None:
+def _from_server(session: Session, kind: int) -> None:
     style = session.settings.log_backend_messages
     if style == "none" or session.server is None:
         return

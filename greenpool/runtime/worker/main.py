@@ -15,12 +15,12 @@ from greenpool.pool.pool import SECOND
 from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.placer import Placer
-from greenpool.session import cancel, census, leaving, migration, pause, routes, timeouts
+from greenpool.session import cancel, census, factory, pause, timeouts
 from greenpool.session.context import WorkerContext
 from greenpool.session.login.logins import Logins
-from greenpool.session.session import Session, shared_parameters
-from greenpool.session.state import State
-from greenpool.transport.channel import Channel
+from greenpool.session.session import Clients, session_of
+from greenpool.session.session_state import SessionSnapshot
+from greenpool.session.work import close, migration
 
 log = logging.getLogger(__name__)
 
@@ -43,75 +43,76 @@ def main(child: Child) -> int:
 
 class Worker:
     def __init__(self, child: Child) -> None:
-        self._config = child.config  # the console's sampler may run while the host is being made
+        self._config = child.config  # the console's sampler may run while the context is being made
         console = Console(child.bus, child.shared, lambda: self._config)
-        host = self.host = WorkerContext(child.config, child.shared, child.bus, child.index, console)
-        self.logins = Logins(host)
-        self.acceptor = ClientAcceptor(host.loop, child.listeners, self.logins.accept, child.shared.workers.served)
-        self.acceptor.configure(host.settings)
-        self._placer = Placer(host, self.acceptor, _TICK)
+        context = self.context = WorkerContext(child.config, child.shared, child.bus, child.index, console)
+        clients = self.clients = Clients(context)
+        self._cluster = context.default_cluster
+        self.logins = Logins(clients)
+        self.acceptor = ClientAcceptor(context.loop, child.listeners, self.logins.accept, child.shared.workers.served)
+        self.acceptor.configure(context.settings)
+        self._placer = Placer(clients, self.acceptor, _TICK)
         self._ending = Event()
-        self._last_tick = host.clock.now()
+        self._last_tick = context.clock.now()
         handlers: dict[str, Callable[..., object]] = {
             "config": self._reconfigure,
             "stop": self._stop,
             "retire": self._retire,
             "view": self._follow_view,
             "ended": self._mourn,
-            "share": lambda: host.pools.reconfigure(host.config),
-            "clients": lambda: census.clients(host),
-            "servers": lambda: census.servers(host),
-            "open_transactions": lambda: census.open_transactions(host),
-            "paused": lambda: pause.follow(host),
-            "pause_holders": lambda database: pause.holders(host, database),
+            "share": lambda: self._cluster.pools.reconfigure(context.config),
+            "clients": lambda: census.client_reports(clients),
+            "servers": lambda: census.server_reports(context),
+            "open_transactions": lambda: census.open_transactions(context),
+            "paused": lambda: pause.follow(context),
+            "pause_holders": lambda database: pause.holders(context, database),
             "reconnect": self._reconnect,
             "free_database": self._free_database,
-            "logins_changed": lambda when: setattr(host, "logins_changed", when),
-            "drop_clients": lambda seconds: timeouts.drop_idle(host, seconds),
+            "logins_changed": lambda when: setattr(context, "logins_changed", when),
+            "drop_clients": lambda seconds: timeouts.drop_idle(clients, seconds),
             "drop_idle_clients": self._drop_idle_clients,
-            "cancel": lambda pid, secret: cancel.cancel(host, pid, secret),
-            "seat": host.seats.wake_first,
+            "cancel": lambda pid, secret: cancel.cancel(clients, pid, secret),
+            "client_left": context.client_limits.wake_first,
             "session": self._adopt_session,
         }
         for name, handler in handlers.items():
             child.bus.handle(name, handler)
 
     def run(self) -> None:
-        host = self.host
-        self._placer.tick(host.clock.now())
+        context = self.context
+        self._placer.tick(context.clock.now())
         while not self._ending.wait(_TICK):
             self._tick()
         quiet_since = time.monotonic()
         while (
-            host.sessions
-            or host.replications
+            self.clients.sessions
+            or self.clients.replication
             or self.logins.under_way
             or time.monotonic() - quiet_since < self._linger()
         ):
-            if host.sessions or host.replications or self.logins.under_way:
+            if self.clients.sessions or self.clients.replication or self.logins.under_way:
                 quiet_since = time.monotonic()
             self._drain()
-            gevent.sleep(_BRISK if len(host.sessions) < 1000 else _TICK)
-            if host.clock.now() - self._last_tick > _TICK * SECOND:
+            gevent.sleep(_BRISK if len(self.clients.sessions) < 1000 else _TICK)
+            if context.clock.now() - self._last_tick > _TICK * SECOND:
                 self._tick()
         deadline = time.monotonic() + _LAST_WORDS
-        while host.pools.holds_connections(None) and time.monotonic() < deadline:
+        while self._cluster.pools.holds_connections(None) and time.monotonic() < deadline:
             self._recycle(None)
             gevent.sleep(_BRISK)
 
     def _linger(self) -> float:
-        return 0.0 if self.host.stopping else _STRAGGLERS
+        return 0.0 if self.context.stopping else _STRAGGLERS
 
     def _tick(self) -> None:
-        host, now = self.host, self.host.clock.now()
+        context, now = self.context, self.context.clock.now()
         try:
             self._follow_view()
-            host.forgive(now)
-            host.pools.tidy(now)
+            self._cluster.tidy(now)
             self.logins.expire(now)
-            for pool in list(host.pools.active):
-                timeouts.check_waiters(host, pool, self._last_tick, now)
-            timeouts.check_sessions(host, now)
+            for pool in list(self._cluster.pools.active):
+                timeouts.check_waiters(context, pool, self._last_tick, now)
+            timeouts.check_sessions(self.clients, now)
             self._placer.tick(now)
         except Exception:
             log.exception("internal error while keeping house")
@@ -119,73 +120,66 @@ class Worker:
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config
-        self.host.reconfigure(config)
+        self.context.reconfigure(config)
         self.acceptor.configure(config.settings)
 
     def _follow_view(self) -> None:
-        host = self.host
-        host.catch_up()
+        self._cluster.catch_up()
         self._close_stale()
-        for link in [link for link in host.replications.values() if link.node != host.view.primary]:
+        for link in [link for link in self.clients.replication.values() if link.node != self._cluster.view.primary]:
             link.close()
 
     def _close_stale(self) -> None:
-        held = [server for pool in self.host.pools.active for server in pool.servers if server.close_needed]
-        for session in {server.client for server in held if isinstance(server.client, State)}:
-            if session.keeps and not session.closed:
-                routes.let_go_of_stale(session)
+        held = [server for pool in self._cluster.pools.active for server in pool.servers if server.close_needed]
+        for session in {session_of(server.client) for server in held}:
+            if session is not None and session.slot.session_mode:
+                session.release_stale_servers()
 
     def _mourn(self, _address: int) -> None:
-        self.host.pools.adopt_orphans()
-        self.host.seats.wake_first()
+        self._cluster.pools.adopt_orphans()
+        self.context.client_limits.wake_first()
 
     # Ending
 
     def _stop(self, mode: str) -> None:
-        host = self.host
-        host.stopping = True
-        host.reroute()
-        self.logins.expel_all()
+        context = self.context
+        context.stopping = True
+        context.reroute()
+        self.logins.abort_all()
         self._ending.set()
         if mode != "smart":
             self.acceptor.close()  # until then, cancel requests are still taken
-            for session in list(host.sessions.values()):
-                leaving.end(session, leaving.SHUTTING_DOWN, quietly=True)
+            for session in list(self.clients.sessions.values()):
+                close.end(session, close.SHUTTING_DOWN, quietly=True)
 
     def _retire(self) -> None:
-        self.host.retiring = True
-        self.host.reroute()
+        self.context.retiring = True
+        self.context.reroute()
         self.acceptor.close()
         self._ending.set()
 
     def _drain(self) -> None:
-        host = self.host
-        for session in list(host.sessions.values()):
-            if host.stopping and session.at_rest():
-                leaving.end(session, leaving.SHUTTING_DOWN, quietly=True)
-            elif not host.stopping and not migration.send_away(session) and not session.pinned:
-                session.diverted = session.client.tls is None
-        for link in list(host.replications.values()) if host.stopping else ():
+        context = self.context
+        for session in list(self.clients.sessions.values()):
+            if context.stopping and session.at_rest():
+                close.end(session, close.SHUTTING_DOWN, quietly=True)
+            elif not context.stopping and not migration.send_away(session) and not session.slot.pinned:
+                session.relay.diverted = session.client.tls is None
+        for link in list(self.clients.replication.values()) if context.stopping else ():
             link.close()
 
     def _drop_idle_clients(self) -> None:
-        for session in list(self.host.sessions.values()):
+        for session in list(self.clients.sessions.values()):
             if session.at_rest():
-                leaving.end(session, leaving.SHUTTING_DOWN, quietly=True)
+                close.end(session, close.SHUTTING_DOWN, quietly=True)
 
-    def _adopt_session(self, luggage: migration.Luggage, fds: list[int]) -> None:
+    def _adopt_session(self, snapshot: SessionSnapshot, fds: list[int]) -> None:
         if len(fds) != 1:
             close_all(fds)
             hint = "Raise the limit on open files (ulimit -n, or LimitNOFILE), or lower max_client_conn."
             log.warning("a client from another worker was lost, for want of a descriptor", extra={"hint": hint})
             return
-        host = self.host
-        host.seats.force(luggage.identity.seated)
-        session = Session(host, Channel(host.loop, fds[0], luggage.unread), luggage.identity, luggage.credentials)
-        migration.unpack(session, luggage)
-        session.tell(shared_parameters(tuple(luggage.told.items())))
-        routes.refresh(session)
-        session.begin()
+        factory.adopt(self.clients, snapshot, fds[0])
 
     # Steering the pools
 
@@ -194,14 +188,14 @@ class Worker:
         self._close_stale()
 
     def _recycle(self, database: str | None) -> None:
-        for pool in self.host.pools.of(database):
+        for pool in self._cluster.pools.of(database):
             pool.recycle()
 
     def _free_database(self, database: str) -> None:
         """Close the connections that no client is using."""
-        pools = self.host.pools.of(database)
+        pools = self._cluster.pools.of(database)
         for pool in pools:
-            pool.stale_before = self.host.clock.now()
+            pool.stale_before = self.context.clock.now()
             pool.trim(pool.stale_before)
         deadline = time.monotonic() + _LAST_WORDS
         while any(pool.closing for pool in pools) and time.monotonic() < deadline:

@@ -8,8 +8,8 @@ from greenpool.ipc.workers import WorkerLoad
 from greenpool.pool.pool import SECOND
 from greenpool.runtime.worker import placement
 from greenpool.runtime.worker.accepting import ClientAcceptor
-from greenpool.session import migration
-from greenpool.session.context import WorkerContext
+from greenpool.session.session import Clients
+from greenpool.session.work import migration
 
 _SETTLING = 4 * SECOND // 10  # for the loads to reflect a move
 _AFTER_STEPPING_IN = 2 * SECOND  # after stepping in for a worker, until it would be known to be stuck
@@ -17,9 +17,10 @@ _MOVES_AT_ONCE = 256
 
 
 class Placer:
-    def __init__(self, host: WorkerContext, acceptor: ClientAcceptor, tick: float) -> None:
-        self._host, self._acceptor, self._tick = host, acceptor, tick * SECOND
-        self._last_tick, self._last_cpu = host.clock.now(), time.process_time()
+    def __init__(self, clients: Clients, acceptor: ClientAcceptor, tick: float) -> None:
+        self._clients, context = clients, clients.context
+        self._context, self._acceptor, self._tick = context, acceptor, tick * SECOND
+        self._last_tick, self._last_cpu = context.clock.now(), time.process_time()
         self._busy = 0.0
         self._in_reserve = False
         self._settled = 0  # no move before this time
@@ -29,7 +30,7 @@ class Placer:
     def tick(self, now: int) -> None:
         cpu = time.process_time()
         self._busy = (self._busy + (cpu - self._last_cpu) * SECOND / max(now - self._last_tick, self._tick)) / 2
-        self._host.shared.workers.report(self._host.index, self._busy, self._room(), now)
+        self._context.shared.workers.report(self._context.index, self._busy, self._room(), now)
         if self._in_reserve and not self._acceptor.in_reserve:
             self._settled = now + _AFTER_STEPPING_IN
         self._acceptor.in_reserve = self._in_reserve = self._place(now)
@@ -37,25 +38,27 @@ class Placer:
 
     def _room(self) -> int:
         """For more clients. A tenth of the descriptors is kept for logins and new server connections."""
-        used = len(self._host.sessions) + sum(len(pool.servers) for pool in self._host.pools.active)
+        used = len(self._clients.sessions) + sum(
+            len(pool.servers) for pool in self._context.default_cluster.pools.active
+        )
         return resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 9 // 10 - self._own_descriptors - used
 
     def _place(self, now: int) -> bool:
         """Returns whether to leave new clients to the others."""
-        host = self._host
-        fit = {load.index: load for load in host.shared.workers.loads() if placement.is_fit(load, now)}
-        packing = placement.packs(host.config) and not (host.stopping or host.retiring)
-        if not packing or host.index not in fit:
-            host.bound_for = None
+        context = self._context
+        fit = {load.index: load for load in context.shared.workers.loads() if placement.is_fit(load, now)}
+        packing = placement.packs(context.config) and not (context.stopping or context.retiring)
+        if not packing or context.index not in fit:
+            context.bound_for = None
             return packing and bool(fit)
         if now > self._settled:
-            host.bound_for = None
+            context.bound_for = None
             self._consider_moving(fit, now)
-        return fit[host.index] not in placement.in_use(list(fit.values()))
+        return fit[context.index] not in placement.in_use(list(fit.values()))
 
     def _consider_moving(self, fit: dict[int, WorkerLoad], now: int) -> None:
         """Clients go only to a worker that has shown signs of life since they were first meant to go."""
-        me = fit[self._host.index]
+        me = fit[self._context.index]
         move = placement.move_for(me, list(fit.values())) if me.clients else None
         if move is None:
             self._move_wanted_since = 0
@@ -63,5 +66,5 @@ class Placer:
             self._move_wanted_since = now
         elif (target := fit[move.target]).reported > self._move_wanted_since:
             most = min(_MOVES_AT_ONCE, target.room // len(fit))  # the others may send some too
-            migration.divert(self._host, *move, most=most, since=self._last_tick)
+            migration.divert(self._clients, *move, most=most, since=self._last_tick)
             self._move_wanted_since, self._settled = 0, now + _SETTLING

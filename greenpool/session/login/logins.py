@@ -3,16 +3,13 @@
 import logging
 import socket
 import time
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import gevent
 from greenlet import greenlet
 
-from greenpool.auth.credentials import Credentials
 from greenpool.auth.negotiation import negotiate
 from greenpool.auth.server import NeedsPassword
 from greenpool.errors import PgError
@@ -22,15 +19,14 @@ from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.connect import describe_tls
 from greenpool.pool.pool import SECOND
 from greenpool.pool.session_settings import SessionSettings, intern_settings
-from greenpool.session import cancel, routes
+from greenpool.session import cancel
 from greenpool.session.context import WorkerContext
-from greenpool.session.login import triggers
+from greenpool.session.identity import CONSOLE_DATABASE, Identity, StartupOnly
 from greenpool.session.login.replication import Replication
-from greenpool.session.login.server_check import Consent, Fixed, Servers
-from greenpool.session.session import Session, shared_parameters
-from greenpool.session.state import CONSOLE_DATABASE, Identity
+from greenpool.session.login.server_check import ServerCheck
+from greenpool.session.login.welcome import SHUTTING_DOWN, open_session
+from greenpool.session.session import Clients
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
-from greenpool.transport.channel import Channel
 from greenpool.transport.waiting import at_most, has_hung_up
 from greenpool.wire import backend
 from greenpool.wire.codec import encode
@@ -44,19 +40,18 @@ _ONLY_AT_START = TRANSACTION_SETTINGS | {
     *("log_connections", "log_disconnections", "ignore_system_indexes", "post_auth_delay", "jit_debugging_support"),
     *("jit_profiling_support", "local_preload_libraries", "session_preload_libraries"),
 }
-_SHUTTING_DOWN = PgError("57P03", "the database system is shutting down", severity="FATAL")
 _TIMED_OUT = PgError("57014", "canceling authentication due to timeout", hint="The limit is authentication_timeout.")
 _CROWDED_OUT = PgError("53300", f"the login made way for newer ones: a worker has room for {MAX_PENDING} at a time")
 
 
-class _Expelled(BaseException):
+class _Aborted(BaseException):
     """Thrown into a login. It is no Exception, so that no step of the login takes it for its own failure."""
 
 
 class Logins:
-    def __init__(self, host: WorkerContext) -> None:
-        self._host = host
-        self._strangers: dict[greenlet, int] = {}  # oldest first, with the time of arrival
+    def __init__(self, clients: Clients) -> None:
+        self._clients, self._context = clients, clients.context
+        self._pending: dict[greenlet, int] = {}  # oldest first, with the time of arrival
         self.under_way = 0
 
     def accept(self, fd: int, address: Any) -> None:
@@ -64,37 +59,37 @@ class Logins:
             (socket.AF_INET6 if len(address) > 2 else socket.AF_INET) if isinstance(address, tuple) else socket.AF_UNIX
         )
         stream = Stream(socket.socket(family, socket.SOCK_STREAM, 0, fd))
-        if len(self._strangers) >= MAX_PENDING:
-            self._expel(next(iter(self._strangers)), _CROWDED_OUT)
+        if len(self._pending) >= MAX_PENDING:
+            self._abort(next(iter(self._pending)), _CROWDED_OUT)
         self.under_way += 1
-        self._strangers[gevent.spawn_raw(self._serve, stream, address)] = self._host.clock.now()
+        self._pending[gevent.spawn_raw(self._serve, stream, address)] = self._context.clock.now()
 
     def expire(self, now: int) -> None:
-        limit = self._host.settings.authentication_timeout * SECOND
-        for stranger, since in list(self._strangers.items()) if limit else ():
+        limit = self._context.settings.authentication_timeout * SECOND
+        for login, since in list(self._pending.items()) if limit else ():
             if now - since > limit:
-                self._expel(stranger, _TIMED_OUT)
+                self._abort(login, _TIMED_OUT)
 
-    def expel_all(self) -> None:
-        for stranger in list(self._strangers):
-            self._expel(stranger, _SHUTTING_DOWN)
+    def abort_all(self) -> None:
+        for login in list(self._pending):
+            self._abort(login, SHUTTING_DOWN)
 
-    def _expel(self, stranger: greenlet, error: PgError) -> None:
-        del self._strangers[stranger]
-        gevent.get_hub().loop.run_callback(_throw, stranger, error)
+    def _abort(self, login: greenlet, error: PgError) -> None:
+        del self._pending[login]
+        gevent.get_hub().loop.run_callback(_throw, login, error)
 
     def _serve(self, stream: Stream, address: Any) -> None:
         peer, me = Peer.accepted(stream.sock, address), gevent.getcurrent()
         try:
             try:
-                me.expellable = True  # type: ignore[attr-defined]
-                if self._host.settings.proxy_protocol_from:
-                    peer = client_of(stream, peer, self._host.settings)
+                me.abortable = True  # type: ignore[attr-defined]
+                if self._context.settings.proxy_protocol_from:
+                    peer = client_of(stream, peer, self._context.settings)
                 self._log_in(stream, peer)
-            except _Expelled as expelled:
-                raise expelled.args[0] from None
+            except _Aborted as aborted:
+                raise aborted.args[0] from None
             finally:
-                self._trust()
+                self._mark_authenticated()
         except PgError as error:
             _refuse(stream, peer, error)
         except OSError:
@@ -105,98 +100,100 @@ class Logins:
         finally:
             self.under_way -= 1
 
-    def _trust(self) -> None:
-        """The running login is no longer a stranger's."""
+    def _mark_authenticated(self) -> None:
+        """The running login is no longer pending."""
         me = gevent.getcurrent()
-        me.expellable = False  # type: ignore[attr-defined]
-        self._strangers.pop(me, None)
+        me.abortable = False  # type: ignore[attr-defined]
+        self._pending.pop(me, None)
 
-    def _distrust(self, arrived: int) -> None:
+    def _mark_pending(self, arrived: int) -> None:
         """The running login has something to prove after all."""
-        if self._host.stopping:
-            raise _SHUTTING_DOWN
-        if len(self._strangers) >= MAX_PENDING:
-            self._expel(next(iter(self._strangers)), _CROWDED_OUT)
+        if self._context.stopping:
+            raise SHUTTING_DOWN
+        if len(self._pending) >= MAX_PENDING:
+            self._abort(next(iter(self._pending)), _CROWDED_OUT)
         me = gevent.getcurrent()
-        me.expellable = True  # type: ignore[attr-defined]
-        self._strangers[me] = arrived
+        me.abortable = True  # type: ignore[attr-defined]
+        self._pending[me] = arrived
 
     def _log_in(self, stream: Stream, peer: Peer) -> None:
-        host = self._host
-        startup = negotiate(stream, host.gate.tls)
+        context = self._context
+        startup = negotiate(stream, context.gate.tls)
         if not isinstance(startup, Startup):
-            self._trust()
+            self._mark_authenticated()
             if isinstance(startup, CancelRequest):
-                cancel.route(host, startup)
+                cancel.route(self._clients, startup)
             stream.close()
             return
-        if host.settings.log_connections:
-            _log_arrival(host, peer, startup)
-        if host.stopping:
-            raise _SHUTTING_DOWN
-        identity = _identify(host, stream, peer, startup)
+        if context.settings.log_connections:
+            _log_arrival(context, peer, startup)
+        if context.stopping:
+            raise SHUTTING_DOWN
+        identity = _identify(context, stream, peer, startup)
         if startup.replication:
             self._replicate(stream, startup, identity)
             return
-        arrived = self._strangers.get(gevent.getcurrent(), 0)
+        arrived = self._pending.get(gevent.getcurrent(), 0)
         try:
             self._admit(stream, startup, identity)
         except NeedsPassword:
             # We took the server for a trusting one, as it was last time, and have asked the client for nothing yet.
             if not identity.trusted:
                 raise
-            self._distrust(arrived)
+            self._mark_pending(arrived)
             self._admit(stream, startup, identity)
 
     def _admit(self, stream: Stream, startup: Startup, identity: Identity) -> None:
-        host, console = self._host, startup.database == CONSOLE_DATABASE
-        database = host.settings.auth_database or "postgres" if console else startup.database
+        context, console = self._context, startup.database == CONSOLE_DATABASE
+        checked_in = context.settings.auth_database or "postgres"  # the console has no database of its own
+        target = context.resolve(checked_in, startup.user) if console else identity.target
+        cluster = context.cluster_of(target)
         application = startup.settings.get("application_name", "")
-        servers = Servers(host, startup.user, database, identity.fixed, application, lambda: _check(host, stream))
+        servers = ServerCheck(context, target, identity.startup_only, application, lambda: _check(context, stream))
         servers.for_console = console
-        credentials = host.gate.admit(stream, startup, identity.peer, servers)
+        credentials = context.gate.admit(stream, startup, identity.peer, servers)
         identity.trusted = not credentials.checked and not credentials.must_verify
-        self._trust()
-        while host.view.logins_held and not console:
+        self._mark_authenticated()
+        while cluster.view.logins_held and not console:
             gevent.sleep(0.1)
-            _check(host, stream)
-            host.catch_up()
+            _check(context, stream)
+            cluster.catch_up()
         if console:
-            host.seats.force(False)
+            context.client_limits.force(False)
         else:
-            host.seats.take(identity, lambda: _check(host, stream))
+            context.client_limits.take(identity, lambda: _check(context, stream))
         try:
-            consent = servers.greet(credentials, identity.startup)
-            _open_session(host, stream, identity, credentials, servers, consent)
+            result = servers.verify(credentials, identity.startup)
+            open_session(self._clients, stream, identity, credentials, servers, result)
         except BaseException:
-            host.seats.leave(identity.seated)
+            context.client_limits.leave(identity.session_mode)
             raise
 
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
-        host, replication = self._host, Replication(self._host, startup, identity)
+        context, replication = self._context, Replication(self._clients, startup, identity)
         try:
-            credentials = host.gate.admit(stream, startup, identity.peer, replication)
-            self._trust()
-            host.seats.take(identity, lambda: None)
+            credentials = context.gate.admit(stream, startup, identity.peer, replication)
+            self._mark_authenticated()
+            context.client_limits.take(identity, lambda: None)
             try:
                 replication.open(stream, credentials)
             except BaseException:
-                host.seats.leave(False)
+                context.client_limits.leave(False)
                 raise
         except BaseException:
             replication.close()
             raise
 
 
-def _throw(stranger: greenlet, error: PgError) -> None:
-    if getattr(stranger, "expellable", False):
-        stranger.throw(_Expelled(error))
+def _throw(login: greenlet, error: PgError) -> None:
+    if getattr(login, "abortable", False):
+        login.throw(_Aborted(error))
 
 
-def _check(host: WorkerContext, stream: Stream) -> None:
+def _check(context: WorkerContext, stream: Stream) -> None:
     """Raise if there is no more point in waiting."""
-    if host.stopping:
-        raise _SHUTTING_DOWN
+    if context.stopping:
+        raise SHUTTING_DOWN
     if has_hung_up(stream.sock.fileno()):
         raise Disconnected
 
@@ -210,88 +207,27 @@ def _refuse(stream: Stream, peer: Peer, error: PgError) -> None:
     stream.close()
 
 
-def _log_arrival(host: WorkerContext, peer: Peer, startup: Startup) -> None:
+def _log_arrival(context: WorkerContext, peer: Peer, startup: Startup) -> None:
     name = str(peer)
-    if host.settings.log_hostname and peer.host:
+    if context.settings.log_hostname and peer.host:
         with suppress(OSError), at_most(2):
             name = socket.getnameinfo((peer.host, peer.port), 0)[0]
     who = {"user": startup.user, "database": startup.database}
     log.info("new connection received", extra={"detail": f"connecting host={name} port={peer.port}", **who})
 
 
-def _identify(host: WorkerContext, stream: Stream, peer: Peer, startup: Startup) -> Identity:
-    fixed, session_settings = _split(tuple(startup.settings.items()))
-    unseated = startup.replication or startup.database == CONSOLE_DATABASE
-    seated = not unseated and host.config.pool_options(startup.database, startup.user).mode == "session"
+def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Startup) -> Identity:
+    startup_only, session_settings = _split(tuple(startup.settings.items()))
+    special = startup.replication or startup.database == CONSOLE_DATABASE
+    session_mode = not special and context.config.pool_options(startup.database, startup.user).mode == "session"
     tls = describe_tls(stream.sock) if stream.tls else ""
-    return Identity(
-        startup.user, startup.database, fixed, session_settings, peer, cancel.new_key(host), time.time(), tls, seated
-    )
+    target, key = context.resolve(startup.database, startup.user), cancel.new_key(context)
+    names = startup.user, startup.database, target
+    return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, session_mode)
 
 
 @lru_cache(maxsize=256)
-def _split(settings: tuple[tuple[str, str], ...]) -> tuple[Fixed, SessionSettings]:
-    fixed = tuple(sorted(item for item in settings if item[0] in _ONLY_AT_START))
-    return fixed, intern_settings({setting_name(n): encode(value) for n, value in settings if n not in _ONLY_AT_START})
-
-
-def _open_session(
-    host: WorkerContext,
-    stream: Stream,
-    identity: Identity,
-    credentials: Credentials,
-    servers: Servers,
-    consent: Consent,
-) -> None:
-    if credentials.must_verify:
-        credentials = replace(credentials, checked=True, must_verify=False)
-    if not consent.accepted.has_triggers or identity.database == CONSOLE_DATABASE:
-        return _welcome_session(host, stream, identity, credentials, consent, None)
-    start = triggers.fire(servers, identity, credentials)
-    try:
-        return _welcome_session(
-            host, stream, identity, credentials, Consent(start.accepted, start.server.reported), start
-        )
-    except BaseException:
-        start.server.pool.retire(start.server)
-        raise
-
-
-def _welcome_session(
-    host: WorkerContext,
-    stream: Stream,
-    identity: Identity,
-    credentials: Credentials,
-    consent: Consent,
-    start: triggers.Start | None,
-) -> None:
-    if host.stopping:
-        raise _SHUTTING_DOWN
-    accepted, reported = consent.accepted, consent.reported
-    if reported is None:
-        startup = identity.startup.values
-        reported = {name: startup.get(name.decode().lower(), value) for name, value in accepted.reported.items()}
-    identity.take_in(accepted)
-    if consent.current:
-        host.learn_credentials(identity, credentials, host.clock.now())
-    else:  # the login is put to a server when the session first needs one
-        identity.baseline = None
-        if not consent.may_administer:
-            identity.was_superuser, identity.superuser = identity.superuser, False
-    if host.view.held and "default_transaction_read_only" not in identity.startup.values:
-        reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has sealed the old primary
-    told, words = _welcome(tuple(reported.items()))
-    session = Session(host, Channel(host.loop, stream.sock, stream.leftover()), identity, credentials)
-    session.unverified = consent.reported is None
-    if start is not None:
-        triggers.hand_over(start, session)
-    session.tell(told)
-    routes.refresh(session)
-    session.welcome(words)
-
-
-@lru_cache(maxsize=1024)
-def _welcome(reported: tuple[tuple[bytes, bytes], ...]) -> tuple[Mapping[bytes, bytes], bytes]:
-    """Whichever node has answered, the client has found a primary."""
-    items = tuple((name, b"off" if name == b"in_hot_standby" else value) for name, value in reported)
-    return shared_parameters(items), backend.AUTHENTICATION_OK + b"".join(backend.parameter_status(*i) for i in items)
+def _split(settings: tuple[tuple[str, str], ...]) -> tuple[StartupOnly, SessionSettings]:
+    startup_only = tuple(sorted(item for item in settings if item[0] in _ONLY_AT_START))
+    others = {setting_name(name): encode(value) for name, value in settings if name not in _ONLY_AT_START}
+    return startup_only, intern_settings(others)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import gevent
 
@@ -20,27 +20,26 @@ from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.replay import apply_settings
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
-from greenpool.routing.balancer import draw, standby_for
-
-if TYPE_CHECKING:
-    from greenpool.session.context import WorkerContext
+from greenpool.pool.target import Target
+from greenpool.session.context import WorkerContext
+from greenpool.session.identity import CONSOLE_DATABASE, StartupOnly
+from greenpool.session.timeouts import waited_too_long
 
 _GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
 _ADMIN_GRACE = SECOND  # an administrator waits longer, since a login that is not checked gets no admin rights
 _REFUSALS = ("28", "3D", "42501", "55")  # of the user or the database, rather than of a setting
 
 T = TypeVar("T")
-Fixed = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Consent:
+class LoginResult:
     """A server's answer to a login."""
 
     accepted: AcceptedLogin
     reported: Mapping[bytes, bytes] | None = None  # under the client's start-up settings; None if they are untried
-    current: bool = True  # otherwise no server could be asked, and the accepted login is that of an earlier login
-    may_administer: bool = True  # whether the accepted login may make the client an administrator
+    current: bool = True  # otherwise no server could be asked, and `accepted` is from an earlier login
+    may_administer: bool = True  # whether that answer may make the client an administrator
 
 
 class _Busy(Exception):
@@ -51,40 +50,23 @@ class _Changed(Exception):
     """The server would not judge a login as it judged the last one."""
 
 
-def no_primary(host: "WorkerContext", trouble: str) -> PgError:
-    if not host.lease.holds_now():
-        trouble = "this member is out of touch with a majority of the cluster, and may not serve"
-    message = f"no primary could be reached within failover_wait_timeout ({host.settings.failover_wait_timeout:g} s)"
-    return PgError(
-        "57P03", message, host.view.problem or trouble, "Try again. SHOW POOL_NODES gives the nodes' states."
-    )
-
-
-def waited_too_long(pool: Pool, seconds: float) -> PgError:
-    message = f'no connection to "{pool.key.database}" came free within query_wait_timeout ({seconds:g} s)'
-    if pool.paused:
-        return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
-    name, limit = pool.limit_reached()
-    if pool.refusal is not None and pool.refusal.limit == pool.blocked:
-        detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
-    else:
-        detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
-    hint = f"Look for pinned clients and ones idle in a transaction with SHOW CLIENTS, or raise {name}."
-    return PgError("53300", message, detail, hint)
-
-
-class Servers:
+class ServerCheck:
     """The servers, as one login sees them. `check` raises when it is no longer worth waiting for them."""
 
     def __init__(
-        self, host: "WorkerContext", user: str, database: str, fixed: Fixed, application: str, check: Callable[[], None]
+        self,
+        context: WorkerContext,
+        target: Target,
+        startup_only: StartupOnly,
+        application: str,
+        check: Callable[[], None],
     ) -> None:
-        self._host = host
-        self._login_cache = host.pools.login_cache
-        self._name = PoolKey(0, user, database, fixed)
+        self._context, self._cluster, self._target = context, context.cluster_of(target), target
+        self._login_cache = self._cluster.pools.login_cache
+        self._name = PoolKey(0, target, startup_only)
         self._application = application
         self._check = check
-        self.since = host.clock.now()
+        self.since = context.clock.now()
         self.for_console = False  # the client wants only admin commands
 
     def asks(self) -> str:
@@ -92,49 +74,49 @@ class Servers:
         if known is not None and (known.asked == "trust" or self._is_recent(known.confirmed, GOOD_FOR)):
             return known.asked
         try:
-            return self.greet(Credentials(), None).accepted.asked
+            return self.verify(Credentials(), None).accepted.asked
         except NeedsPassword as demand:
             return demand.asked
 
-    def greet(self, credentials: Credentials, session_settings: SessionSettings | None) -> Consent:
+    def verify(self, credentials: Credentials, session_settings: SessionSettings | None) -> LoginResult:
         """Raises the server's refusal. Without session settings, the client has yet to say who it is."""
         if session_settings is not None and (recent := self._within_interval(credentials, session_settings)):
             return recent
-        return self._on_any_node(self._name, lambda key: self._greet(key, credentials, session_settings), credentials)
+        return self._on_any_node(self._name, lambda key: self._verify(key, credentials, session_settings), credentials)
 
     def _is_recent(self, when: int, span: float) -> bool:
-        return when > max(self._host.logins_changed, self.since - span)
+        return when > max(self._context.logins_changed, self.since - span)
 
-    def _within_interval(self, credentials: Credentials, session_settings: SessionSettings) -> Consent | None:
-        interval = self._host.settings.login_check_interval * SECOND
+    def _within_interval(self, credentials: Credentials, session_settings: SessionSettings) -> LoginResult | None:
+        interval = self._context.settings.login_check_interval * SECOND
         known = self._login_cache.newest(self._name) if interval else None
         if known is None or known.under is None or known.under[0] is not session_settings:
             return None
         stands = self._is_recent(known.confirmed, interval) and self._covers(known, credentials)
-        return Consent(known, known.under[1]) if stands else None
+        return LoginResult(known, known.under[1]) if stands else None
 
     def _covers(self, known: AcceptedLogin, credentials: Credentials | None) -> bool:
         """Whether an unchanged login fingerprint is enough to know that the server would take these credentials.
 
         No ordinary user can read a password, so one that was changed shows only in a new login.
         """
-        if known.outdated or known.refused or known.logged_in <= self._host.logins_changed:
+        if known.outdated or known.refused or known.logged_in <= self._context.logins_changed:
             return False
-        span = max(GOOD_FOR, self._host.settings.login_check_interval * SECOND)
+        span = max(GOOD_FOR, self._context.settings.login_check_interval * SECOND)
         if credentials is None or known.asked == "trust":
             return known.settled or self._is_recent(known.logged_in, span)
         proved = known.proofs.get(self._login_cache.proof(credentials), 0)
         return credentials.checked and not credentials.must_verify and self._is_recent(proved, span)
 
-    def _greet(self, key: PoolKey, credentials: Credentials, session_settings: SessionSettings | None) -> Consent:
+    def _verify(self, key: PoolKey, credentials: Credentials, session_settings: SessionSettings | None) -> LoginResult:
         try:
             while True:
                 known = self._login_cache.get(key)
                 if known is not None and self._covers(known, None if session_settings is None else credentials):
                     with suppress(_Changed, Superseded):
                         return self._confirm(key, known, credentials, session_settings)
-                if consent := self._log_in(key, credentials, session_settings):
-                    return consent
+                if result := self._log_in(key, credentials, session_settings):
+                    return result
         except PgError as error:
             known = self._login_cache.get(key)
             expected = known is not None and known.asked != "trust" and session_settings is None
@@ -144,20 +126,20 @@ class Servers:
 
     def _confirm(
         self, key: PoolKey, known: AcceptedLogin, credentials: Credentials, session_settings: SessionSettings | None
-    ) -> Consent:
+    ) -> LoginResult:
         """Ask a pooled connection whether anything has changed."""
-        pool = self._host.pools.get(key._replace(baseline=known.baseline))
+        pool = self._cluster.pools.get(key._replace(baseline=known.baseline))
         borrower = self._borrower(credentials, session_settings)
         try:
             server = self._borrow(pool, borrower, patient=False)
         except _Busy:
             if session_settings is None or self._is_recent(known.confirmed, GOOD_FOR):
-                return Consent(known)
+                return LoginResult(known)
             raise _Changed from None
         assert server is not None
         with _holding(borrower, server):
             if known.fingerprint and known.logged_in < self.since:
-                asked = self._host.clock.now()
+                asked = self._context.clock.now()
                 if (present := read_login_fingerprint(server)) != known.fingerprint:
                     known.outdated |= bool(present)
                     raise _Changed
@@ -166,17 +148,17 @@ class Servers:
 
     def _log_in(
         self, key: PoolKey, credentials: Credentials, session_settings: SessionSettings | None
-    ) -> Consent | None:
+    ) -> LoginResult | None:
         """On a new connection. None if another client's login has just answered for this one."""
-        pool, borrower = self._host.pools.get(key), self._borrower(credentials, session_settings)
+        pool, borrower = self._cluster.pools.get(key), self._borrower(credentials, session_settings)
         borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
         # An operator who has set max_db_connections must be able to look into the pools that have reached it.
-        limited = bool(self._host.config.pool_options(key.database, key.user).max_db_connections)
+        limited = bool(self._context.config.pool_options(key.target.dbname, key.target.user).max_db_connections)
         grace = _ADMIN_GRACE if not limited and self._may_administer() else 0
         try:
             server = self._borrow(pool, borrower, patient=credentials.must_verify, grace=grace)
         except _Busy:
-            if earlier := self._make_do(key, may_administer=limited and pool.refusal is None):
+            if earlier := self._earlier_login(key, may_administer=limited and pool.refusal is None):
                 return earlier
             borrower.despite_pause = True
             server = self._borrow(pool, borrower, patient=True)
@@ -190,40 +172,40 @@ class Servers:
 
     def _may_administer(self) -> bool:
         """Such a client can act during a PAUSE, so an old password must not do for it."""
-        known = self._login_cache.of_user(self._name.user)
+        known = self._login_cache.of_user(self._target.user)
         superuser = known is not None and known.reported.get(b"is_superuser") == b"on"
-        return superuser or self.for_console or self._name.user in self._host.settings.admin_users
+        return superuser or self.for_console or self._target.user in self._context.settings.admin_users
 
     def _try_settings(
         self, known: AcceptedLogin, borrower: Borrower, server: Server, session_settings: SessionSettings | None
-    ) -> Consent:
+    ) -> LoginResult:
         credentials = borrower.credentials
         if session_settings is None:
-            return Consent(known)
+            return LoginResult(known)
         if server.guarded and not credentials.checked and not credentials.must_verify:
-            raise NeedsPassword(self._name.user, server.login.asked)
+            raise NeedsPassword(self._target.user, server.login.asked)
         server = apply_settings(server, session_settings, credentials, borrower.id, borrower.id)
-        if self._host.settings.login_check_interval:
+        if self._context.settings.login_check_interval:
             known.under = session_settings, dict(server.reported)
-        return Consent(known, server.reported)
+        return LoginResult(known, server.reported)
 
-    def _make_do(self, key: PoolKey, may_administer: bool = False) -> Consent | None:
+    def _earlier_login(self, key: PoolKey, may_administer: bool = False) -> LoginResult | None:
         """What this worker or another heard at an earlier login of this user."""
         known = self._login_cache.find_anywhere(key)
         if known is None and self.for_console and self._login_cache.get(key) is None:
-            known = self._login_cache.of_user(key.user)
-        return None if known is None else Consent(known, current=False, may_administer=may_administer)
+            known = self._login_cache.of_user(key.target.user)
+        return None if known is None else LoginResult(known, current=False, may_administer=may_administer)
 
     def connect_alone(self, credentials: Credentials, startup: Mapping[str, str]) -> tuple[AcceptedLogin, Server]:
         """A new connection to the primary, made with the client's own parameters. The caller must release it."""
 
         def connect(key: PoolKey) -> tuple[AcceptedLogin, Server]:
-            if key.node != self._host.view.primary:
+            if key.node != self._cluster.view.primary:
                 raise NodeDown("it is a standby, and the database has a login trigger")
             for _ in range(3):
                 borrower = self._borrower(credentials, None)
                 borrower.startup = startup
-                server = self._borrow(self._host.pools.get(key), borrower, patient=True)
+                server = self._borrow(self._cluster.pools.get(key), borrower, patient=True)
                 assert server is not None
                 known = self._login_cache.get(key)
                 if known is not None and known.fingerprint == server.login.fingerprint:
@@ -240,8 +222,8 @@ class Servers:
             while server is None:
                 borrower = self._borrower(credentials, None)
                 borrower.despite_pause = True
-                pooled = known is not None and not self._host.pools.is_paused(key.database)
-                pool = self._host.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
+                pooled = known is not None and not self._cluster.pools.is_paused(key.target.dbname)
+                pool = self._cluster.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
                 try:
                     server, known = self._borrow(pool, borrower, patient=True), self._login_cache.get(key)
                 except (Superseded, _Busy):
@@ -249,16 +231,16 @@ class Servers:
             with _holding(borrower, server):
                 server = apply_settings(server, DEFAULTS, credentials, borrower.id, borrower.id)
                 rows = InternalQuery(server).execute_kept(sql, params, binary=False).sync().rows()
-            if not rows and key.node != self._host.view.primary:
+            if not rows and key.node != self._cluster.view.primary:
                 raise PgError("28000", "the standby does not know the user")
             return rows
 
-        database = self._name.database if database == "pgbouncer" else database
-        return self._on_any_node(PoolKey(0, user, database), ask, None)
+        dbname = self._target.dbname if database == CONSOLE_DATABASE else database
+        return self._on_any_node(PoolKey(0, self._target._replace(dbname=dbname, user=user)), ask, None)
 
     def _on_any_node(self, name: PoolKey, work: Callable[[PoolKey], T], credentials: Credentials | None) -> T:
         """Do some work on the first node that answers. With `credentials` it is a login, which may do without one."""
-        host = self._host
+        context = self._context
         while True:
             trouble = ""
             for node in self._nodes():
@@ -268,33 +250,33 @@ class Servers:
                     trouble = f"node {node} cannot be used: {error or 'it closed the connection'}"
                 except PgError as error:
                     # A standby may be behind, so its no is not the last word; but a demand for a password stands.
-                    if node == host.view.primary or isinstance(error, NeedsPassword):
+                    if node == self._cluster.view.primary or isinstance(error, NeedsPassword):
                         raise
                     trouble = f"node {node} says: {error}"
-            host.pools.doubt(host.view)
-            if credentials is not None and not credentials.must_verify and (earlier := self._make_do(name)):
+            self._cluster.pools.doubt(self._cluster.view)
+            if credentials is not None and not credentials.must_verify and (earlier := self._earlier_login(name)):
                 return earlier  # type: ignore[return-value]
-            if host.clock.now() - self.since > host.settings.failover_wait_timeout * SECOND:
-                raise no_primary(host, trouble)
+            if context.clock.now() - self.since > context.settings.failover_wait_timeout * SECOND:
+                raise self._cluster.no_primary(trouble)
             gevent.sleep(_GRACE)
             self._check()
 
     def _nodes(self) -> list[int]:
-        host, user, database = self._host, self._name.user, self._name.database
-        host.catch_up()
-        view, settings = host.view, host.settings
+        cluster, target = self._cluster, self._target
+        cluster.catch_up()
+        view, settings = cluster.view, self._context.settings
         nodes = [node.id for node in view.nodes if node.usable]
         if len(nodes) > 1:
             first = None
             if settings.relcache_query_target == "load_balance_node":
-                first = standby_for(view, settings, draw(view, settings, user, database, self._application))
-                if first is not None and not host.has_catalog(first, database_slot(database)):
+                first = cluster.standby_for(cluster.draw(target.user, target.dbname, self._application))
+                if first is not None and not cluster.has_catalog(first, database_slot(target.dbname)):
                     first = None
             nodes.sort(key=lambda node: (node != first, node != view.primary))
         return nodes
 
     def _borrower(self, credentials: Credentials, session_settings: SessionSettings | None) -> Borrower:
-        return Borrower(credentials, session_settings or DEFAULTS, self._host.token())
+        return Borrower(credentials, session_settings or DEFAULTS, self._context.token())
 
     def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool, grace: int = 0) -> Server | None:
         """Raises _Busy unless it is `patient`, which waits out a PAUSE only in the login pool. That may give None."""
@@ -302,13 +284,13 @@ class Servers:
         if server is not None:
             return server
         pool.enqueue(borrower)
-        limit, began = self._host.settings.query_wait_timeout, self._host.clock.now()
+        limit, began = self._context.settings.query_wait_timeout, self._context.clock.now()
         try:
             while True:
                 borrower.result.wait(0 if pool.is_halted() and not (patient or pool.opening) else _GRACE)
                 if borrower.result.ready():
                     return borrower.result.get()
-                waited = self._host.clock.now() - began
+                waited = self._context.clock.now() - began
                 if not pool.opening and waited >= grace and (not patient or (pool.paused and pool.key.baseline)):
                     raise _Busy
                 if limit and waited > max(limit * SECOND, grace):

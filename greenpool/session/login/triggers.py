@@ -12,8 +12,9 @@ from greenpool.pool.internal_query import InternalQuery, reading
 from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import IDENTITY, SessionSettings, intern_settings
-from greenpool.session.login.server_check import Servers
-from greenpool.session.state import Identity, State
+from greenpool.session.identity import Identity
+from greenpool.session.login.server_check import ServerCheck
+from greenpool.session.session import Session
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.wire.codec import decode, encode
 
@@ -31,40 +32,34 @@ class Start:
     session_settings: SessionSettings
 
 
-def fire(servers: Servers, identity: Identity, credentials: Credentials) -> Start:
+def fire(servers: ServerCheck, identity: Identity, credentials: Credentials) -> Start:
     """The caller must `hand_over` the result, or retire its connection."""
     startup = identity.startup.values
     accepted, server = servers.connect_alone(credentials, {name: decode(value) for name, value in startup.items()})
     try:
         # What was read from this connection had the triggers' settings in it.
         login = server.login
-        login.isolation, login.defaults, login.role = (
-            accepted.isolation,
-            accepted.defaults,
-            accepted.baseline.value("role"),
-        )
+        login.isolation, login.defaults = accepted.isolation, accepted.defaults
+        login.role = accepted.baseline.value("role")
         with reading(server):
-            made = {
-                setting_name(decode(name or b""))
-                for (name,) in InternalQuery(server).execute(_SET_IN_SESSION).sync().rows()
-            }
+            rows = InternalQuery(server).execute(_SET_IN_SESSION).sync().rows()
+            made = {setting_name(decode(name or b"")) for (name,) in rows}
             values = current_settings(server, sorted({*startup, *made, *IDENTITY} - TRANSACTION_SETTINGS))
     except BaseException:
         server.pool.retire(server, busy=True)
         raise
-    if values.get("session_authorization") == encode(identity.user):
+    if values.get("session_authorization") == encode(identity.target.user):
         del values["session_authorization"]
     if values.get("role") == login.role and "session_authorization" not in values:
         del values["role"]
     return Start(accepted, server, intern_settings(values))
 
 
-def hand_over(start: Start, session: State) -> None:
+def hand_over(start: Start, session: Session) -> None:
     server = start.server
-    session.session_settings = server.session_settings = start.session_settings
-    session.attach(server)
-    server.last_client = server.dirtied_by = session.id
-    server.private_to = session.token
-    session.pin = session.pin_for_good = PIN
-    session.pinned = True
-    server.pool.set_pinned(server, True)
+    session.relay.session_settings = server.session_settings = start.session_settings
+    session.slot.attach(server, session.relay)
+    server.last_client = server.dirtied_by = session.relay.id
+    server.private_to = session.slot.token
+    session.slot.set_lasting_pin(PIN)
+    session.slot.pin(PIN)

@@ -1,7 +1,7 @@
 """The limits on what a session keeps."""
 
 from greenpool.pool.replay import MAX_SETTINGS, MAX_SETTINGS_BYTES
-from greenpool.session.statements import MAX_STATEMENT_BYTES, MAX_STATEMENTS
+from greenpool.session.state.statements import MAX_STATEMENT_BYTES, MAX_STATEMENTS
 from tests.support import messages as m
 from tests.support.client import checked, rows_of, sqlstates
 from tests.support.marks import long

@@ -57,8 +57,8 @@ def test_names_that_were_not_looked_up_may_do_anything():
 
 def test_the_tables_stay_bounded_and_keep_what_is_used(monkeypatch):
     monkeypatch.setattr(tables, "GENERATION_BYTES", 40_000)
-    registry = tables.Tables()
-    table = registry.get(tables.Outset(Scope("db", "ann", "", ""), False, True), 0)
+    registry = tables.DecisionTables()
+    table = registry.get(tables.DecisionScope(Scope("db", "ann", "", ""), False, True), 0)
     registry.put(table, b"used", used := Decision(""), 10)
     for n in range(5000):
         registry.put(table, b"%d" % n, Decision(""), 10)

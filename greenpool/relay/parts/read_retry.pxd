@@ -1,0 +1,18 @@
+cimport cython
+
+from greenpool.native.buffer cimport Buffer
+
+
+@cython.final
+cdef class ReadRetry:
+    cdef readonly bytes messages
+    cdef readonly Buffer withheld
+    cdef list _undo
+    cdef Py_ssize_t _consumed
+    cdef readonly bint refused, second_try
+    cdef int _primary_losses
+
+    cpdef int keep(self, bytes messages) noexcept
+    cpdef int consume(self, Py_ssize_t size) noexcept
+    cpdef bint release(self, Buffer outbox) except -1
+    cpdef int set_second_try(self, bint second_try) noexcept

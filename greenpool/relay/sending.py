@@ -1,0 +1,77 @@
+"""The steps before a statement is sent, whichever protocol it came by. One that returns False is taken again later."""
+
+from greenpool.pool.queue import PoolQueue
+from greenpool.pool.server import SEVERAL, Server
+from greenpool.relay import cache_lookup, router
+from greenpool.relay.parts.pending_reply import PreparedStatement
+from greenpool.relay.relay import Relay
+from greenpool.routing import decision as places
+from greenpool.routing.decision import Decision
+
+MALFORMED = Decision("the server will say what is wrong with it")
+_SET_LOCAL, _END, _SEVERAL = places.SET_LOCAL, places.END, SEVERAL
+
+
+def is_current(relay: Relay, decision: Decision) -> bool:
+    """Whether the catalog has been checked lately enough for this decision."""
+    if relay.timer.active < relay.decisions.table.due or not decision.needs_facts:
+        return True
+    return relay.hooks.check_catalog(relay.session, decision)
+
+
+def admit(relay: Relay, decision: Decision, statement: PreparedStatement | None) -> bool:
+    """Get a server ready for a message about this statement."""
+    if decision.local:
+        if relay.settle():
+            relay.park(relay.hooks.answer_locally)
+        return False
+    if not router.route(relay, decision):
+        return False
+    if decision.reads_settings is not None and relay.slot.server.custom_settings:  # type: ignore[union-attr]  # noqa: SIM102
+        if not relay.hooks.check_placeholders(relay.session, decision):
+            return False
+    if decision.needs_preparing and not relay.prepared.arranged:
+        if relay.settle():
+            relay.hooks.arrange(relay.session, decision, statement)
+        return False
+    return True
+
+
+def about_to_run(relay: Relay, decision: Decision, text: bytes, simple: bool) -> int:
+    """Take in what a statement may do."""
+    server, transaction = relay.slot.server, relay.transaction
+    assert server is not None
+    pool: PoolQueue = server.pool
+    pool.counters.tally(decision.counter, 1)
+    _mark_server(relay, pool, server, decision)
+    if relay.tracing:
+        relay.hooks.trace(relay.session, "statement", 0, text)
+    if relay.retry.messages is not None and not decision.plain and not transaction.on_standby:
+        relay.release_reply()  # the look ahead took it for an older statement of the same name
+    transaction.add(decision, text, relay.pipeline.has_bound(), relay.context.stamps_tables)
+    if decision.control and transaction.read_back:
+        relay.pipeline.hold_next_batch()
+    # A standby has no values to give away.
+    if decision.uses_sequences and not transaction.on_standby and not relay.slot.owns_sequences():
+        relay.hooks.claim_sequences(relay.session, simple)
+    if decision.advances is not None and not relay.slot.session_mode:
+        relay.hooks.advance_sequences(relay.session, decision, text)
+    return 0 if relay.cache is None else cache_lookup.sending(relay, relay.cache, decision, server)
+
+
+def _mark_server(relay: Relay, pool: PoolQueue, server: Server, decision: Decision) -> int:
+    """So that the connection's next client knows whose statements it has run. See session/work/reuse.py."""
+    if server.used_by == 0:
+        server.used_by, server.generation = relay.id, relay.decisions.table.generation
+    elif server.used_by != relay.id:
+        server.used_by = _SEVERAL
+    server.last_user = relay.id
+    if decision.versions is not None and (decision.runs_code or relay.timer.active >= pool.optional_checks_from):
+        relay.wants_last_server = True  # which spares the check
+        server.note_unchecked(relay.id, decision.versions)
+    return 0
+
+
+def is_tracked(relay: Relay, decision: Decision) -> bool:
+    """BEGIN and SET LOCAL on a standby are too, since they must run again if the transaction moves."""
+    return decision.noted or (relay.transaction.on_standby and _SET_LOCAL <= decision.place < _END)

@@ -1,0 +1,89 @@
+"""A cluster as one worker's sessions reach it: the view of its nodes, and the pools of connections to them."""
+
+from gevent.event import Event
+
+from greenpool.config import Config
+from greenpool.errors import PgError
+from greenpool.ipc.bus import Bus
+from greenpool.ipc.memory import Shared
+from greenpool.ipc.view import ClusterView
+from greenpool.pool import version_check
+from greenpool.pool.pool import SECOND, Pool
+from greenpool.pool.pools import Pools
+from greenpool.relay.context import RelayCluster
+from greenpool.routing import balancer, routes
+from greenpool.session.catalog_client import CatalogClient
+from greenpool.transport.channel import Loop
+
+_AVOIDED_FOR = 2 * SECOND
+
+
+class WorkerCluster(RelayCluster):
+    def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop) -> None:
+        super().__init__(shared)
+        self._shared, self._settings = shared, config.settings
+        self.pools = Pools(config, shared, bus, index, loop, version_check.set_aside)
+        self.catalog = CatalogClient(shared, config.settings, index)
+        self.view = ClusterView()
+        self.draws = 0  # rises when sessions must draw their read node again
+        self.avoided: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
+        self.waiting: set[Event] = set()  # of the sessions that a change of routes may concern
+        self.catch_up()
+
+    def reconfigure(self, config: Config) -> None:
+        self._settings = config.settings
+        self.pools.reconfigure(config)
+        self.draws += 1
+        self.reroute()
+
+    def follow_view(self) -> None:
+        before, self.view = self.view, self._shared.view.read()
+        self.pools.follow(before, self.view)
+        if _usable(before) != _usable(self.view):
+            self.draws += 1
+        if self._routes(before) != self._routes(self.view):
+            self.reroute()
+
+    def _routes(self, view: ClusterView) -> object:
+        """The parts of a view that sessions' routes depend on."""
+        by_delay = self._settings.prefer_lower_delay_standby and any(node.lagging for node in view.nodes)
+        return _usable(view), view.held, [(node.lagging, by_delay and node.delay) for node in view.nodes]
+
+    def reroute(self) -> None:
+        self.routes_version += 1
+        for event in list(self.waiting):
+            event.set()
+
+    def draw(self, user: str, database: str, application: str) -> int | None:
+        return balancer.draw(self.view, self._settings, user, database, application)
+
+    def standby_for(self, drawn: int | None) -> int | None:
+        return balancer.standby_for(self.view, self._settings, drawn)
+
+    def has_catalog(self, node: int, database: int) -> bool:
+        """Whether a standby has a database's catalog as this instance last changed it."""
+        generation = self.write_times.catalog_generation(database)
+        never_changed = not generation and routes.read_your_writes(self._settings) != routes.EVERYBODY
+        return never_changed or self.write_times.fresh(node) > generation
+
+    def avoid(self, pool: Pool) -> None:
+        self.avoided[pool] = self._shared.clock.now() + _AVOIDED_FOR
+        self.routes_version += 1
+
+    def tidy(self, now: int) -> None:
+        for pool in [pool for pool, until in self.avoided.items() if until < now]:
+            del self.avoided[pool]
+            self.routes_version += 1
+        self.pools.tidy(now)
+
+    def no_primary(self, trouble: str) -> PgError:
+        if not self.lease.holds_now():
+            trouble = "this member is out of touch with a majority of the cluster, and may not serve"
+        limit = self._settings.failover_wait_timeout
+        message = f"no primary could be reached within failover_wait_timeout ({limit:g} s)"
+        hint = "Try again. SHOW POOL_NODES gives the nodes' states."
+        return PgError("57P03", message, self.view.problem or trouble, hint)
+
+
+def _usable(view: ClusterView) -> object:
+    return view.primary, view.balancing, [node.id for node in view.nodes if node.usable]

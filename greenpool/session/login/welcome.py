@@ -1,0 +1,84 @@
+"""The end of a login that has succeeded: the session is built, and the client is told that it may begin."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from greenpool.auth.credentials import Credentials
+from greenpool.errors import PgError
+from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.net.stream import Stream
+from greenpool.session import factory
+from greenpool.session.identity import CONSOLE_DATABASE, Identity
+from greenpool.session.login import triggers
+from greenpool.session.login.server_check import LoginResult, ServerCheck
+from greenpool.session.session import Clients
+from greenpool.session.session_state import shared_parameters
+from greenpool.transport.channel import Channel
+from greenpool.wire import backend
+
+SHUTTING_DOWN = PgError("57P03", "the database system is shutting down", severity="FATAL")
+_LOGINS = DATABASE_COUNTERS.index("logins")
+
+
+def open_session(
+    clients: Clients,
+    stream: Stream,
+    identity: Identity,
+    credentials: Credentials,
+    servers: ServerCheck,
+    result: LoginResult,
+) -> None:
+    if credentials.must_verify:
+        credentials = replace(credentials, checked=True, must_verify=False)
+    if not result.accepted.has_triggers or identity.database == CONSOLE_DATABASE:
+        return _welcome_session(clients, stream, identity, credentials, result, None)
+    start = triggers.fire(servers, identity, credentials)
+    try:
+        result = LoginResult(start.accepted, start.server.reported)
+        return _welcome_session(clients, stream, identity, credentials, result, start)
+    except BaseException:
+        start.server.pool.retire(start.server)
+        raise
+
+
+def _welcome_session(
+    clients: Clients,
+    stream: Stream,
+    identity: Identity,
+    credentials: Credentials,
+    result: LoginResult,
+    start: triggers.Start | None,
+) -> None:
+    context = clients.context
+    if context.stopping:
+        raise SHUTTING_DOWN
+    accepted, reported = result.accepted, result.reported
+    if reported is None:
+        startup = identity.startup.values
+        reported = {name: startup.get(name.decode().lower(), value) for name, value in accepted.reported.items()}
+    identity.take_in(accepted)
+    if result.current:
+        context.learn_credentials(identity, credentials, context.clock.now())
+    else:  # the login is put to a server when the session first needs one
+        identity.baseline = None
+        if not result.may_administer:
+            identity.was_superuser, identity.superuser = identity.superuser, False
+    if context.cluster_of(identity.target).view.held and "default_transaction_read_only" not in identity.startup.values:
+        reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has set it on the old primary
+    parameters, messages = _welcome(tuple(reported.items()))
+    client = Channel(context.loop, stream.sock, stream.leftover())
+    session = factory.build(clients, client, identity, credentials, parameters)
+    session.relay.unverified = result.reported is None
+    if start is not None:
+        triggers.hand_over(start, session)
+    client.write(messages + backend.backend_key_data(identity.pid, identity.key[4:]) + backend.ready_for_query())
+    session.relay.stats.tally(_LOGINS, 1)
+    factory.start(session)
+
+
+@lru_cache(maxsize=1024)
+def _welcome(reported: tuple[tuple[bytes, bytes], ...]) -> tuple[Mapping[bytes, bytes], bytes]:
+    """Whichever node has answered, the client has found a primary."""
+    items = tuple((name, b"off" if name == b"in_hot_standby" else value) for name, value in reported)
+    return shared_parameters(items), backend.AUTHENTICATION_OK + b"".join(backend.parameter_status(*i) for i in items)

@@ -1,0 +1,87 @@
+"""Works out where a session may read and write, whenever its settings or the view of the cluster have changed."""
+
+from typing import Any
+
+from greenpool.catalog.dependencies import Scope
+from greenpool.pool.connect import PoolKey
+from greenpool.pool.pool import Pool
+from greenpool.pool.replay import MAX_SETTINGS
+from greenpool.routing.tables import DecisionScope
+from greenpool.session import tracing
+from greenpool.session.session import Session
+
+MAX_JOURNAL = 100  # statements to run again; a transaction with more moves to the primary before it gains another
+
+
+def catch_up(session: Session) -> None:
+    session.cluster.catch_up()
+    if session.routes.version != session.cluster.routes_version:
+        refresh(session)
+
+
+def refresh(session: Session) -> None:
+    context, cluster, relay, identity = session.context, session.cluster, session.relay, session.identity
+    overrides = session.state.overrides
+    session.settings = context.settings.replace(**overrides) if overrides else context.settings
+    session.routes.configure(session.settings, cluster.routes_version)
+    relay.tracing = tracing.is_wanted(session.settings)
+    relay.diverted = context.stopping or context.retiring
+    level = relay.session_settings.text("client_min_messages").lower()
+    session.transaction.set_hides_warnings(level in ("error", "fatal", "panic"))
+    if relay.authenticated and identity.baseline:
+        relay.credentials = context.credentials.get((identity.target.user, identity.role_oid), relay.credentials)
+    primary = cluster.view.node(cluster.view.primary)
+    usable = primary is not None and primary.usable and not cluster.view.held and not session.is_console
+    session.slot.set_primary(pool_on(session, primary.id) if primary and usable else None)
+    if session.routes.draws != cluster.draws:
+        redraw(session)
+    else:
+        _choose_standby(session)
+    session.state.scope = _scope(session)
+    if not session.transaction.noted:
+        use_table(session, session.state.scope)
+
+
+def _scope(session: Session) -> DecisionScope:
+    own, settings = session.relay.session_settings, session.settings
+    role = f"{own.text('session_authorization')} {own.text('role')}".strip()
+    # A search_path of '' is not the default one.
+    path = f"={own.text('search_path')}" if "search_path" in own.values else str(session.relay.defaults[1:2])
+    user, database = session.identity.owner
+    return DecisionScope(Scope(database, user, role, path), settings.allow_sql_comments, settings.check_unlogged_table)
+
+
+def use_table(session: Session, scope: DecisionScope) -> None:
+    generation = session.catalog_generation()
+    session.decisions.use(session.context.tables.get(scope, generation))
+
+
+def redraw(session: Session) -> None:
+    identity, cluster = session.identity, session.cluster
+    node = cluster.draw(identity.user, identity.database, identity.startup.text("application_name"))
+    session.routes.set_drawn(node, cluster.draws)
+    _choose_standby(session)
+
+
+def _choose_standby(session: Session) -> None:
+    own, changes = session.relay.session_settings, session.state.changes
+    node = None if session.is_console else session.cluster.standby_for(session.routes.drawn)
+    isolation = own.text("default_transaction_isolation", session.identity.isolation).lower()
+    long_journal = changes is not None and len(changes.journal) >= MAX_JOURNAL
+    full = long_journal or len(own.values) >= MAX_SETTINGS  # one more would pin it
+    unjudged = session.identity.baseline is None and session.slot.primary is not None  # a standby may be out of date
+    pool = None if node is None or isolation == "serializable" or full or unjudged else pool_on(session, node)
+    pool = None if pool in session.cluster.avoided else pool
+    session.slot.set_standby(pool)
+    session.routes.set_standby(None if pool is None else node, isolation)
+
+
+def pool_on(session: Session, node: int) -> Pool:
+    identity = session.identity
+    return session.cluster.pools.get(PoolKey(node, identity.target, identity.startup_only, identity.baseline))
+
+
+def set_overrides(session: Session, overrides: dict[str, Any]) -> None:
+    """The values of PGPOOL SET. They take effect at the next `refresh`."""
+    session.state.overrides, timed = overrides or None, session.clients.with_own_idle_limit
+    (timed.add if "client_idle_limit" in overrides else timed.discard)(session)

@@ -1,0 +1,100 @@
+"""A worker hands sessions to others, between their transactions: when it retires, and to even out the load."""
+
+import random
+
+from greenpool.ipc.bus import BusError
+from greenpool.relay.parts.pending_reply import PreparedStatement
+from greenpool.session.session import Clients, Session
+from greenpool.session.session_state import SessionSnapshot
+from greenpool.session.state import routes
+from greenpool.session.work import close
+
+
+def _can_move(session: Session) -> bool:
+    """TLS cannot; nor can a session-mode client whose connection holds state that we cannot see."""
+    slot, client = session.slot, session.client
+    held = [server for server in (slot.server, *slot.spares) if server is not None]
+    unseen = slot.holds_sequences or (slot.session_mode and any(it.dirtied_by or it.sequences for it in held))
+    quiet = session.at_rest() and not (client.outbox.size or client.ended or session.prepared.portals)
+    return quiet and client.tls is None and not (slot.pinned or unseen or session.transaction.read_back)
+
+
+def _is_worth_moving(session: Session) -> bool:
+    """Only an overload outweighs a session's currval and lastval, which stay behind on its last connection."""
+    slot = session.slot
+    return not (slot.session_mode or slot.pinned) and (session.context.overloaded or not slot.sequences)
+
+
+def divert(clients: Clients, target: int, share: float, urgent: bool, most: int, since: int) -> None:
+    """Have a share of the sessions that were active `since` then move at their next transaction."""
+    clients.context.bound_for, clients.context.overloaded = target, urgent
+    active = [session for session in clients.sessions.values() if session.timer.active > since]
+    movable = [each for each in active if _is_worth_moving(each)]
+    for session in random.sample(movable, min(len(movable), int(share * len(active)), most)):
+        session.relay.diverted = True
+
+
+def divert_now(session: Session) -> None:
+    if session.context.stopping:
+        close.end(session, close.SHUTTING_DOWN, quietly=True)
+    elif not send_away(session):
+        session.relay.diverted = False
+        session.relay.resume()
+
+
+def send_away(session: Session) -> bool:
+    context = session.context
+    if not _can_move(session) or not (context.retiring or _is_worth_moving(session)):
+        return False
+    others = [load.index for load in context.shared.workers.loads() if not load.retiring]
+    others = [index for index in others if context.retiring or index == context.bound_for]
+    if not others:
+        return False
+    routes.catch_up(session)  # for the newest credentials
+    try:
+        context.bus.cast(random.choice(others), "session", snapshot(session), fds=[session.client.fd])
+    except BusError:
+        return False
+    context.shared.workers.pass_on(context.index)
+    close.end(session, quietly=True)
+    return True
+
+
+def snapshot(session: Session) -> SessionSnapshot:
+    relay, identity, state, prepared = session.relay, session.identity, session.state, session.prepared
+    identity.defaults = relay.defaults
+    statements = {**prepared.named, **({b"": prepared.unnamed} if prepared.unnamed else {})}
+    return SessionSnapshot(
+        identity=identity,
+        credentials=relay.credentials,
+        credentials_proved=session.context.proved.get((identity.target.user, identity.role_oid), 0),
+        unverified=relay.unverified,
+        session_settings=relay.session_settings,
+        reported=state.reported,
+        overrides=state.overrides,
+        sequence_values=state.sequence_values,
+        statements={
+            name: (it.text, it.types, it.alias, it.identity, it.origin, it.vintage) for name, it in statements.items()
+        },
+        write_history=session.transaction.history(),
+        read_node=session.routes.drawn,
+        last_active=session.timer.active,
+        unread=session.client.inbox.peek(0, session.client.inbox.size),
+    )
+
+
+def restore(session: Session, snapshot: SessionSnapshot) -> None:
+    session.context.learn_credentials(session.identity, snapshot.credentials, snapshot.credentials_proved)
+    session.relay.session_settings, session.relay.unverified = snapshot.session_settings, snapshot.unverified
+    session.state.sequence_values = snapshot.sequence_values
+    routes.set_overrides(session, snapshot.overrides or {})
+    session.transaction.restore_history(snapshot.write_history)
+    session.routes.set_drawn(snapshot.read_node, session.cluster.draws)
+    session.timer.touch(snapshot.last_active)
+    for name, (text, types, alias, identity, origin, vintage) in snapshot.statements.items():
+        statement = PreparedStatement(text, types)
+        statement.alias, statement.identity, statement.origin, statement.vintage = alias, identity, origin, vintage
+        if name:
+            session.prepared.add(name, statement)
+        else:
+            session.prepared.set_unnamed(statement)
