@@ -83,27 +83,28 @@ class Boolean(ValueType[bool]):
         return str(int(value))
 
 
-class _Number(ValueType[T]):
-    def __init__(self, check: str, noun: str, low: int, high: int, unit: str) -> None:
+class _Number:
+    """The range and the units of a numeric parameter."""
+
+    def __init__(self, noun: str, low: int, high: int, unit: str) -> None:
         self.unit = unit
         self.units = TIME_UNITS if unit in TIME_UNITS else SIZE_UNITS if unit else {}
-        self.spec = f"{check}(min={low}, max={high})"
         self.allowed = f"{noun} from {low}" + (f" to {high}" if high not in (INT_MAX, BIGINT_MAX) else " up")
         if unit:
             self.allowed += f", in {unit} or with a unit ({', '.join(self.units)})"
         self.too_far = f"is out of range ({low} to {high}{unit})"
 
-    def quantity(self, text: str, context: Context, octal: bool | None) -> Fraction:
-        """The exact amount in this kind's unit. A leading 0 means octal: expected if True, never if None."""
+    def quantity(self, kind: ValueType[Any], text: str, context: Context, octal: bool | None) -> Fraction:
+        """The exact amount in the parameter's unit. A leading 0 means octal: expected if True, never if None."""
         found = _QUANTITY.fullmatch(text.strip())
         if found is None:
-            raise self.refuse(text, "is not a number")
+            raise kind.refuse(text, "is not a number")
         digits = found["digits"] or ""
         if found["hex"]:
             amount = Fraction(int(found["hex"], 16))
         elif digits.startswith("0") and octal is not None:
             if set(digits) & set("89"):
-                raise self.refuse(text, "begins with 0, which means octal, but has an 8 or a 9")
+                raise kind.refuse(text, "begins with 0, which means octal, but has an 8 or a 9")
             amount = Fraction(int(digits, 8))
             if not octal and amount != int(digits):
                 context.warn(f"{excerpt(text)} begins with 0, so it is octal for {amount}")
@@ -111,7 +112,7 @@ class _Number(ValueType[T]):
             amount = Fraction(digits or found["real"])
         if unit := found["unit"]:
             if unit not in self.units:
-                raise self.refuse(text, "has an unknown unit" if self.units else "is not a number")
+                raise kind.refuse(text, "has an unknown unit" if self.units else "is not a number")
             amount *= Fraction(self.units[unit], self.units[self.unit])
         return -amount if found["sign"] == "-" else amount
 
@@ -124,19 +125,20 @@ class _Number(ValueType[T]):
         return f"{smallest // size}{name}"
 
 
-class Integer(_Number[int]):
+class Integer(ValueType[int]):
     def __init__(self, low: int = 0, high: int = INT_MAX, unit: str = "") -> None:
-        super().__init__("integer", "a whole number", low, high, unit)
+        self.number, self.unit = _Number("a whole number", low, high, unit), unit
+        self.spec, self.allowed = f"integer(min={low}, max={high})", self.number.allowed
 
     def parse(self, text: str, context: Context) -> int:
-        amount = self.quantity(text, context, octal=False)
-        value = int(self.validate(round(amount), text, self.too_far))
+        amount = self.number.quantity(self, text, context, octal=False)
+        value = int(self.validate(round(amount), text, self.number.too_far))
         if value != amount:
             context.warn(f"{excerpt(text)} is rounded to {value}{self.unit}")
         return value
 
     def show(self, value: int) -> str:
-        return self.with_unit(value)
+        return self.number.with_unit(value)
 
     def plain(self, value: int) -> str:
         return str(value)
@@ -149,7 +151,7 @@ class Port(Integer):
         super().__init__(1024, 65535)
         self.optional = optional
         self.allowed = "a port from 1024 to 65535" + (", or 0" if optional else "")
-        self.too_far = "is out of range"
+        self.number.too_far = "is out of range"
 
     def parse(self, text: str, context: Context) -> int:
         return 0 if self.optional and text.strip() == "0" else super().parse(text, context)
@@ -175,7 +177,9 @@ class FileMode(Integer):
         self.allowed = "a file mode from 0 to 0777; the leading 0 makes it octal"
 
     def parse(self, text: str, context: Context) -> int:
-        value = int(self.validate(round(self.quantity(text, context, octal=True)), text, "is out of range"))
+        value = int(
+            self.validate(round(self.number.quantity(self, text, context, octal=True)), text, "is out of range")
+        )
         if not text.strip().startswith("0"):
             context.warn(f"{excerpt(text)} has no leading 0, so it is decimal for the mode {self.show(value)}")
         return value
@@ -187,15 +191,18 @@ class FileMode(Integer):
         return self.show(value)
 
 
-class Real(_Number[float]):
+class Real(ValueType[float]):
     def __init__(self, low: int = 0, high: int = INT_MAX, unit: str = "") -> None:
-        super().__init__("float", "a number", low, high, unit)
+        self.number, self.unit = _Number("a number", low, high, unit), unit
+        self.spec, self.allowed = f"float(min={low}, max={high})", self.number.allowed
 
     def parse(self, text: str, context: Context) -> float:
-        return float(self.validate(float(self.quantity(text, context, octal=None)), text, self.too_far))
+        return float(
+            self.validate(float(self.number.quantity(self, text, context, octal=None)), text, self.number.too_far)
+        )
 
     def show(self, value: float) -> str:
-        return self.with_unit(value)
+        return self.number.with_unit(value)
 
     def plain(self, value: float) -> str:
         return f"{value:.15g}"

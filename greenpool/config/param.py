@@ -30,7 +30,7 @@ class Index(Enum):
 
 @dataclass(eq=False)
 class Param(Generic[T]):
-    """Declared as an attribute of an Area, which gives it its name and gives Settings an attribute of type T."""
+    """Declared as an attribute of an area, which gives it its name and gives Settings an attribute of type T."""
 
     kind: ValueType[T]
     default: str | int | float  # as a file would have it
@@ -63,9 +63,6 @@ class Param(Generic[T]):
         return isinstance(self.kind, SecretText)
 
 
-class Area:
-    """A group of parameters. The first line of its docstring is its heading in the reference."""
-
-    @classmethod
-    def params(cls) -> list[Param[Any]]:
-        return [row for row in vars(cls).values() if isinstance(row, Param)]
+def params_of(area: type) -> list[Param[Any]]:
+    """An area is a class of parameters. The first line of its docstring is its heading in the reference."""
+    return [row for row in vars(area).values() if isinstance(row, Param)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from greenpool.config import legacy
 from greenpool.config.kinds import Boolean, Text
-from greenpool.config.param import Area, Index, Param
+from greenpool.config.param import Index, Param, params_of
 from greenpool.config.table import AREAS
 
 _INTRODUCTION = """\
@@ -25,13 +25,13 @@ def markdown() -> str:
     return "\n".join([_INTRODUCTION, *(line for area in AREAS for line in _section(area)), *_old_names()])
 
 
-def _section(area: type[Area]) -> Iterator[str]:
+def _section(area: type) -> Iterator[str]:
     title, _, about = inspect.cleandoc(area.__doc__ or area.__name__).partition("\n")
     yield f"## {title}\n"
     if about:
         yield f"{about.strip()}\n"
     yield "| Name | Default | Change | Meaning |\n| --- | --- | --- | --- |"
-    yield from map(_row, area.params())
+    yield from map(_row, params_of(area))
     yield ""
 
 

@@ -19,7 +19,15 @@ cdef class Waiter:
     cpdef int granted(self, Server server) except -1
 
 
-cdef class PoolQueue(Actor):
+cdef class _IdleWatcher(Actor):
+    cdef object _pool
+
+    cpdef int run(self) except -1
+
+
+cdef class PoolQueue:
+    cdef Actor _idle_watcher
+    cdef object __weakref__
     cdef readonly Account account
     cdef readonly Budget budget
     cdef readonly Clock clock
@@ -43,5 +51,3 @@ cdef class PoolQueue(Actor):
     @cython.locals(first=Waiter)
     cpdef int publish(self) except -1
     cdef inline int _lend(self, Server server, Waiter waiter) except -1
-    @cython.locals(server=Server)
-    cpdef int run(self) except -1

@@ -1,5 +1,6 @@
 """The part of a pool that every transaction passes through: its idle connections and its waiters."""
 
+import weakref
 from collections import deque
 from typing import Any
 
@@ -36,9 +37,24 @@ class Waiter:
         raise NotImplementedError
 
 
-class PoolQueue(Actor):
-    def __init__(self, account: Account, budget: Budget, clock: Clock, counters: AtomicArray, worker: int) -> None:
+class _IdleWatcher(Actor):
+    """An idle connection speaks only to say goodbye."""
+
+    def __init__(self, pool: "PoolQueue") -> None:
         Actor.__init__(self)
+        self._pool = weakref.ref(pool)  # a pool lasts only while it has connections or sessions
+
+    def run(self) -> int:
+        pool = self._pool()
+        for server in [] if pool is None else list(pool.idle):
+            if server.ended or server.inbox.size:
+                server.pool.lost_while_idle(server)
+        return 0
+
+
+class PoolQueue:
+    def __init__(self, account: Account, budget: Budget, clock: Clock, counters: AtomicArray, worker: int) -> None:
+        self._idle_watcher = _IdleWatcher(self)
         self.account = account
         self.node = account.node
         self.budget = budget
@@ -119,7 +135,7 @@ class PoolQueue(Actor):
             self._lend(server, waiter)
             waiter.granted(server)
         else:
-            server.actor = self
+            server.actor = self._idle_watcher
             self.idle.append(server)
             self.budget.set_idle(server.slot, True)
         return 0
@@ -152,13 +168,6 @@ class PoolQueue(Actor):
         server.client, server.actor = waiter, waiter.actor
         server.last_client = waiter.id
         server.uses += 1
-        return 0
-
-    def run(self) -> int:
-        """An idle connection has spoken, which it does only to say goodbye."""
-        for server in list(self.idle):
-            if server.ended or server.inbox.size:
-                self.lost_while_idle(server)
         return 0
 
     def demand(self) -> None:

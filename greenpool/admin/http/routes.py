@@ -16,7 +16,7 @@ from greenpool.cluster.monitor.write_check import WriteCheck
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-class Routes:
+class HttpRoutes:
     def __init__(self, manager: Manager, writes: WriteCheck) -> None:
         self._manager, cluster = manager, manager.cluster
         self._access = Access(cluster)

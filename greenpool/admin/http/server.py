@@ -9,7 +9,7 @@ import gevent
 import gevent.pool
 
 from greenpool.admin.http.messages import Exchange, HttpError, Response, text
-from greenpool.admin.http.routes import Routes
+from greenpool.admin.http.routes import HttpRoutes
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
 
@@ -22,7 +22,7 @@ _STOP_SECONDS = 1.0
 
 class HttpServer:
     def __init__(self, manager: Manager, writes: WriteCheck, listeners: Iterable[socket.socket]) -> None:
-        self._routes = Routes(manager, writes)
+        self._routes = HttpRoutes(manager, writes)
         self._listeners = list(listeners)
         self._tasks = gevent.pool.Group()
         self._connections = gevent.pool.Group()

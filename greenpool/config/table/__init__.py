@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from greenpool.config.param import Area, Index, Param
+from greenpool.config.param import Index, Param, params_of
 from greenpool.config.table.auth import LoginsParams, TlsParams
 from greenpool.config.table.backends import BackendsParams, NativeReplicationParams
 from greenpool.config.table.balancing import BalancingParams, RelationCacheParams
@@ -43,8 +43,8 @@ class Table(
     """Every area, in the order of the reference."""
 
 
-AREAS: tuple[type[Area], ...] = Table.__bases__
-PARAMS: dict[str, Param[Any]] = {param.name: param for area in AREAS for param in area.params()}
+AREAS: tuple[type, ...] = Table.__bases__
+PARAMS: dict[str, Param[Any]] = {param.name: param for area in AREAS for param in params_of(area)}
 
 _INDEXED = re.compile(r"(.*[^0-9])([0-9]{1,9})")
 

@@ -1,10 +1,10 @@
 """Logins and TLS."""
 
 from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, OptionalLocation, SecretText, Text
-from greenpool.config.param import RELOAD, RESTART, Area, Param
+from greenpool.config.param import RELOAD, RESTART, Param
 
 
-class LoginsParams(Area):
+class LoginsParams:
     """Logins"""
 
     enable_pool_hba = Param(Boolean(), "off", RELOAD, "Lets pool_hba.conf decide who may connect, and how.")
@@ -23,7 +23,7 @@ class LoginsParams(Area):
     )
 
 
-class TlsParams(Area):
+class TlsParams:
     """TLS"""
 
     ssl = Param(Boolean(), "off", RESTART, "Offers TLS to clients and asks servers for it.")

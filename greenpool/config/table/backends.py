@@ -1,7 +1,7 @@
 """The PostgreSQL servers and how they replicate."""
 
 from greenpool.config.kinds import Boolean, Choice, Context, Port, Real, Text, ValueType
-from greenpool.config.param import RELOAD, RESTART, Area, Index, Param
+from greenpool.config.param import RELOAD, RESTART, Index, Param
 
 _NO_STATEMENT_REPLICATION = "greenpool sends each write to one server; use PostgreSQL's streaming replication"
 _NATIVE_ONLY = "only native replication uses it, and greenpool does not have that mode"
@@ -25,7 +25,7 @@ class BackendFlags(ValueType[frozenset[str]]):
         return "|".join(sorted(value, key=lambda flag: flag == "ALWAYS_PRIMARY"))
 
 
-class BackendsParams(Area):
+class BackendsParams:
     """Backends"""
 
     backend_clustering_mode = Param(
@@ -65,7 +65,7 @@ class BackendsParams(Area):
     )
 
 
-class NativeReplicationParams(Area):
+class NativeReplicationParams:
     """Native replication"""
 
     replicate_select = Param(Boolean(), "off", RELOAD, "Sends reads to all nodes.", inert=_NATIVE_ONLY)

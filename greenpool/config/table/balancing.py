@@ -1,11 +1,11 @@
 """Where reads go, and what is remembered about the catalog to decide that."""
 
 from greenpool.config.kinds import BIGINT_MAX, Boolean, Choice, Integer
-from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Param
+from greenpool.config.param import RELOAD, RESTART, SESSION, Param
 from greenpool.config.patterns import PatternList, QueryPatternList, RedirectList, Relationships
 
 
-class BalancingParams(Area):
+class BalancingParams:
     """Load balancing"""
 
     load_balance_mode = Param(Boolean(), "on", RESTART, "Lets standbys answer reads, by backend_weight.")
@@ -53,7 +53,7 @@ class BalancingParams(Area):
     )
 
 
-class RelationCacheParams(Area):
+class RelationCacheParams:
     """Relation cache"""
 
     relcache_expire = Param(

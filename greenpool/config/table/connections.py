@@ -12,7 +12,7 @@ from greenpool.config.kinds import (
     Seconds,
     Text,
 )
-from greenpool.config.param import RELOAD, RESTART, Area, Param
+from greenpool.config.param import RELOAD, RESTART, Param
 from greenpool.config.work_dir import WorkDir
 
 MAX_WORKER_PROCESSES = 64
@@ -20,7 +20,7 @@ MAX_WORKER_PROCESSES = 64
 _SEATS = "it counts empty seats, of which each worker has num_init_children / worker_processes"
 
 
-class ConnectionsParams(Area):
+class ConnectionsParams:
     """Listening"""
 
     listen_addresses = Param(ListOf(), "localhost", RESTART, "Where clients connect by TCP: '*' for all, '' for none.")
@@ -63,7 +63,7 @@ class ConnectionsParams(Area):
     pause_timeout = Param(Seconds(), 20, RELOAD, "Undoes a `PAUSE` that is not complete by then; 0 never.", own=True)
 
 
-class ProcessesParams(Area):
+class ProcessesParams:
     """Worker processes"""
 
     worker_processes = Param(
@@ -119,7 +119,7 @@ class ProcessesParams(Area):
     )
 
 
-class FilesParams(Area):
+class FilesParams:
     """Files"""
 
     pid_file_name = Param(Location(), "/var/run/pgpool/pgpool.pid", RESTART, "Where `stop` and `reload` find the pid.")

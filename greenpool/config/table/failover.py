@@ -1,13 +1,13 @@
 """Checks of the nodes, failover and online recovery."""
 
 from greenpool.config.kinds import BIGINT_MAX, Boolean, Choice, Integer, Seconds, SecretText, Text
-from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Index, Param
+from greenpool.config.param import RELOAD, RESTART, SESSION, Index, Param
 
 _PASSWORD = "That role's password, in any form of pool_passwd; '' takes it from there."
 _NO_SECOND_STAGE = "only native replication has a second stage of recovery"
 
 
-class ReplicationCheckParams(Area):
+class ReplicationCheckParams:
     """Replication check"""
 
     sr_check_period = Param(Integer(unit="s"), 10, RELOAD, "Time between looks at roles and lag; 0 for none.")
@@ -31,7 +31,7 @@ class ReplicationCheckParams(Area):
     )
 
 
-class HealthCheckParams(Area):
+class HealthCheckParams:
     """Health check
 
     With a node's number at its end, a name sets the value for that node alone.
@@ -58,7 +58,7 @@ class HealthCheckParams(Area):
     )
 
 
-class FailoverParams(Area):
+class FailoverParams:
     """Failover"""
 
     failover_method = Param(
@@ -138,7 +138,7 @@ class FailoverParams(Area):
     )
 
 
-class RecoveryParams(Area):
+class RecoveryParams:
     """Online recovery"""
 
     recovery_user = Param(Text(), "", RELOAD, "The superuser that calls pgpool_recovery on the primary.")

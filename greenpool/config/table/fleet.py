@@ -4,7 +4,7 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from greenpool.config.kinds import Boolean, Choice, Context, ListOf, OptionalLocation, Port, SecretText, Text, ValueType
-from greenpool.config.param import RELOAD, RESTART, Area, Param
+from greenpool.config.param import RELOAD, RESTART, Param
 from greenpool.config.table.watchdog import WatchdogParams
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -72,7 +72,7 @@ class Url(Text):
         raise self.refuse(text)
 
 
-class EtcdParams(Area):
+class EtcdParams:
     """etcd"""
 
     wd_arbiter = Param(
@@ -95,7 +95,7 @@ class EtcdParams(Area):
     wd_etcd_key = Param(OptionalLocation(), "", RELOAD, "The private key of wd_etcd_cert.", own=True)
 
 
-class PatroniParams(Area):
+class PatroniParams:
     """Patroni"""
 
     patroni_urls = Param(
@@ -112,7 +112,7 @@ class PatroniParams(Area):
     patroni_key = Param(OptionalLocation(), "", RELOAD, "The private key of patroni_cert.", own=True)
 
 
-class FleetParams(Area):
+class FleetParams:
     """Behind a load balancer"""
 
     proxy_protocol_from = Param(

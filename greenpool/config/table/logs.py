@@ -1,7 +1,7 @@
 """What is logged, in which form, and where."""
 
 from greenpool.config.kinds import Boolean, Choice, FileMode, Integer, ListOf, Location, Matching, Text
-from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Param
+from greenpool.config.param import RELOAD, RESTART, SESSION, Param
 
 _LEVEL = Choice(
     *("debug5", "debug4", "debug3", "debug2", "debug1", "log", "info", "notice", "warning", "error", "fatal", "panic"),
@@ -21,7 +21,7 @@ class Facility(Choice):
         return value.upper()
 
 
-class LoggingParams(Area):
+class LoggingParams:
     """Logging"""
 
     log_destination = Param(ListOf(item=Choice("stderr", "syslog")), "stderr", RELOAD, "Who gets the log.")

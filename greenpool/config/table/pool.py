@@ -1,10 +1,10 @@
 """Pools, their limits and the timeouts of sessions."""
 
 from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Matching, OptionalLocation, Seconds
-from greenpool.config.param import RELOAD, RESTART, SESSION, Area, Param
+from greenpool.config.param import RELOAD, RESTART, SESSION, Param
 
 
-class PoolingParams(Area):
+class PoolingParams:
     """Pooling"""
 
     pool_mode = Param(
@@ -95,7 +95,7 @@ class PoolingParams(Area):
     stats_period = Param(Seconds(1), 60, RELOAD, "The time that the averages of SHOW STATS cover.", own=True)
 
 
-class TimeoutsParams(Area):
+class TimeoutsParams:
     """Timeouts
 
     0 turns a timeout off.

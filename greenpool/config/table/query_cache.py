@@ -1,11 +1,11 @@
 """The cache of query results."""
 
 from greenpool.config.kinds import BIGINT_MAX, Boolean, Choice, Integer, Text
-from greenpool.config.param import RELOAD, RESTART, Area, Param
+from greenpool.config.param import RELOAD, RESTART, Param
 from greenpool.config.patterns import PatternList
 
 
-class QueryCacheParams(Area):
+class QueryCacheParams:
     """Query cache"""
 
     memory_cache_enabled = Param(Boolean(), "off", RESTART, "Answers repeated reads from memory.")

@@ -1,13 +1,13 @@
 """The cluster of proxies and its virtual IP."""
 
 from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Location, Port, SecretText, Text
-from greenpool.config.param import RELOAD, RESTART, Area, Index, Param
+from greenpool.config.param import RELOAD, RESTART, Index, Param
 
 _STANDS_ASIDE = "a member that is cut off stops leading until it recovers, and does not exit"
 _NATIVE = "the stock form is not run: the watchdog does the same itself"
 
 
-class WatchdogParams(Area):
+class WatchdogParams:
     """Watchdog"""
 
     use_watchdog = Param(
@@ -86,7 +86,7 @@ class WatchdogParams(Area):
     )
 
 
-class LifecheckParams(Area):
+class LifecheckParams:
     """Watchdog life check"""
 
     wd_monitoring_interfaces_list = Param(

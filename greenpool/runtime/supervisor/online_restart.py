@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from greenpool import log as logs
 from greenpool.config import Config, Settings
-from greenpool.config.param import RESTART
+from greenpool.config.param import RESTART, params_of
 from greenpool.config.roster import declared
 from greenpool.config.table.connections import ConnectionsParams
 from greenpool.config.table.watchdog import LifecheckParams, WatchdogParams
@@ -52,7 +52,7 @@ class InheritedState:
 def fixed_values(settings: Settings) -> dict[str, str]:
     """Digests of the settings that belong to what outlives the restart: sockets, the nodes' states, the watchdog."""
     areas = (ConnectionsParams, WatchdogParams, LifecheckParams) if settings.use_watchdog else (ConnectionsParams,)
-    names = {param.name for area in areas for param in area.params() if param.change is RESTART and not param.inert}
+    names = {param.name for area in areas for param in params_of(area) if param.change is RESTART and not param.inert}
     names |= {"pid_file_name", "work_dir", "use_watchdog", "backend_clustering_mode", "wd_arbiter", "wd_etcd_prefix"}
     names |= {"patroni_urls", "fleet_share_connections"}
     values: dict[str, object] = {name: getattr(settings, name) for name in names}
