@@ -64,7 +64,12 @@ class Wal:
 
     def records(self, timeline: int, start: int) -> Iterator[WalRecord]:
         """From the first record at or after `start`, for as far as they can be read."""
-        options = ("--path", self.folder, "--timeline", timeline, "--start", format_lsn(start))
+        segments = {begin: path.name for begin, path in self.segments(timeline).items() if not path.suffix}
+        first = segments.get(start - start % self.segment_bytes)
+        if first is None:
+            return
+        # Unless it is given a segment, it takes their size from any file, and fails if that one is still empty.
+        options = ("--path", self.folder, "--start", format_lsn(start), first, segments[max(segments)])
         with suppress(ProgramFailed):  # which is also how it reports the end of the WAL
             for line in self._programs.lines("pg_waldump", *options):
                 if match := _RECORD.match(line):

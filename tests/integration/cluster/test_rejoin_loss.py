@@ -68,6 +68,19 @@ def test_only_commits_that_changed_data_count(pair, connect):
     assert foresee(old, new) == 6
 
 
+def test_segments_that_are_still_empty_do_not_hide_the_wal(pair):
+    old, new = pair
+    new.promote()
+    old.psql("INSERT INTO t VALUES (0)")
+    old.stop()
+    model = next((old.data / "pg_wal").glob("0" * 7 + "?" * 17)).stat()
+    for number in range(0x80, 0x100):  # so many that one comes first in any order of the folder
+        with (old.data / "pg_wal" / f"00000001{number:016X}").open("wb") as segment:
+            segment.truncate(model.st_size)
+            os.fchown(segment.fileno(), model.st_uid, model.st_gid)
+    assert foresee(old, new) == 1
+
+
 def test_a_killed_server_that_is_not_yet_reaped_rejoins_and_with_no_loss_needs_no_consent(pair):
     old, new = pair
     pids = old.freeze()
