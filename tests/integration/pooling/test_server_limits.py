@@ -35,7 +35,8 @@ def test_more_users_than_max_connections(proxy, small_cluster, connect):
     instance = proxy(small_cluster)
     assert [visit(instance, "postgres", user) for user in USERS] == USERS
     direct = [connect(small_cluster.primary, user=USERS[0]) for _ in range(2)]
-    assert direct[0].value("SELECT count(*) FROM pg_stat_activity WHERE usename LIKE 'user%'") in ("12", "13", "14")
+    # Some are kept, but how many depends on the time: at the server's limit, idle ones are closed after a second.
+    assert 2 < int(direct[0].value("SELECT count(*) FROM pg_stat_activity WHERE usename LIKE 'user%'")) <= 14
 
 
 @both_pool_modes

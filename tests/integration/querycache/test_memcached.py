@@ -136,7 +136,7 @@ def test_a_slow_memcached_is_left_alone(join, cable, make_database):
     client, watch = join(make_database(TABLE), memqcache_memcached_port=cable.port)
     watch.cached(client, READ)
     cable.delay = 0.03
-    wait_until(lambda: "is not used" in watch.instance.log())
+    wait_until(lambda: "is not used" in watch.instance.log().rpartition("is used again")[2])
     assert not watch.hits(client, READ)
     client.query("UPDATE t SET v = 1")
     cable.delay = 0

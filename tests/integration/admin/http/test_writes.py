@@ -10,22 +10,21 @@ ONE = {"worker_processes": 1}
 
 
 def await_state(web, state, reason=""):
-    """Returns the verdict, once all three places are seen to give it."""
+    """Returns the verdict, once all three places give it. On the way to a state, the reason may still change."""
 
-    def reached():
+    def agreed():
         writes = web.status()["cluster"]["writes"]
-        return writes["state"] == state and reason in writes["reason"] and writes
-
-    writes = wait_until(reached, f"writes to be {state}: {reason}")
-    text, health = web.instance.command("status").stdout, web.ask("/health/primary")
-    assert re.findall(r"Writes: +(\w+)", text) == [state]
-    assert health.status == (200 if writes["healthy"] else 503)
-    if state == "served":
-        assert health.text == "ok\n"
-    else:
+        if writes["state"] != state or reason not in writes["reason"]:
+            return None
+        text, health = web.instance.command("status").stdout, web.ask("/health/primary")
+        if re.findall(r"Writes: +(\w+)", text) != [state] or health.status != (200 if writes["healthy"] else 503):
+            return None
+        if state == "served":
+            return health.text == "ok\n" and writes
         assert writes["next_step"]
-        assert all(reason in each and writes["next_step"] in each for each in (text, health.text))
-    return writes
+        return all(reason in each and writes["next_step"] in each for each in (text, health.text)) and writes
+
+    return wait_until(agreed, f"writes to be {state} in the status, on the command line and at /health: {reason}")
 
 
 def test_a_pause(serve):
