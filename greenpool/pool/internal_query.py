@@ -66,7 +66,7 @@ class InternalQuery:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._parts: list[bytes] = []
-        self._closes = 0
+        self._closes = self._statements = 0
         self._kept: list[bytes] = []
 
     def __bool__(self) -> bool:
@@ -111,6 +111,7 @@ class InternalQuery:
     def _run(self, bind: bytes) -> "InternalQuery":
         self._parts += (_CLOSE_PORTAL, bind, _EXECUTE, _CLOSE_PORTAL)
         self._closes += 2
+        self._statements += 1
         return self
 
     def sync(self) -> InternalResult:
@@ -125,6 +126,9 @@ class InternalQuery:
     def _finish(self, result: InternalResult) -> InternalResult:
         prepared = self._server.prepared
         if result.error is None:
+            with reading(self._server):
+                if len(result.results) != self._statements:
+                    raise ValueError("not one result for each statement")
             prepared.update((name, name) for name in self._kept)
         else:
             prepared.update((name, UNKNOWN) for name, identity in list(prepared.items()) if name == identity)
@@ -189,7 +193,7 @@ def _converse(server: Server, data: bytes, closes: int) -> InternalResult:
                 closes -= 1
             elif kind == ord("D"):
                 rows.append(read_data_row(body))
-            elif kind == ord("C"):
+            elif kind in b"CI":  # CommandComplete, or EmptyQueryResponse
                 result.results.append(rows)
                 rows = []
             elif kind not in b"12Z":

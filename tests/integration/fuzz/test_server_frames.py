@@ -4,6 +4,8 @@ import random
 from contextlib import suppress
 from functools import partial
 
+import pytest
+
 from tests.integration.fuzz.saboteur import Saboteur
 from tests.support import messages as m
 from tests.support import wait_until
@@ -71,3 +73,17 @@ def test_damaged_replies_leave_the_worker_and_a_neighbour_working(cluster, make_
 
         wait_until(serves)
         assert instance.processes() == processes
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_a_result_too_few_or_too_many_costs_only_the_connection(cluster, database, proxy, copies):
+    with Saboteur(cluster.primary, database) as server:
+        instance = proxy([server], pool_mode="transaction", worker_processes=1, failover_on_backend_error=False)
+        for skip in range(30):
+            with suppress(ServerError, ConnectionError), Client(instance, database) as victim:
+                victim.query("LISTEN c; UNLISTEN c")
+                server.arm(skip, lambda message: message * copies if message[:1] == b"C" else message)
+                victim.exchange(m.query("LISTEN c; UNLISTEN c"))
+                victim.exchange(m.query("SELECT 1"))
+                server.disarm()
+        assert "a reply was malformed" in instance.log()
