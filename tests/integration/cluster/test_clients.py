@@ -113,9 +113,11 @@ def test_statements_on_a_hung_primary_are_released(pair, proxy, connect):
         client.query("SELECT count(*) FROM t")
         client.query("INSERT INTO t VALUES (0)")
     pair.catch_up()
-    pair.primary.freeze()
+    connect(pair.primary).query("BEGIN; LOCK t")  # so that both statements are there before it hangs
     reader.begin("SELECT count(*) FROM t")
     writer.begin("INSERT INTO t VALUES (0)")
+    wait_until(lambda: pair.primary.psql("SELECT count(*) FROM pg_locks WHERE NOT granted") == "2")
+    pair.primary.freeze()
     newcomer.begin(WRITE)
     assert sqlstates(writer.until()) == ["08007"]
     assert sqlstates(reader.until()) in ([], ["40001"])

@@ -35,7 +35,7 @@ def test_more_users_than_max_connections(proxy, small_cluster, connect):
     instance = proxy(small_cluster)
     assert [visit(instance, "postgres", user) for user in USERS] == USERS
     direct = [connect(small_cluster.primary, user=USERS[0]) for _ in range(2)]
-    # Some are kept, but how many depends on the time: at the server's limit, idle ones are closed after a second.
+    # Some are kept. On a slow machine, more than one may give way to the same waiter.
     assert 2 < int(direct[0].value("SELECT count(*) FROM pg_stat_activity WHERE usename LIKE 'user%'")) <= 14
 
 
