@@ -1,1 +1,1 @@
-"""Seeing and steering a running proxy: SQL commands, PCP and HTTP."""
+"""Watching and controlling a running proxy: SQL commands, PCP and HTTP."""

@@ -13,7 +13,7 @@ from greenpool.auth.credentials import Credentials
 from greenpool.auth.tls import ServerTls, describe_failure, server_tls
 from greenpool.config import Config
 from greenpool.errors import PgError
-from greenpool.net.sockets import dial, is_socket_folder
+from greenpool.net.sockets import is_socket_folder, open_socket
 from greenpool.net.stream import Stream
 from greenpool.wire import backend, frontend
 from greenpool.wire.backend import Auth
@@ -56,16 +56,16 @@ def connect(
     timeout: float | None,
     parameters: Mapping[str, str] = MappingProxyType({}),
     address: str | None = None,
-    dial_timeout: float | None = None,
+    connect_timeout: float | None = None,
 ) -> Authenticated:
     """Raises OSError if the server cannot be reached, and PgError if it can but the login fails.
 
     `address` is where `host` has been resolved to; the certificate is still checked against `host`. `timeout` covers
-    the whole login, and `dial_timeout` only the making of the connection.
+    the whole login, and `connect_timeout` only the making of the connection.
     """
     with _deadline(timeout):
-        with _deadline(dial_timeout):
-            stream = Stream(dial(address or host, port, config.settings))
+        with _deadline(connect_timeout):
+            stream = Stream(open_socket(address or host, port, config.settings))
         try:
             if not is_socket_folder(host) and (tls := server_tls(config)):
                 _start_tls(stream, tls, host)
@@ -86,7 +86,7 @@ def send_cancel(
 ) -> None:
     """Returns once the server has closed the socket, by when it has signalled the backend."""
     with _deadline(timeout):
-        stream = Stream(dial(address or host, port, config.settings))
+        stream = Stream(open_socket(address or host, port, config.settings))
         try:
             if not is_socket_folder(host) and (tls := server_tls(config)) and tls.required:
                 _start_tls(stream, tls, host)

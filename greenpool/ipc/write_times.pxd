@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from greenpool.native.atomic_array cimport AtomicArray
 
-cdef Py_ssize_t _EVERYTHING, _ENOUGH, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS, _END
+cdef Py_ssize_t _EVERYTHING, _ENOUGH, _FRESH, _LATEST, _CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _UNSENT, _END
 cdef int64_t _MAX_AGE
 
 
@@ -23,6 +23,6 @@ cdef class WriteTimes:
     cpdef int stamp_tables(self, int database, set tables, int64_t now) except -1
     cdef int _stamp(self, Py_ssize_t word, int64_t now) except -1
     @cython.locals(index=Py_ssize_t, bits=int64_t, bit=int)
-    cpdef object take_news(self)
+    cpdef object take_invalidations(self)
     @cython.locals(table=Py_ssize_t, latest=int64_t)
     cpdef int64_t written(self, int database, tuple tables) except? -1

@@ -25,8 +25,8 @@ _CATALOG = _LATEST + 8 * MAX_WORKERS
 _DATABASE = _CATALOG + DATABASE_SLOTS
 _ANY_TABLE = _DATABASE + DATABASE_SLOTS
 _TABLE = _ANY_TABLE + DATABASE_SLOTS
-_NEWS = _TABLE + TABLE_SLOTS  # a bit for each word above: it was stamped here, and other instances have not heard
-_END = _NEWS + _NEWS // 64 + 1
+_UNSENT = _TABLE + TABLE_SLOTS  # a bit for each word above: it was stamped here, and other instances have not heard
+_END = _UNSENT + _UNSENT // 64 + 1
 BYTES = 8 * _END
 
 
@@ -112,7 +112,7 @@ class WriteTimes:
         self._stamp(_CATALOG + database, now)
 
     def stamp_database(self, database: int, now: int) -> int:
-        """A write whose reach is unknown."""
+        """A write whose tables are not known."""
         return self._stamp(_DATABASE + database, now)
 
     def stamp_tables(self, database: int, tables: set[int], now: int) -> int:
@@ -122,8 +122,8 @@ class WriteTimes:
 
     def _stamp(self, word: int, now: int) -> int:
         self.words.raise_to(word, now)
-        if not self.words.get(_NEWS + word // 64) >> word % 64 & 1:
-            self.words.set_bit(_NEWS + word // 64, word % 64, True)
+        if not self.words.get(_UNSENT + word // 64) >> word % 64 & 1:
+            self.words.set_bit(_UNSENT + word // 64, word % 64, True)
         return 0
 
     def written(self, database: int, tables: tuple[int, ...] | None) -> int:
@@ -135,36 +135,36 @@ class WriteTimes:
             latest = max(latest, self.words.get(_TABLE + table))
         return latest
 
-    def take_news(self) -> Invalidations | None:
+    def take_invalidations(self) -> Invalidations | None:
         """What has been stamped since the last call."""
         words = []
-        for index in range(_NEWS, _END):
+        for index in range(_UNSENT, _END):
             bits = self.words.get(index)
             while bits and not self.words.swap(index, bits, 0):
                 bits = self.words.get(index)
             if bits:
                 for bit in range(64):
                     if bits >> bit & 1:
-                        words.append((index - _NEWS) * 64 + bit)
+                        words.append((index - _UNSENT) * 64 + bit)
         if not words:
             return None
-        bounds = (_CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _NEWS)
+        bounds = (_CATALOG, _DATABASE, _ANY_TABLE, _TABLE, _UNSENT)
         return Invalidations(
             _EVERYTHING in words, *[_between(words, bounds[part], bounds[part + 1]) for part in range(4)]
         )
 
-    def take_in(self, news: Invalidations) -> None:
-        """Stamp what another instance has written. It is no news of ours, so it is not passed on."""
+    def take_in(self, changes: Invalidations) -> None:
+        """Stamp what another instance has written. That is not passed on to others."""
         now = self.now()
-        if news.everything:
+        if changes.everything:
             self.words.raise_to(_EVERYTHING, now)
-        for database in [*news.catalogs, *news.databases]:
+        for database in [*changes.catalogs, *changes.databases]:
             self.words.raise_to(_DATABASE + database % DATABASE_SLOTS, now)
-        for database in news.catalogs:
+        for database in changes.catalogs:
             self.words.raise_to(_CATALOG + database % DATABASE_SLOTS, now)
-        for database in news.homes:
+        for database in changes.homes:
             self.words.raise_to(_ANY_TABLE + database % DATABASE_SLOTS, now)
-        for table in news.tables:
+        for table in changes.tables:
             self.words.raise_to(_TABLE + table % TABLE_SLOTS, now)
         self.note_write(0, now)
 

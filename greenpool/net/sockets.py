@@ -29,7 +29,7 @@ def is_socket_folder(host: str) -> bool:
     return host[:1] in ("", "/", "@")
 
 
-def dial(host: str, port: int, settings: Settings) -> socket.socket:
+def open_socket(host: str, port: int, settings: Settings) -> socket.socket:
     """Connects to a server's Unix socket, or to the first of a host's addresses that answers."""
     if is_socket_folder(host):
         path = f"{host or _DEFAULT_SOCKET_FOLDER}/.s.PGSQL.{port}"

@@ -15,8 +15,8 @@ from greenpool.errors import PgError
 from greenpool.ipc.plain import record
 from greenpool.ipc.view import NodeView
 from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections
-from greenpool.pool.inspection import has_login_triggers, inspect
 from greenpool.pool.internal_query import ServerLost
+from greenpool.pool.login_queries import has_login_triggers, inspect
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
 from greenpool.pool.server_login import ServerLogin

@@ -17,10 +17,10 @@ from greenpool.ipc.view import NodeView
 from greenpool.pool.connect import Demoted, NodeDown, PoolKey, cancel, disconnect, open_connection
 from greenpool.pool.context import PoolContext
 from greenpool.pool.limits import TOO_MANY_CONNECTIONS, LimitReached, limit_behind, limit_of_node
-from greenpool.pool.position import check_position
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import SessionSettings
+from greenpool.pool.standby_check import check_position
 
 log = logging.getLogger(__name__)
 
@@ -215,7 +215,7 @@ class Pool(PoolQueue):
             try:
                 server = self._connect(node, credentials, startup)
             except NodeDown as error:
-                context.report(self.node, "survey" if isinstance(error, Demoted) else "connect", str(error))
+                context.report(self.node, "demoted" if isinstance(error, Demoted) else "connect", str(error))
                 raise
             if self.node != context.shared.view.read().primary:
                 logical = context.config.settings.backend_clustering_mode == "logical_replication"

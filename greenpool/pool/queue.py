@@ -67,7 +67,7 @@ class PoolQueue:
         self.entry = -1  # its place in the shared queue, while the budget is spent
         self.paused = False
         self.stale_before = 0  # connections older than this close when they come back
-        self.optional_checks_from = 0  # see pool/version_check.py
+        self.optional_checks_from = 0  # see pool/catalog_recheck.py
         self._in_order_until = 0
 
     def take(self, waiter: Waiter) -> Server | None:

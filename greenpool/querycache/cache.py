@@ -6,7 +6,7 @@ from greenpool.config import Settings
 from greenpool.ipc.inflight_writes import WorkerWrites
 from greenpool.ipc.memory import Shared
 from greenpool.querycache.usage import open_ring, validity_limits
-from greenpool.sql.lexer import Shaper
+from greenpool.sql.shape import Shaper
 from greenpool.transport.channel import Loop
 
 

@@ -6,7 +6,7 @@ from greenpool.ipc.write_times cimport WriteTimes
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.native.clock cimport Clock
 from greenpool.routing.batch cimport BatchSummary
-from greenpool.sql.lexer cimport Shaper
+from greenpool.sql.shape cimport Shaper
 from greenpool.transport.channel cimport Loop
 
 

@@ -4,7 +4,7 @@ import os
 
 from greenpool.ipc.memory import Shared
 from greenpool.routing.batch import BatchSummary
-from greenpool.sql.lexer import Shaper
+from greenpool.sql.shape import Shaper
 from greenpool.transport.channel import Loop
 
 

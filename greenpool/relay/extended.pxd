@@ -2,7 +2,7 @@ cimport cython
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport cache_lookup, forwarding, lookahead, router, sending
+from greenpool.relay cimport cache_lookup, forwarding, lookahead, router, before_send
 from greenpool.relay.parts.pending_reply cimport PendingReply, PreparedStatement
 from greenpool.relay.relay cimport Relay
 from greenpool.routing.decision cimport Decision

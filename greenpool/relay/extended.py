@@ -2,11 +2,11 @@
 
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.server import Server
-from greenpool.relay import cache_lookup, forwarding, lookahead, router, sending
+from greenpool.relay import before_send, cache_lookup, forwarding, lookahead, router
+from greenpool.relay.before_send import MALFORMED
 from greenpool.relay.cache_lookup import HIT
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
 from greenpool.relay.relay import Relay
-from greenpool.relay.sending import MALFORMED
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.wire.backend import CLOSE_COMPLETE
@@ -21,7 +21,7 @@ _BINDS = DATABASE_COUNTERS.index("bind_count")
 
 
 def _forward_malformed(relay: Relay, total: int, reply: PendingReply) -> bool:
-    return sending.admit(relay, MALFORMED, None) and forwarding.forward(relay, total, reply)
+    return before_send.admit(relay, MALFORMED, None) and forwarding.forward(relay, total, reply)
 
 
 def parse(relay: Relay, total: int) -> bool:
@@ -33,7 +33,7 @@ def parse(relay: Relay, total: int) -> bool:
     text, named = inbox.peek(start, stop), start > 6
     decision = lookahead.decide(relay, text)
     alone = named and inbox.size == total + 5 and inbox.byte(total) == ord("S")  # so nothing is run yet
-    if decision is None or not (alone or sending.is_current(relay, decision)):
+    if decision is None or not (alone or before_send.is_current(relay, decision)):
         return False
     statement = PreparedStatement(text, inbox.peek(stop + 1, total))
     relay.decisions.attach(statement, decision)
@@ -42,7 +42,7 @@ def parse(relay: Relay, total: int) -> bool:
         outcome = 0 if named else cache_lookup.look_up_pipeline(relay, relay.cache, decision, statement, total)
         if outcome:
             return outcome == _HIT
-    if not sending.admit(relay, decision, None):
+    if not before_send.admit(relay, decision, None):
         if not alone or relay.slot.queued_at is None:
             return False
         name = forwarding.name_at(inbox, 5, start - 1)
@@ -75,13 +75,13 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
     if statement is None:
         return _use_unknown(relay, name, total, reply)
     decision = lookahead.decide_prepared(relay, statement)
-    if decision is None or not sending.is_current(relay, decision):
+    if decision is None or not before_send.is_current(relay, decision):
         return False
     if relay.cache is not None and kind == ord("B"):
         outcome = cache_lookup.look_up_pipeline(relay, relay.cache, decision, statement, 0)
         if outcome:
             return outcome == _HIT
-    if not sending.admit(relay, decision, statement):
+    if not before_send.admit(relay, decision, statement):
         return False
     if not _has_copy(relay, relay.slot.server, name, statement):  # type: ignore[arg-type]
         if relay.settle():
@@ -102,7 +102,7 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
 
 
 def _use_unknown(relay: Relay, name: bytes, total: int, reply: PendingReply) -> bool:
-    if not sending.admit(relay, MALFORMED, None):
+    if not before_send.admit(relay, MALFORMED, None):
         return False
     relay.hooks.track_unknown_statement(relay.session, name)
     if relay.cache is not None and relay.transaction.wrote:
@@ -129,11 +129,11 @@ def _bind(relay: Relay, decision: Decision, statement: PreparedStatement, start:
             relay.park(relay.hooks.discard_sequences)
         return False
     relay.stats.tally(_BINDS, 1)
-    sending.about_to_run(relay, decision, statement.text, False)
+    before_send.about_to_run(relay, decision, statement.text, False)
     if len(statement.types) > 2 and _has_user_type(statement.types):
         relay.hooks.track_types(relay.session, statement)
     watcher = None
-    if sending.is_tracked(relay, decision):
+    if before_send.is_tracked(relay, decision):
         watcher = relay.hooks.track(relay.session, decision, statement.text, statement, inbox.peek(stop + 1, held))
     if watcher is not None:
         relay.prepared.watch_portal(forwarding.name_at(inbox, 5, start - 1), watcher)

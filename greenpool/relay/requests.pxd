@@ -2,7 +2,7 @@ cimport cython
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport cache_lookup, extended, forwarding, lookahead, replies, router, sending
+from greenpool.relay cimport cache_lookup, extended, forwarding, lookahead, replies, router, before_send
 from greenpool.relay.parts.pending_reply cimport PendingReply
 from greenpool.relay.parts.pipeline cimport Pipeline
 from greenpool.relay.parts.server_slot cimport ServerSlot

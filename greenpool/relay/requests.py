@@ -4,11 +4,11 @@ Each step returns whether the relay may go on. One that cannot leaves its messag
 """
 
 from greenpool.errors import PgError
-from greenpool.relay import cache_lookup, extended, forwarding, lookahead, replies, router, sending
+from greenpool.relay import before_send, cache_lookup, extended, forwarding, lookahead, replies, router
+from greenpool.relay.before_send import MALFORMED
 from greenpool.relay.cache_lookup import HIT
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.relay.relay import Relay
-from greenpool.relay.sending import MALFORMED
 from greenpool.routing import policy
 from greenpool.routing.decision import Decision
 from greenpool.wire.codec import violation
@@ -122,18 +122,18 @@ def _query(relay: Relay, kind: int, total: int) -> bool:
     else:
         text = inbox.peek(5, total - 1)
         decision = lookahead.decide(relay, text)
-        if decision is None or not sending.is_current(relay, decision):
+        if decision is None or not before_send.is_current(relay, decision):
             return False
         outcome = 0 if relay.cache is None else cache_lookup.look_up_query(relay, relay.cache, decision, text, total)
         if outcome:
             return outcome == _HIT
-    if not sending.admit(relay, decision, None):
+    if not before_send.admit(relay, decision, None):
         return False
-    sending.about_to_run(relay, decision, text, kind == ord("Q"))
+    before_send.about_to_run(relay, decision, text, kind == ord("Q"))
     server = relay.slot.server
     assert server is not None
     watcher = None
-    if sending.is_tracked(relay, decision):
+    if before_send.is_tracked(relay, decision):
         watcher = relay.hooks.track(relay.session, decision, text, None, b"")
     if watcher is not None or relay.pipeline.is_open():
         relay.pipeline.hold_next_message(True)

@@ -33,10 +33,10 @@ class Decision:
         self.changes = False  # its effects outlast a commit
         self.writes = False  # standbys must catch up with it
         self.ddl = False
-        self.reads: tuple[int, ...] | None = ()  # slots of the freshness clock; None for any table
+        self.reads: tuple[int, ...] | None = ()  # slots in WriteTimes; None for any table
         self.written: tuple[int, ...] | None = ()
         self.uses_sequences = False
-        self.advances: Any = None  # its reach, if it may draw values from a sequence
+        self.advances: Any = None  # its dependencies, if it may draw values from a sequence
         self.stands_alone = False  # it may commit, or refuse to run, behind another statement of its pipeline
         self.needs_facts = False  # it rests on the catalog, or begins a transaction whose statements will
         self.versions: Any = None  # of the catalog's rows, to be checked before its connection serves another client

@@ -9,7 +9,7 @@ from greenpool.ipc.bus import CONTROL, BusError
 from greenpool.pool import connect
 from greenpool.session.context import WorkerContext
 from greenpool.session.session import Clients, Interrupted
-from greenpool.session.work import commits, runner
+from greenpool.session.work import runner, sync_commit
 from greenpool.wire.codec import UINT32
 from greenpool.wire.startup import CancelRequest
 
@@ -47,7 +47,7 @@ def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
     if session is None:
         return False
     if session.server is not None and (session.pipeline.owed or session.preparing):
-        commits.note_cancel(session)
+        sync_commit.note_cancel(session)
         session.server.pool.cancel(session.server)
     elif session.slot.queued_at is not None or (
         session.relay.parked and not session.concluding and not session.transaction.changed

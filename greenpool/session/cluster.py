@@ -7,7 +7,7 @@ from greenpool.errors import PgError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
-from greenpool.pool import version_check
+from greenpool.pool import catalog_recheck
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.pools import Pools
 from greenpool.relay.context import RelayCluster
@@ -22,7 +22,7 @@ class WorkerCluster(RelayCluster):
     def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop) -> None:
         super().__init__(shared)
         self._shared, self._settings = shared, config.settings
-        self.pools = Pools(config, shared, bus, index, loop, version_check.set_aside)
+        self.pools = Pools(config, shared, bus, index, loop, catalog_recheck.set_aside)
         self.catalog = CatalogClient(shared, config.settings, index)
         self.view = ClusterView()
         self.draws = 0  # rises when sessions must draw their read node again

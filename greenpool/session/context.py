@@ -8,11 +8,11 @@ from greenpool.config import Config
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.native.atomic_array import AtomicArray
-from greenpool.native.batch import Batch
+from greenpool.native.io_uring import Batch
 from greenpool.pool.target import DEFAULT_CLUSTER, Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
-from greenpool.routing.tables import DecisionTables
+from greenpool.routing.decision_tables import DecisionTables
 from greenpool.session.client_limits import ClientLimits
 from greenpool.session.cluster import WorkerCluster
 from greenpool.session.console import CommandRunner

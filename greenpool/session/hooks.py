@@ -17,7 +17,6 @@ from greenpool.session.work import (
     catalog_lookup,
     classify,
     close,
-    commits,
     errors,
     local_commands,
     migration,
@@ -26,6 +25,7 @@ from greenpool.session.work import (
     retry,
     runner,
     save_sequences,
+    sync_commit,
 )
 
 HOOKS: Hooks[Session] = Hooks(
@@ -48,10 +48,10 @@ HOOKS: Hooks[Session] = Hooks(
     close_statement=statements.close,
     identify_to_cache=cache_identity.identify,
     error=errors.from_server,
-    notice=commits.check_notice,
+    notice=sync_commit.check_notice,
     notification=Session.notify,
     report_parameters=parameters.report,
-    may_acknowledge=commits.may_acknowledge,
+    may_acknowledge=sync_commit.may_acknowledge,
     committed=track_state.committed,
     end_transaction=track_state.end_transaction,
     hold_sequences=save_sequences.hold,

@@ -8,7 +8,7 @@ from typing import Any
 from greenpool.auth.credentials import Credentials
 from greenpool.ipc.plain import record
 from greenpool.pool.session_settings import SessionSettings
-from greenpool.routing.tables import DecisionScope
+from greenpool.routing.decision_tables import DecisionScope
 from greenpool.session.identity import Identity
 from greenpool.sql.facts import Facts
 

@@ -8,10 +8,10 @@ from greenpool.sql.admin import parse_admin
 from greenpool.sql.bodies import read_blocks
 from greenpool.sql.facts import Facts, Kind, Statement, Survey
 from greenpool.sql.findings import TreeFindings
-from greenpool.sql.guesses import custom_settings
-from greenpool.sql.lexer import MAX_TEXT_BYTES, condense
+from greenpool.sql.guess_settings import custom_settings
 from greenpool.sql.parser import NotUnderstood, Parsed, parse
 from greenpool.sql.scanner import survey, tokens
+from greenpool.sql.shape import MAX_TEXT_BYTES, condense
 from greenpool.sql.statements import classify
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from greenpool.sql.dynamic import ANY, possible_texts
 from greenpool.sql.facts import ANY_FUNCTION, ANY_RELATION, EVENT_TRIGGERS, Facts, Kind, Name, Statement, Use
 from greenpool.sql.findings import Node, TreeFindings
-from greenpool.sql.guesses import custom_settings
+from greenpool.sql.guess_settings import custom_settings
 from greenpool.sql.parser import NotUnderstood, parse_all
 from greenpool.sql.plpgsql import parse_body
 from greenpool.sql.queries import walk

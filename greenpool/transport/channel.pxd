@@ -1,6 +1,6 @@
 cimport cython
 
-from greenpool.native.batch cimport Batch
+from greenpool.native.io_uring cimport Batch
 from greenpool.native.buffer cimport Buffer
 from greenpool.transport.pacing cimport Pacer
 

@@ -9,8 +9,8 @@ import select
 import ssl
 from typing import Any
 
-from greenpool.native.batch import LONGEST_READ, Batch
 from greenpool.native.buffer import Buffer
+from greenpool.native.io_uring import LONGEST_READ, Batch
 from greenpool.transport.pacing import Pacer
 
 _IN = select.EPOLLIN

@@ -15,7 +15,7 @@ from greenpool.admin.pcp import frames
 from greenpool.config import Settings
 from greenpool.config.textfile import read_lines
 from greenpool.errors import UserError
-from greenpool.net.listener_account import require_listener, server_accounts
+from greenpool.net.socket_owner import require_listener, server_accounts
 
 TIMEOUT = 15.0
 _MAX_REPLY_BYTES = 16 << 20

@@ -17,7 +17,7 @@ from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
 from greenpool.cluster.tasks import guarded
 from greenpool.ipc.write_times import MAX_AGE
-from greenpool.pool.position import APPLIED
+from greenpool.pool.standby_check import APPLIED
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class Freshness:
         self._cluster, self._links, self._write_times = cluster, links, cluster.shared.write_times
         self._settings = cluster.settings
         self._primary_epoch: _PrimaryEpoch | None = None
-        self._reign_began = 0
+        self._epoch_began = 0
         self._samples = Samples()
         self._unsent: tuple[int, int] | None = None  # the oldest sample that lies beyond what the primary has flushed
         self._primary_stopped = False
@@ -109,7 +109,7 @@ class Freshness:
         if primary_epoch is None:
             return
         if primary_epoch != self._primary_epoch:
-            self._primary_epoch, self._reign_began, self._samples, self._unsent = (
+            self._primary_epoch, self._epoch_began, self._samples, self._unsent = (
                 primary_epoch,
                 self._write_times.now(),
                 Samples(),
@@ -231,7 +231,7 @@ class Freshness:
         elif (
             self._samples.latest[0]
             > now - MAX_AGE
-            > max(self._write_times.proven(node), self._reign_began) + _TELL_AFTER
+            > max(self._write_times.proven(node), self._epoch_began) + _TELL_AFTER
         ):
             why = f"is more than {MAX_AGE / 1e9:g} s behind" if position else "does not show that it follows"
             hint = "Under read_your_writes = session, it would answer reads that may be stale."

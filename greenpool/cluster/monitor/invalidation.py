@@ -68,23 +68,23 @@ class Invalidation:
             gevent.sleep(pause)
 
     def _spread(self) -> None:
-        settings, news = self._cluster.settings, self._write_times.take_news()
-        if news is None:
+        settings, changes = self._cluster.settings, self._write_times.take_invalidations()
+        if changes is None:
             return
         if self._roster:
-            self._roster.note(news)
+            self._roster.note(changes)
         if not settings.memory_cache_enabled and settings.read_your_writes != "all":
-            news = news._replace(databases=[], homes=[], tables=[])
-        elif len(news.tables) > _MAX_TABLES:
-            news = news._replace(databases=sorted({*news.databases, *news.homes}), homes=[], tables=[])
-        if any(news) and has_peers(settings):
-            self._cluster.peers.tell_others("stamps", *news)
+            changes = changes._replace(databases=[], homes=[], tables=[])
+        elif len(changes.tables) > _MAX_TABLES:
+            changes = changes._replace(databases=sorted({*changes.databases, *changes.homes}), homes=[], tables=[])
+        if any(changes) and has_peers(settings):
+            self._cluster.peers.tell_others("stamps", *changes)
 
     def _hear(self, *parts: Any) -> None:
-        self._write_times.take_in(news := Invalidations(*parts))
+        self._write_times.take_in(changes := Invalidations(*parts))
         for (
             database
-        ) in news.catalogs:  # what we wrote before we heard of this DDL may have reached further than we said
+        ) in changes.catalogs:  # what we wrote before we heard of this DDL may have reached further than we said
             self._write_times.stamp_database(database % DATABASE_SLOTS, self._write_times.now())
 
     def _settle_doubts(self) -> None:

@@ -95,7 +95,7 @@ class NodeConnection:
                 login.database,
                 credentials,
                 timeout=None,
-                dial_timeout=cluster.settings.for_node("connect_timeout", node) / 1000,
+                connect_timeout=cluster.settings.for_node("connect_timeout", node) / 1000,
                 parameters=_PARAMETERS,
                 address=address or health.address,
             )

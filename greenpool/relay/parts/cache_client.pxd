@@ -7,7 +7,7 @@ from greenpool.querycache cimport cacheable
 from greenpool.querycache.cache cimport QueryCache
 from greenpool.relay.parts.cache_writes cimport CacheWrites
 from greenpool.routing.decision cimport Decision
-from greenpool.sql.lexer cimport Shaper
+from greenpool.sql.shape cimport Shaper
 
 cdef int _OUTSIDE, _MAY_USE, _MAY_NOT, _KEEPS_USE, _AS_DEFAULT, _READ_COMMITTED
 cdef Py_ssize_t _HITS, _MISSES, _STORES

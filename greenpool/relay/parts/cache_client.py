@@ -10,7 +10,7 @@ from greenpool.querycache import cacheable, policy
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.parts.cache_writes import CacheWrites
 from greenpool.routing.decision import Decision
-from greenpool.sql.lexer import Shaper
+from greenpool.sql.shape import Shaper
 
 # Whether the transaction may use the cache
 _OUTSIDE, _MAY_USE, _MAY_NOT = range(3)

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from greenpool.relay.parts.pending_reply cimport PreparedStatement
 from greenpool.routing.decision cimport Decision, DecisionTable
-from greenpool.sql.lexer cimport Shaper
+from greenpool.sql.shape cimport Shaper
 
 
 @cython.final

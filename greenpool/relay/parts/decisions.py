@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from greenpool.relay.parts.pending_reply import PreparedStatement
 from greenpool.routing.decision import Decision, DecisionTable
-from greenpool.sql.lexer import Shaper
+from greenpool.sql.shape import Shaper
 
 _MAX_ONE_OFFS = 1024  # twice as many as the relay looks ahead
 # In these, a byte of a character can pass for a quote or a backslash.

@@ -15,7 +15,7 @@ from greenpool.pool.pool import SECOND
 from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.placer import Placer
-from greenpool.session import cancel, census, factory, pause, timeouts
+from greenpool.session import cancel, connection_list, factory, pause, timeouts
 from greenpool.session.context import WorkerContext
 from greenpool.session.login.logins import Logins
 from greenpool.session.session import Clients, session_of
@@ -59,11 +59,11 @@ class Worker:
             "stop": self._stop,
             "retire": self._retire,
             "view": self._follow_view,
-            "ended": self._mourn,
+            "ended": self._worker_ended,
             "share": lambda: self._cluster.pools.reconfigure(context.config),
-            "clients": lambda: census.client_reports(clients),
-            "servers": lambda: census.server_reports(context),
-            "open_transactions": lambda: census.open_transactions(context),
+            "clients": lambda: connection_list.client_reports(clients),
+            "servers": lambda: connection_list.server_reports(context),
+            "open_transactions": lambda: connection_list.open_transactions(context),
             "paused": lambda: pause.follow(context),
             "pause_holders": lambda database: pause.holders(context, database),
             "reconnect": self._reconnect,
@@ -135,7 +135,7 @@ class Worker:
             if session is not None and session.slot.session_mode:
                 session.release_stale_servers()
 
-    def _mourn(self, _address: int) -> None:
+    def _worker_ended(self, _address: int) -> None:
         self._cluster.pools.adopt_orphans()
         self.context.client_limits.wake_first()
 
@@ -181,7 +181,7 @@ class Worker:
             return
         factory.adopt(self.clients, snapshot, fds[0])
 
-    # Steering the pools
+    # Admin commands on the pools
 
     def _reconnect(self, database: str | None) -> None:
         self._recycle(database)

@@ -218,10 +218,10 @@ def _log_arrival(context: WorkerContext, peer: Peer, startup: Startup) -> None:
 
 def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Startup) -> Identity:
     startup_only, session_settings = _split(tuple(startup.settings.items()))
-    special = startup.replication or startup.database == CONSOLE_DATABASE
-    session_mode = not special and context.config.pool_options(startup.database, startup.user).mode == "session"
-    tls = describe_tls(stream.sock) if stream.tls else ""
     target, key = context.resolve(startup.database, startup.user), cancel.new_key(context)
+    special = startup.replication or startup.database == CONSOLE_DATABASE
+    session_mode = not special and context.config.pool_options(target.dbname, target.user).mode == "session"
+    tls = describe_tls(stream.sock) if stream.tls else ""
     names = startup.user, startup.database, target
     return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, session_mode)
 

@@ -7,9 +7,9 @@ the custom settings that they have made, so the session keeps that connection.
 from dataclasses import dataclass
 
 from greenpool.auth.credentials import Credentials
-from greenpool.pool.inspection import current_settings
 from greenpool.pool.internal_query import InternalQuery, reading
 from greenpool.pool.login_cache import AcceptedLogin
+from greenpool.pool.login_queries import current_settings
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import IDENTITY, SessionSettings, intern_settings
 from greenpool.session.identity import Identity

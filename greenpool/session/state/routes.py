@@ -6,7 +6,7 @@ from greenpool.catalog.dependencies import Scope
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.pool import Pool
 from greenpool.pool.replay import MAX_SETTINGS
-from greenpool.routing.tables import DecisionScope
+from greenpool.routing.decision_tables import DecisionScope
 from greenpool.session import tracing
 from greenpool.session.session import Session
 

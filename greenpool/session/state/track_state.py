@@ -18,7 +18,7 @@ from greenpool.session.state import routes, sequences, sql_commands, statements
 from greenpool.sql.analyze import analyze, scan_unsure
 from greenpool.sql.builtins import SCOPING, TRANSACTION_SETTINGS, setting_name
 from greenpool.sql.facts import ANY_FUNCTION, Facts, Kind, Name, Use
-from greenpool.sql.guesses import MAX_GUESSES, custom_settings
+from greenpool.sql.guess_settings import MAX_GUESSES, custom_settings
 from greenpool.wire.codec import Reader, decode, encode
 
 _MAX_UNLEARNT = 2000  # names

@@ -1,1 +1,1 @@
-"""Work for which the relay is parked. It runs in a greenlet, and may wait for a server."""
+"""Work that may wait for a server, for which the relay is parked, and the hooks that decide whether to start it."""

@@ -11,7 +11,7 @@ from greenpool.pool.pool import SECOND
 from greenpool.pool.replay import NOBODY, discard_all
 from greenpool.pool.server import Server
 from greenpool.session.session import Session
-from greenpool.session.work import commits
+from greenpool.session.work import sync_commit
 from greenpool.transport.channel import Channel
 from greenpool.transport.waiting import at_most, close_gently
 from greenpool.wire.backend import error_response
@@ -136,13 +136,13 @@ def end(session: Session, error: PgError | None = None, *, quietly: bool = False
 def _end_in_doubt(session: Session, server: Server, error: PgError) -> None:
     """Only the server can say whether the statement was stopped before it committed."""
     try:
-        _say_last(session.client, error if commits.cancel_and_tell(server) else _in_doubt(error))
+        _say_last(session.client, error if sync_commit.cancel_and_tell(server) else _in_doubt(error))
     finally:
         release(session)
 
 
 def _in_doubt(error: PgError) -> PgError:
-    unknown = commits.unknown_outcome("the session was ended before the server had answered")
+    unknown = sync_commit.unknown_outcome("the session was ended before the server had answered")
     unknown.detail = f"The cause: {error}."
     return unknown
 

@@ -87,7 +87,7 @@ def _pins(session: Session, facts: Facts, dependencies: Dependencies | None) -> 
     if reason := facts.pins_for_good or (dependencies and dependencies.pins_for_good):
         return "yes", f"it may leave state that cannot be replayed: {reason}"
     if dependencies and dependencies.computes_setting and session.settings.pin_for_computed_settings:
-        return "yes", f"it may leave a setting that cannot be decision: {dependencies.computes_setting}"
+        return "yes", f"it may leave a setting that cannot be found: {dependencies.computes_setting}"
     if facts.may_pin or facts.opaque or dependencies is None or dependencies.may_pin or dependencies.opaque:
         return "perhaps", "if it leaves temporary objects, advisory locks, LISTEN or held cursors"
     return "no", "it leaves nothing that cannot be replayed"

@@ -14,7 +14,7 @@ from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.routing.transaction import FAILED, IDLE, IN_TRANSACTION
 from greenpool.session.session import Session
-from greenpool.session.work import acquire, commits, errors, reuse
+from greenpool.session.work import acquire, errors, reuse, sync_commit
 from greenpool.transport.waiting import at_most
 from greenpool.wire.backend import command_complete, error_response
 
@@ -148,7 +148,7 @@ def recover(session: Session) -> None:
     if fatal_error is not None and deliberate:
         raise fatal_error
     if why := _cannot_outlive(session):
-        error = commits.unknown_outcome(lost) if session.is_in_doubt() else PgError("08006", lost)
+        error = sync_commit.unknown_outcome(lost) if session.is_in_doubt() else PgError("08006", lost)
         error.detail = f"The session cannot go on, because of {why}."
         raise error.fatal()
     owed = session.pipeline.abandon()
@@ -222,7 +222,7 @@ def _forget_transaction(session: Session) -> None:
 
 def _fail_in_flight(session: Session, owed: list[PendingReply], lost: str) -> None:
     control, status = session.transaction.control, session.transaction.status
-    error = commits.unknown_outcome(lost) if session.transaction.may_commit() else _rolled_back(lost)
+    error = sync_commit.unknown_outcome(lost) if session.transaction.may_commit() else _rolled_back(lost)
     for index in range(len(owed) - 1, -1, -1):
         owed[index].undo(index == 0)
     session.prepared.withdraw_unnamed()

@@ -9,7 +9,7 @@ import logging
 from greenpool.catalog.quoting import array
 from greenpool.catalog.versions import HAS_FOREIGN_CODE
 from greenpool.errors import PgError
-from greenpool.pool import version_check
+from greenpool.pool import catalog_recheck
 from greenpool.pool.internal_query import InternalQuery, reading
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
@@ -37,7 +37,7 @@ def _clean(session: Session, server: Server) -> bool:
     """Returns whether the connection can be used."""
     generation = session.catalog_generation()
     outdated = server.generation != generation
-    if server.unchecked and not version_check.confirm(server, [] if outdated else _alike(server)):
+    if server.unchecked and not catalog_recheck.confirm(server, [] if outdated else _alike(server)):
         if not outdated:
             session.cluster.catalog.watch.void(session.routes.database)
         return False

@@ -1,4 +1,4 @@
-"""Seeing and steering an instance's cluster, through its admin port."""
+"""Watching and controlling an instance's cluster, through its admin port."""
 
 import shutil
 import subprocess

@@ -7,8 +7,8 @@ import pytest
 
 from greenpool.relay.requests import MAX_PARSE
 from greenpool.session.login.logins import MAX_PENDING
-from greenpool.sql.lexer import MAX_BRACKETS, MAX_TEXT_BYTES
 from greenpool.sql.parser import MAX_DEPTH, MAX_SYMBOL_RUN, MAX_TOKENS
+from greenpool.sql.shape import MAX_BRACKETS, MAX_TEXT_BYTES
 from greenpool.wire.startup import MAX_STARTUP_BYTES
 from tests.support import messages as m
 from tests.support.client import END, ServerError, kinds, rows_of, sqlstates

@@ -1,6 +1,6 @@
 """Sends and reads by io_uring, and doing without."""
 
-from greenpool.native.batch import LONGEST_READ
+from greenpool.native.io_uring import LONGEST_READ
 from tests.support import messages
 from tests.support.observe import in_parallel, stopped, worker_of
 

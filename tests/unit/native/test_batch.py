@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from greenpool.native.batch import Batch
 from greenpool.native.buffer import Buffer
+from greenpool.native.io_uring import Batch
 from tests.support.marks import LACKS
 
 

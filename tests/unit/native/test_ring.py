@@ -1,4 +1,4 @@
-"""The store in shared memory, the marks and the news, without a proxy."""
+"""The store in shared memory, the marks and the changes, without a proxy."""
 
 import mmap
 import os
@@ -173,11 +173,11 @@ def test_news_is_taken_once_and_does_not_echo():
     here.stamp_tables(3, {0, 63, 32767}, here.now())
     here.stamp_catalog(1023, here.now())
     here.stamp_everything()
-    news = here.take_news()
-    assert news == Invalidations(False, [1023], [1023], [3], [0, 63, 32767]) and here.take_news() is None
-    there.take_in(news)
+    changes = here.take_invalidations()
+    assert changes == Invalidations(False, [1023], [1023], [3], [0, 63, 32767]) and here.take_invalidations() is None
+    there.take_in(changes)
     assert there.written(3, (63,)) and there.written(3, None) and not there.written(3, (1,))
     assert there.catalog_generation(1023) and not there.catalog_generation(3)
-    assert there.take_news() is None
+    assert there.take_invalidations() is None
     here.stamp_everywhere()
-    assert here.take_news().everything
+    assert here.take_invalidations().everything

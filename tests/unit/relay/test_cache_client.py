@@ -13,7 +13,7 @@ from greenpool.querycache.cache import QueryCache
 from greenpool.relay.parts.cache_client import CacheClient
 from greenpool.relay.parts.cache_writes import CacheWrites
 from greenpool.routing.transaction import IDLE, IN_TRANSACTION, Transaction
-from greenpool.sql.lexer import Shaper
+from greenpool.sql.shape import Shaper
 from greenpool.wire.backend import command_complete, data_row
 from tests.unit.routing.test_choose import decide
 

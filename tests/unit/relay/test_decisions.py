@@ -5,7 +5,7 @@ import pytest
 from greenpool.relay.parts.decisions import KnownDecisions
 from greenpool.relay.parts.pending_reply import PreparedStatement
 from greenpool.routing.decision import Decision, DecisionTable
-from greenpool.sql.lexer import Shaper
+from greenpool.sql.shape import Shaper
 
 SHAPER = Shaper(bytes(16))
 READ = Decision("it only reads")

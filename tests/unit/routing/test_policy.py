@@ -8,7 +8,7 @@ import pytest
 from greenpool.catalog.dependencies import Dependencies, Scope
 from greenpool.config import Settings
 from greenpool.ipc.view import ClusterView, NodeView
-from greenpool.routing import decision, policy, tables
+from greenpool.routing import decision, decision_tables, policy
 from greenpool.routing.balancer import draw, standby_for
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.analyze import analyze
@@ -44,6 +44,21 @@ def test_what_changes_something_is_never_sent_twice(sql):
     assert (found.place, found.plain, found.changes) == (decision.PRIMARY, False, True)
 
 
+@pytest.mark.parametrize(
+    ("sql", "dependencies", "place"),
+    [
+        ("SELECT * FROM t", Dependencies(), decision.READ),
+        ("SELECT * FROM t FOR SHARE", Dependencies(), decision.PRIMARY),
+        ("SELECT nextval('s')", Dependencies(), decision.PRIMARY),
+        ("SELECT * FROM t", Dependencies(primary_only="it is unlogged"), decision.PRIMARY),
+        ("SET LOCAL work_mem = 100", Dependencies(), decision.SET_LOCAL),
+        ("BEGIN", Dependencies(), decision.BEGIN),
+    ],
+)
+def test_where_a_statement_may_run(sql, dependencies, place):
+    assert decide(sql, dependencies).place == place
+
+
 def test_names_that_were_not_looked_up_may_do_anything():
     found = decide("SELECT * FROM t", None)
     assert (found.place, found.plain, found.writes, found.written, found.noted) == (
@@ -56,9 +71,9 @@ def test_names_that_were_not_looked_up_may_do_anything():
 
 
 def test_the_tables_stay_bounded_and_keep_what_is_used(monkeypatch):
-    monkeypatch.setattr(tables, "GENERATION_BYTES", 40_000)
-    registry = tables.DecisionTables()
-    table = registry.get(tables.DecisionScope(Scope("db", "ann", "", ""), False, True), 0)
+    monkeypatch.setattr(decision_tables, "GENERATION_BYTES", 40_000)
+    registry = decision_tables.DecisionTables()
+    table = registry.get(decision_tables.DecisionScope(Scope("db", "ann", "", ""), False, True), 0)
     registry.put(table, b"used", used := Decision(""), 10)
     for n in range(5000):
         registry.put(table, b"%d" % n, Decision(""), 10)

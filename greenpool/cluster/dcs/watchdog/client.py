@@ -10,7 +10,7 @@ from gevent import socket
 
 from greenpool.config import Settings
 from greenpool.errors import UserError
-from greenpool.net.listener_account import require_listener, server_accounts
+from greenpool.net.socket_owner import require_listener, server_accounts
 
 ATTACH, LIST_NODES, SERVE_ALONE = b"A", b"3", b"O"
 _FAILED = b"6"

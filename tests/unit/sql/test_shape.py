@@ -7,8 +7,8 @@ import pytest
 from pglast.parser import ParseError, scan
 
 from greenpool.sql.analyze import analyze
-from greenpool.sql.lexer import MAX_TEXT_BYTES, Shaper, condense
 from greenpool.sql.scanner import names_a_time, tokens
+from greenpool.sql.shape import MAX_TEXT_BYTES, Shaper, condense
 from greenpool.sql.siphash import SipHash
 from tests.support.marks import seeds
 from tests.unit.sql import texts
