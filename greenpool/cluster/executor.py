@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, cast
 
 import gevent
@@ -13,6 +14,7 @@ from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.failover import actions
 from greenpool.cluster.failover.actions import Action, Steps, T
 from greenpool.cluster.failover.procedure import Observations, Procedure
+from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
@@ -45,7 +47,7 @@ class Executor:
                     return cast(T, action.result)
                 log.debug("%s: %s", type(action).__name__, action.reason)
                 try:
-                    result = self._execute(action, held)
+                    result = self._execute(action, procedure, held)
                 except UserError as error:
                     result = error
 
@@ -63,7 +65,13 @@ class Executor:
             result=result,
         )
 
-    def _execute(self, action: Action, held: ExitStack) -> Any:
+    def _edit(
+        self, procedure: Procedure, edit: Callable[[ClusterState], ClusterState], state: ClusterState
+    ) -> ClusterState:
+        procedure.observe(self._observations(None))
+        return edit(state)
+
+    def _execute(self, action: Action, procedure: Procedure, held: ExitStack) -> Any:
         cluster, links, admin = self.cluster, self.links, self.admin
         match action:
             case actions.StartProcedure(_, steps, args):
@@ -74,7 +82,7 @@ class Executor:
             case actions.Wait(_, seconds):
                 gevent.sleep(seconds)
             case actions.Commit(_, edit, fence):
-                return cluster.change(edit, fence)
+                return cluster.change(partial(self._edit, procedure, edit), fence)
             case actions.WatchPrimary(_, position):
                 cluster.last_position = cluster.last_position or position
             case actions.Log(text, level, hint, None):

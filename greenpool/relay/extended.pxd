@@ -19,7 +19,8 @@ cpdef bint parse(Relay relay, Py_ssize_t total) except -1
                statement=PreparedStatement, decision=Decision, outcome=int, stand_in=bytes)
 cpdef bint use_statement(Relay relay, int kind, Py_ssize_t total) except -1
 cdef bint _use_unknown(Relay relay, bytes name, Py_ssize_t total, PendingReply reply) except -1
-cdef bint _has_copy(Relay relay, Server server, bytes name, PreparedStatement statement) except -1
+@cython.locals(server=Server)
+cdef bint _has_copy(Relay relay, bytes name, PreparedStatement statement) except -1
 @cython.locals(inbox=Buffer)
 cdef bint _bind(Relay relay, Decision decision, PreparedStatement statement, Py_ssize_t start, Py_ssize_t stop,
                 Py_ssize_t held) except -1

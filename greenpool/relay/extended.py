@@ -1,7 +1,6 @@
 """The messages of the extended query protocol. Each function returns whether the relay may go on to the next."""
 
 from greenpool.ipc.counters import DATABASE_COUNTERS
-from greenpool.pool.server import Server
 from greenpool.relay import before_send, cache_lookup, forwarding, lookahead, router
 from greenpool.relay.before_send import MALFORMED
 from greenpool.relay.cache_lookup import HIT
@@ -83,7 +82,7 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
             return outcome == _HIT
     if not before_send.admit(relay, decision, statement):
         return False
-    if not _has_copy(relay, relay.slot.server, name, statement):  # type: ignore[arg-type]
+    if not _has_copy(relay, name, statement):
         if relay.settle():
             relay.hooks.arrange(relay.session, decision, statement)
         return False
@@ -104,14 +103,17 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
 def _use_unknown(relay: Relay, name: bytes, total: int, reply: PendingReply) -> bool:
     if not before_send.admit(relay, MALFORMED, None):
         return False
+    assert relay.slot.server is not None
     relay.hooks.track_unknown_statement(relay.session, name)
     if relay.cache is not None and relay.transaction.wrote:
-        cache_lookup.sending(relay, relay.cache, _UNSEEN, relay.slot.server)  # type: ignore[arg-type]
+        cache_lookup.sending(relay, relay.cache, _UNSEEN, relay.slot.server)
     return forwarding.forward(relay, total, reply)
 
 
-def _has_copy(relay: Relay, server: Server, name: bytes, statement: PreparedStatement) -> bool:
+def _has_copy(relay: Relay, name: bytes, statement: PreparedStatement) -> bool:
     """Whether the server has a copy of the statement. If so, it counts as just used."""
+    server = relay.slot.server
+    assert server is not None
     if not name:
         return server.unnamed is statement
     if server.prepared.get(statement.alias) != statement.identity:

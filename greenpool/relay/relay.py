@@ -67,8 +67,8 @@ class Relay(Waiter):
         self.unverified = False  # no server was at hand to confirm the login
         self.defaults: tuple[bytes, ...] = ()  # the role's and the database's, as the last server had them
 
-    def use_cache(self, cache: QueryCache) -> None:
-        write_times, database, resume = self.cluster.write_times, self.routes.database, self.resume
+    def use_cache(self, cache: QueryCache, resume: Callable[[], object]) -> None:
+        write_times, database = self.cluster.write_times, self.routes.database
         writes = CacheWrites(cache, write_times, self.transaction, database, self.context.index, resume)
         self.cache = CacheClient(cache, write_times, self.context.shaper, database, writes, resume)
 

@@ -5,7 +5,7 @@ from greenpool.ipc.write_times import WriteTimes
 from greenpool.routing import decision as places
 from greenpool.routing.decision import Decision
 
-IDLE, IN_TRANSACTION, FAILED = map(ord, "ITE")  # as in ReadyForQuery
+IDLE, IN_TRANSACTION, FAILED = ord("I"), ord("T"), ord("E")  # as in ReadyForQuery
 
 _OPENS, _CLOSES, _COMMITS, _READ = places.OPENS, places.CLOSES, places.COMMITS, places.READ
 _SELECT = NODE_COUNTERS.index("select")

@@ -1,6 +1,7 @@
 """Builds every session: after a login, or from the snapshot that another worker has sent."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from greenpool.auth.credentials import Credentials
 from greenpool.ipc.write_times import database_slot
@@ -27,7 +28,7 @@ def build(
     relay.session_settings = identity.startup
     relay.take_defaults(identity.defaults)
     if context.query_cache is not None:
-        relay.use_cache(context.query_cache)
+        relay.use_cache(context.query_cache, partial(context.loop.schedule, relay.actor))
     session = relay.session = Session(clients, relay, identity, SessionState(reported))
     session.set_reported(reported)
     return session

@@ -2,6 +2,9 @@
 
 Control sends messages named by `op`, one for each `_on_` method here. The daemon sends `state` whenever that changes,
 `call` for another member's request, and `reply` for what control asked.
+
+Either side may restart as a newer release, so the names in these messages never change. `record` is the cluster state,
+and `spell` the leader's term.
 """
 
 import logging
@@ -42,13 +45,13 @@ class ControlConnection:
     def serve(self) -> None:
         """Returns or raises OSError when control has gone."""
         handlers: dict[str, Callable[..., None]] = {
-            "alive": self._on_alive,
+            "pulse": self._on_alive,
             "took": self._on_took,
             "report": self._on_report,
             "propose": self._on_propose,
             "call": self._on_call,
             "reply": self._on_reply,
-            "set_liveness": self._on_set_liveness,
+            "judge": self._on_set_liveness,
             "retire": self._on_retire,
         }
         writer = gevent.spawn(self._write)
@@ -73,11 +76,11 @@ class ControlConnection:
         may_serve = machine.views.serving_by is not None and not machine.leaving
         state = {
             "version": machine.view.version,
-            "cluster_state": machine.view.record,
+            "record": machine.view.record,
             "serve_until": max(0.0, machine.views.serve_until) if may_serve else None,  # None: no news
             "informed": machine.in_touch >= machine.quorum.blocking,  # if not, the view may be an old one from disk
             "leaving": machine.leaving,
-            "leader_term": machine.leader_term,
+            "spell": machine.leader_term,
             "leads_until": max(0.0, machine.election.lease_end),
             "governs": machine.governs,
             "committed": machine.is_committed(),
@@ -130,16 +133,11 @@ class ControlConnection:
     def _on_set_liveness(self, member: int, dead: bool) -> None:
         self._machine.quorum.peers[member].declared_dead = bool(dead)
 
-    def _on_propose(self, number: int, leader_term: int, cluster_state: str) -> None:
+    def _on_propose(self, number: int, spell: int, record: str) -> None:
         """Replies with the new version, or with none if the proposal cannot be made just now."""
         machine, version = self._machine, None
-        if (
-            machine.governs
-            and machine.leader_term == leader_term
-            and isinstance(cluster_state, str)
-            and len(cluster_state) <= MAX_PAYLOAD
-        ):
-            version = machine.propose(cluster_state, clock.now())
+        if machine.governs and machine.leader_term == spell and isinstance(record, str) and len(record) <= MAX_PAYLOAD:
+            version = machine.propose(record, clock.now())
         self._post({"op": "reply", "number": number, "body": version})
 
     def _on_call(self, number: int, member: int, body: str) -> None:

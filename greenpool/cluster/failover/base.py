@@ -1,6 +1,7 @@
 """What a failover method must say and do. methods.py lists those that exist."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from greenpool.cluster.failover.actions import Steps
 from greenpool.cluster.failover.procedure import DecisionContext
@@ -22,8 +23,13 @@ class FailoverMethod(ABC):
     detaches_false_primary = True  # even when the parameter of that name is off
     commands: tuple[str, ...] = ()  # the parameters whose shell commands it runs
 
-    def __init__(self, context: DecisionContext) -> None:
-        self.context = context
+    def __init__(self, context: DecisionContext, find: Callable[[DecisionContext], "FailoverMethod"]) -> None:
+        self.context, self._find = context, find
+
+    def current(self) -> "FailoverMethod":
+        """A reload may have changed the method since the procedure began."""
+        method = self._find(self.context)
+        return self if type(method) is type(self) else method
 
     @classmethod
     def has_command(cls, settings: Settings, parameter: str) -> bool:

@@ -4,6 +4,7 @@ model/safety.py has the rules on what a promotion may lose.
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -43,8 +44,8 @@ class BuiltinMethod(FailoverMethod):
     promotes = repoints = True
     commands = ("fence_command",)
 
-    def __init__(self, context: DecisionContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: DecisionContext, find: Callable[[DecisionContext], FailoverMethod]) -> None:
+        super().__init__(context, find)
         self._fenced = False
         self._delayed = False  # time has passed since the primary was found to have failed
         self._readings = safety.Readings()
@@ -176,6 +177,9 @@ class BuiltinMethod(FailoverMethod):
         context, began = self.context, self.context.now
         promoted = yield Promote(reason, node)
         while not promoted and context.observed.leads:
+            pending = context.state.pending
+            if pending is None or pending.candidate != node or node not in context.state.attached:
+                raise Refused("is no longer to be promoted")
             if context.now - began > _SLOW_PROMOTION:
                 yield ReportNoPrimary(f"node {node} is still replaying WAL before its promotion")
             try:
@@ -183,6 +187,8 @@ class BuiltinMethod(FailoverMethod):
             except Refused:  # the first request may still take effect
                 yield Wait(f"node {node} refuses to be asked again", 0.5)
                 poll = yield PollNodes("its promotion may have ended", [node])
+                if node in poll.errors:  # never as a lasting refusal, which would say that nothing was begun
+                    raise Refused(str(poll.errors[node])) from None
                 promoted = node in poll.primaries()
 
     def _gather(self, node: int, standbys: set[int]) -> GatherStandbys:

@@ -38,12 +38,11 @@ def detach(
     """
     method = method_for(context)
     replaced = replaced and (method.runs("failover_command") or (context.asks_roles and not method.external))
-    position = context.observed.last_position if context.state.primary == node else None
 
     def edit(state: ClusterState) -> ClusterState:
         if state.primary != node:
             return state.detach([node], cause, reason)
-        state = safety.at_loss(state, position).detach([node], cause, reason)
+        state = safety.at_loss(state, context.observed.last_position).detach([node], cause, reason)
         if not replaced:
             return state
         state = state if successor is None else state.attach(successor)

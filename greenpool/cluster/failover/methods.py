@@ -19,4 +19,4 @@ def method_of(settings: Settings) -> type[FailoverMethod]:
 
 
 def method_for(context: DecisionContext) -> FailoverMethod:
-    return method_of(context.settings)(context)
+    return method_of(context.settings)(context, method_for)

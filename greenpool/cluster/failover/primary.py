@@ -116,7 +116,7 @@ def take_old_primary_back(method: FailoverMethod, pending: Promotion, ask: bool 
 
 def restore(method: FailoverMethod, node: int, poll: Poll) -> Steps[bool]:
     """Make a failed primary the primary again, if it is sound and nothing has replaced it."""
-    context = method.context
+    method, context = method.current(), method.context
     before, command = context.state, context.observed.command
     if command and command.status is None:
         return False
@@ -135,7 +135,7 @@ def note_attached(method: FailoverMethod, node: int, before: ClusterState) -> St
 
 def set_primary(method: FailoverMethod, choice: Selection, poll: Poll, old: int | None) -> Steps[None]:
     """Store the new primary, and see to the nodes that must follow it."""
-    node = choice.node
+    method, node = method.current(), choice.node
     assert node is not None
     scripted = node != old and method.runs("follow_primary_command")
 

@@ -77,6 +77,10 @@ class Procedure:
 
         self._steps = from_first_call()
 
+    def observe(self, observations: Observations) -> None:
+        """For the edit of a Commit, which may have waited for another."""
+        self._context.observed = observations
+
     def next_action(self, state: ClusterState, observations: Observations, now: float) -> Action:
         """Raises UserError if the procedure gives up."""
         context, result = self._context, observations.result

@@ -6,7 +6,7 @@ from greenpool.errors import PgError, UserError
 from greenpool.session.session import Session
 from greenpool.wire.codec import encode
 
-_FORMAT = 1  # of keys and results, which outlive an online restart
+_FORMAT = 2  # of keys and results, which outlive an online restart
 # Every other setting is in the key. These cannot change a result, and often differ from one client to the next.
 _NO_MATTER = frozenset(
     {"application_name", "statement_timeout", "lock_timeout", "transaction_timeout", "synchronous_commit"}

@@ -68,9 +68,9 @@ def stand_in(path, ending):
         taken = [None]
         threading.Thread(target=follow, daemon=True).start()
         try:
-            link.send(b"A", op="alive")
+            link.send(b"A", op="pulse")
             while not ending.wait(0.2):
-                link.send(b"A", op="alive")
+                link.send(b"A", op="pulse")
         finally:
             link.sock.shutdown(socket.SHUT_RDWR)
 

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 Message = dict[str, Any]
 NOT_RUNNING = "the watchdog is not running"
 NO_REPLY = -1  # the number of a request whose reply nobody waits for
+_OTHER_RELEASE = "its messages are not understood. If it is of another release, stop greenpool and start it again"
 _RETRY = 0.1
 
 
@@ -62,6 +63,9 @@ class WatchdogConnection:
             except (OSError, UserError) as error:
                 if complaint != str(error):
                     log.error("cannot talk to the watchdog: %s", complaint := str(error))
+            except (KeyError, TypeError):
+                if complaint != _OTHER_RELEASE:
+                    log.error("cannot talk to the watchdog: %s", complaint := _OTHER_RELEASE)
             gevent.sleep(_RETRY)
 
     def _converse(self, watchdog: WatchdogSocket) -> None:

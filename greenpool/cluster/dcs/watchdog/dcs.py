@@ -37,7 +37,7 @@ class WatchdogDcs(LeasedDcs):
         self._connection = WatchdogConnection(config.settings, self._receive, self._lost)
         self.peers = WatchdogPeers(self._connection, shared.write_times)
         self._lifecheck = QueryLifecheck(
-            config, lambda member, dead: self._connection.send("set_liveness", member=member, dead=dead)
+            config, lambda member, dead: self._connection.send("judge", member=member, dead=dead)
         )
         self._status: Message | None = None  # the watchdog's latest
         self._version: list[int] | None = None  # of the view that was last taken from this watchdog
@@ -87,7 +87,7 @@ class WatchdogDcs(LeasedDcs):
             raise UserError(f"the cluster's state has {len(text)} bytes, and the watchdog stores {_MAX_STATE}")
         while version is None:
             self._await(leader_term, lambda status: status["governs"])
-            if (version := self._connection.request("propose", leader_term=leader_term, cluster_state=text)) is None:
+            if (version := self._connection.request("propose", spell=leader_term, record=text)) is None:
                 gevent.sleep(0.02)  # the term changed under us
         self._await(leader_term, lambda status: status["version"] >= version and status["committed"])
         if fence:
@@ -115,7 +115,7 @@ class WatchdogDcs(LeasedDcs):
         before, self._status = self._status, message
         if message["informed"] and message["version"] != self._version:
             self._version = message["version"]
-            self._take(message["version"], message["cluster_state"])
+            self._take(message["version"], message["record"])
         self.peers.follow(set(message["proxies"]), message["hears_everyone"])
         self._follow_lease(message)
         self._follow_lead(message, before)
@@ -147,19 +147,17 @@ class WatchdogDcs(LeasedDcs):
         self._connection.send("retire")
 
     def _follow_lead(self, status: Message, before: Message | None) -> None:
-        if self._leader_term != status["leader_term"]:
+        if self._leader_term != status["spell"]:
             self._leader_term = None
         # Without a primary in the state, the listener's first act may be to promote one.
-        safe = status["committed" if self._primary is not None and status["cluster_state"] else "settled"]
-        ready = safe and status["cluster_state"] in (self._text, "")
-        if self._leader_term is None and status["leader_term"] is not None and ready:
-            self._leader_term, before = status["leader_term"], None
+        safe = status["committed" if self._primary is not None and status["record"] else "settled"]
+        ready = safe and status["record"] in (self._text, "")
+        if self._leader_term is None and status["spell"] is not None and ready:
+            self._leader_term, before = status["spell"], None
             if self._settings.clear_memqcache_on_escalation:
                 self._shared.write_times.stamp_everything()
-            if self._state and not status["cluster_state"]:  # every state file was lost, while we ran on
-                self._connection.send(
-                    "propose", number=NO_REPLY, leader_term=self._leader_term, cluster_state=self._text
-                )
+            if self._state and not status["record"]:  # every state file was lost, while we ran on
+                self._connection.send("propose", number=NO_REPLY, spell=self._leader_term, record=self._text)
             self._listener.took_lead()
         if self._leader_term is not None and any(
             not before or before[key] != status[key] for key in ("agreed", "reports")
@@ -215,7 +213,7 @@ class WatchdogDcs(LeasedDcs):
             willing = self._status is not None and not self._stopping
             answers = willing and a_worker_answers(self._shared, self._bus, self._settings.wd_heartbeat_deadtime)
             if answers and not self._connection.is_backed_up():
-                self._connection.send("alive")
+                self._connection.send("pulse")
             if not self.peers.hears_everyone:
                 self._shared.write_times.stamp_everything()
             self._log_serving_lease("Too few watchdog members confirm that its view is current")

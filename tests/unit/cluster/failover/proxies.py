@@ -13,7 +13,7 @@ from greenpool.cluster.failover.reconciler import Reconciler, take_over
 from greenpool.cluster.model import safety, timelines
 from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.model.health import NodeHealth, note_new_state, serving_primary
-from greenpool.cluster.model.observation import Poll, Silent, WalEnd
+from greenpool.cluster.model.observation import Poll, Refused, Silent, WalEnd
 from greenpool.errors import UserError
 from tests.unit.cluster.failover.servers import RECORD_BYTES
 
@@ -167,7 +167,9 @@ class Proxy:
                 yield world.random.uniform(0.002, 0.03)
             world.stream()
             server = world.servers[node]
-            if server.answers:
+            if server.answers and server.refuses:
+                errors[node] = Refused("refuses the login", "28P01")
+            elif server.answers:
                 seen[node] = server.observe()
             elif node in nodes or not (server.cut or server.hidden):
                 errors[node] = Silent("does not answer")
@@ -249,6 +251,8 @@ class Proxy:
         yield TIMEOUT if server.cut or server.hidden else self.world.random.uniform(0.002, 0.03)
         if not server.answers:
             raise Silent("does not answer")
+        if server.refuses:
+            raise Refused("refuses the login", "28P01")
         self.world.stream()
         return server
 
@@ -295,6 +299,9 @@ class Proxy:
                     yield 0.2
                 return count
             case actions.Promote(_, node):
+                pending = world.stored.pending
+                if not (pending and pending.started and pending.candidate == node):
+                    world.fail("unrecorded promotion", f"node {node} is promoted while the stored state has {pending}")
                 (yield from self._reach(node)).promote()
                 deadline = world.now + 3
                 while not (yield from self._reach(node)).is_primary and world.now < deadline:

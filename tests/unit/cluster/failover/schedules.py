@@ -57,6 +57,9 @@ class Script:
     def hide(self, node):
         self._server(node).hidden = True
 
+    def refuse(self, node):
+        self._server(node).refuses = True
+
     def block(self, node):
         self._server(node).broken = True
 

@@ -26,6 +26,7 @@ class Server:
         self.promoting = False
         self.cut = False  # from every proxy and server
         self.hidden = False  # from the proxies alone
+        self.refuses = False  # the proxies' logins
         self.broken = False  # its replication
         self.lag = self.replay_lag = 0.0  # seconds
         self.replayed = 1

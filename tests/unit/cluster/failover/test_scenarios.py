@@ -43,6 +43,11 @@ SCENARIOS = {
     "restart in mid-promotion": ({}, "lag 2 2; run 3; on Promote kill_leader 2; crash 0; run 8", 1),
     "new leader in mid-promotion": ({"proxies": 2}, "lag 2 2; run 3; on Promote kill_leader 30; crash 0; run 8", 1),
     "candidate restarts unnoticed": ({"nodes": 2}, "delay_replay 1 2; on Promote bounce it 0; crash 0; run 12", 1),
+    "candidate refuses while it replays": (
+        {"nodes": 2},
+        "delay_replay 1 20; run 20; crash 0; run 8; refuse 1; run 6",
+        "which was being promoted, refuses the login",
+    ),
     "switchover": ({}, "lag 2 1; run 2; switchover 2; run 5", 2),
     "switchover to a standby that is stuck": ({}, "block 1; run 2; switchover 1; run 8", 0),
     "restart before a switchover's promotion": (
