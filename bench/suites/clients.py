@@ -51,7 +51,7 @@ def idle(rig: Rig) -> None:
         with ExitStack() as clients:  # one crowd at a time, to stay under the limit on descriptors
             results.samples[name] = [_fill(contender, count, rig.stack if contender is crowded else clients)]
     rig.record(results, "PgBouncer")
-    rig.limit(results, IDLE_KB, most=8)
+    rig.limit(results, IDLE_KB, most=2.6)
     rig.limit(results, BURST_KB, most=16)
     rig.limit(results, ANSWERED, least=count)
     rig.limit(results, BACKENDS, most=POOL_SIZE)

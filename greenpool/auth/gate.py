@@ -23,6 +23,7 @@ __all__ = ["Credentials", "Gate", "ServerSide", "stored_credentials"]
 
 log = logging.getLogger(__name__)
 
+_NO_PROOF = Credentials()  # one copy for all trusted clients
 _TITLES = {"cert": "certificate", "ldap": "LDAP", "pam": "PAM"}
 _REMEDY = (
     "Add the user to pool_passwd (greenpool encrypt -m), or set auth_user to look passwords up in the database, "
@@ -109,7 +110,7 @@ class _Login:
         """A pooled connection has passed the server's check already, so the check falls to us."""
         asked = self.server.asks()
         if asked == "trust":
-            return Credentials()
+            return _NO_PROOF
         if self.secret is None and self.settings.allow_clear_text_frontend_auth and not self.settings.enable_pool_hba:
             return self._for_the_server_to_judge()
         # A server that asks for a clear password may have LDAP or PAM behind it, of which auth_query knows nothing.

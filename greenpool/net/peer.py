@@ -1,6 +1,7 @@
 """Where a client connects from."""
 
 import socket
+import sys
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ class Peer(NamedTuple):
         """From what accept() returned. Only a Unix socket's address is not a tuple, so no system call is needed."""
         if not isinstance(address, tuple):
             return cls()
-        host = address[0]
+        host = sys.intern(address[0])
         # On a dual-stack listener an IPv4 client must still meet the IPv4 rules.
         return cls(host[7:] if host.startswith("::ffff:") and "." in host else host, address[1])
 

@@ -1,6 +1,7 @@
 """What the sessions of one worker share."""
 
 import logging
+from functools import lru_cache
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.gate import Gate
@@ -21,6 +22,7 @@ from greenpool.session.identity import Identity
 log = logging.getLogger(__name__)
 
 _COUNTED_DATABASES = 1024
+_shared_target = lru_cache(maxsize=1024)(Target)  # so that thousands of like sessions hold one copy
 
 
 class WorkerContext(RelayContext):
@@ -53,7 +55,7 @@ class WorkerContext(RelayContext):
 
     def resolve(self, database: str, user: str) -> Target:
         """Where a login with these names leads."""
-        return Target(DEFAULT_CLUSTER, database, user)
+        return _shared_target(DEFAULT_CLUSTER, database, user)
 
     def cluster_of(self, target: Target) -> WorkerCluster:
         return self._clusters[target.cluster]

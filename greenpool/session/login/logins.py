@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 import time
 from contextlib import suppress
 from functools import lru_cache
@@ -222,7 +223,7 @@ def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Start
     special = startup.replication or startup.database == CONSOLE_DATABASE
     session_mode = not special and context.config.pool_options(target.dbname, target.user).mode == "session"
     tls = describe_tls(stream.sock) if stream.tls else ""
-    names = startup.user, startup.database, target
+    names = sys.intern(startup.user), sys.intern(startup.database), target
     return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, session_mode)
 
 

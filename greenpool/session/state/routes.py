@@ -37,9 +37,10 @@ def refresh(session: Session) -> None:
         redraw(session)
     else:
         _choose_standby(session)
-    session.state.scope = _scope(session)
+    table = context.tables.get(_scope(session), session.catalog_generation())
+    session.state.scope = table.scope  # so that like sessions hold one copy
     if not session.transaction.noted:
-        use_table(session, session.state.scope)
+        session.decisions.use(table)
 
 
 def _scope(session: Session) -> DecisionScope:
