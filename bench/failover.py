@@ -23,7 +23,7 @@ import psycopg
 
 from bench.results import Target, print_table
 from greenpool.admin.pcp.client import Endpoint, PcpClient
-from greenpool.lab.servers.host import wait_until
+from greenpool.lab.servers.host import send_signal, wait_until
 from greenpool.lab.servers.instance import Instance
 from greenpool.lab.servers.postgres import (
     CommandFailed,
@@ -85,8 +85,7 @@ def resume(pool_mode: str, sessions: int = 10) -> tuple[int, float]:
             session.execute("EXECUTE put(0)")
         processes = cluster.primary.processes()
         began = time.monotonic()
-        for pid in processes:
-            os.kill(pid, signal.SIGKILL)
+        send_signal(processes, signal.SIGKILL)
         while True:
             try:
                 writer.execute("INSERT INTO t VALUES (-2)")
