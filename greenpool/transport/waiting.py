@@ -46,7 +46,7 @@ def listening(channel: Channel) -> Iterator[Sleeper]:
 
 def at_most(seconds: float) -> gevent.Timeout:
     """Leaves its block, without an exception, when the time is up."""
-    return gevent.Timeout(seconds, False)  # type: ignore[arg-type]
+    return gevent.Timeout(seconds, False)  # type: ignore[arg-type, unused-ignore]
 
 
 def wait_for_end(channel: Channel, seconds: float) -> None:
