@@ -64,6 +64,7 @@ def _node(cluster: ClusterContext, node: NodeView) -> dict[str, Any]:
         "pg_role": node.pg_role,
         "serving": node.usable and not node.lagging,
         "fenced": node.id in cluster.state.fenced,
+        "rewindable": node.id in cluster.state.rewindable,
         "timeline": (health.seen and health.seen.timeline) or None,
         "lag_bytes": 0 if leads else health.lag.bytes,
         "lag_seconds": 0.0 if leads else round(health.lag.seconds, 6),

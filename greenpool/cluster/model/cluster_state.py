@@ -9,6 +9,7 @@ from greenpool.cluster.model.observation import Observation
 from greenpool.config import json_codec
 
 FORMAT = 1  # raise it only for a change that an older release would misread; unknown keys are ignored
+_LATER_KEYS = ("evidence", "paused", "lossless", "rewindable")  # not in 0.1.0
 
 
 class Cause(StrEnum):
@@ -75,6 +76,8 @@ class ClusterState:
     confirmations: int = 0
     evidence: Evidence = Evidence()
     paused: frozenset[str | None] = frozenset()  # the databases under PAUSE; None stands for all
+    # Former primaries of which it is proven that the present one holds every commit that they acknowledged.
+    rewindable: frozenset[int] = frozenset()
 
     @property
     def main(self) -> int | None:
@@ -99,7 +102,8 @@ class ClusterState:
 
     def attach(self, node: int) -> "ClusterState":
         absent = {other: why for other, why in self.absent.items() if other != node}
-        return replace(self, attached=self.attached | {node}, absent=absent, fenced=self.fenced - {node})
+        state = replace(self, fenced=self.fenced - {node}, rewindable=self.rewindable - {node})
+        return replace(state, attached=self.attached | {node}, absent=absent)
 
     def with_primary(self, node: int | None, basis: Basis, seen: Mapping[int, Observation]) -> "ClusterState":
         """With that primary, and its history if it has told us."""
@@ -161,6 +165,7 @@ class ClusterState:
             attached=self.attached & kept,
             absent={node: why for node, why in self.absent.items() if node in kept},
             fenced=self.fenced & kept,
+            rewindable=self.rewindable & kept,
             synchronous=self.synchronous & kept,
             evidence=replace(known, lost=lost, standbys=known.standbys & kept, away=known.away & kept),
         )
@@ -171,4 +176,4 @@ class ClusterState:
     @classmethod
     def from_json(cls, data: Any) -> "ClusterState":
         """Raises ValueError for anything that `to_json` could not have made."""
-        return json_codec.from_object(cls, data, FORMAT, optional=("evidence", "paused", "lossless"))  # not in 0.1.0
+        return json_codec.from_object(cls, data, FORMAT, optional=_LATER_KEYS)
