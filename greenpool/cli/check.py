@@ -11,6 +11,7 @@ from pathlib import Path
 from greenpool.cli.main import Commands, add_file_options, paths
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import read_certificates
+from greenpool.config.fencing import pair_warnings
 from greenpool.config.loader import MAX_ERRORS_SHOWN, LoadResult, survey
 from greenpool.config.reference import markdown
 from greenpool.config.review import LineReview, Verdict, advice, review_lines
@@ -41,6 +42,7 @@ def check(args: argparse.Namespace) -> None:
     found = survey(files)
     errors = found.errors or [*_tls_errors(found), *_local_errors(found.config.settings)]
     local = [*_pcp_warnings(found.config.paths.pcp), *_local_warnings(found.config)]
+    local += pair_warnings(found.config.settings)
     for line in (*found.config.warnings, *local) if args.quiet else _report(found, local):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if errors:

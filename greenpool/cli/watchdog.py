@@ -89,6 +89,8 @@ def describe_members(info: dict[str, Any]) -> Iterator[str]:
         yield f"Virtual IP: {address}, held by {holders or 'no member in touch'}"
     if not nodes[0]["Witness"]:
         yield "Lease:      " + ("held" if info["Serving"] else "none, so this member serves no writes")
+    if (turn := info.get("FenceTurn")) is not None:
+        yield f"Fence:      this member has the {'first' if turn == 0 else 'later'} turn"
     for reason, count in info["DroppedMessages"].items():
         yield f"Dropped:    {count} x {reason}"
     for warning in info["Warnings"]:
@@ -99,6 +101,8 @@ def _quorum(info: dict[str, Any]) -> str:
     if "Etcd" in info:
         return "missing (etcd does not answer)" if info["QuorumStatus"] == -1 else f"present (etcd at {info['Etcd']})"
     count = f"{info['AliveNodeCount'] + 1} of {info['MemberRemoteNodeCount'] + 1} members in touch"
+    if info.get("HoldsBothVotes"):
+        return f"present ({count}; this member holds both votes until the other is back)"
     verdict = {-1: "missing", 0: "exactly half"}.get(info["QuorumStatus"], "present")
     alone = "; SERVING ALONE by an operator's order" if info["ServingAlone"] else ""
     return f"{verdict} ({count}, {info['NodesRequireForQuorum']} needed){alone}"

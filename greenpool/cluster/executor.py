@@ -18,7 +18,8 @@ from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
-from greenpool.cluster.nodes.scripts import ShellCommand, escapes
+from greenpool.cluster.nodes.scripts import ShellCommand
+from greenpool.config.escapes import escapes
 from greenpool.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Executor:
             locked=bool(self._primary_lock.locked()),
             command=self._command,
             result=result,
+            spared=cluster.dcs.spared_nodes(),
         )
 
     def _edit(

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 
+from greenpool.config.fencing import nodes_of
 from greenpool.config.fleet_rules import check_fleet
 from greenpool.config.param import Index
 from greenpool.config.reader import Reading
@@ -23,6 +24,7 @@ def check_consistency(reading: Reading) -> None:
         _log_folder,
         _work_dir,
         _watchdog,
+        _fencing,
         _authkey,
         check_fleet,
     ):
@@ -157,6 +159,32 @@ def _watchdog(reading: Reading) -> None:
         _error(reading, "use_watchdog", f"pgpool_node_id makes this member {member}, but wd_port{member} is not set")
     if settings.use_watchdog:
         _members(reading)
+
+
+def _fencing(reading: Reading) -> None:
+    settings = reading.settings
+    if not settings.wd_fencing:
+        return
+    if not settings.use_watchdog or settings.wd_arbiter != "builtin":
+        _warn(reading, "wd_fencing", "has no effect without use_watchdog = on and wd_arbiter = builtin")
+        return
+    if not settings.fence_command.strip():
+        _error(reading, "wd_fencing", "needs a fence_command that powers a host off")
+    removal = ("wd_remove_shutdown_nodes", "wd_lost_node_removal_timeout", "wd_no_show_node_removal_timeout")
+    for name in ("enable_consensus_with_half_votes", *removal):
+        if getattr(settings, name):
+            _error(reading, name, "would let a member take over without a fence; turn it or wd_fencing off")
+    for member in settings.members.values():
+        if member.witness or nodes_of(settings, member.id):
+            continue
+        if (node := settings.for_node("wd_backend_node", member.id)) >= 0:
+            _error(reading, "wd_backend_node", f"there is no node {node}", member.id)
+        else:
+            text = (
+                f"no backend_hostname shows a node on the host of member {member.id}. If one runs there, set "
+                f"wd_backend_node{member.id}, or a failover of that node will power the member off"
+            )
+            _warn(reading, "wd_fencing", text)
 
 
 def _members(reading: Reading) -> None:

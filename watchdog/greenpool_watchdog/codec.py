@@ -4,7 +4,7 @@ import hmac
 from dataclasses import dataclass
 
 from greenpool.config import json_codec
-from greenpool_watchdog.core.messages import Envelope
+from greenpool_watchdog.core.messages import OPTIONAL_KEYS, Envelope
 
 MAGIC = b"GPWD"
 VERSION = 1  # raise it only for a change that an older release would misread
@@ -51,6 +51,6 @@ def unseal(frame: bytes, key: bytes) -> Packet:
     if not hmac.compare_digest(frame[_HEADER:_BODY], hmac.digest(key, frame[:_HEADER] + body, "sha256")):
         raise InvalidMessage("not signed with this member's wd_authkey")
     try:
-        return json_codec.decode(Packet, json_codec.parse(body))
+        return json_codec.decode(Packet, json_codec.parse(body), OPTIONAL_KEYS)
     except ValueError:
         raise InvalidMessage("malformed") from None

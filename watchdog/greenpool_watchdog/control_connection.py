@@ -89,6 +89,7 @@ class ControlConnection:
             "reports": machine.reports(),
             "leader": machine.leader,
             "proxies": [member for member, status in machine.quorum.present.items() if status.proxy_answers],
+            "accounted_for": machine.accounted_for(),
             "hears_everyone": machine.proxy_answers(now) and not machine.views.serving_unheard(now),
             "beat": machine.quorum.rules.timing.beat,
             "info": info,

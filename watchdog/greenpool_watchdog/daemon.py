@@ -1,8 +1,10 @@
 """The shell around the state machine: it feeds in what happens, and carries out what is decided."""
 
+import json
 import logging
 import secrets
 import time
+from functools import lru_cache
 from typing import Any
 
 from gevent import socket
@@ -17,6 +19,7 @@ from greenpool_watchdog.core.machine import Machine
 from greenpool_watchdog.core.messages import Call, Envelope
 from greenpool_watchdog.core.peer import Admission
 from greenpool_watchdog.escalation import Escalation, virtual_ip
+from greenpool_watchdog.fencer import Fencer
 from greenpool_watchdog.ipc import LocalSocket
 from greenpool_watchdog.links import Links
 from greenpool_watchdog.network_checks import NetworkChecks
@@ -28,7 +31,17 @@ from greenpool_watchdog.tasks import running, wait_for
 log = logging.getLogger(__name__)
 
 _DISPUTED = "its settings conflict with another member's"
+_VOTE_WAIT = 2.0
 _SHUTDOWN_WAIT = 0.25  # how long a stop waits for the proxy to part with its clients, and then for our goodbye to leave
+
+
+@lru_cache(maxsize=1)
+def _primary_in(record: str) -> int | None:
+    try:
+        primary = json.loads(record)["primary"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return primary if isinstance(primary, int) else None
 
 
 class Daemon:
@@ -51,6 +64,7 @@ class Daemon:
         self._calls = Calls(self.machine.quorum, self._send_call, self._execute)
         self._probes = Probes(settings, changed)
         self._escalation = Escalation(self.machine, address, settings, self._network_checks, changed)
+        self._fencer = Fencer(self.machine.fencing, changed)
         self._control: ControlConnection | None = None
         self._inbox: list[Envelope] = []
         self._states: list[int] = []
@@ -79,12 +93,20 @@ class Daemon:
         self._wakeup.set()
         wait_for(lambda: self._control is None or self.machine.retired, _SHUTDOWN_WAIT)
         wait_for(lambda: not self.machine.leads and not self.machine.holding)
+        wait_for(self._has_left_its_vote, _VOTE_WAIT)
         self._gone = True
         self._wakeup.set()
 
+    def _has_left_its_vote(self) -> bool:
+        """If the goodbye were lost, the other member of a pair would power this host off."""
+        return all(
+            status.both_votes or status.leaving or not status.fence_timeout
+            for status in self.machine.quorum.present.values()
+        )
+
     def reload(self, settings: Settings) -> None:
         self.settings = self._network_checks.settings = self._probes.settings = self._escalation.settings = settings
-        self.machine.quorum.rules = member_config.rules(settings)
+        self.machine.configure(member_config.rules(settings))
         self._packet_filter.reload(settings)
         self._wakeup.set()
 
@@ -102,6 +124,7 @@ class Daemon:
             self._links.send(envelope.recipient, self._packet_filter.seal(envelope))
         for note in step.notes:
             log.info("%s", note)
+        self._fencer.follow(self.settings, _primary_in(machine.view.record))
         self._escalation.follow()
         self._publish(now)
         # Only now, so that control knows of any view that came before a call or its reply.
@@ -121,6 +144,9 @@ class Daemon:
         wary = not machine.proxy_answers(now) and machine.quorum.someone_is_late(now)
         self._probes.watch(set(self.settings.backends) if wary else suspects, machine.view.record)
         machine.down = dict.fromkeys(self._probes.down & suspects, 1) | (control.down if control else {})
+        hosts = {node: member for member, node in machine.quorum.rules.nodes}
+        primary = _primary_in(machine.view.record)
+        machine.fencing.primary_host = None if primary is None else hosts.get(primary)
         machine.impaired = control is not None and control.impaired
         self._network_checks.set("settings", _DISPUTED if self._is_disputed(now) else "")
         machine.trouble = self._network_checks.trouble

@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 
 from greenpool.config import Member, Settings
+from greenpool.config.fencing import nodes_of, pair_warnings
 from greenpool.config.roster import declared
 from greenpool.errors import UserError
 from greenpool_watchdog.codec import SenderSettings
@@ -24,7 +25,10 @@ _ADVISORY = (
     "backend_clustering_mode",
     "failover_method",
     "health_check_period",
+    "wd_fencing",
+    "wd_fence_timeout",
 )
+_FENCING_KEEPALIVE = 0.5  # the turns to fence follow from the beat, so it is short, and the same on both members
 
 
 def myself(settings: Settings) -> Member:
@@ -45,7 +49,8 @@ def is_witness(settings: Settings) -> bool:
 
 
 def timing(settings: Settings) -> Timing:
-    return Timing.of(settings.wd_heartbeat_deadtime, settings.wd_heartbeat_keepalive)
+    keepalive = _FENCING_KEEPALIVE if settings.wd_fencing else settings.wd_heartbeat_keepalive
+    return Timing.of(settings.wd_heartbeat_deadtime, keepalive)
 
 
 def rules(settings: Settings) -> MemberRules:
@@ -62,6 +67,8 @@ def rules(settings: Settings) -> MemberRules:
         remove_no_show_after=settings.wd_no_show_node_removal_timeout,
         need_consensus=settings.failover_when_quorum_exists and settings.failover_require_consensus,
         repeat_votes=settings.allow_multiple_failover_requests_from_node,
+        fence_timeout=settings.wd_fence_timeout if settings.wd_fencing else 0,
+        nodes=tuple((member, node) for member in members for node in nodes_of(settings, member)),
     )
 
 
@@ -106,16 +113,11 @@ def state_path(settings: Settings) -> Path:
 
 def risks(settings: Settings) -> list[str]:
     """What the settings give up, in plain words. Logged at start and shown by `greenpool status`."""
-    voters, found = len(settings.members), []
+    voters, found = len(settings.members), pair_warnings(settings)
     if settings.enable_consensus_with_half_votes and voters % 2 == 0:
         found.append(
             "enable_consensus_with_half_votes is on: if the network splits the members in half, both halves hold the "
             "virtual IP and each may write to a primary of its own. A witness (wd_witnessN) avoids that."
-        )
-    elif voters == 2:
-        found.append(
-            "there are two members and no third voter: when one is lost, the other cannot take over the virtual IP or "
-            "fail a node over. Add a witness (wd_witnessN)."
         )
     removal = ("wd_remove_shutdown_nodes", "wd_lost_node_removal_timeout", "wd_no_show_node_removal_timeout")
     found += [

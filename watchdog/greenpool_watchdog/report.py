@@ -55,8 +55,13 @@ def describe(
         "Epoch": machine.view.epoch,
         "Serving": now < machine.views.serve_until,
         "ServingAlone": quorum.alone,
+        "HoldsBothVotes": quorum.both_votes,
+        "FenceTurn": machine.fencing.place,
         "DroppedMessages": dict(packet_filter.dropped),
-        "Warnings": member_config.risks(settings) + _disputes(packet_filter) + _doubts(machine),
+        "Warnings": member_config.risks(settings)
+        + _disputes(packet_filter)
+        + _doubts(machine)
+        + _fence_problems(machine),
     }
 
 
@@ -72,6 +77,13 @@ def _quorum_status(machine: Machine) -> int:
 def _doubts(machine: Machine) -> list[str]:
     advice = "Restore the link to them; only if their hosts are off, run `greenpool serve-alone`"
     return [f"this member cannot know that its view is current: {machine.doubt}. {advice}"] if machine.doubt else []
+
+
+def _fence_problems(machine: Machine) -> list[str]:
+    problem, quorum = machine.fencing.problem, machine.quorum
+    if problem and quorum.in_touch < quorum.needed:
+        return [f"{problem}, and is tried again. If that host is off, run `greenpool serve-alone`"]
+    return [problem] if problem else []
 
 
 def _disputes(packet_filter: PacketFilter) -> list[str]:

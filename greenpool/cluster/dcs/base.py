@@ -58,6 +58,10 @@ class Dcs(ABC):
     def ask_leader(self, name: str, *args: Json) -> Json:
         """The leader's `Peers.answer`, however long it takes. Raises its UserError, or one that says no one leads."""
 
+    def spared_nodes(self) -> frozenset[int]:
+        """The nodes for which a failover runs no fence_command, since their hosts are off or are known to be sound."""
+        return frozenset()
+
     def describe(self) -> dict[str, Json] | None:
         """The members, as PCP's watchdog request reports them. None without a watchdog."""
         return None

@@ -56,7 +56,7 @@ def command_for(context: DecisionContext, parameter: str, pending: Promotion) ->
 
 def fence(context: DecisionContext, pending: Promotion) -> Steps[bool]:
     """Whether the old primary is stopped, as far as fence_command is to see to that."""
-    if not context.settings.fence_command or pending.old is None:
+    if not context.settings.fence_command or pending.old is None or pending.old in context.observed.spared:
         return True
     if (yield replace(command_for(context, "fence_command", pending), wait=True)) == 0:
         return True

@@ -33,6 +33,7 @@ class Observations:
     locked: bool = False  # some procedure holds LockPrimary
     command: CommandRun | None = None  # the last failover_command that was to promote a node
     result: Any = None  # of the procedure's last action, or the UserError with which that failed
+    spared: frozenset[int] = frozenset()  # nodes whose hosts fence_command must not power off
 
 
 class DecisionContext:

@@ -73,7 +73,11 @@ class FailoverParams:
     failback_command = Param(Text(), "", RELOAD, "Run by the shell when a node is attached.")
     follow_primary_command = Param(Text(), "", RELOAD, "Run by the shell for each standby of a new primary.")
     fence_command = Param(
-        Text(), "", RELOAD, "Run by the shell to stop a failed primary; nothing is promoted until it exits 0.", own=True
+        Text(),
+        "",
+        RELOAD,
+        "Run by the shell to stop a failed primary or its host; nothing is promoted until it exits 0.",
+        own=True,
     )
     failover_command_timeout = Param(
         Seconds(), 0, RELOAD, "Any of these commands is killed after this long; 0 for no limit.", own=True

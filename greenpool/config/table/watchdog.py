@@ -1,6 +1,6 @@
 """The cluster of proxies and its virtual IP."""
 
-from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Location, Port, SecretText, Text
+from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, Location, Port, Seconds, SecretText, Text
 from greenpool.config.param import RELOAD, RESTART, Index, Param
 
 _STANDS_ASIDE = "a member that is cut off stops leading until it recovers, and does not exit"
@@ -77,6 +77,28 @@ class WatchdogParams:
         Boolean(), "off", RESTART, "One member's repeated reports add up to that majority."
     )
     enable_consensus_with_half_votes = Param(Boolean(), "off", RESTART, "Half of the members count as a majority.")
+    wd_fencing = Param(
+        Boolean(),
+        "off",
+        RELOAD,
+        "Says that fence_command powers a whole host off, so that one of two members can take over without a witness.",
+        own=True,
+    )
+    wd_fence_timeout = Param(
+        Seconds(1),
+        2,
+        RELOAD,
+        "How long one of two members may run fence_command before it is the other's turn.",
+        own=True,
+    )
+    wd_backend_node = Param(
+        Integer(-1),
+        -1,
+        RELOAD,
+        "The node on member N's host; -1 finds it by the host's name.",
+        index=Index.REQUIRED,
+        own=True,
+    )
     wd_remove_shutdown_nodes = Param(Boolean(), "off", RELOAD, "A member that was stopped loses its vote.")
     wd_lost_node_removal_timeout = Param(
         Integer(unit="s"), 0, RELOAD, "A member out of touch for this long loses its vote; 0 never."

@@ -33,16 +33,16 @@ def members(request):
 
 @pytest.fixture
 def trio(proxy):
-    """trio(cluster, **parameters): three proxies on the loopback interface. The first one leads."""
+    """trio(cluster, **parameters): three proxies (or `count`) on the loopback interface. The first one leads."""
 
-    def make(cluster, **parameters):
-        common = common_parameters(["127.0.0.1"] * 3) | {"wd_heartbeat_deadtime": 3, "worker_processes": 1}
+    def make(cluster, count=3, **parameters):
+        common = common_parameters(["127.0.0.1"] * count) | {"wd_heartbeat_deadtime": 3, "worker_processes": 1}
         common = {name: value for name, value in common.items() if not name.startswith("backend_")} | parameters
         instances = [
             proxy(
                 cluster, {"pgpool_node_id": f"{number}\n"}, start=False, environment={"MEMBER": str(number)}, **common
             )
-            for number in range(3)
+            for number in range(count)
         ]
         ports = {f"pgpool_port{number}": instance.port for number, instance in enumerate(instances)}
         for number, instance in enumerate(instances):

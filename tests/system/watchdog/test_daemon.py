@@ -92,7 +92,7 @@ def test_files_of_pgpool_4_0_form_a_cluster(members):
         daemon.configure(other_pgpool_hostname0="127.0.0.1", other_pgpool_port0=9999, other_wd_port0=other)
         daemon.configure(heartbeat_destination0="127.0.0.1", heartbeat_destination_port0=other)
     assert leader_of(*start_all(daemons)) is daemons[1]
-    assert "there are two members and no third voter" in daemons[0].log()
+    assert "there are two members and no third voter or fence" in daemons[0].log()
 
 
 def test_a_harmless_difference_is_reported_and_an_unsafe_one_refused(members):

@@ -1,6 +1,8 @@
 """Random schedules of faults for the simulation."""
 
-from tests.unit.watchdog.simulation import TIMING, World
+import math
+
+from tests.unit.watchdog.simulation import FENCED_PAIR, TIMING, World
 
 LAYOUTS = [
     {"members": 3},
@@ -47,27 +49,55 @@ def inject(world):
         "primary fails": world.fail_primary,
         "primary hidden": lambda: world.fail_primary(host.id),
     }
+    if host.rules.fence_timeout:
+        faults |= fence_faults(world, host)
     name = random.choice([*faults, "heal", "heal", "heal", "heal", "heal"])
     world.trace(f"-- {name} ({host.id}, {other.id})")
     faults.get(name, world.heal)()
 
 
+def fence_faults(world, host):
+    random = world.random
+
+    def power_cut():
+        for each in world.hosts:
+            each.reboot()
+            world.after(random.choice([0.1, 2, 9]), lambda each=each: each.machine or each.start())
+
+    def commit():
+        """A change that leaves the primary as it is."""
+        for each in world.hosts:
+            each.run(lambda each=each: each.machine.governs and each.recommit())
+
+    return {
+        "power cut of both": power_cut,
+        "power off": host.reboot,
+        "boot": lambda: [each.machine or each.start() for each in world.hosts],
+        "fence's speed": lambda: setattr(host, "fence_takes", random.choice([0, 0.5, 1.9, 2.4, 3, 6, math.inf])),
+        "fence fails or is mended": lambda: setattr(host, "fence_works", not host.fence_works),
+        "boot's speed": lambda: setattr(world, "boot_takes", random.choice([0.01, 0.5, 6, None])),
+        "commit": commit,
+    }
+
+
 def repair(world):
     world.trace("-- everything is repaired")
     world.heal()
+    world.boot_takes = 1
     for host in world.hosts:
         host.thaw()
         host.proxy_works = True
         host.unreachable.clear()
+        host.fence_takes, host.fence_works = 0.5, True
     world.run(1)  # for those that were stopping
     for host in world.hosts:
         if not host.machine:
             host.start()
 
 
-def play(seed, timing=TIMING, checks=None, prepare=lambda world: None):
+def play(seed, timing=TIMING, checks=None, prepare=lambda world: None, layout=None):
     """About a minute of faults, then a repair, after which everything must work again."""
-    world = World(seed, timing=timing, **LAYOUTS[seed % len(LAYOUTS)])
+    world = World(seed, timing=timing, **(layout or LAYOUTS[seed % len(LAYOUTS)]))
     world.checks = checks or world.checks
     world.replays = 0.02
     prepare(world)
@@ -80,3 +110,13 @@ def play(seed, timing=TIMING, checks=None, prepare=lambda world: None):
     if not world.is_healthy():
         world.violated("recovery", f"holders {world.holders()}, writers {world.writers()}")
     return world
+
+
+def play_fenced_pair(seed):
+    def prepare(world):
+        world.boot_takes = world.random.choice([0.01, 0.5, 6])
+        for host in world.hosts:
+            host.fence_takes = world.random.choice([0, 0.5, 0.5, 1.9, 3, math.inf])
+            host.fence_works = world.random.random() < 0.8
+
+    return play(seed, prepare=prepare, layout=FENCED_PAIR)

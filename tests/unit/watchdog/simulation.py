@@ -11,12 +11,14 @@ import random
 from dataclasses import replace
 
 from greenpool_watchdog.core.machine import Machine
-from greenpool_watchdog.core.messages import PersistentState
+from greenpool_watchdog.core.messages import PersistentState, View
 from greenpool_watchdog.core.rules import MemberRules, Timing
 
 TIMING = Timing.of(deadtime=3, keepalive=1)
 DRIFT = 0.01  # of each clock, either way
 KERNEL_LATENESS = 0.5
+DEVICE_LATENESS = 0.2  # from a request to the fence device until the power is off
+FENCED_PAIR = {"members": 2, "fence_timeout": 2, "nodes": tuple((node % 2, node) for node in range(99))}
 
 
 class Violation(AssertionError):
@@ -42,6 +44,11 @@ class Host:
         self.serves_until = -math.inf
         self.primary = None  # in the view that the proxy has applied
         self.applying = self.promoting = None
+        self.order = None  # that fence_command was last started for
+        self.fence_takes = 0.5  # until its request leaves
+        self.fence_works = True
+        self.fencing_until = -math.inf  # until when its command, or a request of it, can act
+        self.fenced = False  # off, by the other's fence
 
     @property
     def serves(self):
@@ -70,16 +77,19 @@ class Host:
         self.machine = Machine(self.rules, self.disk, self.world.random.getrandbits(60), self.world.now, self.clock())
         self.applying = self.promoting = None
         self.wake = math.inf
+        self.fenced = False
         self.step()
 
     def kill(self):
         """Only the daemon dies: the kernel keeps the address, and the proxy its lease."""
         self.machine = self.backlog = None
+        self.follow_order(None)
 
     def reboot(self):
         self.kill()
         self.address_until = self.serves_until = -math.inf
         self.offset = -self.world.now * self.rate
+        self.disk = replace(self.disk, both_votes=False)
 
     def stop(self):
         self.run(lambda: setattr(self.machine, "leaving", True))
@@ -99,6 +109,7 @@ class Host:
             machine.proxy_answered(now)
         machine.down = dict.fromkeys(self.unreachable, 1)
         machine.impaired = self.primary in self.unreachable
+        machine.fencing.primary_host = next((host for host, node in self.rules.nodes if node == self.primary), None)
         step = machine.step(now)
         said_goodbye = machine.leaving and not machine.holding and (machine.retired or not self.serves)
         self.disk = step.store or self.disk
@@ -106,6 +117,8 @@ class Host:
             self.world.trace(f"{self.id}: {note}")
         for envelope in step.send:
             self.world.send(envelope)
+        self.follow_order(machine.fencing.order)
+        self.world.note_commit(machine)
         self.keep_address(now)
         if self.serves:
             self.control(now)
@@ -114,6 +127,38 @@ class Host:
         elif (wake := self.true_time(step.wake) + 1e-6) < self.wake or self.wake <= self.world.now:
             self.wake = wake
             self.soon(wake - self.world.now, lambda: None)
+
+    def follow_order(self, order):
+        """The command runs on while the daemon is frozen, and ends when it dies."""
+        world = self.world
+        if order is self.order:
+            return
+        self.order = order
+        self.fencing_until = min(self.fencing_until, world.now + DEVICE_LATENESS)
+        if order is None:
+            return
+        until, works, results = self.true_time(order.until), self.fence_works, []
+        self.fencing_until = until + DEVICE_LATENESS
+
+        def end(succeeded):
+            if self.order is order and not results:
+                results.append(succeeded)
+                self.run(lambda: self.machine.fencing.ended(order, succeeded))
+
+        def request():
+            if self.order is order and works:
+                world.after(world.random.uniform(0, DEVICE_LATENESS), power_off)
+            else:
+                end(False)
+
+        def power_off():
+            world.fence(world.hosts[order.member])
+            if world.now + (verifying := world.random.uniform(0, 0.3)) < until:
+                world.after(verifying, lambda: end(True))
+
+        if world.now + self.fence_takes < until:
+            world.after(self.fence_takes, request)
+        world.after(until - world.now, lambda: end(False))
 
     def keep_address(self, now):
         machine = self.machine
@@ -156,8 +201,14 @@ class Host:
         if self.machine.governs and self.machine.view == view:
             self.propose(primary=node, pending=None)
 
+    def recommit(self):
+        if self.machine.view.record:
+            self.propose(**json.loads(self.machine.view.record))
+
     def propose(self, **record):
-        self.machine.propose(json.dumps(record), self.clock())
+        text = json.dumps(record | {"serial": len(self.world.parents)})
+        self.world.parents[text] = self.machine.view.record
+        self.machine.propose(text, self.clock())
         self.soon(0, lambda: None)
 
 
@@ -169,7 +220,9 @@ class World:
         self.now, self.events, self.order, self.log = 0.0, [], itertools.count(), []
         self.cuts, self.loss, self.delay, self.replays = set(), 0.0, 0.001, 0.0
         self.promoted, self.promotions = -1, []
-        self.checks = {"holders", "leaders", "primaries"}
+        self.checks = {"holders", "leaders", "primaries", "fences", "commits"}
+        self.parents, self.committed = {}, View()  # each record -> the one that it replaced
+        self.fences, self.boot_takes = [], None  # None: a fenced host stays off
         common = MemberRules(0, tuple(range(members)), timing, **rules)
         priority = dict(enumerate(priorities))
         self.hosts = [Host(self, replace(common, me=n, priority=priority.get(n, 1))) for n in range(members)]
@@ -216,6 +269,25 @@ class World:
         self.promotions.append((host.id, node))
         self.promoted = max(self.promoted, node)
 
+    def fence(self, host):
+        self.trace(f"-- host {host.id} is powered off by the fence")
+        self.fences.append(host.id)
+        host.reboot()
+        host.fenced = True
+        if self.boot_takes is not None:
+            self.after(self.boot_takes, lambda: host.machine or host.start())
+
+    def note_commit(self, machine):
+        """Committed views must form one line of descent."""
+        if machine.view == self.committed or not machine.is_committed():
+            return
+        older, newer = sorted([self.committed, machine.view], key=lambda view: view.version)
+        self.committed, record = newer, newer.record
+        while record and record != older.record:
+            record = self.parents.get(record, "")
+        if "commits" in self.checks and record != older.record:
+            self.violated("commits", f"{newer} does not descend from {older}")
+
     def run(self, seconds, until=lambda: False):
         """Returns the time that passed."""
         began, end = self.now, self.now + seconds
@@ -246,6 +318,11 @@ class World:
             self.violated("leaders", self.leaders())
         if "primaries" in self.checks and any(node != self.promoted for node in self.writers().values()):
             self.violated("primaries", f"writes go to {self.writers()} after node {self.promoted} was promoted")
+        if "fences" in self.checks and self.hosts[0].rules.fence_timeout:
+            if sum(host.fencing_until > self.now for host in self.hosts) > 1:
+                self.violated("fences", "each member is fencing the other")
+            if all(host.fenced for host in self.hosts):
+                self.violated("fences", "each member has fenced the other")
 
     def violated(self, kind, what):
         raise Violation(kind, f"{what} at {self.now:.3f} with seed {self.seed}\n" + "\n".join(self.log[-40:]))

@@ -44,7 +44,7 @@ def test_a_state_file_of_format_1_is_read_and_no_other(tmp_path):
     stored = StateFile(path, 2).load()
     assert stored == PersistentState(5, 0, View(4, 9, 0, "{}"), 4.5)
     StateFile(path, 2).save(stored)
-    assert json.loads(path.read_text()) == json.loads(FORMAT_1)
+    assert json.loads(path.read_text())["format"] == 1 and StateFile(path, 2).load() == stored
     with pytest.raises(UserError, match="written by member 2, and this is member 1"):
         StateFile(path, 1).load()
     path.write_text(FORMAT_1.replace('"format": 1', '"format": 2'))

@@ -35,7 +35,7 @@ class HalfQuorum:
         return math.inf if settled else self._majority_at + _LATE_BEATS * self.timing.beat
 
     def advance(self, now: float, majority_at: float | None, rest_stopped: bool, overruled: bool) -> None:
-        """`majority_at` is None unless a majority is in touch. `overruled`: another member is serving alone."""
+        """`majority_at` is None unless a majority is in touch. `overruled`: another member decides alone."""
         stood_still, self._advanced = now - self._advanced > self.timing.lease, now
         if overruled:
             self.doubt = "another member was serving alone when it was last heard"

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from greenpool_watchdog.core.election import Election, Fitness
+from greenpool_watchdog.core.fencing import Fencing
 from greenpool_watchdog.core.messages import Call, ElectionRole, Envelope, PersistentState, Status, Version, View
 from greenpool_watchdog.core.peer import Admission, RemoteMember
 from greenpool_watchdog.core.quorum import Quorum
@@ -33,6 +34,8 @@ class Machine:
         self.quorum = Quorum(rules, now, stored.promise)
         self.election = Election(self.quorum, stored, started, self._notes.append)
         self.views = ViewStore(self.quorum, stored.view)
+        self.fencing = Fencing(self.quorum, self._notes.append, now)
+        self.quorum.both_votes = stored.both_votes and rules.is_fenced_pair
         # Inputs
         self.trouble = ""  # a reason not to lead, other than the proxy
         self.holding = False
@@ -49,6 +52,7 @@ class Machine:
         self._greetings: list[Envelope] = []
         self._answer: set[int] = set()
         self._present: set[int] = set()
+        self._powered_off: set[int] = set()  # the nodes on a host that was just fenced
 
     # Inputs
 
@@ -65,6 +69,11 @@ class Machine:
         if status is None or self.election.hear(peer, status, self.view, self.holding, now):
             self._answer.add(peer.id)  # at once: the holder counts its lease from before it asked
         return verdict
+
+    def configure(self, rules: MemberRules) -> None:
+        self.quorum.rules = rules
+        for peer in self.quorum.peers.values():
+            peer.timing = rules.timing
 
     def proxy_answered(self, now: float) -> None:
         self._proxy_answered = now
@@ -150,7 +159,13 @@ class Machine:
             for node, reports in ballot:
                 tally[node] += reports if rules.repeat_votes else 1
         needed = quorum.needed if rules.need_consensus else 1
-        return sorted(node for node, votes in tally.items() if votes >= needed)
+        return sorted(self._powered_off.union(node for node, votes in tally.items() if votes >= needed))
+
+    def accounted_for(self) -> list[int]:
+        """The members whose hosts need no fence: they are in touch, have stopped cleanly, or were fenced already."""
+        quorum = self.quorum
+        others = [peer.id for peer in quorum.peers.values() if peer.id in quorum.present or peer.left]
+        return sorted(quorum.rules.members if quorum.rules.is_fenced_pair else [self.me, *others])
 
     def reports(self) -> int:
         """Grows with each repeated report of a node that is down, by any member."""
@@ -170,7 +185,8 @@ class Machine:
     def doubt(self) -> str:
         """Why half of the members are not enough for this one to take writes, where they otherwise would be."""
         quorum = self.quorum
-        return "" if quorum.alone or not quorum.can_tie or quorum.in_touch >= quorum.majority else quorum.half.doubt
+        sure = quorum.decides_alone or not quorum.can_tie or quorum.in_touch >= quorum.majority
+        return "" if sure else quorum.half.doubt
 
     def proxy_answers(self, now: float) -> bool:
         return now < self._proxy_answered + self.quorum.rules.timing.deadtime
@@ -179,6 +195,9 @@ class Machine:
         self.quorum.half.troubled = bool(self.trouble)
         self.quorum.update(now)
         self._note_arrivals_and_losses()
+        self.fencing.advance(now, self.leader, bool(self.unfit(now)), self.leaving)
+        fenced = self.fencing.just_fenced(now)
+        self._powered_off = {node for member, node in self.quorum.rules.nodes if member == fenced}
         fitness = self._fitness(now)
         self.election.advance(fitness, self.view, now)
         if self.leads and not self.governs and self.election.votes() >= self.quorum.needed:
@@ -188,7 +207,9 @@ class Machine:
         self.views.advance(now)
         inherited = self._stored.promise if now < self.quorum.inherited_until else 0.0
         promise = max(inherited, self.quorum.rules.timing.promise)
-        persistent = PersistentState(self.election.term, self.election.backed, self.view, promise)
+        persistent = PersistentState(
+            self.election.term, self.election.backed, self.view, promise, self.quorum.both_votes
+        )
         store = persistent if persistent != self._stored else None
         self._stored = persistent
         notes = self._notes.copy()
@@ -243,6 +264,9 @@ class Machine:
             unleased=self.views.unleased(now),
             taken=self.views.taken(),
             expired=self.views.expired(now),
+            both_votes=quorum.both_votes,
+            fence_timeout=quorum.rules.fence_timeout if quorum.rules.is_fenced_pair else 0.0,
+            fence_place=self.fencing.announced,
         )
 
     def _outgoing(self, status: Status, now: float) -> list[Envelope]:
@@ -272,6 +296,6 @@ class Machine:
 
     def _wake(self, now: float) -> float:
         deadlines = [self._next_beat, self.election.owed_until, self.election.lease_end, *self.views.fences.values()]
-        deadlines += [peer.lost_at for peer in self.quorum.peers.values()]
+        deadlines += [self.fencing.wake, *(peer.lost_at for peer in self.quorum.peers.values())]
         deadlines += [self.quorum.half.check_due] if self.quorum.can_tie else []
         return min(deadline for deadline in deadlines if deadline > now)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 Version = tuple[int, int, int]
+# Keys that stored files and messages of earlier releases lack.
+OPTIONAL_KEYS = frozenset({"both_votes", "fence_timeout", "fence_place"})
 
 
 class ElectionRole(StrEnum):
@@ -34,6 +36,7 @@ class PersistentState:
     backed: int | None = None  # who had this member's vote in that term
     view: View = View()
     promise: float = 0.0  # seconds for which the next run is bound by this one, whatever its own settings
+    both_votes: bool = False  # it holds the vote of the other member of a pair
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,9 @@ class Status:
     unleased: tuple[int, ...]  # members to which it granted no lease that is still running
     taken: tuple[int, ...]  # members known to serve by this view or a later one
     expired: tuple[int, ...]  # members to which it granted no lease that is still running under an older view
+    both_votes: bool = False  # it has fenced the other member of a pair, or was left its vote
+    fence_timeout: float = 0.0  # 0 unless it is one of a fenced pair
+    fence_place: int | None = None  # in the order of turns
 
     @property
     def claims(self) -> bool:

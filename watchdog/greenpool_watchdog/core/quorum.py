@@ -24,6 +24,7 @@ class Quorum:
         self.inherited_until = now + max(rules.timing.promise, earlier_promise)  # an earlier run's grants end by then
         self.peers = {member: RemoteMember(member, rules.timing) for member in rules.members if member != rules.me}
         self.alone = False  # the operator's override
+        self.both_votes = False  # the other member of a pair was fenced, or left its vote here
         self.half = HalfQuorum(rules.timing, now)
         self.present: dict[int, Status] = {}  # the other members that are in touch
         self.revoked: dict[int, Membership] = {}
@@ -45,7 +46,7 @@ class Quorum:
             now,
             majority_at=stamps[-self.majority] if len(stamps) >= self.majority else None,
             rest_stopped=bool(absent) and all(peer.left for peer in absent),
-            overruled=any(status.alone for status in self.present.values()),
+            overruled=any(status.alone or status.both_votes for status in self.present.values()),
         )
 
     def _revocation(self, peer: RemoteMember, now: float) -> Membership:
@@ -81,27 +82,33 @@ class Quorum:
         return self.rules.blocking(self.voters) < self.majority
 
     @property
+    def decides_alone(self) -> bool:
+        return self.alone or self.both_votes
+
+    @property
     def normally_needed(self) -> int:
+        if self.both_votes:
+            return 1
         return self.majority if self.half.doubt else self.rules.quorum(self.voters)
 
     @property
     def needed(self) -> int:
         """How many elect a leader or store a view just now."""
-        if self.alone:
+        if self.decides_alone:
             return 1
         return self.rules.quorum(self.voters) if self.half.half_suffices else self.majority
 
     @property
     def blocking(self) -> int:
         """How many keep a sitting leader in its place."""
-        if self.alone:
+        if self.decides_alone:
             return 1
         return self.majority if self.half.doubt else self.rules.blocking(self.voters)
 
     @property
     def serving_grants(self) -> int:
         """How many must confirm a member's view for it to take writes."""
-        return self.blocking if self.alone or self.half.half_suffices else self.majority
+        return self.blocking if self.decides_alone or self.half.half_suffices else self.majority
 
     def lease_from(self, stamps: list[float], needed: int) -> float:
         """The end of a lease that needs that many grants, each counted from the stamp on our request."""

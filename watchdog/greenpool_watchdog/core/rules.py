@@ -50,6 +50,12 @@ class MemberRules:
     remove_no_show_after: float = 0
     need_consensus: bool = True
     repeat_votes: bool = False
+    fence_timeout: float = 0  # 0: fence_command does not power hosts off
+    nodes: tuple[tuple[int, int], ...] = ()  # (member, a node on its host)
+
+    @property
+    def is_fenced_pair(self) -> bool:
+        return bool(self.fence_timeout) and len(self.members) == 2 and not self.witnesses
 
     def quorum(self, voters: int) -> int:
         """How many of that many voters elect a leader or store a view."""

@@ -20,6 +20,7 @@ from greenpool.cluster.dcs.watchdog.lifecheck import QueryLifecheck
 from greenpool.cluster.dcs.watchdog.peers import WatchdogPeers
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
+from greenpool.config.fencing import nodes_of
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
@@ -99,6 +100,13 @@ class WatchdogDcs(LeasedDcs):
         if leader == self._settings.node_id:
             return self.peers.answer(name, *args)
         return self.peers.ask(leader, name, *args)
+
+    def spared_nodes(self) -> frozenset[int]:
+        settings = self._settings
+        if not settings.wd_fencing:
+            return frozenset()
+        members = self._status.get("accounted_for", settings.members) if self._status else settings.members
+        return frozenset(node for member in members for node in nodes_of(settings, member))
 
     def describe(self) -> dict[str, Json]:
         if self._status is None:

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from greenpool.cluster.nodes.scripts import expand
+from greenpool.config.escapes import expand
 
 AWKWARD = [
     "a b",
