@@ -8,6 +8,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_namespace_packages, setup
 
 CPUS = len(os.sched_getaffinity(0))
+# These come last on the compiler's command line, so they would overrule a level that the builder has chosen.
+FLAGS = ["-g0"] if any(flag.startswith("-O") for flag in os.environ.get("CFLAGS", "").split()) else ["-O2", "-g0"]
 
 
 def extensions() -> list[Extension]:
@@ -15,10 +17,7 @@ def extensions() -> list[Extension]:
     root = Path("greenpool")
     typed = [path.with_suffix(".py") for path in root.rglob("*.pxd")]
     sources = sorted([*root.rglob("*.pyx"), *filter(Path.exists, typed)])
-    return [
-        Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=["-O2", "-g0"])
-        for path in sources
-    ]
+    return [Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=FLAGS) for path in sources]
 
 
 setup(

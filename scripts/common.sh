@@ -7,13 +7,19 @@ VENV=.venv
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 
+# Prints the major version of the newest of Debian's PostgreSQL servers on this machine, or nothing.
+postgres_major() {
+    { compgen -G '/usr/lib/postgresql/*/bin/initdb' || true; } | cut -d / -f 5 | sort -V | tail -n 1
+}
+
 # Prints the Debian packages of the named lists in scripts/packages.txt that this machine lacks.
 missing_packages() {
-    local list package probe
+    local list package probe major
+    major=$(postgres_major)
     while read -r list package probe; do
         [[ " $* " == *" $list "* ]] || continue
         if [[ $probe == /* ]]; then compgen -G "$probe"; else command -v "$probe"; fi >/dev/null || echo "$package"
-    done <scripts/packages.txt | xargs
+    done < <(sed "s/@PG@/${major:-VERSION}/g" scripts/packages.txt) | xargs
 }
 
 # Fails, having done nothing, if we are not root and cannot become it.
