@@ -125,6 +125,8 @@ def _status(args: argparse.Namespace) -> int:
         print(json.dumps(status, indent=2))
         return 0
     print(_headline(status), *_writes(status.get("writes")), "", format_nodes(status["nodes"]), sep="\n")
+    for own in status.get("auto_rejoin", ()):
+        print(printable(f"auto_rejoin: node {own['node']} {own['state']}"))
     if status["watchdog"]:
         print()
         print_members(status["watchdog"])

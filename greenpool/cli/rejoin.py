@@ -1,6 +1,7 @@
 """`greenpool rejoin`, which is run on a failed node's host."""
 
 import argparse
+import functools
 import json
 import socket
 import sys
@@ -81,8 +82,9 @@ def _rejoin(args: argparse.Namespace) -> tuple["RejoinResult", str]:
     options = ["method", "slot", "keep_old", "bindir", "log", "start_command", "stop_command", "timeout"]
     options += ["accept_loss", "dry_run", "keep_wal_in"]
     plan = Plan(**about, **{name: getattr(args, name) for name in options})
-    operator = Operator(_tell, _progress, lambda question: not args.json and _agrees(question))
-    outcome = rejoin(plan, operator, lambda: _call(args, "detach", args.node, False) if attached else None)
+    operator = Operator(_tell, _progress, lambda _loss: not args.json and _agrees("Discard it?"))
+    detach = functools.cache(lambda: _call(args, "detach", args.node, False) if attached else None)
+    outcome = rejoin(plan, operator, detach)
     result = f"is a standby of the primary ({_RESULTS[outcome.way]})"
     if args.node is None or args.dry_run:
         return outcome, f"{plan.folder} {result}"
@@ -129,13 +131,15 @@ def _ask_greenpool(args: argparse.Namespace, source: dict[str, str]) -> tuple[di
 
 def _is_here(host: str) -> bool:
     """Every node's folder may have the same path, and on the wrong host it is another node's."""
+    from greenpool.cluster.rejoin.local import is_local
+
     if host.startswith(("/", "@")):
         return True
     try:
         found = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         return False
-    return any(_can_bind(entry[0], entry[4]) for entry in found)
+    return any(is_local(str(entry[4][0])) for entry in found)
 
 
 def _answers(host: str, port: int) -> bool:
@@ -147,15 +151,6 @@ def _answers(host: str, port: int) -> bool:
         else:
             socket.create_connection((host, port), 2).close()
     except (OSError, UnicodeError):
-        return False
-    return True
-
-
-def _can_bind(family: int, address: Any) -> bool:
-    try:
-        with socket.socket(family) as sock:
-            sock.bind(address)
-    except OSError:
         return False
     return True
 

@@ -26,6 +26,7 @@ from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import IDLE_SECONDS, NodeLinks
 from greenpool.cluster.nodes.node_admin import wait_for
 from greenpool.cluster.operations.attach import AttachNode, DetachNode
+from greenpool.cluster.operations.auto_rejoin import AutoRejoin
 from greenpool.cluster.operations.promote import AcceptPrimary, PromoteNode
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
@@ -50,6 +51,7 @@ class Manager:
         self._replication_check = ReplicationCheck(cluster, self._links, self.suspect)
         self._reconciler = Reconciler()
         self._checkers = {node: HealthChecker(cluster, node, self._replication_check.take) for node in cluster.nodes}
+        self._auto_rejoin = AutoRejoin(self._executor)
         self._invalidation = Invalidation(cluster, self._links)
         self._login_hold: gevent.Greenlet[..., None] | None = None
         parts = self._executor, self._replication_check.take
@@ -95,6 +97,7 @@ class Manager:
         cluster.spawn(self._replication_check.run, self._reconcile)
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
+        cluster.spawn(self._auto_rejoin.run)
 
     def _start_afresh(self, discard_status: bool) -> None:
         cluster, settings = self.cluster, self.cluster.settings

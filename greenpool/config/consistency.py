@@ -3,6 +3,7 @@
 import ipaddress
 import os
 
+from greenpool.config.auto_rejoin import check_auto_rejoin
 from greenpool.config.fencing import nodes_of
 from greenpool.config.fleet_rules import check_fleet
 from greenpool.config.param import Index
@@ -19,6 +20,7 @@ def check_consistency(reading: Reading) -> None:
         _orphans,
         _redirects,
         _weights,
+        check_auto_rejoin,
         _limits,
         _listeners,
         _log_folder,

@@ -8,9 +8,11 @@ from greenpool.cluster.failover.detach import detach, finish_failover
 from greenpool.cluster.failover.methods import method_for
 from greenpool.cluster.failover.procedure import DecisionContext
 from greenpool.cluster.model import reattach
-from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Promotion
+from greenpool.cluster.model.auto_rejoin import is_kept_out
+from greenpool.cluster.model.cluster_state import Basis, Cause, ClusterState, Detachment, Promotion
 from greenpool.cluster.model.observation import Poll
 from greenpool.cluster.model.timelines import Selection
+from greenpool.config import Settings
 
 _ASKED = "an operator asked for it"
 
@@ -23,9 +25,17 @@ def detach_node(context: DecisionContext, node: int, successor: int | None, acce
     return detach(context, node, Cause.OPERATOR, _ASKED, successor, lossless, replaced)
 
 
+def may_come_back(node: int, state: ClusterState, settings: Settings) -> bool:
+    """Whether a detached node could return with no operator's word."""
+    rejoins = settings.auto_rejoin and node not in state.attached and not is_kept_out(node, state)
+    return rejoins or reattach.may_return(node, state)
+
+
 def keep_detached(context: DecisionContext, node: int) -> Steps[None]:
     def edit(state: ClusterState) -> ClusterState:
-        return state.attach(node).detach([node], Cause.OPERATOR, _ASKED) if reattach.may_return(node, state) else state
+        if not may_come_back(node, state, context.settings):
+            return state
+        return replace(state, absent={**state.absent, node: Detachment(Cause.OPERATOR, _ASKED)})
 
     yield Commit(f"node {node} is not to return by itself", edit)
 

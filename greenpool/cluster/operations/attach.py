@@ -7,7 +7,7 @@ import gevent
 from greenpool.cluster.failover import forecast, requests
 from greenpool.cluster.failover.detach import attach
 from greenpool.cluster.failover.forecast import Forecast
-from greenpool.cluster.model import reattach, timelines
+from greenpool.cluster.model import timelines
 from greenpool.cluster.model.observation import Observation, Poll, Refused
 from greenpool.cluster.model.timelines import Mismatch
 from greenpool.cluster.nodes import online_recovery, queries
@@ -127,7 +127,7 @@ class DetachNode(Operation):
     def _require_possible(self, node: int) -> None:
         super()._require_possible(node)
         state = self._cluster.state
-        if node not in state.attached and not reattach.may_return(node, state):
+        if node not in state.attached and not requests.may_come_back(node, state, self._cluster.settings):
             raise UserError(f"node {node} is detached already")
         if not self._cluster.settings.backends[node].allow_failover:
             raise UserError(f"node {node} cannot be detached: it has the flag DISALLOW_TO_FAILOVER")

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from greenpool.cluster.model import conninfo
-from greenpool.cluster.rejoin.programs import ProgramFailed, Programs
+from greenpool.cluster.rejoin.programs import ProgramFailed, Programs, open_log
 from greenpool.cluster.rejoin.wal import Wal, parse_lsn
+from greenpool.config.state_files import sync
 from greenpool.errors import UserError
 
 _STOP_SECONDS = 60.0
@@ -52,9 +53,42 @@ def last_command(path: Path) -> tuple[Path | None, list[str]]:
     return Path(program).parent if program else None, options
 
 
-class DataFolder:
+class LocalServer:
+    """The processes that work in a data folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def processes(self) -> list[int]:
+        """The pid file may be stale, and omits a dead server's orphans."""
+        return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and self._is_ours(pid)]
+
+    def _is_ours(self, pid: str) -> bool:
+        try:
+            name = Path(f"/proc/{pid}/comm").read_bytes().strip()
+            return name in (b"postgres", b"postmaster") and os.path.samefile(f"/proc/{pid}/cwd", self.path)
+        except PermissionError:
+            return self._pid_file()[:1] == [pid] and not _is_zombie(pid)
+        except OSError:
+            return False
+
+    def _pid_file(self) -> list[str]:
+        return [line.strip() for line in read_text(self.path / "postmaster.pid").splitlines()]
+
+    def status(self) -> str:
+        """The postmaster's word for it: starting, ready, standby or stopping. "" if there is no postmaster."""
+        lines = self._pid_file()
+        pid = lines[0].lstrip("-") if lines else ""  # negative in single-user mode
+        return ("".join(lines[7:8]) or "starting") if pid.isdigit() and self._is_ours(pid) else ""
+
+    def is_open(self) -> bool:
+        return self.status() in ("ready", "standby")
+
+
+class DataFolder(LocalServer):
     def __init__(self, path: Path, programs: Programs) -> None:
-        self.path, self._programs = path, programs
+        super().__init__(path)
+        self._programs = programs
         self._options = last_command(path)[1]
         self._started: subprocess.Popen[str] | None = None
 
@@ -90,25 +124,6 @@ class DataFolder:
             return ""
         return lines[-1] if lines else ""
 
-    def processes(self) -> list[int]:
-        """The server's, which all work in the folder. The pid file may be stale, and omits a dead server's orphans."""
-        return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and self._is_ours(pid)]
-
-    def _is_ours(self, pid: str) -> bool:
-        try:
-            name = Path(f"/proc/{pid}/comm").read_bytes().strip()
-            return name in (b"postgres", b"postmaster") and os.path.samefile(f"/proc/{pid}/cwd", self.path)
-        except PermissionError:
-            return self._pid_file()[:1] == [pid] and not _is_zombie(pid)
-        except OSError:
-            return False
-
-    def _pid_file(self) -> list[str]:
-        return [line.strip() for line in read_text(self.path / "postmaster.pid").splitlines()]
-
-    def is_open(self) -> bool:
-        return self._pid_file()[7:8] in (["ready"], ["standby"])
-
     def has_ended(self) -> bool:
         return self._started.poll() is not None if self._started else not self.processes()
 
@@ -138,7 +153,7 @@ class DataFolder:
                     path.unlink()
 
     def start(self, log: Path) -> None:
-        with open(log, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as output:
+        with open_log(log) as output:
             self._started = self._programs.spawn(
                 "postgres",
                 *("-D", self.path, *self._options),
@@ -168,6 +183,7 @@ class DataFolder:
             file.flush()
             os.fsync(file.fileno())
         new.replace(path)
+        sync(self.path)
 
 
 def _is_zombie(pid: str) -> bool:

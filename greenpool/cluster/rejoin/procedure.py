@@ -4,24 +4,36 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from greenpool.cluster.model import conninfo
 from greenpool.cluster.rejoin.copying import Copy
 from greenpool.cluster.rejoin.folder import DataFolder, last_command, read_text
+from greenpool.cluster.rejoin.lock import locked
 from greenpool.cluster.rejoin.loss import Loss, assess
-from greenpool.cluster.rejoin.programs import ProgramFailed, Programs, account, acting_as, find_programs, run_command
-from greenpool.cluster.rejoin.replacement import PREFIX, OwnFiles, contents, fingerprint, remove
+from greenpool.cluster.rejoin.programs import (
+    ProgramFailed,
+    Programs,
+    account,
+    acting_as,
+    find_programs,
+    log_ending,
+    log_since,
+    owner_of,
+    run_command,
+)
+from greenpool.cluster.rejoin.replacement import PREFIX, UNSOUND, OwnFiles, contents, fingerprint, remove
 from greenpool.cluster.rejoin.source import Source
 from greenpool.cluster.rejoin.wal_copy import WalCopy
+from greenpool.config.state_files import sync
 from greenpool.errors import UserError
 
-_UNSOUND = "rejoin_needs_copy"  # in a folder that pg_rewind has left half done; it holds the folder's fingerprint
 _HOPELESS = re.compile(r".*(has already been removed|forked off|not in this server's history|is ahead of the WAL).*")
 _SHUT_OUT = re.compile(r"could not connect to the primary.*(authentication failed|no password|pg_hba.conf|role \").*")
+_MOST_OLD_FOLDERS = 2  # or a server that no copy mends would fill the disk
 _WAYS = {"follow": "point it at the primary", "rewind": "rewind it", "copy": "replace its data by a copy"}
 
 
@@ -44,6 +56,8 @@ class Plan:
     accept_loss: bool = False
     dry_run: bool = False
     keep_wal_in: Path | None = None
+    timeline: int = 0  # the one that the primary must be on
+    unattended: bool = False  # nobody reads our output, or clears up after a failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +66,7 @@ class Operator:
 
     tell: Callable[[str], None]
     progress: Callable[[str], None]
-    agrees: Callable[[str], bool]
+    agrees: Callable[[Loss], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,46 +81,32 @@ class Astray(UserError):
 
 
 def rejoin(plan: Plan, operator: Operator, ready: Callable[[], None]) -> RejoinResult:
-    """`ready` is called before the first change."""
-    owner = _owner(plan.folder)
-    with acting_as(owner):
-        procedure = _Procedure(plan, owner, operator)
+    """`ready` is called before the first change, and again before each way. It may raise UserError."""
+    owner = owner_of(plan.folder)
+    with nullcontext(()) if plan.dry_run else locked(plan.folder) as lock, acting_as(owner):
+        procedure = _Procedure(plan, owner, operator, lock)
         foreseen = procedure.announce()
-    if plan.dry_run:
-        return foreseen
-    ready()
-    with acting_as(owner):
-        return procedure.run()
-
-
-def _owner(folder: Path) -> pwd.struct_passwd:
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    uid = nearest.stat().st_uid
-    if os.getuid() != 0:
-        if uid != os.getuid() and nearest == folder:
-            raise UserError(f'{folder} belongs to "{account(uid).pw_name}": run rejoin as that user, or as root')
-        return account(os.getuid())
-    if uid == 0:
-        raise UserError(f"{nearest} belongs to root: give {folder} to the account that PostgreSQL runs as")
-    return account(uid)
+        return foreseen if plan.dry_run else procedure.run(ready)
 
 
 class _Procedure:
-    def __init__(self, plan: Plan, owner: pwd.struct_passwd, operator: Operator) -> None:
+    def __init__(self, plan: Plan, owner: pwd.struct_passwd, operator: Operator, lock: Sequence[int]) -> None:
         """Changes nothing."""
         self._plan, self._tell, self._progress, self._agrees = plan, operator.tell, operator.progress, operator.agrees
         path = self._path = plan.folder.resolve()
         version = read_text(path / "PG_VERSION").strip()
-        programs = Programs(plan.bindir or find_programs(version, last_command(path)[0]), owner, self._progress)
+        programs = Programs(plan.bindir or find_programs(version, last_command(path)[0]), owner, self._progress, lock)
         self._source = Source(programs, plan.source)
         self._facts = self._source.examine()
+        if plan.timeline not in (0, self._facts.timeline):
+            raise UserError(f"{self._source.place} is on timeline {self._facts.timeline}, and not on {plan.timeline}")
         if not version and not plan.bindir:
             programs.folder = find_programs(str(self._facts.version), None)
         self._folder, self._own_files = DataFolder(path, programs), OwnFiles(path, Path(owner.pw_dir))
         self._copy = Copy(path, self._source, self._facts)
         self._log = plan.log or path / "server.log"
         self._wal_copy = WalCopy(path, Path(owner.pw_dir), plan.keep_wal_in)
-        self._unsound = self._own_files.stranded or (path / _UNSOUND).exists()
+        self._unsound = self._own_files.stranded or (path / UNSOUND).exists()
         self._ways = self._choose_ways()
         self._settings = self._standby_settings()
         self._sync = ["--no-sync"] if self._folder.setting("fsync") == "off" else []
@@ -133,7 +133,9 @@ class _Procedure:
             )
         ways = []
         if control and not unsound:
-            ways += ["follow"] if control.standby else []
+            # Until it has first been started, a copy's pg_control is that of the primary.
+            unstarted = (path / "backup_label").exists() and (path / "standby.signal").exists()
+            ways += ["follow"] if control.standby or unstarted else []
             # On one timeline pg_rewind finds nothing to do, however far the two have parted.
             set_aside = any(name.startswith(PREFIX) for name in os.listdir(path))  # which pg_rewind would delete
             ways += ["rewind"] if control.timeline != facts.timeline and not set_aside else []
@@ -163,7 +165,7 @@ class _Procedure:
 
     def _assess(self) -> Loss:
         control = self._folder.control()
-        begun = (*self._own_files.fingerprints, *read_text(self._path / _UNSOUND).split())
+        begun = (*self._own_files.fingerprints, *read_text(self._path / UNSOUND).split())
         if control is None or fingerprint(self._path) in begun:  # the run that began to overwrite it saw to its WAL
             return Loss()
         try:
@@ -190,7 +192,7 @@ class _Procedure:
         if loss.files:
             self._wal_copy.require_room(loss.files)
             self._tell(f"That WAL is first copied to {self._wal_copy.path}")
-        if loss.needs_consent and not (plan.accept_loss or plan.dry_run or self._agrees("Discard it?")):
+        if loss.needs_consent and not (plan.accept_loss or plan.dry_run or self._agrees(loss)):
             raise UserError(
                 f"{self._path} has what the primary lacks: {loss}. {otherwise}. Salvage what you need from it, "
                 "and then run rejoin again with --accept-loss"
@@ -223,13 +225,15 @@ class _Procedure:
         if not slot or slot.invalid:
             self._source.create_slot(name)
 
-    def run(self) -> RejoinResult:
+    def run(self, ready: Callable[[], None]) -> RejoinResult:
+        self._ask(ready)
         self._stop()
         self._provide_slot()
         self._keep_wal()
         if stale := self._own_files.set_aside_if_stale():
             self._tell(f"The configuration files that an earlier rejoin left are not used. They are now in {stale}")
         for way in self._ways:
+            self._ask(ready)
             try:
                 self._stop()
                 self._folder.remove_dead_locks()
@@ -244,6 +248,10 @@ class _Procedure:
                 self._clear_up()
                 return self._outcome(way)
         raise AssertionError("there is always a way to try")
+
+    def _ask(self, ready: Callable[[], None]) -> None:
+        with acting_as(account(os.getuid())):
+            ready()
 
     def _whereabouts(self, way: str) -> str:
         if way != "copy":
@@ -270,18 +278,28 @@ class _Procedure:
             self._source.show_timeline(self._facts.timeline)
         except UserError as error:
             raise Astray(str(error)) from None
-        options = ("-D", self._path, "--progress", "--no-ensure-shutdown", *self._sync)
+        options = ("-D", self._path, "--progress", "--no-ensure-shutdown", "--write-recovery-conf", *self._sync)
+        # After a power cut the host may start the half-written server. pg_rewind removes this file only near its end.
+        signal = self._path / "standby.signal"
+        was_standby = signal.exists()
+        signal.touch(0o600)
+        sync(self._path)
         try:
             with self._overwriting():
                 self._source.run("pg_rewind", "--source-server", *options)
         except ProgramFailed as error:
             if "need to copy" not in error.output and "error:" in error.output:  # it gave up before its first change
-                (self._path / _UNSOUND).unlink()
+                (self._path / UNSOUND).unlink()
+                if not was_standby:
+                    signal.unlink(missing_ok=True)
             raise
 
     def _replace(self) -> None:
+        if self._plan.unattended and len(earlier := self._copy.data.earlier()) >= _MOST_OLD_FOLDERS:
+            raise UserError(f"no further copy is made while the old data of earlier ones is kept, as in {earlier[0]}")
         self._tell(f"Copying {self._source.place} to {self._copy.data.new}")
         self._copy.fetch(*self._sync)
+        (self._copy.data.new / "standby.signal").touch(0o600)
         with self._overwriting(self._copy.data.new):
             self._copy.put_in_place()
 
@@ -291,8 +309,8 @@ class _Procedure:
             try:
                 yield
             except BaseException:
-                (self._path / _UNSOUND).touch(0o600)
-                (self._path / _UNSOUND).write_text(fingerprint(self._path))
+                (self._path / UNSOUND).touch(0o600)
+                (self._path / UNSOUND).write_text(fingerprint(self._path))
                 raise
 
     def _start(self) -> None:
@@ -301,7 +319,9 @@ class _Procedure:
         self._tell(f"Starting it as a standby of {self._source.place}")
         goal, since = self._source.mark()
         start = self._log.stat().st_size if self._log.exists() else 0
-        if self._plan.start_command:
+        if self._plan.start_command and self._plan.unattended:
+            run_command(self._plan.start_command, "the start command", self._log)
+        elif self._plan.start_command:
             run_command(self._plan.start_command, "--start-command")
         else:
             self._folder.start(self._log)
@@ -317,9 +337,9 @@ class _Procedure:
             reached = standby[0 if delayed else 1] if standby else 0
             if reached >= goal and self._folder.is_open():
                 return
-            now, said = time.monotonic(), self._log_since(log_start)
+            now, said = time.monotonic(), log_since(self._log, log_start)
             if self._folder.has_ended():
-                raise Astray(f"the server did not start{_ending(said)}")
+                raise Astray(f"the server did not start{log_ending(said)}")
             if not standby and (hopeless := _HOPELESS.search(said)):
                 raise Astray(f"the server cannot follow the primary: {hopeless[0].strip()}")
             if not standby and (refusal := _SHUT_OUT.search(said)):  # a copy would be shut out just the same
@@ -330,17 +350,10 @@ class _Procedure:
             if state != last:
                 last, moved = state, now
             if now - moved > self._plan.timeout:
-                raise Astray(f"the server has not caught up, nor moved for {self._plan.timeout:g} s{_ending(said)}")
+                raise Astray(f"the server has not caught up, nor moved for {self._plan.timeout:g} s{log_ending(said)}")
             if reached and now - began > 2:
                 self._progress(f"{max(goal - reached, 0) >> 10} kB of WAL to replay")
             time.sleep(0.05 if now - began < 2 else 1)
-
-    def _log_since(self, start: int) -> str:
-        if not self._log.exists():
-            return ""
-        with self._log.open("rb") as file:
-            file.seek(max(start, self._log.stat().st_size - 16384))
-            return file.read().decode(errors="replace")
 
     def _clear_up(self) -> None:
         for part in self._copy.parts:
@@ -348,8 +361,3 @@ class _Procedure:
                 remove(part.old)
             for path in part.earlier() if part.folder.exists() else ():
                 self._tell(f"Old data is kept in {path}: remove it when you no longer need it")
-
-
-def _ending(log: str) -> str:
-    lines = log.splitlines()[-5:]
-    return ". Its log ends:\n" + "\n".join(lines) if lines else "; see its log"

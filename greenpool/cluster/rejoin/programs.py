@@ -6,10 +6,10 @@ import re
 import shutil
 import subprocess
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from greenpool.errors import UserError
 
@@ -31,6 +31,19 @@ def account(uid: int) -> pwd.struct_passwd:
         return pwd.getpwuid(uid)
     except KeyError:
         raise UserError(f"the user id {uid} has no account on this host") from None
+
+
+def owner_of(folder: Path) -> pwd.struct_passwd:
+    """The account to work as. Raises UserError if we cannot."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    uid = nearest.stat().st_uid
+    if os.getuid() != 0:
+        if uid != os.getuid() and nearest == folder:
+            raise UserError(f'{folder} belongs to "{account(uid).pw_name}": run rejoin as that user, or as root')
+        return account(os.getuid())
+    if uid == 0:
+        raise UserError(f"{nearest} belongs to root: give {folder} to the account that PostgreSQL runs as")
+    return account(uid)
 
 
 @contextmanager
@@ -69,8 +82,11 @@ def find_programs(version: str, last_used: Path | None) -> Path:
 
 
 class Programs:
-    def __init__(self, folder: Path, owner: pwd.struct_passwd, progress: Callable[[str], None]) -> None:
-        self.folder, self._owner, self._progress = folder, owner, progress
+    def __init__(
+        self, folder: Path, owner: pwd.struct_passwd, progress: Callable[[str], None], lock: Sequence[int] = ()
+    ) -> None:
+        """Each program but the server itself holds the descriptors in `lock`, since it may outlive a run of ours."""
+        self.folder, self._owner, self._progress, self._lock = folder, owner, progress, lock
 
     def spawn(
         self, name: str, *arguments: object, variables: Mapping[str, str], **options: Any
@@ -95,7 +111,7 @@ class Programs:
         variables = {"LANGUAGE": "en", "LC_MESSAGES": "C"} | ({"PGPASSWORD": password} if password else {})
         said: deque[str] = deque(maxlen=_LINES_KEPT)
         with self.spawn(
-            name, *arguments, variables=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            name, *arguments, variables=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, pass_fds=self._lock
         ) as child:
             try:
                 for line in child.stdout or ():
@@ -115,9 +131,29 @@ class Programs:
         return "".join(self.lines(name, *arguments, password=password))
 
 
-def run_command(command: str, option: str) -> None:
-    """An operator's own, as whoever ran us: it may well be systemctl."""
-    with acting_as(account(os.getuid())):
-        status = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=2).returncode
+def open_log(log: Path) -> IO[str]:
+    return open(log, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+
+
+def log_since(log: Path, start: int) -> str:
+    if not log.exists():
+        return ""
+    with log.open("rb") as file:
+        file.seek(max(start, log.stat().st_size - 16384))
+        return file.read().decode(errors="replace")
+
+
+def log_ending(text: str) -> str:
+    lines = text.splitlines()[-5:]
+    return ". Its log ends:\n" + "\n".join(lines) if lines else "; see its log"
+
+
+def run_command(command: str, title: str, log: Path | None = None) -> None:
+    """An operator's own, as whoever ran us: it may well be systemctl. Its output goes to `log`, or else to stderr."""
+    with open_log(log) if log else nullcontext() as file, acting_as(account(os.getuid())):
+        start, output = (file.tell(), file.fileno()) if file else (0, 2)
+        status = subprocess.run(
+            command, shell=True, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=bool(log)
+        ).returncode
     if status:
-        raise UserError(f"{option} exited with status {status}")
+        raise UserError(f"{title} exited with status {status}{log_ending(log_since(log, start)) if log else ''}")

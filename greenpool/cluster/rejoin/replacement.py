@@ -14,6 +14,7 @@ from greenpool.config.state_files import sync
 from greenpool.errors import UserError
 
 PREFIX = ".rejoin"
+UNSOUND = "rejoin_needs_copy"  # in a folder that pg_rewind has left half done; it holds the folder's fingerprint
 # pg_rewind and pg_basebackup bring the primary's, with its port, addresses and keys.
 _OWN_FILES = ("*.conf", "conf.d", "*.crt", "*.crl", "*.key", "*.pem", "postmaster.opts")
 _FINGERPRINTS = "fingerprints"  # among the kept files: those of the data that they belong with

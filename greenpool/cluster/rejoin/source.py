@@ -10,6 +10,11 @@ from greenpool.cluster.rejoin.programs import ProgramFailed, Programs
 from greenpool.cluster.rejoin.wal import Timeline, parse_history
 from greenpool.errors import UserError
 
+# A primary whose host is lost must not leave a program waiting for hours.
+_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
+_LOOSE_DEFAULTS = """
+SELECT setting FROM pg_db_role_setting, unnest(setconfig) AS setting
+WHERE setting ~* '^synchronous_commit=' AND setting !~* '=(on|true|yes|1|remote_write|remote_apply)$'"""
 _FACTS = """
 SELECT (pg_control_system()).system_identifier::text AS system_id,
     ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int AS timeline,
@@ -43,7 +48,7 @@ class Source:
 
     def run(self, name: str, option: str, *arguments: object, **more: str) -> str:
         """Run a program that takes a connection string in `option`. The password stays off its command line."""
-        options = {"dbname": "postgres", "connect_timeout": "10", **self.options, **more}
+        options = {"dbname": "postgres", **_TIMEOUTS, **self.options, **more}
         options["application_name"] = "greenpool rejoin"  # never a synchronous standby's name
         password = options.pop("password", None)
         return self._programs.run(name, f"{option}={conninfo.render(options)}", *arguments, password=password)
@@ -68,6 +73,10 @@ class Source:
             raise UserError(f'the role "{role["user"]}" is neither a superuser nor in pg_monitor; see --conninfo')
         self._psql("IDENTIFY_SYSTEM", replication="true")
         return SourceFacts(**self._rows(_FACTS)[0])
+
+    def exempts_from_waiting(self) -> bool:
+        """Whether some role or database has a synchronous_commit of its own that waits for no standby."""
+        return bool(self._rows(_LOOSE_DEFAULTS))
 
     def show_timeline(self, timeline: int) -> None:
         """Until its first checkpoint, a new primary shows pg_rewind its old timeline."""

@@ -1,9 +1,11 @@
 """The copy of the WAL that a rejoin discards."""
 
+import filecmp
 import os
 import shutil
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from greenpool.cluster.rejoin.loss import format_size
@@ -20,7 +22,8 @@ class WalCopy:
     def __init__(self, folder: Path, home: Path, chosen: Path | None) -> None:
         parent = chosen.absolute() if chosen else folder.parent if has_room_beside(folder) else home
         self._inside = parent.resolve().is_relative_to(folder)
-        self.path = parent / f"{folder.name}.discarded-wal-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        self._stem = f"{folder.name}.discarded-wal-"
+        self.path = parent / f"{self._stem}{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
     def require_room(self, files: Sequence[Path]) -> None:
         parent = self.path.parent
@@ -33,7 +36,10 @@ class WalCopy:
             raise UserError(f"{needs}, and {parent} has {format_size(free)} free. {_REMEDY}")
 
     def make(self, files: Sequence[Path]) -> None:
-        """On return it would survive a power cut."""
+        """On return it would survive a power cut. One that an earlier run made of the same files will do."""
+        if earlier := self._earlier(files):
+            self.path = earlier
+            return
         partial = self.path.with_name(f"{self.path.name}.partial")
         try:
             partial.mkdir(0o700)
@@ -47,3 +53,11 @@ class WalCopy:
             raise UserError(f"{problem}. Nothing was discarded. {_REMEDY}") from None
         finally:
             remove(partial)
+
+    def _earlier(self, files: Sequence[Path]) -> Path | None:
+        for copy in sorted(self.path.parent.iterdir(), reverse=True):
+            if copy.name.startswith(self._stem) and copy.suffix != ".partial":
+                with suppress(OSError):
+                    if all(filecmp.cmp(path, copy / path.name, shallow=False) for path in files):
+                        return copy
+        return None

@@ -145,6 +145,16 @@ class FailoverParams:
 class RecoveryParams:
     """Online recovery"""
 
+    auto_rejoin = Param(
+        Boolean(),
+        "off",
+        RELOAD,
+        "Starts this host's node if it dies, and makes it a standby if it is replaced, unless that loses a commit.",
+        own=True,
+    )
+    auto_rejoin_start_command = Param(
+        Text(), "", RELOAD, "Run by the shell to start that node; '' finds a way by itself.", own=True
+    )
     recovery_user = Param(Text(), "", RELOAD, "The superuser that calls pgpool_recovery on the primary.")
     recovery_password = Param(SecretText(), "", RELOAD, _PASSWORD)
     recovery_database = Param(Text(), "postgres", RELOAD, "The database that has the pgpool_recovery extension.")
