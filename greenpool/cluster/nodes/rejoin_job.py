@@ -9,19 +9,19 @@ from contextlib import suppress
 from greenpool.auth.credentials import stored_credentials
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.auto_rejoin import Step
-from greenpool.cluster.nodes import scripts
 from greenpool.cluster.nodes.connections import NodeLogin
 from greenpool.cluster.rejoin import job
 from greenpool.config import Config, json_codec
 from greenpool.config.certificates import backend_ssl_mode
+from greenpool.config.escapes import escapes, expand
 
 
 class RejoinJob:
     def __init__(self, cluster: ClusterContext, node: int, step: Step) -> None:
         settings, state = cluster.settings, cluster.state
         backend = settings.backends[node]
-        values = scripts.escapes(settings, node, state.primary, state.main, state.last_primary)
-        command, variables = scripts.expand(settings.auto_rejoin_start_command, values)
+        values = escapes(settings, node, state.primary, state.main, state.last_primary)
+        command, variables = expand(settings.auto_rejoin_start_command, values)
         self.step, self.primary = step, state.primary
         self.job = job.Job(
             step.name,
