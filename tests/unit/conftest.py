@@ -18,7 +18,8 @@ def _start_no_server():
     def guarded(self, args, *more, **options):
         words = args.split() if isinstance(args, str) else args
         servers = SERVERS & {PurePath(str(word)).name for word in words}
-        if servers and "--version" not in words:
+        # git is given the checkout, whose folder may well be named greenpool.
+        if servers and "--version" not in words and words[0] != "git":
             pytest.fail(ADVICE.format(", ".join(sorted(servers))))
         start(self, args, *more, **options)
 

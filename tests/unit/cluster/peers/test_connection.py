@@ -77,7 +77,7 @@ def test_a_damaged_message_never_passes(tcp_pair, threads):
     (caller, near), (far, listener) = tcp_pair(), tcp_pair()
     threads.submit(forward, near, far, damage=5000), threads.submit(forward, far, near)
     threads.submit(talk, caller, b"key", True, pack("x" * 10_000), expect=1)
-    with pytest.raises(ssl.SSLError, match="BAD_RECORD_MAC"):
+    with pytest.raises(ssl.SSLError, match=r"BAD_RECORD_MAC|RECORD_LAYER_FAILURE"):  # OpenSSL 3.0, and 3.5
         talk(listener, b"key", False, expect=1)
 
 
