@@ -38,6 +38,7 @@ _SETTINGS = {
     "worker_processes": 1,
     "pool_mode": "transaction",
     "failover_method": "builtin",
+    "synchronous_mode": "off",
     "failover_max_lag": MAX_LAG,
     "health_check_timeout": 5,
     "auto_failback_interval": 0,

@@ -79,7 +79,9 @@ def _add_operation(
         parser.add_argument("--accept-loss", action="store_true", help="go on even if commits may be lost")
         parser.add_argument("--dry-run", action="store_true", help="only say what would be promoted or lost")
     if node_optional:
-        parser.add_argument("node", type=int, nargs="?", help="the node's number (default: the most current standby)")
+        parser.add_argument(
+            "node", type=int, nargs="?", help="the node's number (default: by backend_priority, then the most current)"
+        )
     else:
         parser.add_argument("node", type=int, help="the node's number")
     return parser
@@ -124,7 +126,8 @@ def _status(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(status, indent=2))
         return 0
-    print(_headline(status), *_writes(status.get("writes")), "", format_nodes(status["nodes"]), sep="\n")
+    print(_headline(status), *_writes(status.get("writes")), *_synchrony(status), sep="\n")
+    print("", format_nodes(status["nodes"]), sep="\n")
     for own in status.get("auto_rejoin", ()):
         print(printable(f"auto_rejoin: node {own['node']} {own['state']}"))
     if status["watchdog"]:
@@ -156,6 +159,13 @@ def _writes(verdict: dict[str, Any] | None) -> list[str]:
         return [f"Writes:     {verdict['state']}"]
     lines = f"Writes:     {verdict['state']}, since {verdict['reason']}", f"Next step:  {verdict['next_step']}"
     return [printable(line) for line in lines]
+
+
+def _synchrony(status: dict[str, Any]) -> Iterator[str]:
+    if words := status.get("synchronous_state"):
+        yield printable(f"Synchronous: {words}{' (strict)' * (status['synchronous_mode'] == 'strict')}")
+    if problem := status.get("synchronous_problem"):
+        yield printable(f"             {problem}")
 
 
 def _fleet(status: dict[str, Any]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from greenpool.cluster.failover import actions
 from greenpool.cluster.failover.actions import Action, Steps, T
 from greenpool.cluster.failover.procedure import Observations, Procedure
 from greenpool.cluster.model.cluster_state import ClusterState
-from greenpool.cluster.nodes import queries
+from greenpool.cluster.nodes import queries, synchrony
 from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.nodes.scripts import ShellCommand
@@ -83,8 +83,8 @@ class Executor:
                 cluster.await_change()
             case actions.Wait(_, seconds):
                 gevent.sleep(seconds)
-            case actions.Commit(_, edit, fence):
-                return cluster.change(partial(self._edit, procedure, edit), fence)
+            case actions.Commit(_, edit, fence, always):
+                return cluster.change(partial(self._edit, procedure, edit), fence, always)
             case actions.WatchPrimary(_, position):
                 cluster.last_position = cluster.last_position or position
             case actions.Log(text, level, hint, None):
@@ -101,6 +101,12 @@ class Executor:
                 gevent.spawn_later(seconds, cluster.check_due.set)
             case actions.ReadWalEnd(_, node):
                 return queries.wal_end(links[node])
+            case actions.ReadSynchrony(_, node):
+                return synchrony.read(admin.links[node])
+            case actions.SetSynchronous(_, node, expected, setting):
+                synchrony.change(cluster, node, expected, setting)
+            case actions.NameStandby(_, node, name):
+                admin.name_standby(node, name)
             case actions.SendWal(_, node):
                 queries.send_wal(links[node])
             case actions.RequirePrivileges(_, node):
@@ -122,7 +128,7 @@ class Executor:
                 if wait:
                     gevent.joinall(tasks)
             case actions.GatherStandbys(_, node, standbys):
-                admin.gather_standbys(node, standbys)
+                return admin.gather_standbys(node, standbys)
             case actions.SetReadOnly(_, node, deadline):
                 admin.set_read_only(node, deadline)
             case actions.ResetReadOnly(_, node):

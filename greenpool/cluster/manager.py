@@ -28,6 +28,7 @@ from greenpool.cluster.nodes.node_admin import wait_for
 from greenpool.cluster.operations.attach import AttachNode, DetachNode
 from greenpool.cluster.operations.auto_rejoin import AutoRejoin
 from greenpool.cluster.operations.promote import AcceptPrimary, PromoteNode
+from greenpool.cluster.operations.upkeep import start_upkeep
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
 from greenpool.errors import UserError
@@ -95,6 +96,7 @@ class Manager:
         for checker in self._checkers.values():
             checker.start()
         cluster.spawn(self._replication_check.run, self._reconcile)
+        start_upkeep(self._executor)
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
         cluster.spawn(self._auto_rejoin.run)
@@ -136,6 +138,8 @@ class Manager:
         for name in CommandMethod.commands:
             if getattr(settings, name) and name not in cluster.method.commands:
                 log.warning("%s has no effect, because failover_method is %s", name, settings.failover_method)
+        if settings.synchronous_mode == "strict" and not cluster.method.keeps_synchrony(settings):
+            log.warning("synchronous_mode has no effect without failover_method = builtin and a standby to promote")
         if cluster.method.promotes and cluster.asks_roles:
             if not any(settings.for_node("health_check_period", node) for node in cluster.nodes):
                 log.warning("health_check_period is 0, so only a session's error can start a failover")

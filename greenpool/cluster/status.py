@@ -6,6 +6,7 @@ from typing import Any
 from greenpool import __version__
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.failover import advice
+from greenpool.cluster.failover.methods import manages_synchrony
 from greenpool.cluster.model import reattach
 from greenpool.cluster.model.cluster_state import Cause
 from greenpool.errors import UserError
@@ -28,6 +29,8 @@ def describe(cluster: ClusterContext) -> dict[str, Any]:
         "timeline": state.timeline or None,
         "primary_position": cluster.last_position or state.evidence.position,
         "synchronous": sorted(state.synchronous),
+        "synchronous_mode": cluster.settings.synchronous_mode if manages_synchrony(cluster.settings) else "off",
+        "synchronous_state": _synchrony(cluster),
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
         "nodes": [_node(cluster, node) for node in view.nodes],
@@ -36,6 +39,24 @@ def describe(cluster: ClusterContext) -> dict[str, Any]:
         "events": cluster.events.recent(),
         **{key: extra() for key, extra in cluster.extras.items()},
     }
+
+
+def _synchrony(cluster: ClusterContext) -> str:
+    """What a failover could lose, if greenpool is the one to promote."""
+    state, settings = cluster.state, cluster.settings
+    if not cluster.method.promotes or not cluster.asks_roles:
+        return ""
+    nodes = " or ".join(f"node {node}" for node in sorted(state.synchronous))
+    if state.confirmations and not state.managed:
+        return f"by the operator's synchronous_standby_names; {nodes or 'no node'} may confirm commits"
+    if state.confirmations and not state.evidence.by_default:
+        return f"{nodes}, but synchronous_commit is off or local, so a failover can lose commits"
+    if state.confirmations:
+        return f"{nodes or 'a standby that has been removed'} has every acknowledged commit"
+    if not manages_synchrony(settings):
+        return "off, so a failover can lose commits"
+    effect = "no failover is automatic" if settings.failover_require_synchronous else "a failover can lose commits"
+    return f"no standby, so {effect}"
 
 
 def _watchdog(cluster: ClusterContext) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class Commit(Action):
 
     edit: Callable[[ClusterState], ClusterState]
     fence: bool = False  # wait until every other member has it, or has lost its serving lease
+    always: bool = False  # store it under a new epoch even if the edit changes nothing
 
     @classmethod
     def unless_changed(cls, reason: str, old: ClusterState, new: ClusterState) -> "Commit":
@@ -114,6 +115,10 @@ class ReadWalEnd(NodeAction):
     """The result is a primary's WalEnd."""
 
 
+class ReadSynchrony(NodeAction):
+    """The result is a Synchrony."""
+
+
 class SendWal(NodeAction):
     """Have a primary send the WAL that it has not yet flushed."""
 
@@ -166,7 +171,10 @@ class Repoint(NodeAction):
 
 @dataclass(frozen=True)
 class GatherStandbys(NodeAction):
-    """Repoint them at a node that is about to be promoted, and give it a moment to get level with them."""
+    """Repoint them at a node that is about to be promoted, and give it a moment to get level with them.
+
+    The result is the set of those that have left the old primary, and hold no more than that node.
+    """
 
     standbys: Collection[int]
 
@@ -176,6 +184,24 @@ class SetReadOnly(NodeAction):
     """Stop the writes of clients that reach a primary directly, and let those in progress end."""
 
     deadline: float
+
+
+@dataclass(frozen=True)
+class SetSynchronous(NodeAction):
+    """Change synchronous_standby_names; "" removes ours. Fails unless the node's files still say `expected`.
+
+    No change that was asked for earlier, by any member, takes effect after this one.
+    """
+
+    expected: str
+    setting: str
+
+
+@dataclass(frozen=True)
+class NameStandby(NodeAction):
+    """Put that application_name in its primary_conninfo."""
+
+    name: str
 
 
 class ResetReadOnly(NodeAction):

@@ -7,7 +7,7 @@ from greenpool.cluster.failover.actions import Steps
 from greenpool.cluster.failover.procedure import DecisionContext
 from greenpool.cluster.model.cluster_state import ClusterState, Promotion
 from greenpool.cluster.model.observation import Poll
-from greenpool.cluster.model.timelines import KEEP_DATA, Mismatch, Objection
+from greenpool.cluster.model.timelines import KEEP_DATA, Mismatch, Objection, asks_roles
 from greenpool.config import Settings
 from greenpool.errors import UserError
 
@@ -34,6 +34,10 @@ class FailoverMethod(ABC):
     @classmethod
     def has_command(cls, settings: Settings, parameter: str) -> bool:
         return parameter in cls.commands and bool(getattr(settings, parameter))
+
+    @classmethod
+    def keeps_synchrony(cls, settings: Settings) -> bool:
+        return cls.promotes and settings.synchronous_mode != "off" and asks_roles(settings)
 
     @classmethod
     def remedy(cls, objection: Objection) -> str:

@@ -16,6 +16,7 @@ from greenpool.cluster.failover.actions import (
     Log,
     PollNodes,
     Promote,
+    ReadSynchrony,
     ReadWalEnd,
     Repoint,
     ReportNoPrimary,
@@ -24,19 +25,21 @@ from greenpool.cluster.failover.actions import (
     ResetReadOnly,
     SendWal,
     SetReadOnly,
+    SetSynchronous,
     SettlePrimary,
     Steps,
     Wait,
 )
 from greenpool.cluster.failover.base import FailoverMethod
 from greenpool.cluster.failover.procedure import DecisionContext
-from greenpool.cluster.model import reattach, safety, timelines
+from greenpool.cluster.model import reattach, safety, standby_names, timelines
 from greenpool.cluster.model.cluster_state import Cause, ClusterState, Promotion
-from greenpool.cluster.model.observation import NodeError, Poll, Refused, Silent, WalEnd, blaming
+from greenpool.cluster.model.observation import NodeError, Poll, Refused, Silent, Synchrony, WalEnd, blaming
 from greenpool.cluster.model.timelines import Selection
 from greenpool.errors import UserError
 
 _SLOW_PROMOTION = 10.0  # seconds until one is reported
+_LOADING_SECONDS = 3.0  # for a standby to act on a new setting
 _STILLNESS = 0.05  # for how long the standbys must have received nothing
 
 
@@ -51,6 +54,7 @@ class BuiltinMethod(FailoverMethod):
         self._readings = safety.Readings()
         self._last_end = 0  # of the old primary's WAL, when it last answered
         self._sent = 0  # how far it has been made to send that WAL
+        self._gathered: set[int] = set()  # the standbys that have been pointed away from it
 
     def replace_primary(self, pending: Promotion, inherited: bool) -> Steps[None]:
         context, began, self._delayed = self.context, self.context.now, inherited
@@ -66,6 +70,12 @@ class BuiltinMethod(FailoverMethod):
                     ways = advice.stuck_failover(type(self), context.state, stuck)
                     yield ReportNoPrimary(f"{error}. {ways}".rstrip(". "))
                     yield Wait(str(error), max(primary.pause_after(context.now - began), 0.2))
+        if self._gathered and pending.old is not None and context.state.primary == pending.old:
+            yield Repoint("it stays the primary", pending.old, sorted(self._gathered))
+
+    def _limits(self, pending: Promotion) -> safety.Limits:
+        settings = self.context.settings
+        return safety.Limits.of(settings, pending.lossless, self.keeps_synchrony(settings))
 
     def _attempt(self) -> Steps[None]:
         """From a fresh poll, as far as it is safe to go. Raises UserError if it can get no further for now."""
@@ -97,7 +107,7 @@ class BuiltinMethod(FailoverMethod):
             if moving := safety.still_receiving(poll, later):
                 raise UserError(moving)
         with blaming(choice.node):
-            yield from self._promote(choice.node, choice.reason, poll)
+            yield from self._promote(pending, choice.node, choice.reason, poll)
 
     def _attach_candidates(self, poll: Poll) -> Steps[None]:
         context = self.context
@@ -136,16 +146,18 @@ class BuiltinMethod(FailoverMethod):
         candidate, state = pending.candidate, self.context.state
         if self._last_end > (state.evidence.position or 0):
             state = replace(state, evidence=replace(state.evidence, position=self._last_end))
-        limits = safety.Limits.of(self.context.settings, pending.lossless)
+        limits = self._limits(pending)
         if candidate is not None and candidate in poll.standbys().keys() & state.attached:
             if pending.started:
                 return Selection(candidate, "its promotion had begun")
             risk = pending.lossless and safety.risk(candidate, state, poll, limits, self._readings)
             return Selection(None, risk) if risk else Selection(candidate, "an operator chose it")
-        choice = safety.choose(state, poll, limits, self._readings)
+        choice = safety.choose(state, poll, limits, self._readings, timelines.priorities(self.context.settings))
         if candidate is not None and pending.started:
             abandoned = state.detachment(candidate).cause is Cause.OPERATOR
-            if candidate in poll.refusing() or (choice.node is None and not abandoned):
+            # It may be a primary that acknowledges commits, or a standby that confirms the old primary's.
+            awaited = choice.node is None or (limits.proof and state.managed)
+            if candidate in poll.refusing() or (awaited and not abandoned):
                 why = poll.errors.get(candidate, "does not answer")
                 return Selection(None, f"node {candidate}, which was being promoted, {why}")
             yield primary.drop_candidate(candidate)
@@ -154,7 +166,7 @@ class BuiltinMethod(FailoverMethod):
                 return Selection(None, f"node {node} {poll.errors[node]}")
         return choice
 
-    def _promote(self, node: int, reason: str, poll: Poll) -> Steps[None]:
+    def _promote(self, pending: Promotion, node: int, reason: str, poll: Poll) -> Steps[None]:
         context = self.context
 
         def begin(state: ClusterState) -> ClusterState:
@@ -162,19 +174,66 @@ class BuiltinMethod(FailoverMethod):
                 raise UserError(f"node {node} is no longer to be promoted")
             if primary.is_held_by_pause(context, state, state.pending):
                 raise UserError(primary.PAUSED)
-            pending = replace(state.pending, candidate=node, started=True)
-            return replace(state.fence(pending.old), pending=pending)
+            begun = replace(state.pending, candidate=node, started=True, proven=proven)
+            return replace(state.fence(begun.old), pending=begun)
 
         yield RequirePrivileges("nothing is changed for a promotion that cannot happen", node)
         yield Log(f"promoting {context.name(node)}: {reason}")
-        yield self._gather(node, poll.standbys().keys() & context.state.attached)
+        turned = yield from self._cut_off_old_primary(pending, node, poll)
+        proven = pending.proven and pending.candidate == node
+        proven = proven or safety.holds_every_commit(node, context.state, poll, self._readings, turned)
         yield Commit("whoever leads next must know that this promotion may have begun", begin, fence=True)
         with suppress(Silent):  # the next poll finds it gone, and another is chosen
             yield from self._promote_and_wait(node, reason)
 
+    def _cut_off_old_primary(self, pending: Promotion, node: int, poll: Poll) -> Steps[set[int]]:
+        """Returns the standbys that have left it. With no synchronous standby, it can acknowledge no commit."""
+        state = self.context.state
+        automatic = pending.candidate != node and state.managed and self._limits(pending).proof
+        confirming = state.synchronous - {node} if automatic else frozenset()
+        turned: set[int] = set()
+        if confirming <= poll.standbys().keys():
+            standbys = poll.standbys().keys() & (state.attached | confirming)
+            self._gathered |= standbys - {node}
+            turned = yield self._gather(node, standbys)
+        if left := confirming - turned:
+            other = min(left - poll.standbys().keys() or left)
+            raise UserError(
+                f"node {other} may still confirm the old primary's commits, and has not turned to node {node}"
+            )
+        return turned
+
+    def _prepare_setting(self, node: int) -> Steps[None]:
+        """Once promoted, it must commit at once or, if strict, not alone; whatever setting it has been left with."""
+        context, seen = self.context, self.context.health[node].seen
+        strict = self.keeps_synchrony(context.settings) and context.settings.synchronous_mode == "strict"
+        if seen and not standby_names.is_ours(seen.standby_names) and (seen.confirmations or not strict):
+            return
+        try:
+            found: Synchrony = yield ReadSynchrony("it may have another primary's setting", node)
+            ours, blocks = standby_names.is_ours(found.in_file), strict and not found.operators
+            if not found.in_recovery or not (ours or blocks):
+                return
+            if found.forbidden:
+                raise Refused(found.forbidden, "42501")
+            setting = standby_names.render((), context.state.epoch, found.in_file) if blocks else ""
+            yield SetSynchronous("it is about to be the primary", node, found.in_file, setting)
+            deadline = context.now + _LOADING_SECONDS
+            while (
+                blocks and context.now < deadline and not (yield ReadSynchrony("it must have loaded that", node)).loaded
+            ):
+                yield Wait("its checkpointer is busy", _STILLNESS)
+        except Refused as error:
+            if strict:
+                raise
+            if seen:
+                hint = "Remove synchronous_standby_names from its postgresql.auto.conf, and reload it."
+                yield Log(f"commits on node {node} may wait for ever: it {error}", logging.ERROR, hint)
+
     def _promote_and_wait(self, node: int, reason: str) -> Steps[None]:
         """However long its replay takes: a promotion cannot be called off."""
         context, began = self.context, self.context.now
+        yield from self._prepare_setting(node)
         promoted = yield Promote(reason, node)
         while not promoted and context.observed.leads:
             pending = context.state.pending

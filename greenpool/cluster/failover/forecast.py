@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from greenpool.cluster.failover.methods import method_of
-from greenpool.cluster.model import reattach, safety, timelines
+from greenpool.cluster.failover.methods import manages_synchrony, method_of
+from greenpool.cluster.model import reattach, safety, standby_names, timelines
 from greenpool.cluster.model.cluster_state import Cause, ClusterState
 from greenpool.cluster.model.observation import Poll
 from greenpool.cluster.model.timelines import Demands
@@ -57,7 +57,7 @@ def detach(node: int, now: Situation) -> Forecast:
     if scripted:
         offered = min(after.attached & now.poll.seen.keys() or after.attached)
         return _promotion(offered, now, f"failover_command runs, and is offered node {offered} as the new primary")
-    best = timelines.choose_successor(after, now.poll, Demands()).node
+    best = timelines.choose_successor(after, now.poll, Demands(), timelines.priorities(settings)).node
     if best is None:
         return Forecast(f"no standby answers, so none can take over now: {stop}")
     return _promotion(best, now, f"node {best} is promoted in place of node {node}")
@@ -82,7 +82,7 @@ def attach(node: int, now: Situation) -> Forecast:
     failing = lost or (state.pending is not None and not state.pending.planned and not state.pending.started)
     if not method_of(now.settings).promotes or not failing:
         return plain
-    best = timelines.choose_successor(state.attach(node), poll, Demands()).node
+    best = timelines.choose_successor(state.attach(node), poll, Demands(), timelines.priorities(now.settings)).node
     if node in poll.seen and best != node:
         return plain
     return _promotion(node, now, f"there is no primary, so node {node} is promoted once it is attached")
@@ -113,13 +113,16 @@ def _promotion(node: int, now: Situation, effect: str) -> Forecast:
         return Forecast(effect, _left_behind(node, now))
     if state.primary is not None:
         state = safety.at_loss(state, now.position)
-    limits, readings = safety.Limits.of(now.settings, lossless=True), safety.Readings(end=now.end)
+    managed = manages_synchrony(now.settings)
+    limits, readings = safety.Limits.of(now.settings, True, managed), safety.Readings(end=now.end)
     loss = safety.risk(node, state, now.poll, limits, readings)
     if not timelines.shares_history(seen, state):
         loss = f"node {node} is on timeline {seen.timeline}, and the primary's commits are on {state.timeline}"
     left = len((state.attached & now.poll.standbys().keys()) - {node})
-    if seen.waits and seen.confirmations > left:
-        effect += f"; its commits will wait, since it needs {seen.confirmations} synchronous standbys and has {left}"
+    needed = int(managed and now.settings.synchronous_mode == "strict")
+    needed = needed if standby_names.is_ours(seen.standby_names) else seen.confirmations or needed
+    if seen.waits and needed > left:
+        effect += f"; its commits will wait, since it needs {needed} synchronous standbys and has {left}"
     return Forecast(effect, loss, node)
 
 

@@ -20,3 +20,8 @@ def method_of(settings: Settings) -> type[FailoverMethod]:
 
 def method_for(context: DecisionContext) -> FailoverMethod:
     return method_of(context.settings)(context, method_for)
+
+
+def manages_synchrony(settings: Settings) -> bool:
+    """Whether greenpool is to keep synchronous_standby_names, on a primary where no operator has set it."""
+    return method_of(settings).keeps_synchrony(settings)

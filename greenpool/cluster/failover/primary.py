@@ -140,7 +140,10 @@ def set_primary(method: FailoverMethod, choice: Selection, poll: Poll, old: int 
     scripted = node != old and method.runs("follow_primary_command")
 
     def edit(state: ClusterState) -> ClusterState:
+        plan, earlier = state.pending, state.rewindable
         state = replace(state.with_primary(node, choice.basis, poll.seen), pending=None, held=False)
+        if plan and plan.proven and plan.candidate == node and plan.old is not None:
+            state = replace(state, rewindable=(earlier | {plan.old}) - state.attached)
         if node != old and old not in state.attached and choice.basis is Basis.ASKED:
             state = state.fence(old)
         others = state.attached - {node} if scripted else ()
@@ -159,6 +162,6 @@ def drop_candidate(node: int) -> Commit:
 
     def edit(state: ClusterState) -> ClusterState:
         state = state.detach([node], Cause.FAILED, reason).fence(node)
-        return replace(state, pending=state.pending and replace(state.pending, candidate=None))
+        return replace(state, pending=state.pending and replace(state.pending, candidate=None, proven=False))
 
     return Commit(f"node {node} is detached: {reason}", edit)

@@ -105,7 +105,8 @@ class Reconciler:
             if node == state.primary or context.state is not state or not (objection := context.health[node].objection):
                 continue
             if objection.mismatch is Mismatch.OTHER_UPSTREAM:
-                wanted = node in state.attached or settings.auto_failback or reattach.may_return(node, state)
+                returns = reattach.may_return(node, state) or reattach.awaits_rejoin(node, state)
+                wanted = node in state.attached or settings.auto_failback or returns
                 if method.repoints and wanted and context.now >= self._next_repoint.get(node, 0):
                     self._next_repoint[node] = context.now + _REPOINT_INTERVAL
                     yield Repoint(f"node {node} {objection.reason}", state.primary, [node], wait=False)
@@ -122,6 +123,10 @@ class Reconciler:
                     return
             elif method.external and state.detachment(node).cause is not Cause.OPERATOR:
                 yield from attach(context, node, "answers again")
+                return
+            elif method.promotes and (reason := reattach.as_rejoined(node, state, poll)):
+                yield Log(f"{context.name(node)} {reason}")
+                yield from attach(context, node, reason)
                 return
             elif (reason := _reason_to_return(method, node, poll)) and context.now >= self._next_return.get(node, 0):
                 if node in poll.standbys():

@@ -1,6 +1,7 @@
 """Keeps in the state what the safety of a later promotion rests on: the primary's position and synchronous standbys.
 
 The reconciler runs it on each poll while there is a primary. It records the primary's settings, and changes none.
+While greenpool keeps synchronous_standby_names itself, keeper.py stores the standbys.
 """
 
 import math
@@ -9,7 +10,7 @@ from dataclasses import replace
 from greenpool.cluster.failover.actions import Action, ClearWarning, Commit, Log, ScheduleCheck, Steps
 from greenpool.cluster.failover.base import FailoverMethod
 from greenpool.cluster.failover.procedure import DecisionContext
-from greenpool.cluster.model import safety, synchronous, timelines
+from greenpool.cluster.model import safety, standby_names, synchronous, timelines
 from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.model.observation import Observation, Poll
 
@@ -30,10 +31,13 @@ class Recorder:
         if primary is None or not timelines.is_current_primary(primary, state):
             self._short_since = math.inf
             return
-        yield self._check_shortage(context, primary)
+        ours = standby_names.is_ours(primary.standby_names)
+        yield self._check_shortage(context, primary, ours)
         if not method.promotes:
             return
-        noted = yield from self._with_confirmers(context, state, primary, poll)
+        noted = state
+        if not (state.managed or ours):
+            noted = yield from self._with_confirmers(context, state, primary, poll)
         if noted.evidence.away_outsiders:  # any that came back are found now
             noted = replace(noted, evidence=replace(noted.evidence, away_outsiders=0))
         if primary.position is not None and context.now >= self._stored_at + _POSITION_INTERVAL:
@@ -64,12 +68,14 @@ class Recorder:
             yield ScheduleCheck("no synchronous standby has caught up yet", 0.5)
         return synchronous.with_confirmers(state, found, caught_up)
 
-    def _check_shortage(self, context: DecisionContext, primary: Observation) -> Action:
-        shortage = synchronous.shortage(primary)
+    def _check_shortage(self, context: DecisionContext, primary: Observation, ours: bool) -> Action:
+        passing = ours and context.settings.synchronous_mode != "strict"  # the keeper sees to it
+        shortage = "" if passing else synchronous.shortage(primary)
         self._short_since = min(self._short_since, context.now) if shortage else math.inf
         if not shortage:
             return ClearWarning("the primary has the standbys that its commits wait for", "synchronous", announce=True)
         if context.now < self._short_since + _SHORTAGE_GRACE:
             return ScheduleCheck("the primary lacks synchronous standbys", _SHORTAGE_GRACE)
-        hint = "Bring a standby back, or lower synchronous_standby_names on the primary."
+        other_way = "set synchronous_mode = on" if ours else "lower synchronous_standby_names on the primary"
+        hint = f"Bring a standby back, or {other_way}."
         return Log(f"node {context.state.primary} {shortage}", hint=hint, topic="synchronous")

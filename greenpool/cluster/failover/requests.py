@@ -5,7 +5,7 @@ from dataclasses import replace
 from greenpool.cluster.failover import primary
 from greenpool.cluster.failover.actions import Commit, StartProcedure, Steps
 from greenpool.cluster.failover.detach import detach, finish_failover
-from greenpool.cluster.failover.methods import method_for
+from greenpool.cluster.failover.methods import method_for, method_of
 from greenpool.cluster.failover.procedure import DecisionContext
 from greenpool.cluster.model import reattach
 from greenpool.cluster.model.auto_rejoin import is_kept_out
@@ -28,7 +28,8 @@ def detach_node(context: DecisionContext, node: int, successor: int | None, acce
 def may_come_back(node: int, state: ClusterState, settings: Settings) -> bool:
     """Whether a detached node could return with no operator's word."""
     rejoins = settings.auto_rejoin and node not in state.attached and not is_kept_out(node, state)
-    return rejoins or reattach.may_return(node, state)
+    awaited = method_of(settings).promotes and reattach.awaits_rejoin(node, state)
+    return rejoins or awaited or reattach.may_return(node, state)
 
 
 def keep_detached(context: DecisionContext, node: int) -> Steps[None]:
@@ -55,7 +56,7 @@ def promote_standby(context: DecisionContext, node: int, lossless: bool) -> Step
 
     def edit(state: ClusterState) -> ClusterState:
         last = None if state.evidence.lost == node else state.evidence.lost
-        pending = replace(state.pending or Promotion(last), candidate=node, lossless=lossless)
+        pending = replace(state.pending or Promotion(last), candidate=node, lossless=lossless, proven=False)
         return replace(state.attach(node), pending=pending)
 
     if context.state.primary is not None:

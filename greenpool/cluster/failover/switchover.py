@@ -20,7 +20,7 @@ from greenpool.cluster.failover.methods import method_for
 from greenpool.cluster.failover.procedure import DecisionContext
 from greenpool.cluster.model import timelines
 from greenpool.cluster.model.cluster_state import Cause, ClusterState, Promotion
-from greenpool.cluster.model.observation import blaming
+from greenpool.cluster.model.observation import Poll, blaming
 from greenpool.errors import UserError
 
 
@@ -59,7 +59,7 @@ def _plan(method: FailoverMethod, target: int | None, why_no_primary: str) -> St
     if target == old or (target is not None and target not in state.attached):
         raise UserError(f"node {target} is {'the primary already' if target == old else 'not attached'}")
     poll = yield PollNodes("both nodes must be sound", context.reachable())
-    new = timelines.choose_successor(state, poll, timelines.Demands()).node if target is None else target
+    new = _favourite(context, poll) if target is None else target
     if new is None:
         raise UserError("no standby can take over")
     for node in (old, new):
@@ -71,9 +71,18 @@ def _plan(method: FailoverMethod, target: int | None, why_no_primary: str) -> St
     return old, new
 
 
+def _favourite(context: DecisionContext, poll: Poll) -> int | None:
+    """Whichever is chosen gets all the WAL first, so priority comes before how much a standby holds now."""
+    state, priority = context.state, timelines.priorities(context.settings)
+    sound = [n for n, seen in poll.standbys().items() if seen.streaming and not timelines.objection_to(n, state, poll)]
+    top = max(map(priority, sound), default=0)
+    best = replace(poll, seen={node: poll.seen[node] for node in sound if priority(node) == top}) if sound else poll
+    return timelines.choose_successor(state, best, timelines.Demands()).node
+
+
 def _switch(method: FailoverMethod, old: int, new: int) -> Steps[None]:
     plan = Promotion(old, new, planned=True)
-    started = replace(plan, started=True)
+    started = replace(plan, started=True, proven=method.promotes)  # which keeps all writers off the old primary
 
     def advance(state: ClusterState, expected: Promotion | None, pending: Promotion) -> ClusterState:
         if state.pending != expected or state.primary != old or new not in state.attached:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from greenpool.cluster.model import standby_names
 from greenpool.cluster.model.observation import Observation
 from greenpool.config import json_codec
 
 FORMAT = 1  # raise it only for a change that an older release would misread; unknown keys are ignored
-_LATER_KEYS = ("evidence", "paused", "lossless", "rewindable")  # not in 0.1.0
+_LATER_KEYS = ("evidence", "paused", "lossless", "rewindable", "managed", "synchronous_names", "proven")  # not in 0.1.0
 
 
 class Cause(StrEnum):
@@ -43,6 +44,7 @@ class Promotion:
     planned: bool = False  # a switchover, which may go back to `old`
     started: bool = False  # the candidate may have been told to promote itself
     lossless: bool = False  # an operator asked for it, and accepted no loss
+    proven: bool = False  # the candidate holds every commit that `old` has acknowledged
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,8 @@ class ClusterState:
     paused: frozenset[str | None] = frozenset()  # the databases under PAUSE; None stands for all
     # Former primaries of which it is proven that the present one holds every commit that they acknowledged.
     rewindable: frozenset[int] = frozenset()
+    managed: bool = False  # greenpool keeps synchronous_standby_names, so `synchronous` is never out of date
+    synchronous_names: Mapping[int, str] = field(default_factory=dict)  # by which it has listed those standbys
 
     @property
     def main(self) -> int | None:
@@ -111,6 +115,8 @@ class ClusterState:
             return replace(self, primary=None, basis=Basis.ASKED)
         state = replace(self.attach(node), primary=node, basis=basis)
         state = replace(state, evidence=replace(self.evidence, lost=None, final=False, standbys=frozenset()))
+        if node in self.fenced:
+            state = replace(state, rewindable=frozenset())
         if node in self.synchronous or (node in seen and seen[node].timeline > self.timeline):
             state = state._with_new_history(seen.get(node))
         if node not in seen or seen[node].in_recovery:
@@ -122,10 +128,22 @@ class ClusterState:
 
     def _with_new_history(self, primary: Observation | None) -> "ClusterState":
         """What was known was of another primary. Until we learn better, any standby may confirm this one's commits."""
-        confirmations = int(bool(primary and primary.confirmations))
+        confirmations = int(
+            bool(primary and primary.confirmations and not standby_names.is_ours(primary.standby_names))
+        )
         standbys = self.attached - {self.primary} if confirmations else frozenset()
         evidence = Evidence(primary.position if primary else None)
-        return replace(self, synchronous=standbys, confirmations=confirmations, evidence=evidence)
+        state = replace(self, synchronous_names={}, rewindable=frozenset(), managed=self.managed and not confirmations)
+        return replace(state, synchronous=standbys, confirmations=confirmations, evidence=evidence)
+
+    def proven(self, names: Mapping[int, str], by_default: bool) -> "ClusterState":
+        """Each acknowledged commit is on one of those standbys, and no other can confirm one."""
+        known = replace(self.evidence, away=frozenset(), outsiders=0, away_outsiders=0, by_default=by_default)
+        state = replace(self, synchronous=frozenset(names), synchronous_names=dict(names), evidence=known)
+        return replace(state, confirmations=int(bool(names)))
+
+    def unproven(self) -> "ClusterState":
+        return self.proven({}, False)
 
     def without_history(self) -> "ClusterState":
         """For servers that hold another database than the one that we knew."""
@@ -167,6 +185,7 @@ class ClusterState:
             fenced=self.fenced & kept,
             rewindable=self.rewindable & kept,
             synchronous=self.synchronous & kept,
+            synchronous_names={node: name for node, name in self.synchronous_names.items() if node in kept},
             evidence=replace(known, lost=lost, standbys=known.standbys & kept, away=known.away & kept),
         )
 

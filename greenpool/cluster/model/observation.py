@@ -89,6 +89,29 @@ class Observation:
 
 
 @dataclass(frozen=True, slots=True)
+class Synchrony:
+    """What a superuser sees of a node's synchronous replication. Standbys' names are in lower case."""
+
+    in_recovery: bool
+    system_id: str = ""
+    timeline: int = 0  # a primary's
+    position: int = 0  # what a primary has flushed
+    setting: str = ""  # synchronous_standby_names
+    in_file: str = ""  # what that will be after a reload
+    operators: bool = False  # an operator has set it somewhere, even if ours hides that
+    forbidden: str = ""  # why we cannot change it; completes "node 1 ..."
+    waits: bool = True  # as in Observation
+    loaded: bool = True  # the checkpointer, which tells sessions whether to wait, is not too busy for a reload
+    confirmed: Mapping[str, int] = field(default_factory=dict)  # how far each standby that streams has confirmed
+    confirming: frozenset[str] = frozenset()  # the standbys whose word can end a commit's wait
+    twins: frozenset[str] = frozenset()  # names that several standbys use
+    name: str = ""  # the application_name in a standby's primary_conninfo, as it is written there
+
+    def is_of(self, system_id: str, timeline: int) -> bool:
+        return (self.system_id, self.timeline) == (system_id, timeline)
+
+
+@dataclass(frozen=True, slots=True)
 class Poll:
     """The answers of several nodes at about one moment."""
 

@@ -14,6 +14,19 @@ def may_return(node: int, state: ClusterState) -> bool:
     return detachment is not None and detachment.cause in (Cause.FAILED, Cause.REFUSED) and node not in state.fenced
 
 
+def awaits_rejoin(node: int, state: ClusterState) -> bool:
+    """Whether another primary has taken the node's place, and no operator has asked to keep it out."""
+    detachment = state.absent.get(node)
+    ours = detachment is not None and detachment.cause in (Cause.FAILED, Cause.REFUSED, Cause.REPLACED)
+    return ours and node in state.fenced
+
+
+def as_rejoined(node: int, state: ClusterState, poll: Poll) -> str:
+    seen = poll.standbys().get(node)
+    follows = seen is not None and seen.streaming and state.primary in poll.primaries()
+    return "has become a standby of the primary" if follows and awaits_rejoin(node, state) else ""
+
+
 def as_primary(node: int, state: ClusterState, poll: Poll, scripted: bool) -> str:
     """If `scripted`, a failover_command has run, and a standby that does not show otherwise may have been promoted.
 

@@ -3,7 +3,7 @@
 What is not known is never taken for zero. Each refusal is a reason that says what greenpool waits for.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from greenpool.cluster.model import timelines
@@ -21,10 +21,12 @@ class Limits:
     max_lag: int = 0  # 0 for no limit
     synchronous: bool = True
     lossless: bool = False  # an operator asked for the change, and has accepted no loss
+    proof: bool = False  # a standby must have been synchronous
 
     @classmethod
-    def of(cls, settings: Settings, lossless: bool = False) -> "Limits":
-        return cls(settings.failover_max_lag, settings.failover_require_synchronous or lossless, lossless)
+    def of(cls, settings: Settings, lossless: bool = False, managed: bool = False) -> "Limits":
+        synchronous = settings.failover_require_synchronous or lossless
+        return cls(settings.failover_max_lag, synchronous, lossless, managed and synchronous)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,9 +107,11 @@ def is_too_short_for_upgrade(node: int, state: ClusterState, poll: Poll, positio
     return poll.seen[node].system_id not in ("", state.system_id) and poll.seen[node].held < end
 
 
-def choose(state: ClusterState, poll: Poll, limits: Limits, readings: Readings) -> Selection:
+def choose(
+    state: ClusterState, poll: Poll, limits: Limits, readings: Readings, priority: Callable[[int], int] = lambda _: 0
+) -> Selection:
     """The standby to promote, or why there is none yet."""
-    best = timelines.choose_successor(state, poll, Demands())
+    best = timelines.choose_successor(state, poll, Demands(), priority)
     if best.node is None:
         return best
     reason = risk(best.node, state, poll, limits, readings)
@@ -122,6 +126,8 @@ def risk(node: int, state: ClusterState, poll: Poll, limits: Limits, readings: R
     if readings.end is not None:
         behind = readings.end - seen.held
         return f"node {node} lacks {behind} bytes of the primary's WAL" if behind > 0 else ""
+    if limits.proof and not state.confirmations:
+        return f"no standby was synchronous when the primary was lost, so node {node} may lack acknowledged commits"
     successors = {other: theirs for other, theirs in poll.standbys().items() if timelines.shares_history(theirs, state)}
     for other in sorted(successors.keys() - {node}):
         if successors[other].replaying and other in state.attached | state.synchronous:
@@ -138,6 +144,18 @@ def risk(node: int, state: ClusterState, poll: Poll, limits: Limits, readings: R
     if not reason and not proven:
         reason = _without_proof(node, position - seen.held, state, limits)
     return f"node {node} is still replaying its WAL; so far, {reason}" if reason and seen.replaying else reason
+
+
+def holds_every_commit(node: int, state: ClusterState, poll: Poll, readings: Readings, turned: Set[int]) -> bool:
+    """Whether it is proven that the standby has all that the old primary has acknowledged.
+
+    `turned` are the standbys that have left the old primary, and hold no more than this one.
+    """
+    known = state.evidence
+    if readings.end is not None and poll.seen[node].held >= readings.end:
+        return True
+    others = state.synchronous - {node} - turned
+    return known.by_default and len(others | known.away) + known.outsiders + known.away_outsiders < state.confirmations
 
 
 def _newer_primary(state: ClusterState, poll: Poll) -> str:

@@ -1,21 +1,11 @@
 """Which standbys hold the commits that a primary with synchronous replication has acknowledged. No I/O."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.model.observation import Observation, Poll
-
-_COUNT = re.compile(r"\s*(?:any|first)?\s*\d+\s*\(", re.IGNORECASE)
-_NAME = re.compile(r'"((?:[^"]|"")*)"|([^\s,()"]+)')
-
-
-def may_confirm(synchronous_standby_names: str, name: str) -> bool:
-    """Whether the setting lists that application name. Like PostgreSQL, it ignores case even between quotes."""
-    count = _COUNT.match(synchronous_standby_names)
-    listed = _NAME.findall(synchronous_standby_names, count.end() if count else 0)
-    return any((plain or quoted.replace('""', '"')).lower() in ("*", name.lower()) for quoted, plain in listed)
+from greenpool.cluster.model.standby_names import may_confirm
 
 
 @dataclass(frozen=True, slots=True)

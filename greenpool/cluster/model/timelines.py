@@ -5,9 +5,10 @@ tell an old primary from the present one, however the nodes were labelled when w
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 from greenpool.cluster.model.cluster_state import Basis, ClusterState
 from greenpool.cluster.model.observation import Observation, Poll
@@ -184,12 +185,18 @@ class Demands:
     confirmations: int = 1
 
 
-def choose_successor(state: ClusterState, poll: Poll, demands: Demands) -> Selection:
-    """The attached standby that holds the most WAL."""
+def priorities(settings: Settings) -> Callable[[int], int]:
+    return partial(settings.for_node, "backend_priority")
+
+
+def choose_successor(
+    state: ClusterState, poll: Poll, demands: Demands, priority: Callable[[int], int] = lambda _: 0
+) -> Selection:
+    """The attached standby that holds the most WAL. Only among equals does `priority` count."""
     able = {n: seen for n, seen in poll.standbys().items() if n in state.attached and shares_history(seen, state)}
     if not able:
         return Selection(None, "no standby of the old primary answers")
-    best = max(able, key=lambda node: (able[node].held, able[node].replaying, able[node].position or 0, -node))
+    best = max(able, key=lambda n: (able[n].held, able[n].replaying, priority(n), able[n].position or 0, -n))
     reason = shortfall(best, able[best].held, replace(demands, synchronous=demands.synchronous.difference(able)))
     return Selection(None, reason) if reason else Selection(best, "it has received the most WAL")
 

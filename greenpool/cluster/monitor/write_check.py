@@ -41,6 +41,14 @@ class WriteStatus:
 SERVED = WriteStatus("served", healthy=True)
 
 
+def _standby_step(cluster: ClusterContext) -> str:
+    if not cluster.state.managed:
+        return _STANDBY_STEP
+    if cluster.settings.synchronous_mode == "strict":
+        return "Start or repair a standby. To go on without one, set synchronous_mode = on and reload."
+    return "greenpool goes on without that standby within seconds, if its members have a quorum. If not, see its log."
+
+
 def _stopped(reason: str, next_step: str) -> WriteStatus:
     return WriteStatus("stopped", reason, next_step)
 
@@ -162,7 +170,7 @@ class _Probe:
             step = "Find out why it was set, and turn it off if this node is to take writes."
             return _stopped(f"the primary, node {node}, has default_transaction_read_only = on", step)
         if shortage := synchronous.shortage(seen):
-            return _stopped(f"the primary, node {node}, {shortage}", _STANDBY_STEP)
+            return _stopped(f"the primary, node {node}, {shortage}", _standby_step(self._cluster))
         return self._commit(link) if seen.confirmations and seen.waits else SERVED
 
     def _commit(self, link: NodeLink) -> WriteStatus:
@@ -170,7 +178,8 @@ class _Probe:
         with NodeConnection(cluster, node, NodeLogin.for_roles(cluster.settings, node)) as session:
             pid = session.value("SELECT pg_backend_pid()")
             reason = f"commits on the primary, node {node}, wait for a synchronous standby that does not confirm them"
-            self._verdict, self._deadline = _stopped(reason, _STANDBY_STEP), time.monotonic() + _COMMIT_SECONDS
+            self._verdict = _stopped(reason, _standby_step(cluster))
+            self._deadline = time.monotonic() + _COMMIT_SECONDS
             try:
                 session.query(_COMMIT, timeout=_GIVE_UP_SECONDS)
             except Silent as error:

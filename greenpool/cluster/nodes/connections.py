@@ -3,7 +3,7 @@
 import errno
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -51,6 +51,9 @@ class NodeLogin:
         if settings.recovery_user:
             return cls(settings.recovery_user, settings.recovery_password, settings.recovery_database or "postgres")
         return cls.for_roles(settings, node)
+
+
+LoginRule = Callable[[Settings, int], NodeLogin]
 
 
 @contextmanager
@@ -121,8 +124,8 @@ class NodeConnection:
 class NodeLink:
     """A connection to one node that is kept for a few seconds. It is only for queries that may be sent twice."""
 
-    def __init__(self, cluster: ClusterContext, node: int) -> None:
-        self._cluster, self._node = cluster, node
+    def __init__(self, cluster: ClusterContext, node: int, login: LoginRule = NodeLogin.for_roles) -> None:
+        self._cluster, self._node, self._login = cluster, node, login
         self._session: NodeConnection | None = None
         self._lock = gevent.lock.Semaphore()
         self._used = self._opened = 0.0
@@ -137,7 +140,7 @@ class NodeLink:
             self._lock.release()
 
     def _query(self, sql: str, params: tuple[str | int, ...]) -> list[Row]:
-        login, health = NodeLogin.for_roles(self._cluster.settings, self._node), self._cluster.nodes.get(self._node)
+        login, health = self._login(self._cluster.settings, self._node), self._cluster.nodes.get(self._node)
         young = time.monotonic() - self._opened < IDLE_SECONDS  # one in steady use would be kept for ever
         if self._session and young and health and self._session.made_for == (login, health.generation):
             try:
@@ -176,11 +179,11 @@ class NodeLink:
 
 
 class NodeLinks(dict[int, NodeLink]):
-    def __init__(self, cluster: ClusterContext) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: ClusterContext, login: LoginRule = NodeLogin.for_roles) -> None:
+        self._cluster, self._login = cluster, login
 
     def __missing__(self, node: int) -> NodeLink:
-        return self.setdefault(node, NodeLink(self._cluster, node))
+        return self.setdefault(node, NodeLink(self._cluster, node, self._login))
 
     def close_idle(self) -> None:
         for link in list(self.values()):

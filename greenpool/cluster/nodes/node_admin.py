@@ -2,9 +2,11 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import gevent
+import gevent.lock
 
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import conninfo
@@ -23,6 +25,7 @@ _REVIEW_SECONDS = 60.0  # between looks at a node's allow_alter_system
 _PRIVILEGES = "Set recovery_user to a superuser."
 _ALLOW_ALTER_SYSTEM = "Set allow_alter_system = on there and reload it"
 _FORBIDS_ALTER_SYSTEM = "SELECT WHERE current_setting('allow_alter_system', true) = 'off'"  # from PostgreSQL 17 on
+_STREAMS_ELSEWHERE = "SELECT FROM pg_stat_wal_receiver WHERE sender_host <> $1 OR sender_port <> $2"
 
 
 def wait_for(condition: Callable[[], object], deadline: float) -> bool:
@@ -36,7 +39,9 @@ def wait_for(condition: Callable[[], object], deadline: float) -> bool:
 class NodeAdmin:
     def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links = cluster, links
+        self.links = NodeLinks(cluster, NodeLogin.for_changes)
         self._next_review: dict[int, float] = {}
+        self._conninfo_locks: defaultdict[int, gevent.lock.Semaphore] = defaultdict(gevent.lock.Semaphore)
 
     def _session(self, node: int) -> NodeConnection:
         return NodeConnection(self._cluster, node, NodeLogin.for_changes(self._cluster.settings, node))
@@ -101,21 +106,24 @@ class NodeAdmin:
                     return
                 session.query("SELECT pg_reload_conf()")
 
-    def gather_standbys(self, candidate: int, standbys: Iterable[int]) -> None:
-        """Make the standbys stream from the candidate, and wait until none has WAL that it lacks."""
+    def gather_standbys(self, candidate: int, standbys: Iterable[int]) -> set[int]:
+        """Make the standbys stream from the candidate. Returns those that soon do, with no WAL that it lacks."""
         deadline = time.monotonic() + _TURN_SECONDS
-        turning = [self._cluster.spawn(self._turn, node, candidate, deadline) for node in standbys]
+        turned: set[int] = set()
+        turning = [self._cluster.spawn(self._turn, node, candidate, deadline, turned) for node in standbys]
         gevent.joinall(turning, _TURN_SECONDS)
+        return set(turned)
 
-    def _turn(self, node: int, candidate: int, deadline: float) -> None:
+    def _turn(self, node: int, candidate: int, deadline: float, turned: set[int]) -> None:
         def safe() -> bool:
-            seen = queries.observe(self._links[node])
-            turned = not seen.streaming or seen.upstream in (None, self._place(candidate))
-            return turned and seen.held <= queries.observe(self._links[candidate]).held
+            if self.links[node].query(_STREAMS_ELSEWHERE, *self._place(candidate)):
+                return False
+            return queries.observe(self._links[node]).held <= queries.observe(self._links[candidate]).held
 
         if self.repoint(node, candidate):
             with contextlib.suppress(NodeError):
-                wait_for(safe, deadline)
+                if wait_for(safe, deadline):
+                    turned.add(node)
 
     def _place(self, node: int) -> tuple[str, int]:
         settings = self._cluster.settings
@@ -125,7 +133,7 @@ class NodeAdmin:
     def repoint(self, node: int, upstream: int) -> bool:
         """Make a standby stream from another node. A failure is reported, and the node then gets no reads."""
         try:
-            with self._session(node) as session:
+            with self._session(node) as session, self._conninfo_locks[node]:
                 self._repoint(session, node, upstream)
         except UserError as error:
             cause = f"it {error}" if isinstance(error, NodeError) else error
@@ -145,9 +153,20 @@ class NodeAdmin:
             if session.query(_FORBIDS_ALTER_SYSTEM):
                 rejoin = f"run `greenpool rejoin {node}` on its host"
                 raise UserError(f"it has allow_alter_system = off. {_ALLOW_ALTER_SYSTEM}, or {rejoin}")
-            session.query(f"ALTER SYSTEM SET primary_conninfo = E{conninfo.literal(conninfo.render(new))}")
-            session.query("SELECT pg_reload_conf()")
+            self._set_conninfo(session, new)
             self._cluster.events.tell(f"node {node} is pointed at node {upstream}")
+
+    def name_standby(self, node: int, name: str) -> None:
+        with self._session(node) as session, self._conninfo_locks[node]:
+            old = conninfo.parse(session.value("SHOW primary_conninfo") or "")
+            self._set_conninfo(session, old | {"application_name": name})
+
+    def _set_conninfo(self, session: NodeConnection, options: dict[str, str]) -> None:
+        text = conninfo.render(options)
+        session.query(f"ALTER SYSTEM SET primary_conninfo = E{conninfo.literal(text)}")
+        session.query("SELECT pg_reload_conf()")
+        if not wait_for(lambda: session.value("SHOW primary_conninfo") == text, time.monotonic() + 1):
+            raise Refused("has not loaded its new primary_conninfo; its log may say why")
 
     def _provide_slot(self, node: int, slot: str) -> None:
         with self._session(node) as session:

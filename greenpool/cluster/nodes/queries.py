@@ -1,13 +1,16 @@
 """The questions that we ask of nodes. Any role that may log in can ask them; pg_monitor gets fuller answers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 import gevent
 
 from greenpool.cluster.model.observation import NodeError, Observation, Poll, Refused, Sender, Silent, WalEnd
 from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
+
+T = TypeVar("T")
 
 # A standby's control file names its timeline late, so the WAL receiver's word counts too.
 _STANDBY_TIMELINE = """greatest((pg_control_checkpoint()).timeline_id,
@@ -70,11 +73,15 @@ def confirmations(synchronous_standby_names: str) -> int:
 
 
 def try_to_observe(link: NodeLink) -> Observation | NodeError:
+    return try_to_ask(link, observe)
+
+
+def try_to_ask(link: NodeLink, question: Callable[[NodeLink], T]) -> T | NodeError:
     """A failover must not wait out our own timeout for a node that the health check has already given up."""
 
-    def ask() -> Observation | NodeError:
+    def ask() -> T | NodeError:
         try:
-            return observe(link)
+            return question(link)
         except NodeError as error:
             return error
 
@@ -84,7 +91,7 @@ def try_to_observe(link: NodeLink) -> Observation | NodeError:
     if asking:
         asking.kill()
         return Silent("does not answer")
-    answer: Observation | NodeError = asking.get()
+    answer: T | NodeError = asking.get()
     return answer
 
 

@@ -96,6 +96,32 @@ class FailoverParams:
         "The builtin method promotes nothing while the synchronous standby that may hold the last commits is away.",
         own=True,
     )
+    synchronous_mode = Param(
+        Choice("on", "strict", "off"),
+        "on",
+        RELOAD,
+        "The builtin method keeps synchronous_standby_names, unless you set that. strict never commits alone.",
+        own=True,
+    )
+    synchronous_timeout = Param(
+        Seconds(), 2, RELOAD, "How long commits wait for a synchronous standby that confirms nothing.", own=True
+    )
+    backend_synchronous = Param(
+        Boolean(),
+        "on",
+        RELOAD,
+        "Whether synchronous_mode may have commits wait for node N.",
+        index=Index.REQUIRED,
+        own=True,
+    )
+    backend_priority = Param(
+        Integer(),
+        0,
+        RELOAD,
+        "Of the standbys that hold the most WAL, the one with the highest number is promoted.",
+        index=Index.REQUIRED,
+        own=True,
+    )
     switchover_timeout = Param(
         Seconds(), 20, RELOAD, "How long a switchover may hold transactions back before it gives up.", own=True
     )

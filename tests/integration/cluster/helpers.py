@@ -12,7 +12,8 @@ from tests.support.marks import LACKS
 SAMPLES = REPOSITORY / "etc/scripts"
 PROMOTE = f"{SAMPLES}/failover.sh %d %P %H %r"
 CHECKS = {"health_check_period": 1, "sr_check_period": 1, "worker_processes": 1}
-BUILTIN = {**CHECKS, "failover_method": "builtin"}
+MANAGED = {**CHECKS, "failover_method": "builtin"}
+BUILTIN = {**MANAGED, "synchronous_mode": "off"}
 FOLLOW = {**CHECKS, "failover_method": "follow"}
 _OPTIONS = {"attach": [False], "detach": [False], "promote": [False, False], "switchover": [False]}
 
@@ -52,6 +53,10 @@ def await_primary(instance, number):
 
 def await_serving(instance, *numbers):
     wait_until(lambda: all(node(instance, number)["serving"] for number in numbers), f"nodes {numbers} to serve")
+
+
+def await_synchronous(instance, *numbers):
+    wait_until(lambda: status(instance)["synchronous"] == list(numbers), f"the synchronous standbys to be {numbers}")
 
 
 def await_problem(instance, text):

@@ -19,13 +19,14 @@ from tests.integration.cluster.helpers import (
     await_primary,
     await_problem,
     await_states,
+    await_synchronous,
     call,
     in_recovery,
     node,
     rejoin,
     status,
 )
-from tests.integration.cluster.test_builtin import await_synchronous, unfed
+from tests.integration.cluster.test_builtin import unfed
 from tests.integration.cluster.test_rejoin import assert_follows, fail_over
 from tests.support import wait_until
 from tests.support.marks import long

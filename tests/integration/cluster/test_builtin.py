@@ -16,6 +16,7 @@ from tests.integration.cluster.helpers import (
     await_problem,
     await_serving,
     await_states,
+    await_synchronous,
     call,
     in_recovery,
     node,
@@ -36,10 +37,6 @@ def unfed(primary, standby):
     pid = int(primary.psql(f"SELECT pid FROM pg_stat_replication WHERE application_name = '{standby.name}'"))
     with stopped([pid]):
         yield
-
-
-def await_synchronous(instance, *numbers):
-    wait_until(lambda: status(instance)["synchronous"] == list(numbers), "the synchronous standbys to be known")
 
 
 def test_the_standby_with_the_most_wal_is_promoted_and_the_other_follows(make_cluster, proxy):

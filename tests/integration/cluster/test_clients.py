@@ -10,6 +10,7 @@ from tests.integration.cluster.helpers import (
     await_primary,
     await_serving,
     await_states,
+    await_synchronous,
     states,
 )
 from tests.support import messages, wait_until
@@ -146,7 +147,7 @@ def test_a_terminated_backend_is_no_failure(cluster, make_database, proxy, conne
 
 def test_without_health_checks_the_failover_on_parameters_decide(pair, proxy, connect):
     unchecked = {"sr_check_period": 0, "failover_on_backend_error": False, "worker_processes": 1}
-    instance = proxy(pair, failover_method="builtin", **unchecked)
+    instance = proxy(pair, failover_method="builtin", synchronous_mode="off", **unchecked)
     client = connect(instance)
     client.query(WRITE)
     pair.primary.stop()
@@ -161,6 +162,7 @@ def test_without_health_checks_the_failover_on_parameters_decide(pair, proxy, co
 
 def test_a_statement_that_waits_for_a_dead_primary_starts_the_failover(pair, proxy, connect):
     instance = proxy(pair, failover_method="builtin", sr_check_period=1, worker_processes=1)
+    await_synchronous(instance, 1)
     pair.primary.kill()
     await_log(instance, "stays attached until it is back")
     assert port_of(connect(instance), WRITE) == pair.standby.port

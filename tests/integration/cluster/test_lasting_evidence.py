@@ -13,13 +13,14 @@ from tests.integration.cluster.helpers import (
     await_problem,
     await_serving,
     await_states,
+    await_synchronous,
     in_recovery,
     node,
     point,
     states,
     status,
 )
-from tests.integration.cluster.test_builtin import await_synchronous, unfed
+from tests.integration.cluster.test_builtin import unfed
 from tests.integration.cluster.test_routine_work import replace_with_a_new_database
 from tests.support import wait_until
 from tests.support.marks import long

@@ -106,7 +106,7 @@ def restart_under_pause(cluster, admin, instances):
 @pytest.mark.parametrize("method", ["builtin", pytest.param("command", marks=long)])
 def test_nothing_is_detached_during_a_pause_and_a_failover_follows_it(make_cluster, proxy, connect, method):
     cluster = make_cluster()
-    instance = proxy(cluster, **CHECKS, failover_method=method, pool_mode="transaction")
+    instance = proxy(cluster, **BUILTIN | {"failover_method": method}, pool_mode="transaction")
     admin = connect(instance)
     restart_under_pause(cluster, admin, [instance])
     admin.query("PAUSE")

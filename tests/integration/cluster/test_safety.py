@@ -19,6 +19,7 @@ from tests.integration.cluster.helpers import (
     await_primary,
     await_problem,
     await_states,
+    await_synchronous,
     break_replication,
     call,
     in_recovery,
@@ -26,7 +27,7 @@ from tests.integration.cluster.helpers import (
     point,
     status,
 )
-from tests.integration.cluster.test_builtin import await_synchronous, unfed
+from tests.integration.cluster.test_builtin import unfed
 from tests.support import wait_until
 from tests.support.marks import long
 

@@ -239,7 +239,9 @@ def test_a_failover_empties_the_cache(cached_proxy, make_cluster, connect, stack
     cluster.standby.psql("ALTER SYSTEM SET primary_conninfo = ''")
     cluster.standby.psql("SELECT pg_reload_conf()")
     wait_until(lambda: cluster.primary.psql("SELECT count(*) FROM pg_stat_replication") == "0", "replication to stop")
-    instance = cached_proxy(cluster, failover_method="builtin", health_check_period=1, health_check_max_retries=0)
+    instance = cached_proxy(
+        cluster, failover_method="builtin", synchronous_mode="off", health_check_period=1, health_check_max_retries=0
+    )
     client, watch = connect(instance), stack.enter_context(Watch(instance))
     client.query("UPDATE t SET v = 1")  # which the failover loses
     assert watch.rows(client, READ) == [("1",)]

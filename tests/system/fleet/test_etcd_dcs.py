@@ -14,7 +14,13 @@ from tests.support.marks import long
 
 READ = "SELECT inet_server_port()"
 WRITE = "SELECT inet_server_port() WHERE txid_current() > 0"
-FAILOVER = {"failover_method": "builtin", "health_check_period": 1, "sr_check_period": 1, "recovery_user": "postgres"}
+FAILOVER = {
+    "failover_method": "builtin",
+    "health_check_period": 1,
+    "sr_check_period": 1,
+    "recovery_user": "postgres",
+    "synchronous_mode": "off",
+}
 
 
 def members(instance):

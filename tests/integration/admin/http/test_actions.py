@@ -30,7 +30,9 @@ def test_detach_attach_and_switchover(serve, make_cluster, connect):
 @long
 def test_a_loss_is_told_beforehand_and_refused_until_it_is_accepted(serve, make_cluster):
     cluster = make_cluster()
-    web = serve(cluster, failover_method="builtin", recovery_user="postgres", worker_processes=1)
+    web = serve(
+        cluster, failover_method="builtin", recovery_user="postgres", worker_processes=1, synchronous_mode="off"
+    )
     assert web.act("detach", 1).status == 200
     break_replication(cluster.primary)
     web.instance.psql("CREATE TABLE t ()")

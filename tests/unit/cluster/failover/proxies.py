@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from greenpool.cluster.failover import actions, startup
 from greenpool.cluster.failover.detach import node_failed
+from greenpool.cluster.failover.keeper import SynchronousKeeper
 from greenpool.cluster.failover.procedure import Observations, Procedure
 from greenpool.cluster.failover.reconciler import Reconciler, take_over
 from greenpool.cluster.model import safety, timelines
@@ -121,6 +122,8 @@ class Proxy:
         self.serving = True
         self.spawn(self._check_health())
         self.spawn(self._check_replication())
+        if self.settings.synchronous_mode != "off":
+            self.spawn(self._keep_synchrony())
 
     def lead(self):
         if len(self.world.proxies) > 1:
@@ -202,6 +205,11 @@ class Proxy:
                 self.world.after(1.0, self.check_due.send)
                 yield self.check_due
 
+    def _keep_synchrony(self):
+        keeper = SynchronousKeeper()
+        while True:
+            yield (yield from self.run(keeper.turn))
+
     def _check_health(self):
         failures = dict.fromkeys(self.health, 0)
         while True:
@@ -259,9 +267,28 @@ class Proxy:
     def _repoint(self, node, standbys):
         yield self.world.random.uniform(0.005, 0.05)
         self.world.stream()
+        turned = set()
         for server in (self.world.servers[standby] for standby in standbys):
             if server.answers and not server.is_primary:
                 server.upstream = node
+                turned.add(server.id)
+        held = len(self.world.servers[node].wal) if self.world.servers[node].answers else 0
+        return {standby for standby in turned if len(self.world.servers[standby].wal) <= held}
+
+    def _set_synchronous(self, action):
+        """Now and then the change is made long after we have given it up, as by a member that was frozen."""
+        server = yield from self._reach(action.node)
+
+        def change():
+            if known := server.up and self.world.is_unchanged(server, action.expected):
+                server.configure(action.setting)
+            return known
+
+        if server.is_primary and self.world.random.random() < self.world.late_changes:
+            self.world.after(self.world.random.uniform(0.5, 8), change)
+            raise Silent("does not answer")
+        if not change():
+            raise Refused("has had its synchronous_standby_names changed meanwhile")
 
     def execute(self, action):
         world = self.world
@@ -270,8 +297,8 @@ class Proxy:
                 self.spawn(self.run(steps, *args))
             case actions.Wait(_, seconds):
                 yield seconds
-            case actions.Commit(_, edit, fence):
-                return (yield from self.commit(edit, fence))
+            case actions.Commit(_, edit, fence, always):
+                return (yield from self.commit(edit, fence, always))
             case actions.WatchPrimary(_, position):
                 self.last_position = self.last_position or position
             case actions.ReportNoPrimary(problem):
@@ -310,7 +337,11 @@ class Proxy:
             case actions.Repoint(_, node, standbys, False):
                 self.spawn(self._repoint(node, standbys))
             case actions.Repoint(_, node, standbys) | actions.GatherStandbys(_, node, standbys):
-                yield from self._repoint(node, standbys)
+                return (yield from self._repoint(node, standbys))
+            case actions.ReadSynchrony(_, node):
+                return (yield from self._reach(node)).synchrony()
+            case actions.SetSynchronous():
+                yield from self._set_synchronous(action)
             case actions.SetReadOnly(_, node) | actions.ResetReadOnly(_, node):
                 (yield from self._reach(node)).read_only = isinstance(action, actions.SetReadOnly)
             case actions.RunCommand(_, node, "fence_command"):

@@ -43,6 +43,9 @@ class Script:
     def crash(self, node):
         self._server(node).crash()
 
+    def crash_after(self, node, seconds):
+        self.world.after(float(seconds), lambda: self.play(f"crash {node}"))
+
     def start(self, node, replay_seconds=0):
         self._server(node).start(float(replay_seconds))
 
@@ -76,6 +79,9 @@ class Script:
 
     def direct_clients(self):
         self.world.direct_clients = True
+
+    def late_changes(self, share):
+        self.world.late_changes = float(share)
 
     # Proxies
 
@@ -167,18 +173,22 @@ def random_world(seed):
     rng = random.Random(seed)
     nodes = rng.choice([2, 3, 3, 4])
     everyone = ", ".join(f"n{node}" for node in range(nodes))
-    return World(
-        seed,
-        nodes=nodes,
-        proxies=rng.choice([1, 2]),
-        standby_names=rng.choice(
+    setup = {
+        "nodes": nodes,
+        "proxies": rng.choice([1, 2]),
+        "standby_names": rng.choice(
             ["", "", "", f"ANY 1 ({everyone})", "n0, n1", f"ANY {min(nodes - 1, 2)} ({everyone})"]
         ),
-        retries=rng.choice([0, 0, 2]),
-        max_lag=rng.choice([0, 4, 4, 16]),
-        method=rng.choice(["builtin"] * 6 + ["command"]),
-        fence_command=rng.choice(["", "", "", "fence %d"]),
-    )
+        "retries": rng.choice([0, 0, 2]),
+        "max_lag": rng.choice([0, 4, 4, 16]),
+        "method": rng.choice(["builtin"] * 6 + ["command"]),
+        "fence_command": rng.choice(["", "", "", "fence %d"]),
+        "mode": rng.choice(["off", "off", "on"]),
+    }
+    if seed % 2:
+        setup |= {"standby_names": "", "method": "builtin", "mode": rng.choice(["on", "on", "on", "strict"])}
+        setup |= {"nodes": rng.choice([2, 2, 3, 4])}
+    return World(seed, **setup)
 
 
 def random_fault(world):
@@ -191,6 +201,18 @@ def random_fault(world):
         [f"kill_leader {seconds}", f"kill_leader {seconds}", "crash it", f"bounce it {seconds}", "cut it"]
     )
     block_all = "; ".join(f"block {server.id}" for server in world.servers)
+    if world.managed and rng.random() < 0.4:
+        return rng.choice(
+            [
+                f"bounce {node} {seconds}; run {seconds + rng.uniform(0, 3):.2f}; crash primary; run 2",
+                f"cut {node}; run {seconds}; mend; run {seconds / 2}; {rng.choice(['crash', 'hide'])} primary",
+                f"{block_all}; on SetSynchronous {rng.choice([blow, 'power_cut'])}; run 4; mend; run {seconds}",
+                f"late_changes 0.5; {block_all}; run 4; mend; run {seconds + 2}; {block_all}; run 1; crash primary",
+                f"crash {node}; run 3; start {node}; on SetSynchronous lag {node} 4; run {seconds}; crash primary",
+                f"direct_clients; hide primary; hide {node}; run {seconds + 2}",
+                f"crash {node}; run {seconds}; power_cut",
+            ]
+        )
     return rng.choice(
         [
             f"{block_all}; run {seconds + 2}; crash primary; run 2",
@@ -230,6 +252,7 @@ def play_schedule(seed):
 
     Once everything has been started and mended, clients must get a primary with no operator. Once the other nodes
     are its standbys again, its crash must end in a failover. A script's failover is promised neither.
+    Under synchronous_mode, commits must also go on soon after the loss of a standby, and after that failover.
     """
     world = random_world(seed)
     script = Script(world)
@@ -239,6 +262,7 @@ def play_schedule(seed):
     if world.settings.failover_method != "builtin":
         return script.play("run 10")
     world.triggers.clear()
+    world.late_changes = 0
     script.run(0.3)
     script.play("; ".join(["mend", *(f"start {server.id}" for server in world.servers)]))
 
@@ -257,10 +281,24 @@ def play_schedule(seed):
         if served():
             script.rejoin()
         calm = served() and not world.stored.pending and not (world.leader and world.leader.primary_lock.held)
-        return calm and len(world.stored.attached) == len(world.servers)
+        protected = not world.managed or len(world.stored.synchronous) == len(world.servers) - 1
+        return calm and protected and len(world.stored.attached) == len(world.servers)
+
+    def commits():
+        return any(each.proxy and each.record.time > since for each in world.acknowledged[-1:])
 
     require(30, "no primary", served)
     require(30, "nodes stay out", whole)
+    may_commit = world.managed and (world.settings.synchronous_mode == "on" or len(world.servers) > 2)
+    if may_commit:
+        script.play(f"run 3; cut {min(world.stored.synchronous)}")
+        since = world.now
+        require(5, "commits stall", commits)
+        script.play("run 1; mend")
+        require(30, "nodes stay out", whole)
     script.play("run 3; crash primary")
     require(10, "no failover", lambda: all(proxy.target() for proxy in world.proxies))
+    if may_commit:
+        since = world.now
+        require(2 if world.settings.synchronous_mode == "on" else 10, "commits stall", commits)
     return world

@@ -1,10 +1,14 @@
 """Simulated PostgreSQL servers: their WAL, streaming, replay, crashes and promotion."""
 
+import functools
 from dataclasses import dataclass
 
-from greenpool.cluster.model.observation import Observation
+from greenpool.cluster.model.observation import Observation, Synchrony
+from greenpool.cluster.model.standby_names import is_operators, may_confirm
+from greenpool.cluster.nodes.queries import confirmations
 
 RECORD_BYTES = 8192
+may_confirm, confirmations = functools.cache(may_confirm), functools.cache(confirmations)
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +36,9 @@ class Server:
         self.replayed = 1
         self.replaying_until = 0.0  # its own WAL, after a start
         self.has_streamed = True
+        self.setting = world.standby_names  # synchronous_standby_names, as SHOW has it
+        self.acting = self.setting  # what commits go by, which follows a little later
+        self.deposed = False  # an automatic failover has begun to replace it under synchronous_mode
 
     @property
     def is_primary(self):
@@ -71,6 +78,20 @@ class Server:
     def write(self):
         self.wal.append(WalRecord(self.wal[-1].timeline, self.world.now))
 
+    def configure(self, setting):
+        def load():
+            self.acting = self.setting
+
+        self.setting = setting
+        self.world.after(self.world.random.choice([0.001, 0.05, 0.4, 2.5]) * bool(self.is_primary), load)
+
+    def confirmers(self):
+        return [other for other in self.standbys() if may_confirm(self.acting, other.name)]
+
+    @property
+    def can_acknowledge(self):
+        return self.up and self.is_primary and len(self.confirmers()) >= confirmations(self.acting)
+
     def crash(self):
         self.up = self.promoting = False
 
@@ -79,7 +100,7 @@ class Server:
         if self.up:
             return
         self.up, self.has_streamed, self.forked = True, False, None
-        self.starts += 1
+        self.starts, self.acting = self.starts + 1, self.setting
         if not self.is_primary and replay_seconds:
             self.replaying_until, self.replayed = self.world.now + replay_seconds, max(1, len(self.wal) - 30)
 
@@ -89,6 +110,7 @@ class Server:
             return
         world, starts = self.world, self.starts
         self.promoting, self.promoted_by = True, world.stored.pending
+        world.promoting(self)
 
         def end():
             if self.promoting and self.starts == starts:
@@ -102,15 +124,15 @@ class Server:
     def rebuild_from(self, primary):
         self.crash()
         self.wal, self.replayed, self.upstream = list(primary.wal), len(primary.wal), primary.id
-        self.read_only, self.replaying_until = False, 0.0
+        self.read_only, self.replaying_until, self.deposed, self.setting = False, 0.0, False, primary.setting
         self.start()
 
     def standbys(self):
         return [other for other in self.world.servers if other.upstream == self.id and other.source]
 
     def observe(self):
-        world, end, timeline = self.world, len(self.wal) * RECORD_BYTES, self.wal[-1].timeline
-        common = {"standby_names": world.standby_names, "confirmations": world.confirmations, "waits": True}
+        end, timeline = len(self.wal) * RECORD_BYTES, self.wal[-1].timeline
+        common = {"standby_names": self.setting, "confirmations": confirmations(self.setting), "waits": True}
         if self.is_primary:
             connected = tuple(other.name for other in self.standbys())
             more = {"connected": connected, "read_only": self.read_only, "forked": self.forked}
@@ -126,4 +148,19 @@ class Server:
             streaming=source is not None,
             follows=source and source.id,
             **common,
+        )
+
+    def synchrony(self):
+        return Synchrony(
+            not self.is_primary,
+            "db",
+            self.wal[-1].timeline,
+            len(self.wal) * RECORD_BYTES,
+            self.setting,
+            self.setting,
+            is_operators(self.setting),
+            loaded=self.acting == self.setting,
+            confirmed={other.name: len(other.wal) * RECORD_BYTES for other in self.standbys()},
+            confirming=frozenset(other.name for other in self.standbys() if may_confirm(self.setting, other.name)),
+            name=self.name,
         )

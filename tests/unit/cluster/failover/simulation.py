@@ -4,6 +4,9 @@ They are what docs/failover.md promises, judged from the servers' real WAL and f
 
 - The proxies send their clients to one writable primary at most.
 - A server that takes over lacks no more of the acknowledged commits than the settings allow.
+- Under synchronous_mode an automatic failover loses none, not even of a client that bypasses the proxies, and the old
+  primary can never acknowledge another.
+- A former primary is stored as rewindable only if none of its acknowledged commits is lost.
 
 The DCS is ideal but slow: it has one leader at most, and the other proxies learn of a commit a little later.
 """
@@ -16,15 +19,13 @@ from dataclasses import dataclass
 
 from greenpool.cluster.failover import actions
 from greenpool.cluster.model.cluster_state import ClusterState
-from greenpool.cluster.model.synchronous import may_confirm
-from greenpool.cluster.nodes.queries import confirmations
 from greenpool.config import Settings
 from tests.unit.cluster.failover.proxies import TIMEOUT, Proxy
-from tests.unit.cluster.failover.servers import RECORD_BYTES, Server, WalRecord
+from tests.unit.cluster.failover.servers import RECORD_BYTES, Server, WalRecord, confirmations
 
 # greenpool looks at the primary once a second, and a poll may wait for a node that hangs, before and after the look.
 UNSEEN_SECONDS = 1.2 + 2 * TIMEOUT
-_ROUTINE = (actions.PollNodes, actions.Wait, actions.ScheduleCheck)
+_ROUTINE = (actions.PollNodes, actions.Wait, actions.ScheduleCheck, actions.ReadSynchrony)
 
 
 class Violation(AssertionError):
@@ -39,7 +40,7 @@ class Transaction:
     starts: int
     index: int  # of its commit record
     record: WalRecord
-    proxy: Proxy | None  # None for a client that reached the primary directly while no proxy ran
+    proxy: Proxy | None  # None for a client that reached the primary directly
     acknowledged: float = 0.0
     foreseen: bool = False  # a standby that the stored state counted on has confirmed it
 
@@ -52,8 +53,13 @@ def make_settings(nodes, **values):
 
 
 class World:
-    def __init__(self, seed, nodes=3, proxies=1, standby_names="", retries=0, max_lag=8, method="builtin", **values):
-        """`max_lag` is failover_max_lag in WAL records."""
+    def __init__(
+        self, seed, nodes=3, proxies=1, standby_names="", retries=0, max_lag=8, method="builtin", mode="off", **values
+    ):
+        """`max_lag` is failover_max_lag in WAL records, and `standby_names` is an operator's setting."""
+        values["synchronous_mode"] = mode
+        self.managed = mode != "off" and method == "builtin" and not standby_names
+        self.late_changes = 0.0  # the share of changes to a setting that arrive late
         self.random, self.now, self.log = random.Random(seed), 0.0, [f"seed {seed}"]
         self._events, self._order = [], itertools.count()
         if method == "command":
@@ -62,7 +68,6 @@ class World:
         self.standby_names, self.confirmations, self.retries = standby_names, confirmations(standby_names), retries
         first = WalRecord(1, -100.0)
         self.servers = [Server(self, node, first) for node in range(nodes)]
-        self._listed = {server for server in self.servers if may_confirm(standby_names, server.name)}
         self.proxies = [Proxy(self, number) for number in range(proxies)]
         self.leader, self.stored = None, ClusterState()
         self.primary = self.servers[0]  # the server that clients were last sent to
@@ -132,6 +137,18 @@ class World:
                 self.after(delay, lambda p=proxy: p.serving and not p.leads and p.adopt(self.stored))
         return delay + 0.001 if fence else 0.001
 
+    # The servers
+
+    def is_unchanged(self, server, expected):
+        return server.setting == expected
+
+    def promoting(self, server):
+        plan = server.promoted_by
+        if self.managed and plan and not plan.planned and not plan.lossless:
+            self.servers[plan.old].deposed = True
+        elif self.managed:
+            self.acknowledged = [each for each in self.acknowledged if each.proxy]
+
     # The operator's script
 
     def run_failover_command(self, command, node):
@@ -156,21 +173,27 @@ class World:
     # Clients
 
     def _write(self):
-        """Clients that bypass the proxies write too, but are promised something only while no proxy runs."""
+        """Clients that bypass the proxies write too, and `_promises_directly` says when that counts."""
         self.after(self.random.uniform(0.02, 0.5), self._write)
         proxy = self.random.choice(self.proxies)
         if (server := proxy.target()) and not proxy.paused:
             self._commit(server, proxy)
         elif (server := self.primary).up and server.is_primary and not server.read_only and self.direct_clients:
             pending = self.stored.pending
-            if any(proxy.run_id for proxy in self.proxies) or (
-                pending and (pending.started or pending.candidate is not None)
-            ):
-                server.write()
-            else:
+            chosen = pending and (pending.started or pending.candidate is not None)
+            if self._promises_directly(server) and (self.managed or not chosen):
                 self._commit(server, None)
+            else:
+                server.write()
         self.stream()
         self._waiting = [each for each in self._waiting if self._is_open(each) and not self._acknowledge(each)]
+
+    def _promises_directly(self, server):
+        if not self.managed:
+            return not any(proxy.run_id for proxy in self.proxies)
+        state, plan = self.stored, self.stored.pending
+        by_operator = plan and (plan.planned or plan.lossless)
+        return not by_operator and server.id == (state.last_primary if state.primary is None else state.primary)
 
     def _commit(self, server, proxy):
         server.write()
@@ -181,14 +204,14 @@ class World:
         if not server.up or server.starts != transaction.starts:
             return False
         if proxy is None:
-            return not any(each.run_id for each in self.proxies)
+            return self._promises_directly(server)
         return proxy.serving and proxy.state.primary == server.id and server.answers
 
     def _acknowledge(self, transaction):
-        if self.confirmations:
-            listed = self._listed.intersection(transaction.server.standbys())
+        if needed := confirmations(transaction.server.acting):
+            listed = transaction.server.confirmers()
             holders = {server.id for server in listed if server.holds(transaction.record, transaction.index)}
-            if len(holders) < self.confirmations:
+            if len(holders) < needed:
                 return False
             transaction.foreseen = len(holders & self.stored.synchronous) >= max(self.stored.confirmations, 1)
         transaction.acknowledged = self.now
@@ -204,6 +227,9 @@ class World:
         targets = {proxy.target() for proxy in self.proxies} - {None}
         if len(targets) > 1:
             self.fail("two primaries", f"clients are sent to nodes {sorted(server.id for server in targets)}")
+        for old in self.servers:
+            if old.deposed and old.can_acknowledge and any(o.can_acknowledge for o in self.servers if o is not old):
+                self.fail("two that acknowledge", f"node {old.id} has been replaced, and can acknowledge commits")
         for server in targets:
             if server is not self.primary or server.starts != self._primary_starts:
                 self._check_loss(server)
@@ -224,6 +250,10 @@ class World:
             self.fail("switchover loss", text)
         if self.settings.failover_method != "builtin":
             return
+        if self.managed and promotion and not promotion.planned and not promotion.lossless:
+            self.fail("managed loss", text)
+        if any(each.proxy and each.server.id in self.stored.rewindable for each in lost) and not self.confirmations:
+            self.fail("wrongly rewindable", text)
         seen = [each for each in lost if not each.proxy or each.acknowledged < lost[-1].acknowledged - UNSEEN_SECONDS]
         if self.confirmations and self.settings.failover_require_synchronous:
             if seen or any(each.foreseen for each in lost):

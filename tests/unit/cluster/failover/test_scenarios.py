@@ -13,6 +13,7 @@ from tests.unit.cluster.failover.schedules import play
 from tests.unit.cluster.failover.simulation import make_settings
 
 SYNCHRONOUS = {"standby_names": "n1"}
+PAIR = {"nodes": 2, "mode": "on"}
 UNREPLICATED = "block 1; block 2; run 10; crash 0; run 4"
 ABANDONED = "on Promote hide it; switchover 1; run 8"
 
@@ -32,6 +33,29 @@ SCENARIOS = {
     ),
     "synchronous standby still replaying": (SYNCHRONOUS, "lag 2 3; run 5; crash 0; bounce 1 0.2 4; run 10", 1),
     "synchronous standby away": (SYNCHRONOUS, "lag 2 1; run 3; crash 0; crash 1; run 8", "synchronous standby, node 1"),
+    "managed pair": (PAIR, "lag 1 1; run 3; crash 0; run 4", 1),
+    "managed pair whose standby was dropped": (PAIR, "block 1; run 5; crash 0; run 5", "no standby was synchronous"),
+    "managed pair whose standby came back": (PAIR, "run 3; bounce 1 4; run 14; crash 0; run 4", 1),
+    "power cut that only the standby outlives": (PAIR, "run 3; kill_proxies 2; crash 0; bounce 1 3 3; run 12", 1),
+    "power cut after the standby was dropped": (
+        PAIR,
+        "run 3; crash 1; run 4; kill_proxies 2; bounce 0 9; start 1; run 16",
+        0,
+    ),
+    "strict pair whose standby was away": (
+        {**PAIR, "mode": "strict", "max_lag": 0},
+        "run 5; bounce 1 9; run 6; crash 0; run 9",
+        1,
+    ),
+    "one of two synchronous standbys away": ({"mode": "on"}, "run 3; crash 0; crash 1; run 6", "standby, node 1"),
+    "priority": ({"mode": "on", "backend_priority2": 1}, "run 3; crash 0; run 4", 2),
+    "priority against commits": ({"mode": "on", "backend_priority2": 1}, "run 3; lag 2 2; run 1; crash 0; run 4", 1),
+    "priority in a switchover": ({"backend_priority2": 1}, "lag 2 1; run 2; switchover; run 5", 2),
+    "never synchronous": (
+        {**PAIR, "backend_synchronous1": False},
+        "run 3; crash 0; run 4",
+        "no standby was synchronous",
+    ),
     "restart under PAUSE": ({}, "pause; run 1; bounce 0 12; run 14; resume; run 4", 0),
     "primary recovers by itself": ({"method": "follow"}, "bounce 0 3; run 6", 0),
     "attach of a stale standby": (

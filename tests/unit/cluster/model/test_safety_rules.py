@@ -201,7 +201,7 @@ def situation(state, nodes, method="builtin", command=""):
         backend_clustering_mode="streaming_replication",
         backends={node: SimpleNamespace(always_primary=False) for node in NAMES},
     )
-    settings.patroni_urls = ()
+    settings.patroni_urls, settings.synchronous_mode, settings.for_node = (), "off", lambda *_: 0
     return Situation(settings, state, Poll(nodes), 100)
 
 
