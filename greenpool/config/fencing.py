@@ -14,10 +14,6 @@ def nodes_of(settings: Settings, member: int) -> tuple[int, ...]:
     return tuple(node.id for node in settings.backends.values() if node.host.lower() in own)
 
 
-def member_of(settings: Settings, node: int | None) -> int | None:
-    return next((member for member in settings.members if node in nodes_of(settings, member)), None)
-
-
 def is_pair(settings: Settings) -> bool:
     return settings.use_watchdog and settings.wd_arbiter == "builtin" and len(settings.members) == 2
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from greenpool.config.member_changes import MEMBER_PARAMS, added_or_removed
 from greenpool.config.param import RESTART, Index
 from greenpool.config.settings import Settings
 from greenpool.config.table import PARAMS
@@ -10,12 +11,15 @@ from greenpool.config.table import PARAMS
 def keep_fixed_values(running: Settings, new: Settings) -> tuple[Settings, tuple[str, ...]]:
     """`new` with the running values where only a restart can change them, and the names for which that matters."""
     kept: dict[str, Any] = {}
+    member = added_or_removed(running, new)
     for name, param in PARAMS.items():
         if param.change is not RESTART or param.inert:
             continue
         if param.index is not Index.REQUIRED and getattr(running, name) != getattr(new, name):
             kept[name] = getattr(running, name)
         for index in sorted({index for other, index in (*running.numbered, *new.numbered) if other == name}):
+            if index == member and name in MEMBER_PARAMS:
+                continue
             if running.for_node(name, index) != new.for_node(name, index):
                 kept[f"{name}{index}"] = running.for_node(name, index)
     # A node's state and its pooled connections belong to the server that it had, so it cannot be pointed elsewhere.

@@ -71,7 +71,7 @@ class Calls:
     def _reply(self, key: tuple[int, int, int], body: str) -> None:
         member, run, number = key
         reply = self._replies[key] = Call(number, True, body)
-        if self._quorum.peers[member].run == run:  # a later run has numbers of its own
+        if (peer := self._quorum.peers.get(member)) and peer.run == run:  # a later run has numbers of its own
             self._send(member, reply)
         if len(self._replies) > _REMEMBERED:
             del self._replies[next(old for old, answer in self._replies.items() if answer)]

@@ -21,6 +21,7 @@ from gevent.event import Event
 from greenpool_watchdog import clock, ipc
 from greenpool_watchdog.calls import Calls, Respond, failure
 from greenpool_watchdog.core.machine import Machine
+from greenpool_watchdog.core.succession import NoSuccessor
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class ControlConnection:
             "reply": self._on_reply,
             "judge": self._on_set_liveness,
             "retire": self._on_retire,
+            "successor": self._on_successor,
         }
         writer = gevent.spawn(self._write)
         try:
@@ -89,8 +91,11 @@ class ControlConnection:
             "reports": machine.reports(),
             "leader": machine.leader,
             "proxies": [member for member, status in machine.quorum.present.items() if status.proxy_answers],
+            "handing_over": machine.election.successor is not None,
+            "escalated": [member for member, status in machine.quorum.present.items() if status.escalated],
             "accounted_for": machine.accounted_for(),
-            "hears_everyone": machine.proxy_answers(now) and not machine.views.serving_unheard(now),
+            "hears_everyone": machine.proxy_answers(now)
+            and not (machine.quorum.change or machine.views.serving_unheard(now)),
             "beat": machine.quorum.rules.timing.beat,
             "info": info,
         }
@@ -118,8 +123,19 @@ class ControlConnection:
                 self._outbox.clear()
                 self._sock.sendall(b"".join(ipc.message(ipc.ATTACH, message) for message in messages))
 
-    def _on_alive(self) -> None:
+    def _on_alive(self, drained: bool = False) -> None:
         self._machine.proxy_answered(clock.now())
+        self._machine.drained = bool(drained)
+
+    def _on_successor(self, number: int, member: int | None, hand_over: bool) -> None:
+        """Replies with who takes over, or would."""
+        machine = self._machine
+        try:
+            body = {"member": machine.hand_over(member, clock.now()) if hand_over else machine.successor(member)}
+        except NoSuccessor as error:
+            self._post({"op": "reply", "number": number, "body": {"error": str(error)}})
+        else:
+            self._post({"op": "reply", "number": number, "body": body})
 
     def _on_took(self, version: list[int]) -> None:
         term, epoch, author = map(int, version)
@@ -132,7 +148,8 @@ class ControlConnection:
         self._machine.retired = True
 
     def _on_set_liveness(self, member: int, dead: bool) -> None:
-        self._machine.quorum.peers[member].declared_dead = bool(dead)
+        if peer := self._machine.quorum.peers.get(member):  # the file may list one that does not count yet
+            peer.declared_dead = bool(dead)
 
     def _on_propose(self, number: int, spell: int, record: str) -> None:
         """Replies with the new version, or with none if the proposal cannot be made just now."""

@@ -10,7 +10,7 @@ from typing import Any
 from gevent import socket
 from gevent.event import Event
 
-from greenpool.config import Settings
+from greenpool.config import Member, Settings
 from greenpool.errors import UserError
 from greenpool_watchdog import clock, member_config, report
 from greenpool_watchdog.calls import Calls, Respond, failure
@@ -60,7 +60,7 @@ class Daemon:
         self._network_checks = NetworkChecks(settings, changed)
         address = virtual_ip(settings)
         self.machine = Machine(rules, stored, secrets.randbits(62) + 1, time.time(), clock.now())
-        self._packet_filter = PacketFilter(settings)
+        self._packet_filter = PacketFilter(settings, self.machine.reconfiguration)
         self._calls = Calls(self.machine.quorum, self._send_call, self._execute)
         self._probes = Probes(settings, changed)
         self._escalation = Escalation(self.machine, address, settings, self._network_checks, changed)
@@ -71,6 +71,8 @@ class Daemon:
         self._revoked: set[int] = set()
         self._stays_out = False  # it neither votes nor grants a lease
         self._gone = False
+        self._filed = settings.members
+        self._follow_members()
 
     def run(self) -> None:
         """Until stop() has done its work."""
@@ -105,10 +107,22 @@ class Daemon:
         )
 
     def reload(self, settings: Settings) -> None:
-        self.settings = self._network_checks.settings = self._probes.settings = self._escalation.settings = settings
+        self._network_checks.settings = self._probes.settings = self._escalation.settings = settings
+        self._filed, self.settings = settings.members, settings.replace(members=self.settings.members)
         self.machine.configure(member_config.rules(settings))
         self._packet_filter.reload(settings)
+        self._follow_members()
         self._wakeup.set()
+
+    def _follow_members(self) -> None:
+        """`settings.members` keeps one that has gone from the file for as long as it counts."""
+        lists, known = self.machine.reconfiguration, self.settings.members | self._filed
+        numbers = sorted(lists.in_force.members | lists.coming.members | self._filed.keys())
+        members = {number: known.get(number) or Member(number, "unknown", 0) for number in numbers}
+        self.settings = self.settings.replace(members=members)
+        self._links.reach(member for member in members.values() if member.wd_port and member.id != self.machine.me)
+        for gone in self._packet_filter.differences.keys() - members.keys():
+            del self._packet_filter.differences[gone]
 
     # One turn
 
@@ -120,6 +134,7 @@ class Daemon:
             self._network_checks.check_now()
         if step.store:
             self._store.save(step.store)
+            self._follow_members()
         for envelope in step.send:
             self._links.send(envelope.recipient, self._packet_filter.seal(envelope))
         for note in step.notes:
@@ -147,6 +162,7 @@ class Daemon:
         hosts = {node: member for member, node in machine.quorum.rules.nodes}
         primary = _primary_in(machine.view.record)
         machine.fencing.primary_host = None if primary is None else hosts.get(primary)
+        machine.escalated = self._escalation.escalated
         machine.impaired = control is not None and control.impaired
         self._network_checks.set("settings", _DISPUTED if self._is_disputed(now) else "")
         machine.trouble = self._network_checks.trouble
@@ -216,7 +232,7 @@ class Daemon:
         )
 
     def set_liveness(self, member: int, dead: bool, why: str) -> None:
-        if member not in self.settings.members:
+        if member not in self.machine.quorum.rules.members:
             raise UserError(f"there is no watchdog member {member}")
         if self.settings.wd_lifecheck_method != "external":
             raise UserError("members can be reported dead or alive only when wd_lifecheck_method is external")

@@ -7,8 +7,8 @@ import logging
 import socket as system
 import struct
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from itertools import zip_longest
 from typing import Any
 
@@ -21,6 +21,7 @@ from greenpool.errors import UserError
 from greenpool_watchdog.codec import MAX_FRAME
 from greenpool_watchdog.core.rules import Timing
 from greenpool_watchdog.sockets import SocketAcceptor, read_exactly
+from greenpool_watchdog.tasks import running
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +37,46 @@ class Links:
         self._deliver = deliver
         self._timing = timing
         others = [member for member in settings.members.values() if member.id != me.id]
-        self._routes: dict[int, list[_TcpLink | _UdpLink]] = {
-            member.id: [_TcpLink(member, timing)] for member in others
-        }
+        self._heartbeats = settings.wd_lifecheck_method == "heartbeat"
+        self._routes: dict[Member, list[_TcpLink | _UdpLink]] = {}
+        self._routes_changed = Event()
+        self.reach(others)
         host, port = settings.wd_listen_address or me.host, settings.wd_listen_port or me.wd_port
         listeners = _bind(host, port, system.SOCK_STREAM, "wd_port")
         self._acceptor = SocketAcceptor(listeners, self._read_stream, limit=4 * len(others) + 32)
         self._receivers: list[socket.socket] = []
-        if settings.wd_lifecheck_method == "heartbeat":
+        if self._heartbeats:
             self._open_heartbeats(settings, me, others)
 
+    def reach(self, others: Iterable[Member]) -> None:
+        """From now on, these members and no others."""
+        self._routes = {member: self._routes.get(member) or self._routes_to(member) for member in others}
+        self._routes_changed.set()
+
+    def _routes_to(self, member: Member) -> "list[_TcpLink | _UdpLink]":
+        routes: list[_TcpLink | _UdpLink] = [_TcpLink(member, self._timing)]
+        for host, device in zip_longest(member.heartbeat_hosts, member.heartbeat_devices, fillvalue=""):
+            if self._heartbeats and host and member.heartbeat_port:
+                routes.append(_UdpLink(host, member.heartbeat_port, device))
+        return routes
+
+    def _run_routes(self) -> None:
+        started: dict[_TcpLink | _UdpLink, ExitStack] = {}
+        try:
+            while True:
+                self._routes_changed.clear()
+                wanted = {route for routes in self._routes.values() for route in routes}
+                for route in wanted - started.keys():
+                    started.setdefault(route, ExitStack()).enter_context(running([route.run]))
+                for route in started.keys() - wanted:
+                    started.pop(route).close()
+                    route.close()
+                self._routes_changed.wait()
+        finally:
+            for stack in started.values():
+                stack.close()
+
     def _open_heartbeats(self, settings: Settings, me: Member, others: list[Member]) -> None:
-        for member in others:
-            for host, device in zip_longest(member.heartbeat_hosts, member.heartbeat_devices, fillvalue=""):
-                if host and member.heartbeat_port:
-                    self._routes[member.id].append(_UdpLink(host, member.heartbeat_port, device))
         hosts = me.heartbeat_hosts
         if any(len(member.heartbeat_hosts) > len(hosts) for member in others):
             hosts = ("*",)  # files from before Pgpool-II 4.2 list every link's far end, but never our own
@@ -59,12 +85,11 @@ class Links:
                 self._receivers += _bind(host, port, system.SOCK_DGRAM, "heartbeat_port")
 
     def tasks(self) -> list[Callable[[], None]]:
-        routes = [route.run for routes in self._routes.values() for route in routes]
         receivers = [self._datagram_reader(receiver) for receiver in self._receivers]
-        return [*routes, *receivers, *self._acceptor.tasks()]
+        return [self._run_routes, *receivers, *self._acceptor.tasks()]
 
     def send(self, member: int, frame: bytes) -> None:
-        for route in self._routes[member]:
+        for route in next((routes for each, routes in self._routes.items() if each.id == member), ()):
             route.send(frame)
 
     def is_flushed(self) -> bool:
@@ -157,12 +182,12 @@ class _TcpLink:
                 self._connection().sendall(frames)
             except (OSError, UnicodeError) as error:
                 log.debug("cannot send to %s, port %d: %s", *self._place, error)
-                self._close()
+                self.close()
             self._busy = False
 
     def _connection(self) -> socket.socket:
         if self._sock is not None and self._was_closed(self._sock):
-            self._close()
+            self.close()
         if self._sock is None:
             self._sock = socket.create_connection(self._place, self._patience)
             self._sock.setsockopt(system.IPPROTO_TCP, system.TCP_NODELAY, 1)
@@ -175,7 +200,7 @@ class _TcpLink:
         established = b"\x01"
         return sock.getsockopt(system.IPPROTO_TCP, system.TCP_INFO, 1) != established
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._sock is not None:
             self._sock.close()
             self._sock = None
@@ -211,6 +236,10 @@ class _UdpLink:
                 self._problem = str(error)
             gevent.sleep(1.0 if self._problem else _LOOKUP_PERIOD)
 
+    def close(self) -> None:
+        if self._sock is not None:
+            self._sock.close()
+
     def _open(self) -> None:
         family, kind, _, _, place = socket.getaddrinfo(self._host, self._port, type=system.SOCK_DGRAM)[0]
         sock = system.socket(family, kind)
@@ -221,6 +250,5 @@ class _UdpLink:
         except OSError:
             sock.close()
             raise
-        if self._sock is not None:
-            self._sock.close()
+        self.close()
         self._sock, self._place = sock, place

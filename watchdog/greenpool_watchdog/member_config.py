@@ -9,8 +9,11 @@ from greenpool.config.fencing import nodes_of, pair_warnings
 from greenpool.config.roster import declared
 from greenpool.errors import UserError
 from greenpool_watchdog.codec import SenderSettings
+from greenpool_watchdog.core.messages import MemberList
+from greenpool_watchdog.core.reconfiguration import list_in
 from greenpool_watchdog.core.rules import MemberRules, Timing
 
+MEMBER_LIST = "the list of members"
 _BINDING = ("wd_heartbeat_deadtime", "enable_consensus_with_half_votes")
 _ADVISORY = (
     "delegate_ip",
@@ -72,13 +75,19 @@ def rules(settings: Settings) -> MemberRules:
     )
 
 
+def list_text(listed: MemberList) -> str:
+    return " ".join(
+        f"{member}(witness)" if member in listed.witnesses else str(member) for member in sorted(listed.members)
+    )
+
+
 def sender_settings(settings: Settings) -> SenderSettings:
-    members = " ".join(f"{m.id}(witness)" if m.witness else str(m.id) for m in settings.members.values())
+    members = list_text(list_in(rules(settings)))
     backends = " ".join(f"{node.id}={node.host}:{node.port}" for node in declared(settings).values())
     system = os.uname()
     return SenderSettings(
         system=f"{system.sysname} {system.nodename}",
-        binding={"the list of members": members} | {name: _text(getattr(settings, name)) for name in _BINDING},
+        binding={MEMBER_LIST: members} | {name: _text(getattr(settings, name)) for name in _BINDING},
         advisory={"the list of backends": _text(backends)}
         | {name: _text(getattr(settings, name)) for name in _ADVISORY},
     )

@@ -4,11 +4,13 @@ import logging
 import math
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from greenpool.config import Settings
 from greenpool_watchdog import codec, member_config
 from greenpool_watchdog.core.messages import Envelope
+from greenpool_watchdog.core.reconfiguration import Reconfiguration
+from greenpool_watchdog.member_config import MEMBER_LIST, list_text
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +28,9 @@ class SettingsConflict:
 
 
 class PacketFilter:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, reconfiguration: Reconfiguration) -> None:
         self._me = member_config.myself(settings).id
-        self._others = set(settings.members) - {self._me}
+        self._reconfiguration = reconfiguration
         self.dropped: Counter[str] = Counter()
         self.systems: dict[int, str] = {}
         self.differences: dict[int, list[str]] = {}
@@ -42,7 +44,14 @@ class PacketFilter:
         self.ours = member_config.sender_settings(settings)
 
     def seal(self, envelope: Envelope) -> bytes:
-        return codec.seal(codec.Packet(envelope, self.ours), self._key)
+        terms = replace(self.ours, binding=self._binding_for(envelope.recipient))
+        return codec.seal(codec.Packet(envelope, terms), self._key)
+
+    def _binding_for(self, member: int) -> dict[str, str]:
+        """A newcomer knows only the list that includes it."""
+        lists = self._reconfiguration
+        listed = lists.in_force if member in lists.in_force.members else lists.coming
+        return self.ours.binding | {MEMBER_LIST: list_text(listed)}
 
     def admit(self, frame: bytes, source: str, now: float) -> codec.Packet | None:
         try:
@@ -51,10 +60,14 @@ class PacketFilter:
             self._drop(str(error), source, now)
             return None
         sender = packet.envelope.sender
-        if sender not in self._others or packet.envelope.recipient != self._me:
+        lists = self._reconfiguration.lists_of(sender)
+        if not lists or sender == self._me or packet.envelope.recipient != self._me:
             self._drop("the member numbers do not fit; check pgpool_node_id and the hostnameN lists", source, now)
             return None
-        if conflicts := member_config.differences(self.ours.binding, packet.terms.binding):
+        binding = self._binding_for(sender)
+        if packet.terms.binding.get(MEMBER_LIST) in {list_text(listed) for listed in lists}:
+            del binding[MEMBER_LIST]
+        if conflicts := member_config.differences(binding, packet.terms.binding):
             self._refuse(packet.envelope, "; ".join(conflicts), now)
             return None
         return packet

@@ -36,7 +36,7 @@ def describe(
     machine: Machine, settings: Settings, packet_filter: PacketFilter, escalated: bool, now: float
 ) -> dict[str, Any]:
     quorum = machine.quorum
-    ordered = sorted(settings.members.values(), key=lambda member: member.id != machine.me)
+    ordered = [settings.members[member] for member in (machine.me, *quorum.peers)]
     members = [_member(member, machine, settings, packet_filter, escalated, now) for member in ordered]
     leader = next((member for member in members if member["ID"] == machine.leader), None)
     return {
@@ -61,7 +61,8 @@ def describe(
         "Warnings": member_config.risks(settings)
         + _disputes(packet_filter)
         + _doubts(machine)
-        + _fence_problems(machine),
+        + _fence_problems(machine)
+        + _changes(machine),
     }
 
 
@@ -84,6 +85,12 @@ def _fence_problems(machine: Machine) -> list[str]:
     if problem and quorum.in_touch < quorum.needed:
         return [f"{problem}, and is tried again. If that host is off, run `greenpool serve-alone`"]
     return [problem] if problem else []
+
+
+def _changes(machine: Machine) -> list[str]:
+    lists = machine.reconfiguration
+    coming = member_config.list_text(lists.coming)
+    return [f"the list of members is to become {coming}, but {lists.obstacle}"] if lists.obstacle else []
 
 
 def _disputes(packet_filter: PacketFilter) -> list[str]:

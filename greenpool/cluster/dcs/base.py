@@ -11,6 +11,7 @@ import gevent
 
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.config import Config
+from greenpool.errors import UserError
 
 
 class DcsListener(Protocol):
@@ -31,7 +32,7 @@ class DcsListener(Protocol):
 
 class Dcs(ABC):
     peers: Peers  # how the members reach each other
-    drained = False  # set by the owner; under etcd, a drained member does not lead
+    drained = False  # set by the owner; a drained member leaves the lead to others
     _listener: DcsListener
 
     @property
@@ -57,6 +58,17 @@ class Dcs(ABC):
     @abstractmethod
     def ask_leader(self, name: str, *args: Json) -> Json:
         """The leader's `Peers.answer`, however long it takes. Raises its UserError, or one that says no one leads."""
+
+    def successor(self, member: int | None = None) -> int:
+        """On the leader: who would take over, of the named member or all others. Raises UserError if none can."""
+        raise UserError("the lead can be handed over only with use_watchdog = on and wd_arbiter = builtin")
+
+    def hand_over(self, member: int | None = None) -> int:
+        """On the leader: returns the successor once that leads and holds the address. Raises UserError.
+
+        This member serves on. Connections that are still open to the address are reset.
+        """
+        return self.successor(member)
 
     def spared_nodes(self) -> frozenset[int]:
         """The nodes for which a failover runs no fence_command, since their hosts are off or are known to be sound."""

@@ -21,7 +21,7 @@ class WatchdogParams:
         Port(optional=True),
         0,
         RESTART,
-        "Member N's watchdog port. A member exists once it has one.",
+        "Member N's watchdog port. A member exists once it has one. A reload may add or remove one member.",
         index=Index.REQUIRED,
     )
     pgpool_port = Param(Port(optional=True), 0, RESTART, "Member N's port for clients.", index=Index.REQUIRED)

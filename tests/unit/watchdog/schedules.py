@@ -46,6 +46,7 @@ def inject(world):
         "loss": lambda: setattr(world, "loss", random.choice([0.1, 0.3, 0.6])),
         "delay": lambda: setattr(world, "delay", random.choice([0.05, 0.4, 2.0])),
         "proxy": lambda: setattr(host, "proxy_works", not host.proxy_works),
+        "hand over": lambda: host.hand_over(random.choice([None, other.id])),
         "primary fails": world.fail_primary,
         "primary hidden": lambda: world.fail_primary(host.id),
     }
@@ -91,11 +92,13 @@ def repair(world):
         host.fence_takes, host.fence_works = 0.5, True
     world.run(1)  # for those that were stopping
     for host in world.hosts:
+        if host.id in world.listed.members:
+            host.edit(world.listed)
         if not host.machine:
             host.start()
 
 
-def play(seed, timing=TIMING, checks=None, prepare=lambda world: None, layout=None):
+def play(seed, timing=TIMING, checks=None, prepare=lambda world: None, layout=None, operate=lambda world: None):
     """About a minute of faults, then a repair, after which everything must work again."""
     world = World(seed, timing=timing, **(layout or LAYOUTS[seed % len(LAYOUTS)]))
     world.checks = checks or world.checks
@@ -103,13 +106,46 @@ def play(seed, timing=TIMING, checks=None, prepare=lambda world: None, layout=No
     prepare(world)
     world.start().run(2)
     for _ in range(16):
+        operate(world)
         inject(world)
         world.run(world.random.choice([0.01, 0.3, 2, 5, 7]))
     repair(world)
     world.run(20)
-    if not world.is_healthy():
+    if not world.has_changed_list():  # the member that is to go may be the leader
+        for host in world.hosts:
+            if host.id not in world.listed.members:
+                host.stop()
+        world.run(20)
+    if not world.has_changed_list() or not world.is_healthy():
         world.violated("recovery", f"holders {world.holders()}, writers {world.writers()}")
     return world
+
+
+def change_members(world):
+    """The operator's next move. Files are edited one by one, and some take effect only when their member restarts."""
+    random, listed = world.random, world.listed
+    members = set(listed.members)
+    if world.has_changed_list():
+        if len(members) == 2 or (len(members) < 5 and random.random() < 0.4):
+            new = min(set(range(5)) - members)
+            world.relist(members | {new}, listed.witnesses | ({new} if random.random() < 0.5 else set()))
+            world.hosts[new].start()
+        else:
+            gone = random.choice([member for member in listed.members if members - listed.witnesses - {member}])
+            world.relist(members - {gone}, listed.witnesses - {gone})
+    for member in world.listed.members:
+        if random.random() < 0.8:
+            world.hosts[member].edit(world.listed, reload=random.random() < 0.9)
+    world.run(random.choice([0.001, 0.002, 0.004, 0.3, 1]))  # so that the next fault may strike in the middle
+
+
+def play_changing_members(seed):
+    """A member that was removed runs on, with the list that it had."""
+
+    def prepare(world):
+        world.boot_takes = 0.5
+
+    return play(seed, prepare=prepare, layout=FENCED_PAIR if seed % 4 else {"members": 3}, operate=change_members)
 
 
 def play_fenced_pair(seed):

@@ -8,11 +8,14 @@ import itertools
 import json
 import math
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 from greenpool_watchdog.core.machine import Machine
 from greenpool_watchdog.core.messages import PersistentState, View
+from greenpool_watchdog.core.reconfiguration import list_in
 from greenpool_watchdog.core.rules import MemberRules, Timing
+from greenpool_watchdog.core.succession import NoSuccessor
 
 TIMING = Timing.of(deadtime=3, keepalive=1)
 DRIFT = 0.01  # of each clock, either way
@@ -48,7 +51,7 @@ class Host:
         self.fence_takes = 0.5  # until its request leaves
         self.fence_works = True
         self.fencing_until = -math.inf  # until when its command, or a request of it, can act
-        self.fenced = False  # off, by the other's fence
+        self.fenced_by = None  # while it is off through that member's fence
 
     @property
     def serves(self):
@@ -77,7 +80,7 @@ class Host:
         self.machine = Machine(self.rules, self.disk, self.world.random.getrandbits(60), self.world.now, self.clock())
         self.applying = self.promoting = None
         self.wake = math.inf
-        self.fenced = False
+        self.fenced_by = None
         self.step()
 
     def kill(self):
@@ -93,6 +96,19 @@ class Host:
 
     def stop(self):
         self.run(lambda: setattr(self.machine, "leaving", True))
+
+    def edit(self, listed, reload=True):
+        """The operator puts that list of members into its file."""
+        self.rules = replace(self.rules, members=listed.members, witnesses=listed.witnesses)
+        if reload:
+            self.run(lambda: self.machine.configure(self.rules))
+
+    def hand_over(self, successor=None):
+        def ask():
+            with suppress(NoSuccessor):
+                self.machine.hand_over(successor, self.clock())
+
+        self.run(ask)
 
     def freeze(self):
         if self.machine and self.backlog is None:
@@ -152,7 +168,7 @@ class Host:
                 end(False)
 
         def power_off():
-            world.fence(world.hosts[order.member])
+            world.fence(world.hosts[order.member], self)
             if world.now + (verifying := world.random.uniform(0, 0.3)) < until:
                 world.after(verifying, lambda: end(True))
 
@@ -224,13 +240,33 @@ class World:
         self.parents, self.committed = {}, View()  # each record -> the one that it replaced
         self.fences, self.boot_takes = [], None  # None: a fenced host stays off
         common = MemberRules(0, tuple(range(members)), timing, **rules)
+        self.listed = common  # has the list of members that the operator wants
         priority = dict(enumerate(priorities))
         self.hosts = [Host(self, replace(common, me=n, priority=priority.get(n, 1))) for n in range(members)]
 
     def start(self, *members):
-        for member in members or range(len(self.hosts)):
+        for member in members or self.listed.members:
             self.after(self.random.uniform(0, 0.3), self.hosts[member].start)
         return self
+
+    def relist(self, members, witnesses=()):
+        """The operator decides on a new list. A member that is new to it gets a fresh host, which is not started."""
+        before, self.listed = (
+            self.listed,
+            replace(self.listed, members=tuple(sorted(members)), witnesses=frozenset(witnesses)),
+        )
+        self.trace(f"-- the list is to be {self.listed.members}, with the witnesses {set(witnesses)}")
+        for member in set(members) - set(before.members):
+            if member == len(self.hosts):
+                self.hosts.append(Host(self, replace(self.listed, me=member)))
+            host = self.hosts[member]
+            host.reboot()
+            host.disk = PersistentState()
+            host.edit(self.listed)
+
+    def has_changed_list(self):
+        wanted, hosts = list_in(self.listed), [self.hosts[member] for member in self.listed.members]
+        return all(list_in(host.rules) == host.disk.member_list == wanted and not host.disk.change for host in hosts)
 
     def trace(self, text):
         self.log.append(f"{self.now:9.3f} {text}")
@@ -269,11 +305,11 @@ class World:
         self.promotions.append((host.id, node))
         self.promoted = max(self.promoted, node)
 
-    def fence(self, host):
+    def fence(self, host, by):
         self.trace(f"-- host {host.id} is powered off by the fence")
         self.fences.append(host.id)
         host.reboot()
-        host.fenced = True
+        host.fenced_by = by
         if self.boot_takes is not None:
             self.after(self.boot_takes, lambda: host.machine or host.start())
 
@@ -321,12 +357,12 @@ class World:
         if "fences" in self.checks and self.hosts[0].rules.fence_timeout:
             if sum(host.fencing_until > self.now for host in self.hosts) > 1:
                 self.violated("fences", "each member is fencing the other")
-            if all(host.fenced for host in self.hosts):
+            if any(host.fenced_by and host.fenced_by.fenced_by is host for host in self.hosts):
                 self.violated("fences", "each member has fenced the other")
 
     def violated(self, kind, what):
         raise Violation(kind, f"{what} at {self.now:.3f} with seed {self.seed}\n" + "\n".join(self.log[-40:]))
 
     def is_healthy(self):
-        proxies = [host.id for host in self.hosts if host.id not in host.rules.witnesses]
+        proxies = [member for member in self.listed.members if member not in self.listed.witnesses]
         return len(self.holders()) == 1 and sorted(self.writers()) == proxies

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.marks import LONG, seeds
-from tests.unit.watchdog.schedules import play, play_fenced_pair
+from tests.unit.watchdog.schedules import play, play_changing_members, play_fenced_pair
 from tests.unit.watchdog.simulation import TIMING, Violation, World
 
 SEEDS = int(os.environ.get("GREENPOOL_SIMULATION_SEEDS") or (300 if LONG else 30))
@@ -28,6 +28,13 @@ def test_faults_never_break_the_invariants_and_a_repair_restores_service(first):
 def test_two_members_with_a_fence_keep_the_invariants_and_never_fence_each_other(first):
     worlds = [play_fenced_pair(seed) for seed in range(first, first + BATCH)]
     assert sum(len(world.fences) for world in worlds) >= BATCH // 4
+
+
+@pytest.mark.parametrize("first", seeds(SEEDS)[::BATCH])
+def test_members_come_and_go_amid_the_faults(first):
+    worlds = [play_changing_members(seed) for seed in range(first, first + BATCH)]
+    for outcome in ("has been added", "has been removed"):
+        assert sum(any(outcome in line for line in world.log) for world in worlds) >= BATCH // 4
 
 
 def freeze_leader_with_primary(seed, timing, check):

@@ -11,6 +11,7 @@ from greenpool_watchdog.core.messages import ElectionRole, PersistentState, Stat
 from greenpool_watchdog.core.peer import RemoteMember
 from greenpool_watchdog.core.quorum import Quorum
 from greenpool_watchdog.core.rules import NEVER
+from greenpool_watchdog.core.succession import rank
 
 # What a member decided while serving alone must outrank what the absent ones may have stored in their last moments.
 OVERRIDE_TERMS = 1000
@@ -26,6 +27,7 @@ class Fitness:
     starting: bool
     impaired: bool
     holding: bool
+    drained: bool
 
 
 class Election:
@@ -40,6 +42,8 @@ class Election:
         self.lease_end = NEVER
         self.favourite: int | None = None
         self.sees_unimpaired = False
+        self.successor: int | None = None  # to whom this member is handing over
+        self._handover_ends = NEVER
         # An earlier run may have made a promise: to the member on file, or if the file was lost, to anyone.
         self.owed = {member for member in quorum.peers if self.backed in (member, None)}
         self.owed_until = quorum.inherited_until
@@ -71,7 +75,14 @@ class Election:
         peer.our_pledge = peer.sent
         return True
 
+    def hand_over(self, successor: int, now: float) -> None:
+        """Every member favours the successor for a while. It is elected as soon as the address has gone from here."""
+        self.successor, self._handover_ends = successor, now + 2 * self.timing.promise
+        self._step_down(f"it hands over to member {successor}")
+
     def advance(self, fitness: Fitness, view: View, now: float) -> None:
+        if now >= self._handover_ends or self.role is ElectionRole.LEADER or self._is_led():
+            self.successor = None
         if now >= self.owed_until:
             self.owed.clear()
         self._pick_favourite(fitness, now)
@@ -93,16 +104,19 @@ class Election:
     def _pick_favourite(self, fitness: Fitness, now: float) -> None:
         quorum, gathering = self.quorum, now < self._gathering_until
         ranks = [
-            (not status.impaired, status.priority, -status.started, -member)
+            rank(member, status)
             for member, status in quorum.present.items()
             if (status.fit and status.quorate) or (gathering and (status.fit or status.starting))
         ]
         if quorum.in_touch >= quorum.needed and (not fitness.unfit or (gathering and fitness.starting)):
-            ranks.append((not fitness.impaired, quorum.rules.priority, -self.started, -self.me))
+            ranks.append((not fitness.impaired, not fitness.drained, quorum.rules.priority, -self.started, -self.me))
         best = max(ranks, default=None)
         self.sees_unimpaired = best is not None and best[0]
+        named = {self.successor, *(status.successor for status in quorum.present.values())}
         if quorum.alone:
             self.favourite = self.me
+        elif successors := [each for each in ranks if -each[-1] in named]:
+            self.favourite = -max(successors)[-1]
         elif best is None or (gathering and len(quorum.present) < len(quorum.peers)):
             self.favourite = None
         else:
@@ -114,8 +128,10 @@ class Election:
             status.favourite == self.me and (status.free or status.backed == self.me)
             for status in self.quorum.present.values()
         )
-        led = any(status.role is ElectionRole.LEADER for status in self.quorum.present.values())
-        return self.favourite == self.me and willing + 1 >= self.quorum.needed and not led
+        return self.favourite == self.me and willing + 1 >= self.quorum.needed and not self._is_led()
+
+    def _is_led(self) -> bool:
+        return any(status.role is ElectionRole.LEADER for status in self.quorum.present.values())
 
     def _open_term(self, view: View) -> None:
         latest = max(self.term, view.term, *(status.term for status in self.quorum.present.values()))
@@ -128,7 +144,7 @@ class Election:
         if any(term >= self.term and (term, member) != ours for term, member in [*spent, (view.term, view.author)]):
             self._open_term(view)
 
-    def _pledged_until(self, needed: int, now: float) -> float:
+    def pledged_until(self, needed: int, now: float) -> float:
         stamps = [now]
         for member, status in self.quorum.present.items():
             pledge = self.quorum.peers[member].its_pledge
@@ -138,7 +154,7 @@ class Election:
 
     def _campaign(self, fitness: Fitness, view: View, now: float) -> None:
         self._outbid(view)
-        lease_end = self._pledged_until(self.quorum.needed, now)
+        lease_end = self.pledged_until(self.quorum.needed, now)
         if not fitness.unfit and lease_end > now and self.votes() >= self.quorum.needed:
             self.role, self.lease_end, self._gathering_until = ElectionRole.LEADER, lease_end, NEVER
             self._impaired_since = None
@@ -151,7 +167,7 @@ class Election:
             self._step_down(reason)
             return
         self._outbid(view)
-        self.lease_end = max(self.lease_end, self._pledged_until(self.quorum.blocking, now))
+        self.lease_end = max(self.lease_end, self.pledged_until(self.quorum.blocking, now))
 
     def _reason_to_resign(self, fitness: Fitness, now: float) -> str:
         quorum = self.quorum

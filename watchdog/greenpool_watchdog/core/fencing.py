@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from greenpool_watchdog.core.fence_turns import FIRST, SECOND, Turn, TurnOrder, turns
+from greenpool_watchdog.core.messages import Status
 from greenpool_watchdog.core.peer import RemoteMember
 from greenpool_watchdog.core.quorum import Quorum
 from greenpool_watchdog.core.rules import NEVER
@@ -26,6 +27,11 @@ class FenceOrder:
     run: int
     turn: int
     until: float
+
+
+def _may_be_replaced(last: Status | None) -> bool:
+    """By its last status: it is one of a fenced pair too, and has not kept our vote."""
+    return last is not None and bool(last.fence_timeout) and not last.both_votes
 
 
 class Fencing:
@@ -79,7 +85,7 @@ class Fencing:
         if peer.id in quorum.present:
             self.order = None
             self._agree(peer, leader)
-        elif quorum.both_votes or leaving or not (peer.status and peer.status.fence_timeout) or peer.status.both_votes:
+        elif quorum.both_votes or quorum.change or leaving or not _may_be_replaced(peer.status):
             self.order = None
         elif peer.left:
             self._take_vote(now, f"member {peer.id} has left its vote with this member")

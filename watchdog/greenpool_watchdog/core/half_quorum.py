@@ -34,11 +34,11 @@ class HalfQuorum:
         settled = self.doubt or self._checked_after == self._majority_at
         return math.inf if settled else self._majority_at + _LATE_BEATS * self.timing.beat
 
-    def advance(self, now: float, majority_at: float | None, rest_stopped: bool, overruled: bool) -> None:
-        """`majority_at` is None unless a majority is in touch. `overruled`: another member decides alone."""
+    def advance(self, now: float, majority_at: float | None, rest_stopped: bool, overruled: str) -> None:
+        """`majority_at` is None unless a majority is in touch. `overruled`: why only a majority may act."""
         stood_still, self._advanced = now - self._advanced > self.timing.lease, now
         if overruled:
-            self.doubt = "another member was serving alone when it was last heard"
+            self.doubt = overruled
         elif majority_at is not None:
             self.doubt, self._majority_at = "", majority_at
         elif stood_still:

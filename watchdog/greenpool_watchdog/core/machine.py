@@ -12,7 +12,9 @@ from greenpool_watchdog.core.fencing import Fencing
 from greenpool_watchdog.core.messages import Call, ElectionRole, Envelope, PersistentState, Status, Version, View
 from greenpool_watchdog.core.peer import Admission, RemoteMember
 from greenpool_watchdog.core.quorum import Quorum
+from greenpool_watchdog.core.reconfiguration import Reconfiguration, list_in, recall, with_list
 from greenpool_watchdog.core.rules import NEVER, MemberRules
+from greenpool_watchdog.core.succession import NoSuccessor, choose_successor
 from greenpool_watchdog.core.view_store import ViewStore
 
 _NO_ANSWER = "its proxy does not answer"
@@ -31,14 +33,20 @@ class Machine:
         self.me = rules.me
         self.run = run
         self._notes: list[str] = []
+        filed, (rules, change) = list_in(rules), recall(rules, stored)
         self.quorum = Quorum(rules, now, stored.promise)
+        self.quorum.change = change
+        self.reconfiguration = Reconfiguration(self.quorum, filed, self._notes.append, now)
         self.election = Election(self.quorum, stored, started, self._notes.append)
         self.views = ViewStore(self.quorum, stored.view)
+        self.views.follow_members()
         self.fencing = Fencing(self.quorum, self._notes.append, now)
         self.quorum.both_votes = stored.both_votes and rules.is_fenced_pair
         # Inputs
         self.trouble = ""  # a reason not to lead, other than the proxy
         self.holding = False
+        self.escalated = False
+        self.drained = False
         self.leaving = False
         self.retired = False  # the proxy has given up its serving lease
         self.down: dict[int, int] = {}  # node -> how often this member has found it down
@@ -57,13 +65,19 @@ class Machine:
     # Inputs
 
     def receive(self, envelope: Envelope, now: float) -> Admission:
-        peer = self.quorum.peers[envelope.sender]
+        status, lists = envelope.status, self.reconfiguration.lists_of(envelope.sender)
+        if not lists or (status and status.member_list and status.member_list not in lists):
+            return Admission.DUPLICATE
+        peer = self.quorum.peers.get(envelope.sender) or self.reconfiguration.newcomer
+        assert peer
+        waived = peer.waived
         verdict = peer.admit(envelope, self.run, now)
-        status = envelope.status
         if verdict is Admission.STALE and status:
             self._greetings.append(envelope)
-        if verdict is not Admission.ACCEPTED or envelope.call:
+        if verdict is not Admission.ACCEPTED or envelope.call or peer.id not in self.quorum.peers:
             return verdict
+        if waived and not peer.waived:
+            self._answer.add(peer.id)  # it needs a grant that it may use
         if status and status.view.version > self.view.version:
             self.views.store(status.view, now)
         if status is None or self.election.hear(peer, status, self.view, self.holding, now):
@@ -71,9 +85,19 @@ class Machine:
         return verdict
 
     def configure(self, rules: MemberRules) -> None:
-        self.quorum.rules = rules
-        for peer in self.quorum.peers.values():
-            peer.timing = rules.timing
+        """A new list of members takes force later, once the others have it too."""
+        self.reconfiguration.filed = list_in(rules)
+        self.quorum.configure(with_list(rules, self.reconfiguration.in_force))
+
+    def successor(self, named: int | None) -> int:
+        """Who would take over. Raises NoSuccessor."""
+        if not self.leads:
+            raise NoSuccessor(f"member {self.me} does not lead")
+        return choose_successor(self.quorum, named)
+
+    def hand_over(self, named: int | None, now: float) -> int:
+        self.election.hand_over(successor := self.successor(named), now)
+        return successor
 
     def proxy_answered(self, now: float) -> None:
         self._proxy_answered = now
@@ -194,6 +218,7 @@ class Machine:
     def step(self, now: float) -> Step:
         self.quorum.half.troubled = bool(self.trouble)
         self.quorum.update(now)
+        self._change_members(now)
         self._note_arrivals_and_losses()
         self.fencing.advance(now, self.leader, bool(self.unfit(now)), self.leaving)
         fenced = self.fencing.just_fenced(now)
@@ -208,7 +233,13 @@ class Machine:
         inherited = self._stored.promise if now < self.quorum.inherited_until else 0.0
         promise = max(inherited, self.quorum.rules.timing.promise)
         persistent = PersistentState(
-            self.election.term, self.election.backed, self.view, promise, self.quorum.both_votes
+            self.election.term,
+            self.election.backed,
+            self.view,
+            promise,
+            self.quorum.both_votes,
+            self.reconfiguration.in_force,
+            self.quorum.change,
         )
         store = persistent if persistent != self._stored else None
         self._stored = persistent
@@ -216,18 +247,32 @@ class Machine:
         self._notes.clear()
         return Step(store, self._outgoing(self._describe(fitness, now), now), notes, self._wake(now))
 
+    def _change_members(self, now: float) -> None:
+        while self.reconfiguration.advance(now, self.view.version, self._rests_on_majority(now)):
+            self.quorum.update(now)
+            self.views.follow_members()
+
+    def _rests_on_majority(self, now: float) -> bool:
+        """Whether a majority has renewed this member's leases since the change of the list began."""
+        quorum, began, timing = self.quorum, self.reconfiguration.began, self.quorum.rules.timing
+        if not quorum.change or not quorum.can_tie or self.me in quorum.rules.witnesses:
+            return True
+        ends = [self.views.majority_until]
+        ends += [self.election.pledged_until(quorum.majority, now)] if self.leads or self.holding else []
+        return min(ends) >= began + timing.lease or now >= began + timing.promise
+
     def _fitness(self, now: float) -> Fitness:
         unfit = self.unfit(now)
         starting = self._proxy_answered == NEVER and unfit == _NO_ANSWER
         impaired = self.impaired and not self.agreed_down()
-        return Fitness(unfit, starting, impaired, self.holding)
+        return Fitness(unfit, starting, impaired, self.holding, self.drained)
 
     def _note_arrivals_and_losses(self) -> None:
         present = set(self.quorum.present)
         for member in sorted(present - self._present):
             self._notes.append(f"member {member} is in touch")
             self._answer.add(member)
-        for member in sorted(self._present - present):
+        for member in sorted((self._present - present) & self.quorum.peers.keys()):
             self._notes.append(f"member {member} " + ("has stopped" if self.quorum.peers[member].left else "is lost"))
         self._present = present
 
@@ -265,16 +310,24 @@ class Machine:
             taken=self.views.taken(),
             expired=self.views.expired(now),
             both_votes=quorum.both_votes,
-            fence_timeout=quorum.rules.fence_timeout if quorum.rules.is_fenced_pair else 0.0,
+            fence_timeout=quorum.rules.fence_timeout if quorum.rules.is_fenced_pair and not quorum.change else 0.0,
             fence_place=self.fencing.announced,
+            member_list=self.reconfiguration.in_force,
+            wanted=self.reconfiguration.wanted,
+            change=quorum.change,
+            drained=self.drained,
+            escalated=self.escalated,
+            successor=election.successor,
         )
 
     def _outgoing(self, status: Status, now: float) -> list[Envelope]:
         send = [self._envelope(stale.sender, stale.run, stale.sent, now) for stale in self._greetings]
-        recipients: list[RemoteMember] = [self.quorum.peers[member] for member in sorted(self._answer)]
+        recipients: list[RemoteMember] = [peer for peer in self.quorum.peers.values() if peer.id in self._answer]
         if status != self._status or now >= self._next_beat:
             self._status, self._next_beat = status, now + self.quorum.rules.timing.beat
             recipients = list(self.quorum.peers.values())
+            if newcomer := self.reconfiguration.newcomer:
+                send.append(self._envelope(newcomer.id, newcomer.run, newcomer.sent, now))
         send += [self._envelope(p.id, p.run, p.sent, now, pledge=p.our_pledge, status=status) for p in recipients]
         self._greetings.clear()
         self._answer.clear()
@@ -292,7 +345,8 @@ class Machine:
         call: Call | None = None,
     ) -> Envelope:
         self._sequence += 1
-        return Envelope(self.me, member, self.run, self._sequence, now, echo_run, echo, pledge, status, call)
+        left = self.views.waive(now)
+        return Envelope(self.me, member, self.run, self._sequence, now, echo_run, echo, pledge, status, call, left)
 
     def _wake(self, now: float) -> float:
         deadlines = [self._next_beat, self.election.owed_until, self.election.lease_end, *self.views.fences.values()]

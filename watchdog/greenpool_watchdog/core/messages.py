@@ -5,7 +5,10 @@ from enum import StrEnum
 
 Version = tuple[int, int, int]
 # Keys that stored files and messages of earlier releases lack.
-OPTIONAL_KEYS = frozenset({"both_votes", "fence_timeout", "fence_place"})
+OPTIONAL_KEYS = frozenset(
+    {"both_votes", "fence_timeout", "fence_place", "member_list", "wanted", "change"}
+    | {"drained", "escalated", "successor", "lease_left"}
+)
 
 
 class ElectionRole(StrEnum):
@@ -29,6 +32,27 @@ class View:
 
 
 @dataclass(frozen=True, slots=True)
+class MemberList:
+    members: frozenset[int]
+    witnesses: frozenset[int]  # among those
+
+
+class Stage(StrEnum):
+    PREPARING = "preparing"
+    READY = "ready"
+    SWITCHED = "switched"
+
+
+@dataclass(frozen=True, slots=True)
+class ListChange:
+    """One member is being added or removed."""
+
+    old: MemberList
+    new: MemberList
+    stage: Stage
+
+
+@dataclass(frozen=True, slots=True)
 class PersistentState:
     """What must be on disk before any other member hears of it."""
 
@@ -37,6 +61,8 @@ class PersistentState:
     view: View = View()
     promise: float = 0.0  # seconds for which the next run is bound by this one, whatever its own settings
     both_votes: bool = False  # it holds the vote of the other member of a pair
+    member_list: MemberList | None = None  # by which it counts, whatever its file says by now
+    change: ListChange | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +95,12 @@ class Status:
     both_votes: bool = False  # it has fenced the other member of a pair, or was left its vote
     fence_timeout: float = 0.0  # 0 unless it is one of a fenced pair
     fence_place: int | None = None  # in the order of turns
+    member_list: MemberList | None = None  # by which it counts
+    wanted: MemberList | None = None  # by which it is willing to count
+    change: ListChange | None = None
+    drained: bool = False  # it should lead only if no other member can
+    escalated: bool = False  # it leads, and has taken the address
+    successor: int | None = None  # to whom it is handing over
 
     @property
     def claims(self) -> bool:
@@ -99,3 +131,4 @@ class Envelope:
     pledge: float | None = None  # the recipient's `sent` on the last claim to lead that the sender backed
     status: Status | None = None
     call: Call | None = None
+    lease_left: float | None = None  # if set, its serving lease ends by then: no grant so far will extend it

@@ -27,6 +27,8 @@ class RemoteMember:
         self.our_pledge: float | None = None
         self.declared_dead = False
         self.retired = False  # every serving lease that we granted it is void
+        self.waived = False  # it will use none of them that it has not used yet
+        self.grants_end = NEVER  # when they have all run out
         self._run_since = NEVER
         self._sequence = 0
         self._call_sequence = 0  # apart, since a status on a faster link may overtake a call
@@ -45,6 +47,9 @@ class RemoteMember:
             return Admission.DUPLICATE
         self._sequence, self.sent, self.heard = envelope.sequence, envelope.sent, now
         self.retired = envelope.status is not None and envelope.status.retired
+        left, timing = envelope.lease_left, self.timing
+        self.waived = left is not None
+        self.grants_end = now + (timing.promise if left is None else min(left, timing.lease) + timing.margin)
         if envelope.status:
             self.status, self.confirmed, self.its_pledge = envelope.status, envelope.echo, envelope.pledge
         return Admission.ACCEPTED

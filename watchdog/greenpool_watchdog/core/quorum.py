@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from greenpool_watchdog.core.half_quorum import HalfQuorum
-from greenpool_watchdog.core.messages import Status
+from greenpool_watchdog.core.messages import ListChange, Status
 from greenpool_watchdog.core.peer import RemoteMember
 from greenpool_watchdog.core.rules import NEVER, MemberRules
 
@@ -25,10 +25,17 @@ class Quorum:
         self.peers = {member: RemoteMember(member, rules.timing) for member in rules.members if member != rules.me}
         self.alone = False  # the operator's override
         self.both_votes = False  # the other member of a pair was fenced, or left its vote here
+        self.change: ListChange | None = None  # of the list of members
         self.half = HalfQuorum(rules.timing, now)
         self.present: dict[int, Status] = {}  # the other members that are in touch
         self.revoked: dict[int, Membership] = {}
         self._absent_since: dict[int, float] = {}
+
+    def configure(self, rules: MemberRules, newcomer: RemoteMember | None = None) -> None:
+        known = self.peers | ({newcomer.id: newcomer} if newcomer else {})
+        self.rules, self.peers = rules, {member: known[member] for member in rules.members if member != rules.me}
+        for peer in self.peers.values():
+            peer.timing = rules.timing
 
     def update(self, now: float) -> None:
         self.present, self.revoked = {}, {}
@@ -46,8 +53,15 @@ class Quorum:
             now,
             majority_at=stamps[-self.majority] if len(stamps) >= self.majority else None,
             rest_stopped=bool(absent) and all(peer.left for peer in absent),
-            overruled=any(status.alone or status.both_votes for status in self.present.values()),
+            overruled=self._why_half_is_overruled(),
         )
+
+    def _why_half_is_overruled(self) -> str:
+        if any(status.alone or status.both_votes for status in self.present.values()):
+            return "another member was serving alone when it was last heard"
+        if self.change or any(status.change for status in self.present.values()):
+            return "the list of members was being changed when the others were last heard"
+        return ""
 
     def _revocation(self, peer: RemoteMember, now: float) -> Membership:
         rules = self.rules

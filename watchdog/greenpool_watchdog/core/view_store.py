@@ -17,6 +17,8 @@ class ViewStore:
         self.view = view
         self.serving_by: Version | None = None  # the view that this member's proxy has applied
         self.serve_until = NEVER
+        self.majority_until = NEVER  # as far as a majority's grants reach
+        self._waived_up_to = NEVER  # grants for our stamps up to this one are not used
         # For each member, when the last lease granted under an older view has run out. A restart forgets the grants.
         self.fences = dict.fromkeys(quorum.rules.members, quorum.inherited_until)
         self._taken: set[int] = set()
@@ -25,8 +27,28 @@ class ViewStore:
         promise = self.quorum.rules.timing.promise
         self.view, self._taken = view, set()
         for member, fence in self.fences.items():
-            granted = now if member == self.me else self.quorum.peers[member].heard
-            self.fences[member] = max(fence, granted + promise)
+            if member == self.me:
+                self.fences[member] = max(fence, now + promise)
+            elif peer := self.quorum.peers.get(member):
+                self.fences[member] = max(fence, peer.grants_end)
+
+    def follow_members(self) -> None:
+        """One that is being added counts already: a member that has switched may have granted it a lease."""
+        quorum = self.quorum
+        members = {*quorum.rules.members, *(quorum.change.new.members if quorum.change else ())}
+        self.fences = {member: self.fences.get(member, quorum.inherited_until) for member in sorted(members)}
+
+    def waive(self, now: float) -> float | None:
+        """For a message sent now: the seconds left of a lease that cannot be renewed.
+
+        The others may still hear a member that has gone deaf. Unless it says this, they must assume that their grants
+        reach it, and a failover waits for two leases instead of one.
+        """
+        quorum = self.quorum
+        if self.serve_until == NEVER or quorum.in_touch >= quorum.serving_grants:
+            return None
+        self._waived_up_to = now
+        return max(0.0, self.serve_until - now, quorum.inherited_until - now)
 
     def advance(self, now: float) -> None:
         version, serving_by = self.view.version, self.serving_by
@@ -37,11 +59,14 @@ class ViewStore:
         for peer in self.quorum.peers.values():
             if peer.retired:
                 self.fences[peer.id] = NEVER
+            elif peer.waived:
+                self.fences[peer.id] = min(self.fences[peer.id], peer.grants_end)
             if status := peer.status:
                 if status.view.version == version:
                     self._taken.update(status.taken)
-                if serving_by is not None and serving_by >= status.view.version:
+                if serving_by is not None and serving_by >= status.view.version and peer.confirmed > self._waived_up_to:
                     grants.append(peer.confirmed)
+        self.majority_until = self.quorum.lease_from(grants, self.quorum.majority)
         if self.view.record:
             self.serve_until = max(self.serve_until, self.quorum.lease_from(grants, self.quorum.serving_grants))
 
@@ -57,7 +82,7 @@ class ViewStore:
         return tuple(
             peer.id
             for peer in quorum.peers.values()
-            if peer.retired or now >= max(peer.heard + quorum.rules.timing.promise, quorum.inherited_until)
+            if peer.retired or now >= max(peer.grants_end, quorum.inherited_until)
         )
 
     def serving_unheard(self, now: float) -> list[int]:

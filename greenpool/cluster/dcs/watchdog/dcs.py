@@ -28,6 +28,7 @@ from greenpool.ipc.memory import Shared
 log = logging.getLogger(__name__)
 
 _MAX_STATE = 100_000  # the watchdog's limit
+_ESCALATION_WAIT = 60.0  # for the operator's commands around a move of the address
 
 
 class WatchdogDcs(LeasedDcs):
@@ -100,6 +101,30 @@ class WatchdogDcs(LeasedDcs):
         if leader == self._settings.node_id:
             return self.peers.answer(name, *args)
         return self.peers.ask(leader, name, *args)
+
+    def successor(self, member: int | None = None) -> int:
+        return self._ask_for_successor(member, hand_over=False)
+
+    def hand_over(self, member: int | None = None) -> int:
+        successor = self._ask_for_successor(member, hand_over=True)
+        deadline, stepped_down = self._now() + _ESCALATION_WAIT, False
+        while (status := self._status) is not None:
+            if successor in status["escalated"]:
+                return successor
+            leader = status["leader"]
+            stepped_down = stepped_down or leader != self._settings.node_id
+            if stepped_down and leader != successor and not status["handing_over"]:
+                instead = "no member leads yet" if leader is None else f"member {leader} leads"
+                raise UserError(f"member {successor} did not take over; {instead}")
+            if not self._updated.wait(max(0.0, deadline - self._now())):
+                raise UserError(f"member {successor} has not taken the virtual IP within {_ESCALATION_WAIT:g} s")
+        raise UserError(NOT_RUNNING)
+
+    def _ask_for_successor(self, member: int | None, hand_over: bool) -> int:
+        reply = self._connection.request("successor", member=member, hand_over=hand_over)
+        if "error" in reply:
+            raise UserError(f"the lead cannot be handed over: {reply['error']}")
+        return int(reply["member"])
 
     def spared_nodes(self) -> frozenset[int]:
         settings = self._settings
@@ -221,7 +246,7 @@ class WatchdogDcs(LeasedDcs):
             willing = self._status is not None and not self._stopping
             answers = willing and a_worker_answers(self._shared, self._bus, self._settings.wd_heartbeat_deadtime)
             if answers and not self._connection.is_backed_up():
-                self._connection.send("pulse")
+                self._connection.send("pulse", drained=self.drained)
             if not self.peers.hears_everyone:
                 self._shared.write_times.stamp_everything()
             self._log_serving_lease("Too few watchdog members confirm that its view is current")
