@@ -31,6 +31,7 @@ from greenpool.cluster.operations.promote import AcceptPrimary, PromoteNode
 from greenpool.cluster.operations.upkeep import start_upkeep
 from greenpool.cluster.peers.base import Json
 from greenpool.config import Config
+from greenpool.config.fencing import is_fenced_pair
 from greenpool.errors import UserError
 from greenpool.ipc.bus import SUPERVISOR, BusError
 from greenpool.ipc.reports import HealthReport
@@ -136,7 +137,8 @@ class Manager:
     def _warn_of_settings(self) -> None:
         cluster, settings = self.cluster, self.cluster.settings
         for name in CommandMethod.commands:
-            if getattr(settings, name) and name not in cluster.method.commands:
+            by_watchdog = name == "fence_command" and is_fenced_pair(settings)
+            if getattr(settings, name) and name not in cluster.method.commands and not by_watchdog:
                 log.warning("%s has no effect, because failover_method is %s", name, settings.failover_method)
         if settings.synchronous_mode == "strict" and not cluster.method.keeps_synchrony(settings):
             log.warning("synchronous_mode has no effect without failover_method = builtin and a standby to promote")

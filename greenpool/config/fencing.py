@@ -24,15 +24,19 @@ def is_fenced_pair(settings: Settings) -> bool:
 
 def pair_warnings(settings: Settings) -> list[str]:
     """For `greenpool check`, the log and `greenpool status`."""
-    if not is_pair(settings) or is_fenced_pair(settings) or settings.enable_consensus_with_half_votes:
+    if not is_pair(settings) or is_fenced_pair(settings):
         return []
+    if settings.enable_consensus_with_half_votes:
+        outcome = (
+            "takes over, as it also would if only the link were cut. A member that starts without the other serves "
+            "nothing until you run `greenpool serve-alone` on it"
+        )
+    else:
+        outcome = "does not take over the virtual IP or fail a node over until you run `greenpool serve-alone` on it"
     if any(member.witness for member in settings.members.values()):
         remedy = "Add a second member that runs a proxy."
     elif settings.fence_command:
         remedy = "Add a witness (wd_witnessN), or, if fence_command powers a whole host off, set wd_fencing = on."
     else:
         remedy = "Add a witness (wd_witnessN), or a fence (fence_command and wd_fencing)."
-    return [
-        "there are two members and no third voter or fence: when a host dies, the other does not take over the virtual "
-        f"IP or fail a node over until you run `greenpool serve-alone` on it. {remedy}"
-    ]
+    return [f"there are two members and no third voter or fence: when a host dies, the other {outcome}. {remedy}"]

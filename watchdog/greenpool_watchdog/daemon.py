@@ -121,8 +121,7 @@ class Daemon:
         members = {number: known.get(number) or Member(number, "unknown", 0) for number in numbers}
         self.settings = self.settings.replace(members=members)
         self._links.reach(member for member in members.values() if member.wd_port and member.id != self.machine.me)
-        for gone in self._packet_filter.differences.keys() - members.keys():
-            del self._packet_filter.differences[gone]
+        self._packet_filter.forget_all_but(numbers)
 
     # One turn
 

@@ -81,7 +81,7 @@ def _run(command: str, variables: dict[str, str], seconds: float) -> bool:
         if process.returncode != 0:  # nothing of it may act in the other member's turn
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-    if status == -signal.SIGKILL:
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         hint = "If it needs longer, raise wd_fence_timeout on both members."
         log.warning("fence_command was ended with this member's turn, after %.1f s", seconds, extra={"hint": hint})
     elif status:

@@ -43,6 +43,10 @@ class PacketFilter:
         self._key = os.fsencode(settings.wd_authkey)
         self.ours = member_config.sender_settings(settings)
 
+    def forget_all_but(self, members: list[int]) -> None:
+        self.differences = {member: found for member, found in self.differences.items() if member in members}
+        self.refused = {member: why for member, why in self.refused.items() if member in members}
+
     def seal(self, envelope: Envelope) -> bytes:
         terms = replace(self.ours, binding=self._binding_for(envelope.recipient))
         return codec.seal(codec.Packet(envelope, terms), self._key)

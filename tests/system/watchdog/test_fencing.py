@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from greenpool.cli.main import main
 from greenpool.lab.servers.host import wait_until
 from tests.integration.cluster.helpers import BUILTIN, await_primary, await_serving, status
 from tests.support.marks import long
@@ -98,15 +99,16 @@ def test_a_fence_that_hangs_ends_even_if_its_watchdog_is_frozen_or_killed(member
     ("parameters", "code", "text"),
     [
         ({}, 0, "until you run `greenpool serve-alone`"),
+        ({"enable_consensus_with_half_votes": True}, 0, "as it also would if only the link were cut"),
         ({"fence_command": "stop-postgresql %h"}, 0, "if fence_command powers a whole host off, set wd_fencing"),
         ({"wd_fencing": True}, 1, "needs a fence_command"),
         ({"wd_fencing": True, "fence_command": "x", "enable_consensus_with_half_votes": True}, 1, "without a fence"),
         ({"wd_fencing": True, "fence_command": "x", "wd_backend_node0": 7}, 1, "there is no node 7"),
     ],
 )
-def test_check_says_what_a_pair_lacks(members, parameters, code, text):
-    result = members(2, **parameters)[0].command("check", "-q")
-    assert result.returncode == code and text in result.stdout + result.stderr
+def test_check_says_what_a_pair_lacks(members, capsys, parameters, code, text):
+    assert main(["check", "-q", str(members(2, **parameters)[0].conf)]) == code
+    assert text in "".join(capsys.readouterr())
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from greenpool_watchdog.core.rules import Timing
 
 from tests.support.marks import seeds
 from tests.unit.watchdog.simulation import FENCED_PAIR, Violation
-from tests.unit.watchdog.test_machine import running
+from tests.unit.watchdog.test_machine import WITNESS, running
 
 
 def pair(seed=0, leader=0, **layout):
@@ -156,6 +156,14 @@ def test_a_watchdog_that_is_back_within_the_dead_time_is_not_fenced():
     world.run(1.5)
     world.start(0).run(20)
     assert world.is_healthy() and world.fences == []
+
+
+@pytest.mark.parametrize(("fault", "spared"), [("stop", [0, 1, 2]), ("reboot", [0, 2])])
+def test_with_a_witness_it_is_left_to_the_failover_to_fence_a_host_that_is_lost(fault, spared):
+    world = running(**WITNESS, fence_timeout=2)
+    getattr(world.hosts[1], fault)()
+    world.run(12)
+    assert (world.hosts[0].machine.accounted_for(), world.fences) == (spared, [])
 
 
 def test_a_member_that_could_not_serve_fences_nobody():

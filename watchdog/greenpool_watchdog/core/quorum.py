@@ -34,6 +34,7 @@ class Quorum:
     def configure(self, rules: MemberRules, newcomer: RemoteMember | None = None) -> None:
         known = self.peers | ({newcomer.id: newcomer} if newcomer else {})
         self.rules, self.peers = rules, {member: known[member] for member in rules.members if member != rules.me}
+        self.half.timing = rules.timing
         for peer in self.peers.values():
             peer.timing = rules.timing
 
