@@ -1,32 +1,137 @@
-"""Why a batch goes to the primary. Each reason is a number, with the words that PGPOOL EXPLAIN has for it."""
+"""Why a batch goes to the primary.
 
-WORDS = [""]
+Each reason is a number, which is also the place of its counter in shared memory. So add a new one at the end, and keep
+the names, which users' dashboards rely on.
+"""
+
+from typing import NamedTuple
 
 
-def _reason(words: str) -> int:
-    WORDS.append(words)
-    return len(WORDS) - 1
+class RoutingReason(NamedTuple):
+    name: str  # in SHOW POOL_READS and the metrics
+    words: str  # what PGPOOL EXPLAIN says of one statement
+    advice: str  # what the reports say of all such reads: the cause, and the remedy
+
+
+ALL = [RoutingReason("", "", "")]
+
+
+def _reason(name: str, words: str, advice: str) -> int:
+    ALL.append(RoutingReason(name, words, advice))
+    return len(ALL) - 1
 
 
 NONE = 0  # it goes to the standby
 
 # In the batch itself
-STATEMENT = _reason("{statement}")
-TIES_TRANSACTION = _reason("it ties a transaction to its server")
-NO_TRANSACTION = _reason("no transaction is open")
-LATE_BEGIN = _reason("a transaction is already open")
-PATTERN = _reason("it matches primary_routing_query_pattern_list")
-PIPELINE = _reason("its pipeline could not be sent a second time")
+STATEMENT = _reason(
+    "statement",
+    "{statement}",
+    "The statement needs the primary, as it does with a volatile function, a row lock, a system catalog or a leading"
+    " comment. PGPOOL EXPLAIN names the cause.",
+)
+TIES_TRANSACTION = _reason(
+    "ties_transaction",
+    "it ties a transaction to its server",
+    "After now(), a SET or a half-read portal, the transaction could not move. Run such reads outside a transaction.",
+)
+NO_TRANSACTION = _reason(
+    "no_transaction",
+    "no transaction is open",
+    "The read came with a COMMIT, a ROLLBACK or a local setting, but outside a transaction. Leave that out.",
+)
+LATE_BEGIN = _reason(
+    "late_begin",
+    "a transaction is already open",
+    "The read came with a BEGIN that was not the start of its transaction. Send BEGIN first, and once.",
+)
+PATTERN = _reason(
+    "pattern",
+    "it matches primary_routing_query_pattern_list",
+    "The statement matches primary_routing_query_pattern_list. Narrow the list if that is not meant.",
+)
+PIPELINE = _reason(
+    "pipeline",
+    "its pipeline could not be sent a second time",
+    "The pipeline came without its Sync, or went on after a COMMIT or a SET. Send each transaction with a Sync.",
+)
+FOLLOWS = _reason(
+    "follows_request",
+    "an earlier request is still running there",
+    "The read was sent while an earlier request was still running on the primary. Wait for that reply first.",
+)
 
-# In the session
-PINNED = _reason("the session is pinned by {pin}")
-TRANSACTION = _reason("the open transaction runs there")
-ISOLATION = _reason("a transaction at the session's isolation level cannot move later")
-TRANSACTION_WROTE = _reason("a transaction of the session has written, and disable_load_balance_on_write is {level}")
-MOVES = _reason("the session's last transactions had to move there")
-SESSION_WROTE = _reason("the session has written, and disable_load_balance_on_write is always")
-SECOND_TRY = _reason("a standby has failed to answer it")
+# In the session. These, and those below, also hold for the rest of a transaction that they have sent to the primary.
+PINNED = _reason(
+    "pinned",
+    "the session is pinned by {pin}",
+    "The session is pinned to its connection. SHOW CLIENTS says by what; do that in a session of its own.",
+)
+TRANSACTION = _reason(
+    "transaction",
+    "the open transaction runs there",
+    "The transaction had written, or needed the primary for an earlier statement. Read before it, or outside it.",
+)
+ISOLATION = _reason(
+    "isolation",
+    "a transaction at the session's isolation level cannot move later",
+    "The session's default isolation level is REPEATABLE READ or SERIALIZABLE. Use READ COMMITTED where that will do.",
+)
+TRANSACTION_WROTE = _reason(
+    "transaction_wrote",
+    "a transaction of the session has written, and disable_load_balance_on_write is {level}",
+    "An earlier transaction of the session wrote. Set disable_load_balance_on_write = transaction.",
+)
+MOVES = _reason(
+    "transactions_moved",
+    "the session's last transactions had to move there",
+    "The session's last transactions had to move to the primary, so this one began there. Read outside them.",
+)
+SESSION_WROTE = _reason(
+    "session_wrote",
+    "the session has written, and disable_load_balance_on_write is always",
+    "The session has written. Set disable_load_balance_on_write = transaction.",
+)
+SECOND_TRY = _reason(
+    "retried",
+    "a standby has failed to answer it",
+    "A standby gave an error or was lost, so the read was sent again. Look in the standby's log.",
+)
+MANY_SETTINGS = _reason(
+    "many_settings",
+    "the session has made too many settings to take them to a standby",
+    "The session or its transaction has made too many settings to repeat on another node. Make fewer.",
+)
 
 # In the cluster
-NO_STANDBY = _reason("{no_standby}")
-BEHIND = _reason("node {standby} has yet to replay a write that the session must see (read_your_writes)")
+BALANCING_OFF = _reason(
+    "balancing_off",
+    "load_balance_mode is off",
+    "Load balancing is off. Set load_balance_mode = on, with a backend_clustering_mode other than raw.",
+)
+READ_NODE = _reason(
+    "read_node",
+    "it only reads, but this is the session's read node",
+    "The primary is the session's read node, by weight or by a redirect list. Lower its backend_weight, or raise the"
+    " standbys'.",
+)
+NO_STANDBY = _reason(
+    "no_standby",
+    "{no_standby}",
+    "No standby is attached, answers and is known to be a standby. `greenpool status` says what each node lacks.",
+)
+LAGGING = _reason(
+    "standby_lags",
+    "it only reads, but its standby lags",
+    "The standby is past delay_threshold, or receives no WAL. Mend its replication, or raise delay_threshold.",
+)
+STANDBY_REFUSED = _reason(
+    "standby_refused",
+    "it only reads, but its standby has just refused a connection",
+    "The standby gave no connection for this user and database. greenpool's log has its answer.",
+)
+BEHIND = _reason(
+    "not_replayed",
+    "node {standby} has yet to replay a write that the session must see (read_your_writes)",
+    "The standby had yet to replay a write that the read must see. Cut its lag, or relax read_your_writes.",
+)

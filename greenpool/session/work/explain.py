@@ -44,7 +44,7 @@ def _node(session: Session, decision: Decision, text: bytes) -> tuple[str, str]:
     reason = choose(batch, routes, session.transaction, session.cluster.write_times)
     if reason == reasons.NONE:
         return f"standby {routes.standby}", decision.why
-    why = reasons.WORDS[reason].format(
+    why = reasons.ALL[reason].words.format(
         statement=decision.why,
         pin=session.slot.pin_reason,
         level=session.settings.disable_load_balance_on_write,
