@@ -7,6 +7,10 @@ from greenpool.ipc.limits import MAX_COUNTED_DATABASES, MAX_NODES, MAX_WORKERS
 from greenpool.native.atomic_array import AtomicArray
 
 NODE_COUNTERS = ("select", "insert", "update", "delete", "ddl", "other", "panic", "fatal", "error", "retried")
+# Further on in a node's row are its reads, by the numbers of routing/reasons.py. Those that it answered as a standby
+# have the number 0.
+FIRST_READ_COUNTER = 16
+MAX_REASONS = 48
 LATENCY_BOUNDS = tuple(125_000 << step for step in range(17))  # nanoseconds, 0.125 ms to 8 s; then one for the rest
 DATABASE_COUNTERS = (  # times are in nanoseconds
     *("server_assignment_count", "xact_count", "query_count", "received", "sent", "xact_time", "query_time"),
@@ -15,7 +19,7 @@ DATABASE_COUNTERS = (  # times are in nanoseconds
 )
 OTHER_DATABASES = "(other)"
 
-_NODE_BYTES = 8 * 16
+_NODE_BYTES = 8 * (FIRST_READ_COUNTER + MAX_REASONS)
 _DATABASE_BYTES = 8 * 32
 _ROW_BYTES = MAX_NODES * _NODE_BYTES + MAX_COUNTED_DATABASES * _DATABASE_BYTES
 _NAME_BYTES = 128  # a hash that claims the entry, a length that says it is written, and the name
@@ -26,6 +30,7 @@ BYTES = _DIRECTORY_BYTES + MAX_WORKERS * _ROW_BYTES
 class Counters:
     def __init__(self, memory: memoryview) -> None:
         self._memory = memory
+        self._words = AtomicArray(memory)
         self._directory = AtomicArray(memory[:_DIRECTORY_BYTES])
 
     def node_row(self, worker: int, node: int) -> AtomicArray:
@@ -39,6 +44,11 @@ class Counters:
 
     def node_totals(self, node: int) -> dict[str, int]:
         return _totals(NODE_COUNTERS, [self.node_row(worker, node) for worker in range(MAX_WORKERS)])
+
+    def node_reads(self, node: int) -> list[int]:
+        """By reason."""
+        first = (_DIRECTORY_BYTES + node * _NODE_BYTES) // 8 + FIRST_READ_COUNTER
+        return [self._words.total(first + reason, _ROW_BYTES // 8, MAX_WORKERS) for reason in range(MAX_REASONS)]
 
     def database_totals(self) -> dict[str, dict[str, int]]:
         totals = {}

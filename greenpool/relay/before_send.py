@@ -43,6 +43,7 @@ def about_to_run(relay: Relay, decision: Decision, text: bytes, simple: bool) ->
     assert server is not None
     pool: PoolQueue = server.pool
     pool.counters.tally(decision.counter, 1)
+    relay.reads.add(decision.access, pool.counters, relay.routes, transaction)
     _mark_server(relay, pool, server, decision)
     if relay.tracing:
         relay.hooks.trace(relay.session, "statement", 0, text)

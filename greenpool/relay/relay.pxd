@@ -9,6 +9,7 @@ from greenpool.relay.parts.decisions cimport KnownDecisions
 from greenpool.relay.parts.pipeline cimport Pipeline
 from greenpool.relay.parts.prepared cimport PreparedStatements
 from greenpool.relay.parts.read_retry cimport ReadRetry
+from greenpool.relay.parts.read_tally cimport ReadTally
 from greenpool.relay.parts.server_slot cimport ServerSlot
 from greenpool.relay.parts.timer cimport RequestTimer
 from greenpool.routing.routes cimport Routes
@@ -29,6 +30,7 @@ cdef class Relay(Waiter):
     cdef readonly PreparedStatements prepared
     cdef readonly ServerSlot slot
     cdef readonly ReadRetry retry
+    cdef readonly ReadTally reads
     cdef readonly Routes routes
     cdef readonly KnownDecisions decisions
     cdef readonly RequestTimer timer

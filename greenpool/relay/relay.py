@@ -24,6 +24,7 @@ from greenpool.relay.parts.decisions import KnownDecisions
 from greenpool.relay.parts.pipeline import Pipeline
 from greenpool.relay.parts.prepared import PreparedStatements
 from greenpool.relay.parts.read_retry import ReadRetry
+from greenpool.relay.parts.read_tally import ReadTally
 from greenpool.relay.parts.server_slot import ServerSlot
 from greenpool.relay.parts.timer import RequestTimer
 from greenpool.routing.routes import Routes
@@ -56,6 +57,7 @@ class Relay(Waiter):
         self.prepared = PreparedStatements()
         self.slot = ServerSlot(stats, session_mode, self.id)
         self.retry = ReadRetry()
+        self.reads = ReadTally()
         self.routes = Routes(database)
         self.decisions = KnownDecisions(context.shaper)
         self.timer = RequestTimer(stats, context.clock.now())

@@ -242,6 +242,7 @@ def conclude(relay: Relay) -> int:
     _say_ready(relay)
     relay.transaction.end_request()
     relay.pipeline.end_batch()
+    relay.reads.end_batch()
     relay.decisions.forget_one_offs()
     if relay.retry.second_try:
         relay.retry.set_second_try(False)

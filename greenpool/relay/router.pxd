@@ -20,4 +20,6 @@ cdef bint _may_follow(Relay relay) except -1
 cpdef bint route(Relay relay, Decision first) except -1
 @cython.locals(server=Server, transaction=Transaction)
 cdef bint _route_in_transaction(Relay relay, BatchSummary batch, Decision first) except -1
+@cython.locals(reason=int)
+cdef int _choose(Relay relay, BatchSummary batch) except -1
 cdef bint _keep_for_retry(Relay relay, BatchSummary batch) except -1

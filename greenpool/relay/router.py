@@ -36,6 +36,7 @@ def _may_follow(relay: Relay) -> bool:
     if relay.routes.version != relay.cluster.routes_version or primary.waiters or primary.budget.anyone_waits():
         return False
     relay.release_reply()
+    relay.reads.end_batch()
     return relay.cluster.lease.holds_now()
 
 
@@ -55,7 +56,7 @@ def route(relay: Relay, first: Decision | None) -> bool:
         slot.release()
     server, pool = slot.server, slot.primary
     waited_for_primary = slot.just_granted and server is not None and server.pool is pool
-    if not waited_for_primary and not choose.choose(batch, relay.routes, relay.transaction, relay.cluster.write_times):
+    if not waited_for_primary and not _choose(relay, batch):
         pool = slot.standby
     if slot.pinned and pool is not None:
         pool = server.pool  # type: ignore[union-attr]
@@ -88,10 +89,16 @@ def _route_in_transaction(relay: Relay, batch: BatchSummary, first: Decision | N
             if not batch.obstacle or not batch.ends:
                 return True
         elif server.pool is relay.slot.standby:  # noqa: SIM102
-            if not choose.choose(batch, relay.routes, transaction, relay.cluster.write_times):
+            if not _choose(relay, batch):
                 return _keep_for_retry(relay, batch)
     relay.park(relay.hooks.move_transaction, first)
     return False
+
+
+def _choose(relay: Relay, batch: BatchSummary) -> int:
+    reason = choose.choose(batch, relay.routes, relay.transaction, relay.cluster.write_times)
+    relay.reads.set_reason(reason)
+    return reason
 
 
 def _keep_for_retry(relay: Relay, batch: BatchSummary) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from greenpool.config import Redirect, Settings
 from greenpool.ipc.view import ClusterView, NodeView
+from greenpool.routing import reasons
 
 
 def balances(view: ClusterView, settings: Settings) -> bool:
@@ -48,6 +49,19 @@ def standby_for(view: ClusterView, settings: Settings, drawn: int | None) -> int
     others = [other for other in others if _weight(other, settings)]
     least = min((other.delay for other in others), default=0)
     return _by_weight([other for other in others if other.delay == least], settings)
+
+
+def why_no_standby(view: ClusterView, settings: Settings, drawn: int | None) -> int:
+    """The reason for a None from `standby_for`."""
+    if not settings.load_balance_mode or settings.backend_clustering_mode == "raw":
+        return reasons.BALANCING_OFF
+    standbys = [node.id for node in view.nodes if node.usable and node.id != view.primary] if view.balancing else []
+    if drawn in standbys:
+        return reasons.LAGGING
+    # A primary with no weight is drawn only by a redirect list, or for want of a standby that has some.
+    away = any(not node.usable and _weight(node, settings) for node in view.nodes)
+    for_want = away and not any(node.usable and _weight(node, settings) for node in view.nodes)
+    return reasons.READ_NODE if standbys and drawn == view.primary and not for_want else reasons.NO_STANDBY
 
 
 def _first_match(redirects: Sequence[Redirect], name: str) -> Redirect | None:

@@ -6,7 +6,7 @@ from greenpool.routing.batch cimport BatchSummary
 from greenpool.routing.routes cimport Routes
 from greenpool.routing.transaction cimport Transaction
 
-cdef int _MAX_MOVES, _OWN, _EVERYBODY, _EVERYTHING, _STATEMENT, _TRANSACTION, _NO_STANDBY
+cdef int _MAX_MOVES, _OWN, _EVERYBODY, _EVERYTHING, _STATEMENT, _TRANSACTION
 
 @cython.locals(idle=bint)
 cpdef int choose(BatchSummary batch, Routes routes, Transaction transaction, WriteTimes write_times) except -1

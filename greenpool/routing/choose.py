@@ -10,7 +10,7 @@ MAX_MOVES = _MAX_MOVES = 2  # transactions in a row that had to move; the next b
 
 # As C integers
 _OWN, _EVERYBODY, _EVERYTHING = OWN, EVERYBODY, EVERYTHING
-_STATEMENT, _TRANSACTION, _NO_STANDBY = reasons.STATEMENT, reasons.TRANSACTION, reasons.NO_STANDBY
+_STATEMENT, _TRANSACTION = reasons.STATEMENT, reasons.TRANSACTION
 
 
 def choose(batch: BatchSummary, routes: Routes, transaction: Transaction, write_times: WriteTimes) -> int:
@@ -33,7 +33,7 @@ def choose(batch: BatchSummary, routes: Routes, transaction: Transaction, write_
     if idle and transaction.has_written and routes.primary_after_write == _EVERYTHING:
         return reasons.SESSION_WROTE
     if routes.standby < 0:
-        return _NO_STANDBY
+        return routes.no_standby
     if idle and batch.second_try:
         return reasons.SECOND_TRY
     if routes.read_your_writes and not _has_replayed(batch, routes, transaction, write_times):

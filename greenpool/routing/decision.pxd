@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 @cython.final
 cdef class Decision:
-    cdef public int place, counter, control
+    cdef public int place, counter, control, access
     cdef public bint plain, changes, writes, ddl, uses_sequences, rescopes, noted, needs_preparing, executes, local
     cdef public bint by_literal, stands_alone, needs_facts, runs_code, blind, only_begins
     cdef public tuple reads, written

@@ -20,6 +20,10 @@ CLOSES = 2
 COMMITS = 4
 ENDS_FIRST = 8  # it begins with COMMIT or ROLLBACK
 
+# Decision.access: what the counts of reads take it for, as bits. Transaction control and SET have neither.
+READS = 1
+WRITES = 2
+
 _stamps = itertools.count(1)
 
 
@@ -29,6 +33,7 @@ class Decision:
         self.why = why
         self.counter = 0  # its index in NODE_COUNTERS
         self.control = 0
+        self.access = 0
         self.plain = False  # it changes nothing, so it may be sent a second time
         self.changes = False  # its effects outlast a commit
         self.writes = False  # standbys must catch up with it
@@ -76,6 +81,7 @@ _FIELDS = (
         "dependencies",
         "command",
         "cache",
+        "access",
     ),
     *("advances", "stands_alone", "needs_facts", "versions", "runs_code", "reads_settings", "blind", "only_begins"),
 )

@@ -12,7 +12,7 @@ from greenpool.config import Patterns, Settings
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.ipc.write_times import table_slot
 from greenpool.routing import decision as places
-from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
+from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, READS, WRITES, Decision
 from greenpool.sql.facts import Facts, Kind, Name, Statement
 
 NOT_LOOKED_UP = "its names cannot be looked up in the middle of a transaction"
@@ -44,6 +44,7 @@ def decide(
     decision = Decision(why)
     decision.place, decision.executes = place, executes
     decision.counter = NODE_COUNTERS.index(facts.statements[0].counter)
+    decision.access = _access(facts, dependencies, kinds)
     decision.ddl = may_be_ddl if facts.unsure else _changes_catalog(facts, dependencies, blind)
     suspect = bool(writer and settings.write_function_list) or not facts.functions.isdisjoint(dependencies.missing)
     _add_writes(decision, kinds, dependencies, database, suspect)
@@ -74,6 +75,13 @@ def decide(
     decision.expires = dependencies.expires
     _add_notes(decision, facts, dependencies, kinds, blind)
     return decision
+
+
+def _access(facts: Facts, dependencies: Dependencies, kinds: set[Kind]) -> int:
+    """A SELECT reads unless it is seen to write. That it is suspected of more is what an operator wants to learn."""
+    if dependencies.writes or not kinds.isdisjoint(_WRITING):
+        return WRITES
+    return READS if Kind.READ in kinds or any(each.counter == "select" for each in facts.statements) else 0
 
 
 @lru_cache(maxsize=1024)
@@ -148,6 +156,7 @@ def executing(outer: Decision, inner: Decision | None) -> Decision:
         decision.place = outer.place
     elif decision.place != places.READ_ALONE:
         decision.place = places.PRIMARY
+    decision.access |= outer.access
     decision.plain &= outer.plain
     decision.changes |= outer.changes
     decision.writes |= outer.writes

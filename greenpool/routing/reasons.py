@@ -117,7 +117,7 @@ READ_NODE = _reason(
 )
 NO_STANDBY = _reason(
     "no_standby",
-    "{no_standby}",
+    "it only reads, but no standby is usable",
     "No standby is attached, answers and is known to be a standby. `greenpool status` says what each node lacks.",
 )
 LAGGING = _reason(

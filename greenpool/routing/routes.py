@@ -3,6 +3,7 @@
 from typing import Any
 
 from greenpool.config import Settings
+from greenpool.routing import reasons
 
 # Routes.read_your_writes: whose writes a standby must have replayed
 NOBODY, OWN, EVERYBODY = range(3)
@@ -25,6 +26,7 @@ class Routes:
         self.drawn: int | None = None  # the session's read node, which may be the primary
         self.draws = -1  # the cluster's `draws` when that was drawn
         self.standby = -1  # the node that answers its reads just now, or -1 to leave them to the primary
+        self.no_standby = reasons.NO_STANDBY  # why that is -1; otherwise reasons.NONE
         self.starts_on_standby = False  # its default isolation level lets a transaction move
         self.read_your_writes = NOBODY
         self.primary_after_write = NOTHING
@@ -39,8 +41,9 @@ class Routes:
     def set_drawn(self, node: int | None, draws: int) -> None:
         self.drawn, self.draws = node, draws
 
-    def set_standby(self, node: int | None, isolation: str) -> None:
+    def set_standby(self, node: int | None, isolation: str, why_none: int = reasons.NO_STANDBY) -> None:
         self.standby = -1 if node is None else node
+        self.no_standby = why_none if node is None else reasons.NONE
         self.starts_on_standby = isolation in ("read committed", "read uncommitted")
 
     def invalidate(self) -> None:

@@ -60,6 +60,9 @@ class WorkerCluster(RelayCluster):
     def standby_for(self, drawn: int | None) -> int | None:
         return balancer.standby_for(self.view, self._settings, drawn)
 
+    def why_no_standby(self, drawn: int | None) -> int:
+        return balancer.why_no_standby(self.view, self._settings, drawn)
+
     def has_catalog(self, node: int, database: int) -> bool:
         """Whether a standby has a database's catalog as this instance last changed it."""
         generation = self.write_times.catalog_generation(database)

@@ -7,7 +7,7 @@ from enum import Enum
 REPORTS = frozenset(
     (
         *("pool_nodes", "pool_version", "pool_status", "pool_processes", "pool_pools", "pool_health_check_stats"),
-        *("pool_backend_stats", "pool_cache", "pools", "clients", "servers", "stats", "help"),
+        *("pool_backend_stats", "pool_cache", "pool_reads", "pools", "clients", "servers", "stats", "help"),
     )
 )
 

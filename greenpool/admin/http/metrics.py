@@ -17,6 +17,7 @@ from greenpool.cluster.context import ClusterContext
 from greenpool.ipc.counters import LATENCY_BOUNDS
 from greenpool.pool.limits import limit_of_nodes
 from greenpool.querycache.usage import usage
+from greenpool.routing import reasons
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _DATABASE_COUNTERS = (  # the metric, the counter, what that is divided by, and the help
@@ -43,6 +44,7 @@ def render(cluster: ClusterContext, monitor: Monitor, health: Health) -> Respons
         *_pools(summary),
         *_traffic(cluster),
         *_nodes(cluster, state["nodes"], summary),
+        *_reads(cluster),
         *_cache(cluster),
         *_failover(cluster, state),
         *_watchdog(cluster, state),
@@ -144,6 +146,17 @@ def _nodes(cluster: ClusterContext, nodes: list[dict[str, Any]], summary: Summar
     yield _counter("node_errors", "Errors that a node returned.", "node severity", rows)
     retried = [(node, counts["retried"]) for node, counts in totals]
     yield _counter("node_retried_reads", "Reads that were run again on the primary.", "node", retried)
+
+
+def _reads(cluster: ClusterContext) -> Iterator[Metric]:
+    nodes = {node.id: cluster.shared.counters.node_reads(node.id) for node in cluster.shared.view.read().nodes}
+    yield _counter("node_reads", "Reads that a node answered.", "node", ((n, sum(each)) for n, each in nodes.items()))
+    rows = [
+        (reason.name, sum(each[number] for each in nodes.values()))
+        for number, reason in enumerate(reasons.ALL)
+        if number != reasons.NONE
+    ]
+    yield _counter("primary_reads", "Reads that went to the primary, by the reason.", "reason", rows)
 
 
 def _cache(cluster: ClusterContext) -> Iterator[Metric]:

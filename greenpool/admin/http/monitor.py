@@ -9,6 +9,7 @@ import gevent
 import gevent.lock
 
 from greenpool.admin.tables.pools import PoolUse, pool_use, waits
+from greenpool.admin.tables.reads import ReadHistory
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.tasks import guarded
 from greenpool.ipc.bus import BusError
@@ -19,6 +20,7 @@ STATEMENT_KINDS = ("select", "insert", "update", "delete", "ddl", "other")
 PERIOD = 2.0
 LISTED = 100  # pinned clients, and as many waiting ones
 _KEPT = 300
+_RECENT_SECONDS = 60
 _WORKER_SECONDS = 2.0
 _REPORTS_A_SECOND = 500  # a census costs the workers time for each connection, so a large one is taken seldom
 
@@ -43,6 +45,7 @@ class Monitor:
         self._counting = gevent.lock.Semaphore()
         self._before: tuple[float, Counter[str]] | None = None
         self.history: deque[dict[str, float]] = deque(maxlen=_KEPT)
+        self.reads = ReadHistory(cluster.shared, kept=round(_RECENT_SECONDS / PERIOD))
 
     def run(self) -> None:
         while True:
@@ -72,6 +75,7 @@ class Monitor:
 
     def _sample(self) -> None:
         shared, summary = self._cluster.shared, self.summary()
+        self.reads.sample()
         now, totals = time.monotonic(), Counter[str]()
         for counts in shared.counters.database_totals().values():
             totals.update(counts)

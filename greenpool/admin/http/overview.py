@@ -50,6 +50,7 @@ def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[
         ],
         "waiting": [_client(each) | {"reason": each.wait_reason, "waited": each.waited} for each in summary.waiting],
         "pinned": [_client(each) | {"reason": each.pin} for each in summary.pinned],
+        "reads": monitor.reads.describe(),
         "history": list(monitor.history),
     }
 

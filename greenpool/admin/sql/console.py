@@ -9,6 +9,7 @@ import gevent
 from greenpool.admin.sql import parameters, pause
 from greenpool.admin.sql.access import require_admin
 from greenpool.admin.sql.reports import REPORTS, Sources, text_columns
+from greenpool.admin.tables.reads import ReadHistory
 from greenpool.admin.tables.traffic import Averages
 from greenpool.config import Config
 from greenpool.config.kinds import BadValue, Context, Seconds
@@ -26,13 +27,14 @@ _LONGEST_NAP = 2.0  # so that a reload of stats_period is noticed
 
 
 class Console:
-    """One for each worker, made when it starts: it also takes the samples behind the averages of SHOW STATS."""
+    """One for each worker, made when it starts: it also takes the samples behind SHOW STATS and SHOW POOL_READS."""
 
     def __init__(self, bus: Bus, shared: Shared, config: Callable[[], Config]) -> None:
         self._bus = bus
         self._shared = shared
         self._config = config
         self._averages = Averages(shared.counters.database_totals(), time.monotonic())
+        self._read_history = ReadHistory(shared, kept=2)
         self._sampler = gevent.spawn(self._sample_for_ever)
 
     def close(self) -> None:
@@ -75,7 +77,7 @@ class Console:
         report = REPORTS[name]
         if report.for_admins:
             require_admin(caller, f"run SHOW {name.upper()}")
-        rows = report.rows(Sources(self._bus, self._shared, self._averages, caller))
+        rows = report.rows(Sources(self._bus, self._shared, self._averages, self._read_history, caller))
         return Result(f"SELECT {len(rows)}" if name.startswith("pool_") else "SHOW", report.columns, rows)
 
     def _steer(self, command: AdminCommand, caller: Caller) -> Result:
@@ -123,6 +125,7 @@ class Console:
             gevent.sleep(min(period - time.time() % period, _LONGEST_NAP))
             if (now := time.time()) // period != last // period:
                 self._averages.sample(self._shared.counters.database_totals(), time.monotonic())
+                self._read_history.sample()
                 last = now
 
 

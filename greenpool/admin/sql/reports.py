@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from greenpool import __version__
-from greenpool.admin.tables import nodes, parameters, pools, processes, traffic
+from greenpool.admin.tables import nodes, parameters, pools, processes, reads, traffic
 from greenpool.admin.tables.cells import Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census
 from greenpool.ipc.bus import CONTROL, Bus
@@ -21,6 +21,7 @@ class Sources:
     bus: Bus
     shared: Shared
     averages: traffic.Averages
+    read_history: reads.ReadHistory
     caller: Caller
 
 
@@ -66,6 +67,11 @@ REPORTS: dict[str, ShowCommand] = {
         "statements and errors on each node",
         text_columns(nodes.POOL_BACKEND_STATS),
         lambda s: nodes.pool_backend_stats(s.shared.view.read(), s.shared.counters),
+    ),
+    "pool_reads": ShowCommand(
+        "each node's share of the reads, and why reads went to the primary",
+        text_columns(reads.POOL_READS),
+        lambda s: reads.pool_reads(s.read_history),
     ),
     "pool_health_check_stats": ShowCommand(
         "how each node's health checks went",

@@ -6,6 +6,7 @@ from greenpool.catalog.dependencies import Scope
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.pool import Pool
 from greenpool.pool.replay import MAX_SETTINGS
+from greenpool.routing import reasons
 from greenpool.routing.decision_tables import DecisionScope
 from greenpool.session import tracing
 from greenpool.session.session import Session
@@ -65,16 +66,26 @@ def redraw(session: Session) -> None:
 
 
 def _choose_standby(session: Session) -> None:
-    own, changes = session.relay.session_settings, session.state.changes
-    node = None if session.is_console else session.cluster.standby_for(session.routes.drawn)
-    isolation = own.text("default_transaction_isolation", session.identity.isolation).lower()
+    cluster, drawn = session.cluster, session.routes.drawn
+    node = None if session.is_console else cluster.standby_for(drawn)
+    isolation = session.relay.session_settings.text("default_transaction_isolation", session.identity.isolation).lower()
+    why_none = cluster.why_no_standby(drawn) if node is None else _against_standby(session, node, isolation)
+    node = None if why_none else node
+    session.slot.set_standby(None if node is None else pool_on(session, node))
+    session.routes.set_standby(node, isolation, why_none)
+
+
+def _against_standby(session: Session, node: int, isolation: str) -> int:
+    """Why this session cannot read from a standby that others can, or reasons.NONE."""
+    changes = session.state.changes
+    if isolation == "serializable":
+        return reasons.ISOLATION
     long_journal = changes is not None and len(changes.journal) >= MAX_JOURNAL
-    full = long_journal or len(own.values) >= MAX_SETTINGS  # one more would pin it
-    unjudged = session.identity.baseline is None and session.slot.primary is not None  # a standby may be out of date
-    pool = None if node is None or isolation == "serializable" or full or unjudged else pool_on(session, node)
-    pool = None if pool in session.cluster.avoided else pool
-    session.slot.set_standby(pool)
-    session.routes.set_standby(None if pool is None else node, isolation)
+    if long_journal or len(session.relay.session_settings.values) >= MAX_SETTINGS:  # one more would pin it
+        return reasons.MANY_SETTINGS
+    if session.identity.baseline is None and session.slot.primary is not None:  # a standby may be out of date
+        return reasons.NO_STANDBY
+    return reasons.STANDBY_REFUSED if pool_on(session, node) in session.cluster.avoided else reasons.NONE
 
 
 def pool_on(session: Session, node: int) -> Pool:

@@ -49,17 +49,8 @@ def _node(session: Session, decision: Decision, text: bytes) -> tuple[str, str]:
         pin=session.slot.pin_reason,
         level=session.settings.disable_load_balance_on_write,
         standby=routes.standby,
-        no_standby=_why_no_standby(session),
     )
     return "primary" if primary is None else f"primary {primary}", why
-
-
-def _why_no_standby(session: Session) -> str:
-    if not session.settings.load_balance_mode:
-        return "load_balance_mode is off"
-    if session.routes.drawn == session.cluster.view.primary:
-        return "it only reads, but this is the session's read node"
-    return "it only reads, but its standby lags or is away"
 
 
 def _cached(session: Session, decision: Decision, dependencies: Dependencies | None) -> tuple[str, str]:

@@ -121,6 +121,7 @@ def retry(session: Session, lost_primary: bool = False) -> None:
     session.retry.rewind(session.client.inbox, lost_primary)
     session.prepared.roll_back()
     session.pipeline.rewind()
+    session.relay.reads.rewind()
     session.transaction.end_request()
     session.slot.release()
     session.concluding = False

@@ -64,6 +64,24 @@ def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, conn
     assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
 
 
+def test_the_page_shows_where_reads_went_and_why(browser, serve, connect, database):
+    web = serve(backend_weight0=0, read_your_writes="off")
+    page = Page(browser, web)
+    page.await_text("#reads", "There have been no reads.")
+    client = connect(web.instance, database)
+    for sql in ("SELECT 1", "SELECT 1", "SELECT 1", "/*NO LOAD BALANCE*/ SELECT 1"):
+        client.query(sql)
+    page.await_text("#reasons", "PGPOOL EXPLAIN names the cause.")
+
+    def since_start(table, number):
+        return [page.text(f"{table} tbody tr:nth-child({number}) td:last-child {part}") for part in ("b", "div")]
+
+    assert [since_start("#reads", 1), since_start("#reads", 2)] == [["25%", "1"], ["75%", "3"]]
+    assert (page.text("#reasons td b"), since_start("#reasons", 1)) == ("statement", ["25%", "1"])
+    resize(browser, 360, 800)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
 @long
 def test_an_action_asks_first(browser, serve):
     web = serve()

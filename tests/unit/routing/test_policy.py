@@ -9,7 +9,9 @@ from greenpool.catalog.dependencies import Dependencies, Scope
 from greenpool.config import Settings
 from greenpool.ipc.view import ClusterView, NodeView
 from greenpool.routing import decision, decision_tables, policy
-from greenpool.routing.balancer import draw, standby_for
+from greenpool.ipc.counters import MAX_REASONS
+from greenpool.routing import reasons
+from greenpool.routing.balancer import draw, standby_for, why_no_standby
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.analyze import analyze
 
@@ -95,6 +97,19 @@ def test_draws_follow_the_weights_of_usable_nodes():
     counts = Counter(draw(view, settings, "ann", "db", "") for _ in range(2000))
     assert counts.keys() == {1, 3}
     assert 2.5 < counts[3] / counts[1] < 3.5
+
+
+def test_why_a_session_has_no_standby():
+    view, settings = cluster({}, {"lagging": True}, {})
+    assert why_no_standby(view, settings, 0) == reasons.READ_NODE
+    assert why_no_standby(view, settings, 1) == reasons.LAGGING
+    assert why_no_standby(view, settings.replace(load_balance_mode=False), 0) == reasons.BALANCING_OFF
+    assert why_no_standby(*cluster({}, {"status": "down"}), 0) == reasons.NO_STANDBY
+    assert why_no_standby(*cluster({}), 0) == reasons.NO_STANDBY
+
+
+def test_each_reason_has_a_counter_and_a_name_of_its_own():
+    assert len({reason.name for reason in reasons.ALL}) == len(reasons.ALL) <= MAX_REASONS
 
 
 def test_a_lagging_standby_gives_way():

@@ -3,9 +3,9 @@
 import { html, show } from "./dom.js";
 import { capital, duration, moment } from "./words.js";
 
-const nothing = (text) => html("p.quiet", text);
+export const nothing = (text) => html("p.quiet", text);
 
-function table(headings, rows) {
+export function table(headings, rows) {
   const head = html("thead", html("tr", headings.map((heading) => html("th", { scope: "col" }, heading))));
   const body = html("tbody", rows.map((cells) => html("tr", cells.map((cell) => html("td", cell)))));
   return html("div.scroll", { tabindex: 0 }, html("table", head, body));

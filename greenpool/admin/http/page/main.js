@@ -2,6 +2,7 @@ import { offerActions } from "./actions.js";
 import { showCharts } from "./charts.js";
 import { show } from "./dom.js";
 import { showLists } from "./lists.js";
+import { showReads } from "./reads.js";
 import { showTopology } from "./topology.js";
 import { banner, verdict } from "./verdict.js";
 import { moment } from "./words.js";
@@ -26,6 +27,7 @@ async function refresh() {
   show("identity", `${status.proxy.host}:${status.proxy.port} · version ${status.cluster.version}`);
   headline(...verdict(status));
   showCharts(status);
+  showReads(status);
   showLists(status);
   showTopology(status);
 }

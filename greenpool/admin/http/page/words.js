@@ -4,6 +4,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const exact = new Intl.NumberFormat("en");
 
 export const figure = (value) => compact.format(value);
+export const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(share * 100)}%`);
 export const count = (value, noun) => `${exact.format(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const sentence = (text) => capital(text.trim()).replace(/[^.]$/, "$&.");
