@@ -18,6 +18,7 @@ MAX_AGE = 2_000_000_000  # how long a write that bypassed greenpool may stay uns
 _MAX_AGE = MAX_AGE  # as a C integer
 _EVERYTHING = 1
 _ENOUGH = 2
+_NEXT_QUESTION = 3
 _FRESH = 8
 _POSITION = _FRESH + MAX_NODES
 _LATEST = _POSITION + MAX_NODES  # a cache line for each worker
@@ -70,6 +71,16 @@ class WriteTimes:
 
     def raise_position(self, node: int, position: int) -> None:
         self.words.raise_to(_POSITION + node, position)
+
+    def reserve_question(self, now: int, interval: int) -> int:
+        """The time at which the caller may ask the primary for its position. All callers' times are this far apart."""
+        while True:
+            free = self.words.get(_NEXT_QUESTION)
+            if self.words.swap(_NEXT_QUESTION, free, max(free, now) + interval):
+                return max(free, now)
+
+    def last_question(self) -> int:
+        return self.words.get(_NEXT_QUESTION)
 
     def void(self) -> None:
         """A new primary: forget every sample, and take everything, the catalogs too, as just written."""

@@ -149,6 +149,10 @@ class Pool(PoolQueue):
         """After a refusal one connection is tried at a time."""
         return len(self.opening) >= min(len(self.waiters), 1 if self.refusal else _OPENING_AT_ONCE)
 
+    def has_room(self) -> bool:
+        """Whether one more client would get a connection without waiting for another to give it up."""
+        return not (self.paused or self.waiters) and bool(self.idle or not self.budget.blocked(self.account, 1))
+
     def has_connections(self) -> bool:
         return bool(self.servers or self.opening)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from greenpool.ipc.plain import record
+from greenpool.native.clock import Clock
 from greenpool.pool.baseline import ANY_NODE, Baseline
 
 _UNREAD = Baseline(0, 0, ANY_NODE, (), b"")
@@ -22,11 +23,12 @@ class ServerLogin:
     ends: tuple[str, int, str, int] = ("", 0, "", 0)  # its address and port, then ours
     tls: str = ""
     isolation: str = "read committed"  # default_transaction_isolation
-    defaults: tuple[bytes, ...] = ()  # of inspection.DEFAULTS_THAT_MATTER; read only for the query cache
+    defaults: tuple[bytes, ...] = ()  # of login_queries.DEFAULTS_THAT_MATTER; read only for the query cache
     role: bytes = b"none"
     baseline: Baseline = _UNREAD
     has_triggers: bool = False  # the database has login triggers
     capacity: int = 0  # what max_connections leaves for the pools
     role_limit: int = -1  # each CONNECTION LIMIT, or -1
     database_limit: int = -1
+    established: int = field(default_factory=Clock().now)
     fingerprint: bytes = b""  # changes with anything that could make the server judge this login differently

@@ -5,9 +5,10 @@ from greenpool.ipc.serving_lease cimport ServingLease
 from greenpool.ipc.write_times cimport WriteTimes
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.native.clock cimport Clock
+from greenpool.relay.read_index cimport ReadIndex
 from greenpool.routing.batch cimport BatchSummary
 from greenpool.sql.shape cimport Shaper
-from greenpool.transport.channel cimport Loop
+from greenpool.transport.channel cimport Actor, Loop
 
 
 cdef class RelayContext:
@@ -25,7 +26,9 @@ cdef class RelayContext:
 cdef class RelayCluster:
     cdef readonly WriteTimes write_times
     cdef readonly ServingLease lease
-    cdef public int64_t routes_version
+    cdef readonly ReadIndex read_index
+    cdef public Actor read_index_client
+    cdef public int64_t routes_version, no_room_until
     cdef AtomicArray _view_version
     cdef int64_t _seen_version
 

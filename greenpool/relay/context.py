@@ -3,9 +3,10 @@
 import os
 
 from greenpool.ipc.memory import Shared
+from greenpool.relay.read_index import ReadIndex
 from greenpool.routing.batch import BatchSummary
 from greenpool.sql.shape import Shaper
-from greenpool.transport.channel import Loop
+from greenpool.transport.channel import Actor, Loop
 
 
 class RelayContext:
@@ -31,6 +32,9 @@ class RelayCluster:
     def __init__(self, shared: Shared) -> None:
         self.write_times = shared.write_times
         self.lease = shared.lease
+        self.read_index = ReadIndex()
+        self.read_index_client = Actor()  # runs when the index has a new question for the servers
+        self.no_room_until = 0  # before then, a read whose pool is full looks for no other
         self.routes_version = 0  # rises when sessions must work out their routes again
         self._view_version = shared.view.words
         self._seen_version = -1

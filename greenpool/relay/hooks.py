@@ -19,6 +19,7 @@ class Hooks(Generic[S]):
     # Routing
     refresh_routes: Callable[[S], None]
     redraw: Callable[[S], None]
+    find_room: Callable[[S], bool]
     classify: Callable[[S, bytes], None]  # a text whose decision is not known
     decide_execute: Callable[[S, Decision], Decision | None]
     check_catalog: Callable[[S, Decision], bool]

@@ -3,6 +3,7 @@
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import UNKNOWN, Server
+from greenpool.relay import strict_reads
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.relay.relay import Relay
 from greenpool.wire.backend import ready_for_query
@@ -15,6 +16,8 @@ _SENT = DATABASE_COUNTERS.index("sent")
 
 def relay_replies(relay: Relay) -> int:
     server, pipeline = relay.slot.server, relay.pipeline
+    if relay.retry.bet and not strict_reads.may_answer(relay):
+        return 0
     if server is None or not (server.inbox.size or server.ended):
         return 0
     inbox = server.inbox
@@ -244,8 +247,7 @@ def conclude(relay: Relay) -> int:
     relay.pipeline.end_batch()
     relay.reads.end_batch()
     relay.decisions.forget_one_offs()
-    if relay.retry.second_try:
-        relay.retry.set_second_try(False)
+    relay.retry.end_batch()
     if relay.transaction.status != ord("I"):
         return 0
     relay.end_transaction()

@@ -1,10 +1,13 @@
 """Gets the connection that routing/choose.py picks for a batch. Each step returns False if that takes time."""
 
-from greenpool.relay import lookahead
+from greenpool.relay import lookahead, strict_reads
 from greenpool.relay.relay import Relay
-from greenpool.routing import choose
+from greenpool.routing import choose, reasons
 from greenpool.routing.batch import BatchSummary
 from greenpool.routing.decision import Decision
+from greenpool.routing.routes import STRICT
+
+_STRICT, _READ_NODE = STRICT, reasons.READ_NODE
 
 
 def begin_batch(relay: Relay) -> bool:
@@ -45,6 +48,8 @@ def route(relay: Relay, first: Decision | None) -> bool:
     slot, batch = relay.slot, relay.context.batch
     if relay.pipeline.is_busy():
         return True
+    if relay.retry.bet:  # from an earlier routing of this batch, which was not sent
+        relay.retry.set_bet(0)
     if relay.transaction.status != ord("I"):
         return _route_in_transaction(relay, batch, first)
     if relay.context.draws_each_time and not slot.just_granted:
@@ -56,7 +61,7 @@ def route(relay: Relay, first: Decision | None) -> bool:
         slot.release()
     server, pool = slot.server, slot.primary
     waited_for_primary = slot.just_granted and server is not None and server.pool is pool
-    if not waited_for_primary and not _choose(relay, batch):
+    if not waited_for_primary and not _choose_with_room(relay, batch):
         pool = slot.standby
     if slot.pinned and pool is not None:
         pool = server.pool  # type: ignore[union-attr]
@@ -70,6 +75,8 @@ def route(relay: Relay, first: Decision | None) -> bool:
         return False
     if not relay.server_matches():
         relay.park(relay.hooks.get_server, first, pool)
+        return False
+    if pool is not slot.primary and not _is_fresh(relay, batch, batch.repeatable):
         return False
     relay.transaction.place(pool is not slot.primary)
     return _keep_for_retry(relay, batch) if pool is not slot.primary or batch.repeatable else True
@@ -88,17 +95,38 @@ def _route_in_transaction(relay: Relay, batch: BatchSummary, first: Decision | N
         if transaction.status == ord("E"):  # a standby can refuse the batch as well as the primary can
             if not batch.obstacle or not batch.ends:
                 return True
-        elif server.pool is relay.slot.standby:  # noqa: SIM102
-            if not _choose(relay, batch):
-                return _keep_for_retry(relay, batch)
+        elif server.pool is relay.slot.standby and not _choose(relay, batch):
+            return _is_fresh(relay, batch, False) and _keep_for_retry(relay, batch)
     relay.park(relay.hooks.move_transaction, first)
     return False
 
 
 def _choose(relay: Relay, batch: BatchSummary) -> int:
+    """The reason why the batch goes to the primary, or 0."""
     reason = choose.choose(batch, relay.routes, relay.transaction, relay.cluster.write_times)
+    if relay.routes.read_your_writes == _STRICT and batch.reads_data:
+        reason = strict_reads.begin(relay, reason)
     relay.reads.set_reason(reason)
     return reason
+
+
+def _choose_with_room(relay: Relay, batch: BatchSummary) -> int:
+    """In transaction mode, a session changes its read node rather than queue there while another has room."""
+    slot, reason = relay.slot, _choose(relay, batch)
+    pool = slot.primary if reason == _READ_NODE else None if reason else slot.standby
+    if pool is None or pool.idle or slot.server is not None or slot.session_mode:
+        return reason
+    if relay.timer.active < relay.cluster.no_room_until or not pool.budget.blocked(pool.account, 1):
+        return reason
+    return _choose(relay, batch) if relay.hooks.find_room(relay.session) else reason
+
+
+def _is_fresh(relay: Relay, batch: BatchSummary, may_bet: bool) -> bool:
+    """Of the standby's connection that the batch has got."""
+    if relay.routes.read_your_writes != _STRICT or not batch.reads_data:
+        return True
+    assert relay.slot.server is not None
+    return strict_reads.may_send(relay, relay.slot.server, may_bet)
 
 
 def _keep_for_retry(relay: Relay, batch: BatchSummary) -> bool:

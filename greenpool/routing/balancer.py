@@ -1,7 +1,7 @@
 """Which node a session reads from."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from greenpool.config import Redirect, Settings
 from greenpool.ipc.view import ClusterView, NodeView
@@ -17,11 +17,7 @@ def draw(view: ClusterView, settings: Settings, user: str, database: str, applic
     if not balances(view, settings):
         return view.primary
     nodes = [node for node in view.nodes if node.usable]
-    redirect = (
-        _first_match(settings.app_name_redirect_preference_list, application)
-        or _first_match(settings.database_redirect_preference_list, database)
-        or _first_match(settings.user_redirect_preference_list, user)
-    )
+    redirect = _redirect(settings, user, database, application)
     if redirect is not None:
         preferred = random.random() < redirect.ratio
         if redirect.target == "standby":
@@ -36,19 +32,33 @@ def draw(view: ClusterView, settings: Settings, user: str, database: str, applic
     return view.primary if chosen is None else chosen
 
 
-def standby_for(view: ClusterView, settings: Settings, drawn: int | None) -> int | None:
-    """The standby that answers for a drawn node just now. None leaves its reads to the primary."""
+def interchangeable(view: ClusterView, settings: Settings, user: str, database: str, application: str) -> list[int]:
+    """The nodes that may take each other's reads, in random order. None does if a redirect list names the session."""
+    if not balances(view, settings) or _redirect(settings, user, database, application):
+        return []
+    nodes = [node.id for node in view.nodes if node.usable and not node.lagging and _weight(node, settings)]
+    return random.sample(nodes, len(nodes))
+
+
+def standby_for(view: ClusterView, settings: Settings, drawn: int | None, late: Container[int] = ()) -> int | None:
+    """The standby that answers for a drawn node just now. None leaves its reads to the primary.
+
+    Another stands in for one that is `late` under read_your_writes = strict, if there is another.
+    """
     node = view.node(drawn)
     if node is None or node.id == view.primary or not node.usable or not balances(view, settings):
         return None
-    if not node.lagging:
+    if not node.lagging and node.id not in late:
         return node.id
-    if not settings.prefer_lower_delay_standby:
+    if node.lagging and not settings.prefer_lower_delay_standby and settings.read_your_writes != "strict":
         return None
     others = [other for other in view.nodes if other.usable and not other.lagging and other.id != view.primary]
     others = [other for other in others if _weight(other, settings)]
+    others = [other for other in others if other.id not in late] or others
     least = min((other.delay for other in others), default=0)
-    return _by_weight([other for other in others if other.delay == least], settings)
+    by_delay = settings.prefer_lower_delay_standby
+    other = _by_weight([other for other in others if other.delay == least or not by_delay], settings)
+    return node.id if not node.lagging and (other is None or other in late) else other
 
 
 def why_no_standby(view: ClusterView, settings: Settings, drawn: int | None) -> int:
@@ -62,6 +72,14 @@ def why_no_standby(view: ClusterView, settings: Settings, drawn: int | None) -> 
     away = any(not node.usable and _weight(node, settings) for node in view.nodes)
     for_want = away and not any(node.usable and _weight(node, settings) for node in view.nodes)
     return reasons.READ_NODE if standbys and drawn == view.primary and not for_want else reasons.NO_STANDBY
+
+
+def _redirect(settings: Settings, user: str, database: str, application: str) -> Redirect | None:
+    return (
+        _first_match(settings.app_name_redirect_preference_list, application)
+        or _first_match(settings.database_redirect_preference_list, database)
+        or _first_match(settings.user_redirect_preference_list, user)
+    )
 
 
 def _first_match(redirects: Sequence[Redirect], name: str) -> Redirect | None:

@@ -13,7 +13,7 @@ cdef class BatchSummary:
     cdef readonly int64_t generation
     cdef readonly Py_ssize_t size
     cdef readonly int obstacle
-    cdef readonly bint pinned, second_try, repeatable, has_statements, begins, begins_as_default, ends
+    cdef readonly bint pinned, second_try, repeatable, has_statements, reads_data, begins, begins_as_default, ends
     cdef bint _in_transaction, _has_run, _sealed
     cdef int _open_portals
 

@@ -26,6 +26,7 @@ class BatchSummary:
         self.obstacle = 0  # the first reason, among its own statements, why a standby cannot have it
         self.repeatable = not in_transaction and not pinned  # it may be sent twice
         self.has_statements = False
+        self.reads_data = False  # it does more than begin or end a transaction
         self.reads: tuple[int, ...] | None = ()  # as in Decision.reads
         self.begins = False  # it opens a transaction
         self.begins_as_default = False  # at the session's default isolation level
@@ -40,6 +41,7 @@ class BatchSummary:
         """Without `runs`, the statement is only parsed or described."""
         place = decision.place
         self.repeatable &= decision.plain or not (runs or decision.local or decision.needs_preparing)
+        self.reads_data |= not decision.only_controls
         if place == _PRIMARY:
             self._refuse(_STATEMENT)
         elif self._sealed:

@@ -3,13 +3,13 @@
 from greenpool.ipc.write_times import WriteTimes
 from greenpool.routing import reasons
 from greenpool.routing.batch import BatchSummary
-from greenpool.routing.routes import EVERYBODY, EVERYTHING, OWN, Routes
+from greenpool.routing.routes import EVERYTHING, OWN, STRICT, Routes
 from greenpool.routing.transaction import Transaction
 
 MAX_MOVES = _MAX_MOVES = 2  # transactions in a row that had to move; the next begins on the primary
 
 # As C integers
-_OWN, _EVERYBODY, _EVERYTHING = OWN, EVERYBODY, EVERYTHING
+_OWN, _STRICT, _EVERYTHING = OWN, STRICT, EVERYTHING
 _STATEMENT, _TRANSACTION = reasons.STATEMENT, reasons.TRANSACTION
 
 
@@ -36,6 +36,8 @@ def choose(batch: BatchSummary, routes: Routes, transaction: Transaction, write_
         return routes.no_standby
     if idle and batch.second_try:
         return reasons.SECOND_TRY
+    if routes.read_your_writes == _STRICT:  # relay/strict_reads.py then holds the batch until it is proven fresh
+        return routes.unprovable if batch.reads_data else 0
     if routes.read_your_writes and not _has_replayed(batch, routes, transaction, write_times):
         return reasons.BEHIND
     return 0
@@ -43,7 +45,8 @@ def choose(batch: BatchSummary, routes: Routes, transaction: Transaction, write_
 
 def _has_replayed(batch: BatchSummary, routes: Routes, transaction: Transaction, write_times: WriteTimes) -> bool:
     """Whether the standby has all that the session has a right to see."""
-    needed = max(transaction.last_write, batch.generation)
-    if routes.read_your_writes == _EVERYBODY and batch.has_statements:
-        needed = max(needed, write_times.written(routes.database, batch.reads))
+    written = write_times.written(routes.database, batch.reads) if batch.has_statements else 0
+    if routes.read_your_writes == _OWN:  # its own last write to these tables is no later than either
+        written = min(written, transaction.last_write)
+    needed = max(written, batch.generation)
     return (needed == 0 and routes.read_your_writes == _OWN) or write_times.fresh(routes.standby) > needed

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 cdef class Decision:
     cdef public int place, counter, control, access
     cdef public bint plain, changes, writes, ddl, uses_sequences, rescopes, noted, needs_preparing, executes, local
-    cdef public bint by_literal, stands_alone, needs_facts, runs_code, blind, only_begins
+    cdef public bint by_literal, stands_alone, needs_facts, runs_code, blind, only_begins, only_controls
     cdef public tuple reads, written
     cdef public int64_t expires
     cdef public object why, facts, dependencies, command, cache, advances, versions, reads_settings

@@ -46,6 +46,7 @@ class Decision:
         self.needs_facts = False  # it rests on the catalog, or begins a transaction whose statements will
         self.versions: Any = None  # of the catalog's rows, to be checked before its connection serves another client
         self.only_begins = False  # it is a lone BEGIN
+        self.only_controls = False  # it does nothing but begin or end a transaction
         self.runs_code = False  # that check is never left out
         self.reads_settings: Any = None  # the names of custom ones
         self.rescopes = False  # names may mean something else after it
@@ -83,7 +84,17 @@ _FIELDS = (
         "cache",
         "access",
     ),
-    *("advances", "stands_alone", "needs_facts", "versions", "runs_code", "reads_settings", "blind", "only_begins"),
+    *(
+        "advances",
+        "stands_alone",
+        "needs_facts",
+        "versions",
+        "runs_code",
+        "reads_settings",
+        "blind",
+        "only_begins",
+        "only_controls",
+    ),
 )
 
 

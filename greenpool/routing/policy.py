@@ -65,6 +65,7 @@ def decide(
     decision.stands_alone = any(statement.stands_alone for statement in facts.statements)
     decision.needs_facts = bool(facts.all_uses() or decision.control & OPENS or executes)
     decision.only_begins = [statement.kind for statement in facts.statements] == [Kind.BEGIN]
+    decision.only_controls = len(facts.statements) == 1 and place >= places.BEGIN
     decision.runs_code = dependencies.runs_code
     decision.versions = (
         _interned(dependencies.versions)

@@ -95,7 +95,7 @@ SESSION_WROTE = _reason(
 SECOND_TRY = _reason(
     "retried",
     "a standby has failed to answer it",
-    "A standby gave an error or was lost, so the read was sent again. Look in the standby's log.",
+    "A standby gave an error, was lost or turned out to lack a commit, so the read was sent again. See its log.",
 )
 MANY_SETTINGS = _reason(
     "many_settings",
@@ -134,4 +134,14 @@ BEHIND = _reason(
     "not_replayed",
     "node {standby} has yet to replay a write that the session must see (read_your_writes)",
     "The standby had yet to replay a write that the read must see. Cut its lag, or relax read_your_writes.",
+)
+LATE = _reason(
+    "standby_late",
+    "node {standby} has not replayed the primary's WAL within standby_wait_timeout",
+    "No standby replayed the primary's WAL within standby_wait_timeout. Cut the lag, or raise that parameter.",
+)
+NOT_ASKED = _reason(
+    "primary_not_asked",
+    "the primary cannot be asked what a standby must have replayed (read_your_writes)",
+    "The primary could not be asked for its WAL position, which read_your_writes = strict needs. The log says why.",
 )

@@ -6,11 +6,11 @@ from greenpool.config import Settings
 from greenpool.routing import reasons
 
 # Routes.read_your_writes: whose writes a standby must have replayed
-NOBODY, OWN, EVERYBODY = range(3)
+NOBODY, OWN, EVERYBODY, STRICT = range(4)
 # Routes.primary_after_write: what keeps to the primary once the session has written
 NOTHING, TRANSACTIONS, EVERYTHING = range(3)
 
-_READ_YOUR_WRITES = {"off": NOBODY, "session": OWN, "all": EVERYBODY}
+_READ_YOUR_WRITES = {"off": NOBODY, "session": OWN, "all": EVERYBODY, "strict": STRICT}
 _AFTER_WRITE = {"trans_transaction": TRANSACTIONS, "always": EVERYTHING}
 
 
@@ -27,6 +27,7 @@ class Routes:
         self.draws = -1  # the cluster's `draws` when that was drawn
         self.standby = -1  # the node that answers its reads just now, or -1 to leave them to the primary
         self.no_standby = reasons.NO_STANDBY  # why that is -1; otherwise reasons.NONE
+        self.unprovable = 0  # under STRICT, the reason why the standby is not worth waiting for
         self.starts_on_standby = False  # its default isolation level lets a transaction move
         self.read_your_writes = NOBODY
         self.primary_after_write = NOTHING
@@ -45,6 +46,9 @@ class Routes:
         self.standby = -1 if node is None else node
         self.no_standby = why_none if node is None else reasons.NONE
         self.starts_on_standby = isolation in ("read committed", "read uncommitted")
+
+    def set_unprovable(self, reason: int) -> None:
+        self.unprovable = reason
 
     def invalidate(self) -> None:
         """Have them worked out again before the next batch."""

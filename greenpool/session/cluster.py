@@ -13,6 +13,7 @@ from greenpool.pool.pools import Pools
 from greenpool.relay.context import RelayCluster
 from greenpool.routing import balancer, routes
 from greenpool.session.catalog_client import CatalogClient
+from greenpool.session.read_index_client import ReadIndexClient
 from greenpool.transport.channel import Loop
 
 _AVOIDED_FOR = 2 * SECOND
@@ -21,24 +22,29 @@ _AVOIDED_FOR = 2 * SECOND
 class WorkerCluster(RelayCluster):
     def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop) -> None:
         super().__init__(shared)
-        self._shared, self._settings = shared, config.settings
+        self._shared, self._config, self._settings = shared, config, config.settings
         self.pools = Pools(config, shared, bus, index, loop, catalog_recheck.set_aside)
         self.catalog = CatalogClient(shared, config.settings, index)
         self.view = ClusterView()
+        self.read_index_client = self.positions = ReadIndexClient(config, shared, loop, self.read_index, self.reroute)
         self.draws = 0  # rises when sessions must draw their read node again
         self.avoided: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
         self.waiting: set[Event] = set()  # of the sessions that a change of routes may concern
         self.catch_up()
 
     def reconfigure(self, config: Config) -> None:
-        self._settings = config.settings
+        self._config, self._settings = config, config.settings
         self.pools.reconfigure(config)
+        self.positions.reset(config, self.view)
         self.draws += 1
         self.reroute()
 
     def follow_view(self) -> None:
         before, self.view = self.view, self._shared.view.read()
         self.pools.follow(before, self.view)
+        if _servers(before) != _servers(self.view):
+            self.positions.reset(self._config, self.view)
+            self.reroute()
         if _usable(before) != _usable(self.view):
             self.draws += 1
         if self._routes(before) != self._routes(self.view):
@@ -58,7 +64,11 @@ class WorkerCluster(RelayCluster):
         return balancer.draw(self.view, self._settings, user, database, application)
 
     def standby_for(self, drawn: int | None) -> int | None:
-        return balancer.standby_for(self.view, self._settings, drawn)
+        return balancer.standby_for(self.view, self._settings, drawn, self.positions.late)
+
+    def other_read_nodes(self, drawn: int | None, user: str, database: str, application: str) -> list[int]:
+        nodes = balancer.interchangeable(self.view, self._settings, user, database, application)
+        return [node for node in nodes if node != drawn and node not in self.positions.late]
 
     def why_no_standby(self, drawn: int | None) -> int:
         return balancer.why_no_standby(self.view, self._settings, drawn)
@@ -66,7 +76,7 @@ class WorkerCluster(RelayCluster):
     def has_catalog(self, node: int, database: int) -> bool:
         """Whether a standby has a database's catalog as this instance last changed it."""
         generation = self.write_times.catalog_generation(database)
-        never_changed = not generation and routes.read_your_writes(self._settings) != routes.EVERYBODY
+        never_changed = not generation and routes.read_your_writes(self._settings) < routes.EVERYBODY
         return never_changed or self.write_times.fresh(node) > generation
 
     def avoid(self, pool: Pool) -> None:
@@ -78,6 +88,7 @@ class WorkerCluster(RelayCluster):
             del self.avoided[pool]
             self.routes_version += 1
         self.pools.tidy(now)
+        self.positions.tidy(now)
 
     def no_primary(self, trouble: str) -> PgError:
         if not self.lease.holds_now():
@@ -86,6 +97,10 @@ class WorkerCluster(RelayCluster):
         message = f"no primary could be reached within failover_wait_timeout ({limit:g} s)"
         hint = "Try again. SHOW POOL_NODES gives the nodes' states."
         return PgError("57P03", message, self.view.problem or trouble, hint)
+
+
+def _servers(view: ClusterView) -> object:
+    return view.primary, [(node.id, node.usable, node.generation, node.host, node.port) for node in view.nodes]
 
 
 def _usable(view: ClusterView) -> object:

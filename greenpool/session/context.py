@@ -71,7 +71,7 @@ class WorkerContext(RelayContext):
 
     def _apply_settings(self) -> None:
         settings = self.settings
-        self.stamps_tables = settings.read_your_writes == "all" or settings.memory_cache_enabled
+        self.stamps_tables = settings.read_your_writes != "off" or settings.memory_cache_enabled
         self.draws_each_time = settings.statement_level_load_balance
         try:
             self.loop.batch = (self.loop.batch or Batch()) if settings.io_uring else None

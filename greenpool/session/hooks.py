@@ -31,6 +31,7 @@ from greenpool.session.work import (
 HOOKS: Hooks[Session] = Hooks(
     refresh_routes=routes.refresh,
     redraw=routes.redraw,
+    find_room=routes.find_room,
     classify=classify.classify,
     decide_execute=sql_commands.decide_execute,
     check_catalog=catalog_lookup.may_go_on,

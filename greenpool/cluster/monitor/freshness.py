@@ -91,11 +91,14 @@ class Freshness:
     @property
     def _covers_all(self) -> bool:
         """Whether writes that we do not see count too."""
-        return self._cluster.settings.read_your_writes == "all"
+        return self._cluster.settings.read_your_writes in ("all", "strict")
 
     def _due(self) -> int:
         """Standbys need asking until they are fresher than this."""
-        return max(self._write_times.latest_write(), self._write_times.now() - _ROUTINE if self._covers_all else 0)
+        times, now = self._write_times, self._write_times.now()
+        # Under strict the workers ask for themselves. These samples then serve only the catalog and the query cache.
+        idle = self._cluster.settings.read_your_writes == "strict" and times.last_question() < now - MAX_AGE
+        return max(times.latest_write(), now - _ROUTINE if self._covers_all and not idle else 0)
 
     def _turn(self) -> None:
         """Each node is asked by a greenlet of its own, so that a far or hung one delays no other."""

@@ -9,10 +9,11 @@ from typing import Any
 import gevent
 import gevent.event
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.failover.methods import method_of
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
-from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
+from greenpool.cluster.nodes.connections import NodeConnection
 from greenpool.cluster.nodes.resolver import Resolver
 from greenpool.cluster.tasks import guarded
 from greenpool.config import Settings

@@ -73,7 +73,7 @@ class Invalidation:
             return
         if self._roster:
             self._roster.note(changes)
-        if not settings.memory_cache_enabled and settings.read_your_writes != "all":
+        if not settings.memory_cache_enabled and settings.read_your_writes in ("off", "session"):
             changes = changes._replace(databases=[], homes=[], tables=[])
         elif len(changes.tables) > _MAX_TABLES:
             changes = changes._replace(databases=sorted({*changes.databases, *changes.homes}), homes=[], tables=[])

@@ -8,10 +8,11 @@ import math
 
 import gevent
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.etcd.shares import VALID, LiveShare
 from greenpool.cluster.model.observation import NodeError
-from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
+from greenpool.cluster.nodes.connections import NodeConnection
 
 _PERIOD = 0.5
 _LABEL = "greenpool instance "

@@ -5,13 +5,14 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.failover import advice
 from greenpool.cluster.model import synchronous
 from greenpool.cluster.model.cluster_state import Cause
 from greenpool.cluster.model.observation import NodeError, Refused, Silent
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import NodeConnection, NodeLink, NodeLogin
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLink
 
 _FRESH_SECONDS = 0.25  # for which one answer of the primary serves every caller
 _ANSWER_SECONDS = 2.0

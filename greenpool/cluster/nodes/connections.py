@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import gevent
 import gevent.lock
@@ -13,6 +12,7 @@ import gevent.lock
 from greenpool.auth import server
 from greenpool.auth.client import Connection, Row
 from greenpool.auth.credentials import stored_credentials
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import Refused, Silent
 from greenpool.config import Settings
@@ -24,33 +24,6 @@ IDLE_SECONDS = 5.0  # a connection kept for long would stand in the way of a sma
 _PARAMETERS = {"application_name": "greenpool", "search_path": "pg_catalog", "client_encoding": "UTF8"}
 _NOT_SERVING = ("57P01", "57P02", "57P03")  # shutting down, crashed, starting up
 _OUR_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
-
-
-@dataclass(frozen=True, slots=True)
-class NodeLogin:
-    user: str
-    password: str = field(repr=False)
-    database: str
-
-    @classmethod
-    def for_roles(cls, settings: Settings, node: int) -> "NodeLogin":
-        if settings.sr_check_user:
-            return cls(settings.sr_check_user, settings.sr_check_password, settings.sr_check_database or "postgres")
-        return cls.for_health(settings, node)
-
-    @classmethod
-    def for_health(cls, settings: Settings, node: int) -> "NodeLogin":
-        parts = ("user", "password", "database")
-        user, password, database = (settings.for_node(f"health_check_{part}", node) for part in parts)
-        if not user:
-            user, password = settings.sr_check_user or "postgres", password or settings.sr_check_password
-        return cls(user, password, database or "postgres")
-
-    @classmethod
-    def for_changes(cls, settings: Settings, node: int) -> "NodeLogin":
-        if settings.recovery_user:
-            return cls(settings.recovery_user, settings.recovery_password, settings.recovery_database or "postgres")
-        return cls.for_roles(settings, node)
 
 
 LoginRule = Callable[[Settings, int], NodeLogin]

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 import gevent
 import gevent.lock
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import conninfo
 from greenpool.cluster.model.conninfo import READ_ONLY_MARK
 from greenpool.cluster.model.observation import NodeError, Refused
 from greenpool.cluster.nodes import queries
-from greenpool.cluster.nodes.connections import NodeConnection, NodeLinks, NodeLogin
+from greenpool.cluster.nodes.connections import NodeConnection, NodeLinks
 from greenpool.errors import UserError
 
 _RETRY = 0.02

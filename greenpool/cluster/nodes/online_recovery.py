@@ -3,9 +3,10 @@
 import logging
 import re
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import NodeError, Refused
-from greenpool.cluster.nodes.connections import NodeConnection, NodeLogin
+from greenpool.cluster.nodes.connections import NodeConnection
 from greenpool.config import Backend
 from greenpool.errors import UserError
 

@@ -9,15 +9,13 @@ import gevent
 
 from greenpool.cluster.model.observation import NodeError, Observation, Poll, Refused, Sender, Silent, WalEnd
 from greenpool.cluster.nodes.connections import NodeLink, NodeLinks
+from greenpool.sql.wal import REPLAYED, STANDBY_TIMELINE, end_of_wal
 
 T = TypeVar("T")
 
-# A standby's control file names its timeline late, so the WAL receiver's word counts too.
-_STANDBY_TIMELINE = """greatest((pg_control_checkpoint()).timeline_id,
-    (pg_control_recovery()).min_recovery_end_timeline, (SELECT received_tli FROM pg_stat_wal_receiver))"""
 _OBSERVE = f"""
 SELECT standby, (pg_control_system()).system_identifier,
-    CASE WHEN standby THEN to_hex({_STANDBY_TIMELINE}) ELSE left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END,
+    CASE WHEN standby THEN to_hex({STANDBY_TIMELINE}) ELSE left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END,
     CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0',
     pg_last_wal_receive_lsn() - '0/0', receiver.pid, receiver.status, receiver.sender_host, receiver.sender_port,
     has_function_privilege('pg_ls_waldir()', 'execute'),
@@ -31,9 +29,7 @@ _SENDERS = "SELECT application_name, state, sync_state, extract(epoch FROM repla
 _WRITTEN = """
 SELECT pg_current_wal_insert_lsn() - '0/0', pg_current_wal_flush_lsn() - '0/0', wal_block_size, bytes_per_wal_segment
 FROM pg_control_init()"""
-_REPLAYED = f"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END, {_STANDBY_TIMELINE}"
 _BYSTANDER_PATIENCE = 1.0
-_PAGE_HEADER, _SEGMENT_HEADER = 24, 40
 
 
 def observe(link: NodeLink) -> Observation:
@@ -116,13 +112,6 @@ def wal_end(primary: NodeLink) -> WalEnd:
     return WalEnd(end_of_wal(insert, page, segment), flushed)
 
 
-def end_of_wal(insert: int, page: int, segment: int) -> int:
-    """The insert position is where the next record will start: past a page's header, which no standby replays."""
-    if insert % segment == _SEGMENT_HEADER:
-        return insert - _SEGMENT_HEADER
-    return insert - _PAGE_HEADER if insert % page == _PAGE_HEADER else insert
-
-
 def send_wal(primary: NodeLink) -> None:
     """Have the primary send all its WAL. Records that no commit follows may otherwise lie in its buffers for 15 s."""
     primary.query("SELECT txid_current()")
@@ -130,7 +119,7 @@ def send_wal(primary: NodeLink) -> None:
 
 def replayed(standby: NodeLink) -> tuple[int, int]:
     """The position in the primary's WAL up to which the node shows everything, and its timeline."""
-    position, timeline = standby.query(_REPLAYED)[0]
+    position, timeline = standby.query(REPLAYED)[0]
     return int(position or 0), int(timeline or 0)
 
 

@@ -10,10 +10,18 @@ class BalancingParams:
 
     load_balance_mode = Param(Boolean(), "on", RESTART, "Lets standbys answer reads, by backend_weight.")
     read_your_writes = Param(
-        Choice("off", "session", "all"),
+        Choice("off", "session", "all", "strict"),
         "all",
         RELOAD,
-        "Whose writes a standby must have replayed to answer a read: nobody's, the session's, or every client's.",
+        "Whose writes a standby must have replayed to answer a read: nobody's, the session's, those of every client of"
+        " this instance, or every commit on the primary.",
+        own=True,
+    )
+    standby_wait_timeout = Param(
+        Integer(0, 1000, "ms"),
+        "5",
+        RELOAD,
+        "Under read_your_writes = strict, how long a read waits for its standby to replay what it must see.",
         own=True,
     )
     statement_level_load_balance = Param(Boolean(), "off", RELOAD, "Picks a node for each read, not for each session.")

@@ -11,6 +11,8 @@ class ReadRetry:
         self.withheld = Buffer()
         self.refused = False  # by a standby: the rest of its reply is dropped
         self.second_try = False  # which goes to the primary
+        self.arrived = 0  # when the batch was first bound for a standby, under read_your_writes = strict
+        self.bet = 0  # the WAL position that must yet prove enough, if it was sent ahead of the primary's answer
         self._consumed = 0  # bytes of the messages that have left the client's inbox
         self._undo: list[Callable[[], object]] | None = None
         self._primary_losses = 0
@@ -37,12 +39,23 @@ class ReadRetry:
         self.withheld.move_to(outbox, self.withheld.size)
         return True
 
+    def set_arrived(self, now: int) -> int:
+        self.arrived = self.arrived or now
+        return 0
+
+    def set_bet(self, position: int) -> int:
+        self.bet = position
+        return 0
+
+    def end_batch(self) -> int:
+        self.second_try, self.arrived, self.bet = False, 0, 0
+        return 0
+
     def set_refused(self, refused: bool) -> None:
         self.refused = refused
 
-    def set_second_try(self, second_try: bool) -> int:
+    def set_second_try(self, second_try: bool) -> None:
         self.second_try = second_try
-        return 0
 
     def survives_loss(self, of_standby: bool) -> bool:
         """Whether to go on after a lost connection. A read that has killed the primary would do so again and again."""
@@ -57,4 +70,4 @@ class ReadRetry:
         self.withheld.drop(self.withheld.size)
         self._primary_losses = (self._primary_losses if self.second_try else 0) + lost_primary
         self.messages = self._undo = None
-        self.refused, self.second_try = False, True
+        self.refused, self.second_try, self.bet = False, True, 0

@@ -12,6 +12,7 @@ from greenpool.session import tracing
 from greenpool.session.session import Session
 
 MAX_JOURNAL = 100  # statements to run again; a transaction with more moves to the primary before it gains another
+_NO_ROOM_FOR = 10_000_000  # nanoseconds in which no session looks for room after one has found none
 
 
 def catch_up(session: Session) -> None:
@@ -65,6 +66,20 @@ def redraw(session: Session) -> None:
     _choose_standby(session)
 
 
+def find_room(session: Session) -> bool:
+    """The pool of the session's read node is full. Returns whether it now has another, whose pool is not."""
+    cluster, identity = session.cluster, session.identity
+    application = identity.startup.text("application_name")
+    for node in cluster.other_read_nodes(session.routes.drawn, identity.user, identity.database, application):
+        pool = pool_on(session, node)
+        if pool.has_room() and pool not in cluster.avoided:
+            session.routes.set_drawn(node, cluster.draws)
+            _choose_standby(session)
+            return True
+    cluster.no_room_until = session.timer.active + _NO_ROOM_FOR
+    return False
+
+
 def _choose_standby(session: Session) -> None:
     cluster, drawn = session.cluster, session.routes.drawn
     node = None if session.is_console else cluster.standby_for(drawn)
@@ -73,6 +88,9 @@ def _choose_standby(session: Session) -> None:
     node = None if why_none else node
     session.slot.set_standby(None if node is None else pool_on(session, node))
     session.routes.set_standby(node, isolation, why_none)
+    askable = cluster.positions.has_primary and session.slot.primary is not None
+    late = node in cluster.positions.late
+    session.routes.set_unprovable(reasons.NOT_ASKED if not askable else reasons.LATE if late else reasons.NONE)
 
 
 def _against_standby(session: Session, node: int, isolation: str) -> int:

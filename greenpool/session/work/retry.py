@@ -128,6 +128,8 @@ def retry(session: Session, lost_primary: bool = False) -> None:
     if not session.in_transaction:
         session.transaction.clear_read_back()
         session.relay.end_transaction()
+    if session.cancelled >= session.timer.began:  # the first try has taken the request to cancel
+        raise PgError("57014", "canceling statement due to user request")
 
 
 def recover(session: Session) -> None:

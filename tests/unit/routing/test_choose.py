@@ -130,9 +130,17 @@ def test_whose_writes_the_standby_must_have_replayed(level, own, others):
     writer.commit("DELETE FROM a")
     assert writer.choose("SELECT * FROM a") == own * reasons.BEHIND
     assert reader.choose("SELECT * FROM b", "SELECT * FROM a") == others * reasons.BEHIND
-    assert reader.choose("SELECT * FROM b") == reasons.NONE
+    assert reader.choose("SELECT * FROM b") == writer.choose("SELECT * FROM b") == reasons.NONE
     writer.replay()
     assert writer.choose("SELECT * FROM a") == reader.choose("SELECT * FROM a") == reasons.NONE
+
+
+def test_under_strict_only_a_read_needs_a_standby_that_is_worth_waiting_for():
+    client = Client(read_your_writes="strict")
+    client.commit("DELETE FROM a")
+    assert client.choose("SELECT * FROM a") == reasons.NONE
+    client.routes.set_unprovable(reasons.LATE)
+    assert (client.choose("BEGIN"), client.choose("BEGIN", "TABLE a")) == (reasons.NONE, reasons.LATE)
 
 
 def test_the_standby_must_have_the_catalog_that_the_decisions_rest_on():

@@ -91,6 +91,11 @@ def cluster(*nodes):
     return view, Settings(values)
 
 
+def test_another_standby_stands_in_for_one_that_is_late():
+    view, settings = cluster({}, {}, {})
+    assert [standby_for(view, settings, 1, late) for late in ((), {1}, {2}, {1, 2})] == [1, 2, 1, 1]
+
+
 def test_draws_follow_the_weights_of_usable_nodes():
     random.seed(1)
     view, settings = cluster({}, {}, {"status": "down"}, {})

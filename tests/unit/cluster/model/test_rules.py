@@ -7,7 +7,8 @@ from greenpool.cluster.model import conninfo
 from greenpool.cluster.model.cluster_state import ClusterState, Promotion
 from greenpool.cluster.model.observation import Observation, Poll
 from greenpool.cluster.model.timelines import Demands, choose_primary, choose_successor
-from greenpool.cluster.nodes.queries import confirmations, end_of_wal
+from greenpool.cluster.nodes.queries import confirmations
+from greenpool.sql.wal import end_of_wal
 
 ALL = frozenset({0, 1, 2})
 
