@@ -75,6 +75,7 @@ _ROWS = (
     " reloptions) FROM @pg_class WHERE relpersistence <> 't' AND relkind::@text !~ '[iIt]'"
     f" AND (oid >= {USER} OR relacl IS NOT NULL)",
     "ROW(oid, rolname, rolsuper, rolinherit, rolbypassrls) FROM @pg_roles",
+    "datdba FROM @pg_database WHERE datname = @current_database()",  # the one member of pg_database_owner
     f"xmin FROM @pg_attribute WHERE attnum > 0 AND ($2::@bool OR atttypid >= {USER}) AND {_lasting('attrelid')}",
     f"xmin FROM @pg_proc WHERE (oid >= {USER} OR proacl IS NOT NULL) AND {_IN_LASTING_SCHEMA.format('pronamespace')}",
     f"xmin FROM @pg_type WHERE oid >= {USER} AND typrelid = 0::@oid AND typelem = 0::@oid"

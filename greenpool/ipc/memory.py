@@ -13,12 +13,13 @@ from greenpool.native.memfd import memfd_create
 
 RELCACHE_BYTES = 16 * 1024 * 1024
 _CATALOG_CHECKS_BYTES = 1024 * 1024
+_DIRECT_WRITES_BYTES = 16 * 1024 * 1024
 _HEADER_BYTES = mmap.PAGESIZE
 _NOTICE_BYTES = 64 * 1024
 _MEMCACHED_BYTES = 8 * (write_times.DATABASE_SLOTS + 128)
 _REGIONS = (
     *(workers.BYTES, view.BYTES, write_times.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
-    *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES, serving_lease.BYTES),
+    *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES, serving_lease.BYTES, _DIRECT_WRITES_BYTES),
 )
 LAYOUT = hashlib.sha256(repr((plain.FORMAT, _REGIONS)).encode()).digest()[:16]
 
@@ -51,6 +52,7 @@ class Shared:
         self.memcached = AtomicArray(regions[8])  # see querycache/memcached_trust.py
         self.catalog_checks = regions[9]  # see catalog/watch.py
         self.lease = serving_lease.ServingLease(regions[10])
+        self.direct_writes = regions[11]  # see querycache/direct_writes.py
         if fd is None:
             self.lease.serve_until(serving_lease.FOR_EVER)  # with a watchdog, the control process first sets it to 0
             self.set_paused(frozenset())

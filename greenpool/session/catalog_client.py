@@ -27,6 +27,17 @@ def query(server: Server, sql: str, values: Sequence[bytes | None], idle: bool) 
     return internal.execute_kept(sql, values, binary=False).sync().rows()
 
 
+def query_each(server: Server, statements: Sequence[str]) -> list[Rows]:
+    """Like `query`, for several in one round trip between transactions."""
+    internal = InternalQuery(server).execute_kept(_PLAN_ONCE)
+    for sql in statements:
+        internal.execute_kept(sql, binary=False)
+    result = internal.sync()
+    if result.error is not None:
+        raise result.error
+    return result.results[1:]
+
+
 class CatalogClient:
     def __init__(self, shared: Shared, settings: Settings, worker: int) -> None:
         self.relations = Catalog(shared.relcache, settings)

@@ -10,6 +10,7 @@ from greenpool.ipc.view import ClusterView
 from greenpool.pool import catalog_recheck
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.pools import Pools
+from greenpool.querycache.direct_writes import DirectWrites
 from greenpool.relay.context import RelayCluster
 from greenpool.routing import balancer, routes
 from greenpool.session.catalog_client import CatalogClient
@@ -25,6 +26,7 @@ class WorkerCluster(RelayCluster):
         self._shared, self._config, self._settings = shared, config, config.settings
         self.pools = Pools(config, shared, bus, index, loop, catalog_recheck.set_aside)
         self.catalog = CatalogClient(shared, config.settings, index)
+        self.direct_writes = DirectWrites(shared.direct_writes)
         self.view = ClusterView()
         self.read_index_client = self.positions = ReadIndexClient(config, shared, loop, self.read_index, self.reroute)
         self.draws = 0  # rises when sessions must draw their read node again
@@ -89,6 +91,15 @@ class WorkerCluster(RelayCluster):
             self.routes_version += 1
         self.pools.tidy(now)
         self.positions.tidy(now)
+        if self._settings.memory_cache_enabled and self._settings.memqcache_max_staleness:
+            self.note_backends(now)
+
+    def note_backends(self, now: int) -> None:
+        """Tell the other workers which of the primary's backends are ours."""
+        primary = self.view.primary
+        pids = [server.login.pid for pool in self.pools.active if pool.node == primary for server in pool.servers]
+        if primary is not None and pids:
+            self.direct_writes.note_backends(self.pools.index, primary, pids, now)
 
     def no_primary(self, trouble: str) -> PgError:
         if not self.lease.holds_now():

@@ -15,6 +15,13 @@ class QueryCacheParams:
     memqcache_total_size = Param(Integer(0, BIGINT_MAX, "B"), "64MB", RESTART, "The room for results in shared memory.")
     memqcache_max_num_cache = Param(Integer(), 1_000_000, RESTART, "The most results that shared memory holds.")
     memqcache_expire = Param(Integer(unit="s"), 0, RESTART, "How long a result is used; 0 no limit.")
+    memqcache_max_staleness = Param(
+        Integer(unit="s"),
+        15,
+        RELOAD,
+        "How long a write that bypasses greenpool may stay unseen by the cache; 0 no limit.",
+        own=True,
+    )
     memqcache_auto_cache_invalidation = Param(
         Boolean(), "on", RELOAD, "A write to a table removes the results that came from it."
     )

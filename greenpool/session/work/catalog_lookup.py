@@ -18,7 +18,7 @@ from greenpool.routing.transaction import IN_TRANSACTION
 from greenpool.session.catalog_client import query
 from greenpool.session.session import Interrupted, Session
 from greenpool.session.state import track_state
-from greenpool.session.work import acquire
+from greenpool.session.work import acquire, write_lookup
 from greenpool.sql.facts import Facts
 
 Answer = TypeVar("Answer")
@@ -149,6 +149,7 @@ def _check(session: Session, server: Server, unless_recent: bool = False) -> boo
         check = last._replace(as_of=as_of)
         for snapshot, fingerprint, rows in query(server, FINGERPRINT, values, not session.in_transaction):
             check = CatalogCheck(as_of, fingerprint or b"", int(rows or b"0"), b"" if standby else snapshot or b"")
+        write_lookup.check_writes(session, server, check, now)
         return session.cluster.catalog.watch.record(database, session.routes.database, check)
 
 

@@ -71,6 +71,8 @@ def decision_for(session: Session, text: bytes, facts: Facts, dependencies: Depe
     decision = policy.decide(facts, dependencies, session.settings, session.routes.database, may_be_ddl)
     if session.relay.cache is not None:
         decision.cache = rule_for(text, facts, dependencies or UNKNOWN, session.routes.database, session.settings)
+        if not decision.cache.why_not and decision.cache.tables != ():
+            session.cluster.direct_writes.note_cacheable(session.routes.database)
     return decision
 
 

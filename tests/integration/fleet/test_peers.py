@@ -77,7 +77,9 @@ def test_an_instance_of_an_older_release_is_named_and_no_cached_result_outlasts_
     database = make_database("CREATE TABLE t AS SELECT 0 AS n")
     ours, theirs = free_port(), free_port()
     fleet = {"fleet_peers": f"127.0.0.1:{ours},127.0.0.1:{theirs}", "fleet_port": ours, "wd_authkey": KEY}
-    (instance,) = start_all(proxy, cluster, [fleet], memory_cache_enabled=True, load_balance_mode=False)
+    (instance,) = start_all(
+        proxy, cluster, [fleet], memory_cache_enabled=True, memqcache_max_staleness=0, load_balance_mode=False
+    )
     wait_until(lambda: "Connection refused" in instance.log())
 
     class OlderRelease(socketserver.BaseRequestHandler):
@@ -104,7 +106,7 @@ def test_writes_and_ddl_reach_the_other_caches_even_from_an_instance_that_falls_
 ):
     database = make_database("CREATE TABLE t (n int); INSERT INTO t VALUES (0); CREATE TABLE quiet AS SELECT 1 AS n")
     first, second = instances = peers(
-        {}, {}, memory_cache_enabled=True, read_your_writes="all", load_balance_mode=False
+        {}, {}, memory_cache_enabled=True, memqcache_max_staleness=0, read_your_writes="all", load_balance_mode=False
     )
     in_touch(instances)
     writer, reader = connect(first, database), connect(second, database)

@@ -13,6 +13,7 @@ CACHE = {
     **SPREAD,  # the workers share the cache
     "memory_cache_enabled": True,
     "memqcache_total_size": "2MB",
+    "memqcache_max_staleness": 0,  # the statistics would cause misses at moments that a test cannot foresee
     "pool_mode": "transaction",
     "load_balance_mode": False,
     "cache_safe_memqcache_table_list": "safe_.*",

@@ -67,7 +67,7 @@ def test_each_kind_of_change_is_noticed(cluster, proxy, prepared, connect):
 
 def test_the_cache_outlives_what_changes_no_fact(proxy, prepared, connect):
     database, direct = prepared
-    client = connect(proxy(memory_cache_enabled=True, load_balance_mode=False), database)
+    client = connect(proxy(memory_cache_enabled=True, memqcache_max_staleness=0, load_balance_mode=False), database)
     client.query("TABLE t")
     direct.query("CREATE TEMP TABLE scratch (a serial PRIMARY KEY); TRUNCATE log; ANALYZE; UPDATE t SET a = 2")
     let_the_promise_fall_due()

@@ -188,7 +188,7 @@ def test_the_loss_of_any_one_process_of_the_leader_is_mended(ha):
 @long
 def test_a_write_through_one_member_empties_the_others_caches(trio, cluster, make_database, connect):
     database = make_database("CREATE TABLE t AS SELECT 1 AS n")
-    writer, reader, _ = trio(cluster, memory_cache_enabled=True, load_balance_mode=False)
+    writer, reader, _ = trio(cluster, memory_cache_enabled=True, memqcache_max_staleness=0, load_balance_mode=False)
     session = connect(reader, database)
 
     def is_cached():
