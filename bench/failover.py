@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import secrets
 import signal
 import statistics
 import subprocess
@@ -17,13 +18,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import psycopg
 
 from bench.results import Target, print_table
 from greenpool.admin.pcp.client import Endpoint, PcpClient
-from greenpool.lab.servers.host import send_signal, wait_until
+from greenpool.lab.servers.host import free_port, release_port, send_signal, wait_until
 from greenpool.lab.servers.instance import Instance
 from greenpool.lab.servers.postgres import (
     CommandFailed,
@@ -41,7 +42,15 @@ _LAG = "SELECT coalesce(max(extract(epoch FROM replay_lag)), 0) FROM pg_stat_rep
 _STORED = "SELECT count(*) FROM pgbench_history WHERE NOT pg_is_in_recovery()"
 
 
-def connect(target: Instance | PostgresServer) -> psycopg.Connection[Any]:
+class Address(Protocol):
+    @property
+    def host(self) -> str: ...
+
+    @property
+    def port(self) -> int: ...
+
+
+def connect(target: Address) -> psycopg.Connection[Any]:
     return psycopg.connect(host=target.host, port=target.port, user="postgres", dbname="postgres", autocommit=True)
 
 
@@ -69,6 +78,19 @@ def running(cluster: PostgresCluster, **parameters: object) -> Iterator[Instance
             raise
         if crash := re.search("Traceback|internal error", proxy.log()):
             raise CommandFailed(f"greenpool logged a crash:\n{proxy.log()[crash.start() :][:3000]}")
+
+
+def form_watchdog(stack: ExitStack, proxies: Sequence[Instance], deadtime: int) -> None:
+    """Configure instances that have not started yet as the members of one watchdog."""
+    common: dict[str, object] = {"use_watchdog": True, "wd_authkey": secrets.token_hex(16)}
+    for number, proxy in enumerate(proxies):
+        stack.callback(release_port, port := free_port())
+        own = {"hostname": proxy.host, "wd_port": port, "pgpool_port": proxy.port}
+        own |= {"heartbeat_hostname": proxy.host, "heartbeat_port": port}
+        common |= {f"{name}{number}": value for name, value in own.items()}
+        proxy.write("pgpool_node_id", f"{number}\n")
+    for proxy in proxies:
+        proxy.configure(**common, wd_heartbeat_deadtime=deadtime, wd_ipc_socket_dir=proxy.directory)
 
 
 def resume(pool_mode: str, sessions: int = 10) -> tuple[int, float]:

@@ -7,7 +7,6 @@ had handed to the kernel survives it. Nobody promotes by hand: the only repair i
 import itertools
 import random
 import re
-import secrets
 import sys
 import threading
 import time
@@ -20,10 +19,9 @@ from typing import Any
 
 import psycopg
 
-from bench.failover import CHECKS, STOCK, Ledger, command, connect, status
+from bench.failover import CHECKS, STOCK, Ledger, command, connect, form_watchdog, status
 from bench.results import Target
 from greenpool.errors import UserError
-from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.instance import Instance
 from greenpool.lab.servers.postgres import PostgresCluster, PostgresServer
@@ -66,18 +64,7 @@ class Site:
         self.servers[0].psql("CREATE TABLE ledger (number bigint)")  # no key, so that a double would get in
         self.proxies = [stack.enter_context(Instance(self.servers, _SETTINGS)) for _ in range(3 if synchronous else 1)]
         if synchronous:
-            self._form_watchdog(stack)
-
-    def _form_watchdog(self, stack: ExitStack) -> None:
-        common: dict[str, object] = {"use_watchdog": True, "wd_authkey": secrets.token_hex(16)}
-        for number, proxy in enumerate(self.proxies):
-            stack.callback(machine.release_port, port := machine.free_port())
-            own = {"hostname": proxy.host, "wd_port": port, "pgpool_port": proxy.port}
-            own |= {"heartbeat_hostname": proxy.host, "heartbeat_port": port}
-            common |= {f"{name}{number}": value for name, value in own.items()}
-            proxy.write("pgpool_node_id", f"{number}\n")
-        for proxy in self.proxies:
-            proxy.configure(**common, wd_heartbeat_deadtime=3, wd_ipc_socket_dir=proxy.directory)
+            form_watchdog(stack, self.proxies, deadtime=3)
 
     def start_proxy(self, host: int) -> None:
         for proxy in self.proxies[host : host + 1]:

@@ -111,8 +111,12 @@ class Rig:
         database: str = "postgres",
         transactions: int = 0,
         seconds: int = 0,
+        more: Callable[[Sequence[str]], Sample] | None = None,
     ) -> Measure:
-        """`queries` are in one transaction of the script. With `transactions` for each client, a turn is not timed."""
+        """`queries` are in one transaction of the script. With `transactions` for each client, a turn is not timed.
+
+        `more` takes further figures from the lines of pgbench's log.
+        """
         seconds = seconds or self.seconds
         length = ["-t", transactions] if transactions else ["-T", seconds + clients // 500]  # -T includes logins
 
@@ -123,8 +127,8 @@ class Rig:
                 before = contender.spent()
                 output = run(command, timeout=seconds + 60)
                 spent = {name: (total - before[name]) / queries for name, total in contender.spent().items()}
-                lines = (line for log in Path(logs).iterdir() for line in log.read_text().splitlines())
-                return summarise(output, lines, clients, spent)
+                lines = [line for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
+                return summarise(output, lines, clients, spent) | (more(lines) if more else {})
 
         return measure
 

@@ -14,6 +14,8 @@ MODULES = {
     "instructions": ("instructions",),
     "scaling": ("scaling", "overload"),
     "cache": ("cache_warm", "cache_cold"),
+    "reads": ("reads",),
+    "staleness": ("staleness",),
     "limits": ("growth", "endless"),
     "outages": ("resume", "ledger", "kills", "faults", "switchover"),
     "soak": ("soak",),
@@ -23,7 +25,7 @@ GROUPS = {module: names for module, names in MODULES.items() if module not in SU
 GROUPS["headline"] = ("protocols", "balanced", "writes", "logins", "workers", "crowd", "bulk", "idle", "shapes")
 GROUPS["all"] = tuple(name for name in SUITES if name not in ("instructions", "soak"))
 # Those that need a machine with nothing else to do.
-GROUPS["speed"] = tuple(name for name in GROUPS["all"] if SUITES[name] not in ("limits", "outages"))
+GROUPS["speed"] = tuple(name for name in GROUPS["all"] if SUITES[name] not in ("staleness", "limits", "outages"))
 
 
 def expand(words: Iterable[str]) -> list[str]:

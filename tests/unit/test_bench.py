@@ -1,15 +1,19 @@
 """The arithmetic of the benchmarks, and the way from saved results to the docs. Nothing here is timed."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from bench import publish, saving, suites
 from bench.__main__ import run_suite
+from bench.checker import BACKWARD, COUNTERS, ON_STANDBYS, READS, STALE, Judge
 from bench.contenders import Contender
 from bench.probe import changed_lines
 from bench.results import Results, Target
 from bench.rig import CPU, FAIRNESS, MEAN, P99, TPS, Rig, summarise, turns
 from bench.suites.catalog import catalog_queries
 from bench.suites.instructions import BY_QUERY, BY_SECOND, TOTAL, Count, costs
+from bench.suites.reads import MEDIAN_READ, READS_DONE, read_times, standby_share
 from greenpool.errors import UserError
 
 
@@ -67,6 +71,23 @@ def test_instructions_by_the_clock_do_not_weigh_more_on_a_slow_run():
 
     for fast in (count(20_000, 4), count(5000, 5)):
         assert costs(fast, count(1600, 4)) == {TOTAL: 9200, BY_QUERY: 9000, BY_SECOND: 2_000_000}
+
+
+def test_the_median_read_leaves_the_writes_out():
+    log = ["0 1 1000 0 1 2", "0 2 90000 1 1 2", "0 3 3000 0 1 2"]
+    assert read_times(log) == {READS_DONE: 2, MEDIAN_READ: 2}
+
+
+def test_a_read_that_ran_on_a_standby_and_again_on_the_primary_counts_for_the_primary():
+    assert standby_share(200, on_primary=50, on_standbys=200) == 75
+
+
+@pytest.mark.parametrize(("due", "seen", "stale", "backward"), [(5, 5, 0, 0), (6, 5, 1, 0), (4, 6, 0, 1), (6, 6, 1, 1)])
+def test_a_read_is_judged_by_what_was_acknowledged_and_by_what_its_session_saw(due, seen, stale, backward):
+    judge, session = Judge(SimpleNamespace(port=1)), [seen] * COUNTERS
+    judge.check([(0, 9, 2), (1, 5, 2)], [due] * COUNTERS, session, "a reader")
+    assert [judge.counts()[kind] for kind in (READS, ON_STANDBYS, STALE, BACKWARD)] == [1, 1, stale, backward]
+    assert session[:2] == [9, seen]
 
 
 def test_changed_cache_lines():
