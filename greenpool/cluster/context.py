@@ -27,7 +27,7 @@ from greenpool.config import Config, Settings
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
-from greenpool.ipc.view import ClusterView
+from greenpool.ipc.view import ClusterView, PrimarySettings
 
 
 class ClusterContext:
@@ -43,6 +43,7 @@ class ClusterContext:
         self.problem = ""  # why there is no primary
         self.last_position: int | None = None  # the primary's when it was last seen; None if we are not watching it
         self.logins_held = False
+        self.primary_settings = PrimarySettings()
         self.extras: dict[str, Callable[[], Any]] = {}  # further keys of the status report
         self.on_adopt: list[Callable[[], None]] = []  # each is called once a new state is in place
         self._last_primary: int | None = None
@@ -190,6 +191,7 @@ class ClusterContext:
         """Show workers the present state, if it differs from what they have."""
         old = self.shared.view.read()
         new = build_view(self.settings, self.state, self.nodes, old, self.why_no_primary, self.logins_held)
+        new = replace(new, settings=self.primary_settings)
         if new == old and self.shared.view.version:
             return
         # Not when the primary is lost, but when one serves again: the standbys go on answering reads meanwhile.
@@ -201,6 +203,7 @@ class ClusterContext:
 
     def resume_from(self, view: ClusterView) -> None:
         """Take up what an earlier control process had found, so that workers notice no change."""
+        self.primary_settings = view.settings
         for old in view.nodes:
             backend = self.settings.backends.get(old.id)
             if backend is None:

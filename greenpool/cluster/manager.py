@@ -22,6 +22,7 @@ from greenpool.cluster.monitor.freshness import Freshness
 from greenpool.cluster.monitor.health import HealthChecker
 from greenpool.cluster.monitor.invalidation import Invalidation
 from greenpool.cluster.monitor.replication_check import ReplicationCheck
+from greenpool.cluster.monitor.settings_watch import SettingsWatch
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import IDLE_SECONDS, NodeLinks
 from greenpool.cluster.nodes.node_admin import wait_for
@@ -101,6 +102,7 @@ class Manager:
         cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
         cluster.spawn(self._auto_rejoin.run)
+        cluster.spawn(SettingsWatch(cluster, self._links).run)
 
     def _start_afresh(self, discard_status: bool) -> None:
         cluster, settings = self.cluster, self.cluster.settings

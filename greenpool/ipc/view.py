@@ -1,6 +1,6 @@
 """The cluster view: which nodes may be used, and for what. The control process alone writes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from greenpool.ipc import plain
 from greenpool.ipc.plain import record
@@ -38,6 +38,17 @@ class NodeView:
         return self.reachable and self.status in ("up", "waiting")
 
 
+@record("primary_settings")
+@dataclass(frozen=True, slots=True)
+class PrimarySettings:
+    """Those of PostgreSQL's settings that can change a result, as the last primary's files had them."""
+
+    read_at: int = 0  # by the shared clock; 0 if they have yet to be read
+    # The names are in lower case. None stands for a custom setting that only a standby has.
+    values: tuple[tuple[str, bytes | None], ...] = field(default=(), repr=False)
+    digests: tuple[tuple[int, bytes], ...] = ()  # of each node's own values
+
+
 @record("cluster_view")
 @dataclass(frozen=True, slots=True)
 class ClusterView:
@@ -48,6 +59,7 @@ class ClusterView:
     logins_held: bool = False  # a graceful detach or promotion: new clients wait
     balancing: bool = True  # False when the roles could not be asked: everything goes to the primary
     problem: str = ""  # why there is no primary; clients that give up waiting are told
+    settings: PrimarySettings = field(default_factory=PrimarySettings)
 
     def node(self, node_id: int | None) -> NodeView | None:
         return next((node for node in self.nodes if node.id == node_id), None)

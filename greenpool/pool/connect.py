@@ -1,6 +1,7 @@
 """Opening, cancelling and closing one server connection."""
 
 import os
+import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,9 +15,10 @@ from greenpool.config import Config
 from greenpool.errors import PgError
 from greenpool.ipc.plain import record
 from greenpool.ipc.view import NodeView
-from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections
-from greenpool.pool.internal_query import ServerLost
-from greenpool.pool.login_queries import has_login_triggers, inspect
+from greenpool.pool.alignment import CannotAlign, Values, given_at_once, to_give
+from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections, read_listing
+from greenpool.pool.internal_query import ServerLost, reading
+from greenpool.pool.login_queries import current_settings, has_login_triggers, inspect
 from greenpool.pool.replay import discard_all
 from greenpool.pool.server import Server
 from greenpool.pool.server_login import ServerLogin
@@ -28,8 +30,9 @@ from greenpool.wire import frontend
 CANCEL_SECONDS = 10
 _STOP_ATTEMPTS = 10  # times that a backend is asked to stop, half a second apart, before its slot is freed regardless
 NOT_ACCEPTING = "57P03"  # starting up, shutting down or recovering
+_NOT_ALLOWED = "42501"
 
-_CORRECTIONS = 3  # logins, to give a connection the defaults of an older session
+_CORRECTIONS = 3  # logins, to give a connection the defaults of an older session and the primary's settings
 
 
 @record("pool_key")
@@ -48,35 +51,77 @@ class Demoted(NodeDown):
     """It was the primary when it was last asked."""
 
 
+class SettingsDiffer(NodeDown):
+    """A standby's connection cannot be given the primary's settings."""
+
+
 def open_connection(
-    config: Config, loop: Loop, node: NodeView, credentials: Credentials, pool: Any, startup: Mapping[str, str] | None
+    config: Config,
+    loop: Loop,
+    node: NodeView,
+    credentials: Credentials,
+    pool: Any,
+    startup: Mapping[str, str] | None,
+    primary_values: Values,
 ) -> Server:
-    """A connection with the baseline of the pool's key, if that has one.
+    """A connection with the baseline of the pool's key, if that has one, and on a standby with the primary's values.
 
     With a client's `startup` parameters it is for that client alone, and keeps what login triggers have made.
     Raises NodeDown, Superseded, or the PgError with which the server refuses this login.
     """
     key: PoolKey = pool.key
     given: dict[str, str] = {}
+    imposed = given_at_once(primary_values) if key.baseline else {}  # or they could hide the role's own defaults
     for _ in range(_CORRECTIONS):
+        parameters = dict(startup or given | imposed)
         try:
-            server = _log_in(config, loop, node, credentials, pool, dict(startup or given), startup is not None)
+            server = _log_in(config, loop, node, credentials, pool, parameters, startup is not None)
         except PgError as error:
-            if given and error.sqlstate[:2] in ("22", "42"):
-                raise Superseded(f"the defaults that this session logged in with are now refused: {error}") from None
+            _blame_parameters(error, given, imposed)
             raise
-        needed = None
+        done = False
         try:
-            needed = _lacking(key, server, given)
+            needed = _lacking(key, server, given | imposed)
+            before, imposed = imposed, _to_impose(key, server, primary_values, imposed)
+            done = not needed and imposed == before
         finally:
-            if needed != {}:
+            if not done:
                 disconnect(config, server, busy=False)
-        if not needed:
+        if done:
             if given:  # it says nothing about what a new client would get
                 server.login.fingerprint = b""
+            server.login.imposed = bool(imposed)
             return server
         given |= needed
     raise NodeDown("the defaults of the role or the database keep changing")
+
+
+def _blame_parameters(error: PgError, given: Mapping[str, str], imposed: Mapping[str, str]) -> None:
+    if error.sqlstate[:2] not in ("22", "42"):
+        return
+    if name := next((name for name in imposed if re.search(rf"\b{re.escape(name)}\b", error.message, re.I)), None):
+        why = "this user may not set it" if error.sqlstate == _NOT_ALLOWED else "it refuses the primary's value"
+        raise SettingsDiffer(f"{name} differs from the primary's, and {why}") from None
+    if given:
+        raise Superseded(f"the defaults that this session logged in with are now refused: {error}") from None
+    if imposed and error.sqlstate[:2] == "22":
+        raise SettingsDiffer(f"it refuses one of the primary's settings: {error}") from None
+
+
+def _to_impose(key: PoolKey, server: Server, primary_values: Values, imposed: Mapping[str, str]) -> dict[str, str]:
+    login = server.login
+    own = dict((key.baseline or login.baseline).defaults)
+    wanted = login.aligned_to = {name: value for name, value in primary_values.items() if name not in own}
+    found: dict[str, bytes | None] = {name: value for name, (_, value) in read_listing(login.baseline.listing).items()}
+    custom = [name for name in wanted if "." in name and name not in found and name not in imposed]
+    try:
+        with reading(server):
+            found |= dict.fromkeys(custom) | current_settings(server, custom)
+        return to_give(wanted, found, imposed, server.reported.get(b"is_superuser") == b"on")
+    except CannotAlign as error:
+        raise SettingsDiffer(str(error)) from None
+    except ServerLost:
+        raise NodeDown("it closed the connection just after the login") from None
 
 
 def _lacking(key: PoolKey, server: Server, given: Mapping[str, str]) -> dict[str, str]:

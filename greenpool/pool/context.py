@@ -4,14 +4,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import gevent
+
 from greenpool.config import Config
 from greenpool.ipc.bus import CONTROL, Bus, BusError
 from greenpool.ipc.memory import Shared
+from greenpool.pool.alignment import Values
 from greenpool.pool.budget_queue import BudgetQueue
+from greenpool.pool.connect import PoolKey
 from greenpool.pool.server import Server
 from greenpool.transport.channel import Loop
 
 _REPORT_INTERVAL = 200_000_000  # nanoseconds between reports of the same trouble with a node
+_FIRST_READING = 3_000_000_000  # how long connections to a standby wait for its settings to be read
 
 
 class PoolContext:
@@ -30,6 +35,7 @@ class PoolContext:
         self.active: set[Any] = set()  # the pools with connections or waiters; others last while a session has them
         self.budget_queue = BudgetQueue(shared.budget, bus, index, self.offer_idle)
         self._reported: dict[tuple[int, str], int] = {}
+        self._awaited_since: dict[int, int] = {}
         bus.handle("offer", self.offer_idle)
 
     @property
@@ -38,6 +44,22 @@ class PoolContext:
 
     def is_paused(self, database: str) -> bool:
         return None in self.paused or database in self.paused
+
+    def primary_values(self, key: PoolKey) -> Values:
+        """The primary's settings that this pool's connections must have. On the primary itself there are none."""
+        raise NotImplementedError
+
+    def await_settings(self, node: int) -> None:
+        """Just after a start, the control process has yet to compare a standby's settings with the primary's."""
+        while True:
+            view, now = self.shared.view.read(), self.shared.clock.now()
+            primary = view.node(view.primary)
+            watched = self.config.settings.load_balance_mode and view.balancing and primary and primary.usable
+            if not watched or node == view.primary or node in dict(view.settings.digests):
+                return
+            if now > self._awaited_since.setdefault(node, now) + _FIRST_READING:
+                return
+            gevent.sleep(0.01)
 
     def report(self, node: int, kind: str, text: str) -> None:
         """Tell the control process, which checks the node before it acts."""

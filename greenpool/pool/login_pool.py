@@ -74,7 +74,7 @@ class LoginPool(Pool):
         self._extra_slots.discard(slot)
         startup = waiter.startup if isinstance(waiter, Borrower) else None
         server = self.open(slot, waiter.credentials, startup)
-        server.close_needed = extra or startup is not None
+        server.close_needed |= extra or startup is not None
         return server
 
     def deliver(self, server: Server, first: Waiter) -> None:

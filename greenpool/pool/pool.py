@@ -14,7 +14,7 @@ from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
-from greenpool.pool.connect import Demoted, NodeDown, PoolKey, cancel, disconnect, open_connection
+from greenpool.pool.connect import Demoted, NodeDown, PoolKey, SettingsDiffer, cancel, disconnect, open_connection
 from greenpool.pool.context import PoolContext
 from greenpool.pool.limits import TOO_MANY_CONNECTIONS, LimitReached, limit_behind, limit_of_node
 from greenpool.pool.queue import PoolQueue, Waiter
@@ -35,6 +35,7 @@ _SERVER_LIMITS = {
 }
 _WARN_EVERY = 10 * SECOND
 _WRONG_PASSWORD = "28P01"
+_ALIGN_HINT = "Give the setting the same value on the primary and the standby, and reload both."
 _TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is connected to its template
 
 
@@ -85,6 +86,7 @@ class Pool(PoolQueue):
         self.closing = 0
         self.blocked = 0  # the limit that last kept it from growing
         self.refusal: LimitReached | None = None  # the server's last, until it takes a connection again
+        self.settings_differ = False  # the last connection could not be given the primary's settings
         self._outdated: Credentials | None = None  # the server no longer takes these
         self.configure()
 
@@ -212,12 +214,17 @@ class Pool(PoolQueue):
     def open(self, slot: int, credentials: Credentials, startup: Mapping[str, str] | None = None) -> Server:
         """The slot is freed if this fails."""
         context, began = self.context, self.clock.now()
+        self.settings_differ = False
         try:
             node = context.shared.view.read().node(self.node)
             if node is None or not node.usable:
                 raise NodeDown("it is not attached, or does not answer its checks")
             try:
                 server = self._connect(node, credentials, startup)
+            except SettingsDiffer as error:
+                self.settings_differ = True
+                self._warn(f"node {self.node} is not read from, since {error}", _ALIGN_HINT)
+                raise
             except NodeDown as error:
                 context.report(self.node, "demoted" if isinstance(error, Demoted) else "connect", str(error))
                 raise
@@ -229,6 +236,7 @@ class Pool(PoolQueue):
             raise
         self.refusal = None
         self.budget.set_capacity(self.node, server.login.capacity)
+        self.drop_misaligned([server])  # the view may have changed meanwhile
         server.slot = slot
         server.connected = server.used = began
         lifetime = 0 if self.key.target.dbname in _TEMPLATES else context.config.settings.server_lifetime
@@ -238,18 +246,19 @@ class Pool(PoolQueue):
 
     def _connect(self, node: NodeView, credentials: Credentials, startup: Mapping[str, str] | None) -> Server:
         """A session outlives its password if pool_passwd has the new one. A login is judged by its own alone."""
+        self.context.await_settings(self.node)
         config, loop = self.context.config, self.context.loop
-        stored = credentials
+        stored, values = credentials, self.context.primary_values(self.key)
         if self.key.baseline is not None and credentials.checked:
             found = stored_credentials(config, self.key.target.user)
             stored = found if found.password or found.md5 else credentials
         if credentials != self._outdated or stored == credentials:
             try:
-                return open_connection(config, loop, node, credentials, self, startup)
+                return open_connection(config, loop, node, credentials, self, startup, values)
             except PgError as error:
                 if error.sqlstate != _WRONG_PASSWORD or stored == credentials:
                     raise
-        server = open_connection(config, loop, node, stored, self, startup)
+        server = open_connection(config, loop, node, stored, self, startup, values)
         if credentials != self._outdated:
             self._outdated = credentials
             log.info('open sessions of user "%s" go on with the new password in pool_passwd', self.key.target.user)
@@ -400,6 +409,21 @@ class Pool(PoolQueue):
             server.close_needed = True
         for server in list(self.idle):
             self.retire(server)
+
+    def drop_misaligned(self, servers: list[Server]) -> None:
+        """Close those that lack the primary's present settings, or that would not follow the primary's own reload."""
+        if not servers:
+            return
+        is_primary, values = self.node == self.context.shared.view.read().primary, self.context.primary_values(self.key)
+        for server in servers:
+            login = server.login
+            own = dict((self.key.baseline or login.baseline).defaults)
+            aligned = all(login.aligned_to.get(name) == value for name, value in values.items() if name not in own)
+            removed = any("." in name and name not in values for name in login.aligned_to)
+            if login.imposed if is_primary else removed or not aligned:
+                server.close_needed = True
+                if server in self.idle:
+                    self.retire(server)
 
     def abandon(self, why: str) -> None:
         """The node is gone. Release everyone who waits on it, even in the middle of a statement."""

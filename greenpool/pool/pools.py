@@ -11,6 +11,7 @@ from greenpool.ipc.bus import Bus
 from greenpool.ipc.inbox import close_all
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
+from greenpool.pool import alignment
 from greenpool.pool.connect import PoolKey, cancel
 from greenpool.pool.context import PoolContext
 from greenpool.pool.login_cache import AcceptedLogin, LoginCache
@@ -70,6 +71,26 @@ class Pools(PoolContext):
                 pool.abandon("it is no longer the primary")
             elif not new.usable or new.generation != old.generation:
                 pool.recycle()
+        if (before.primary, before.settings) != (after.primary, after.settings):
+            self._follow_settings(before, after)
+
+    def _follow_settings(self, before: ClusterView, after: ClusterView) -> None:
+        old, new = dict(before.settings.digests), dict(after.settings.digests)
+        for pool in self.of(None):
+            if pool.node != after.primary and pool.node in old and old[pool.node] != new.get(pool.node):
+                pool.recycle()
+            else:
+                pool.drop_misaligned(list(pool.servers))
+
+    def primary_values(self, key: PoolKey) -> alignment.Values:
+        view = self.shared.view.read()
+        if key.node == view.primary:
+            return {}
+        logins = [(-1, key.baseline)] if key.baseline else []
+        if view.primary is not None and (last := self.login_cache.get(key._replace(node=view.primary, baseline=None))):
+            logins.append((last.logged_in, last.baseline))
+        own = {name.lower() for name, _ in (*key.startup_only, *(key.baseline.defaults if key.baseline else ()))}
+        return alignment.primary_values(view.settings, logins, own)
 
     def doubt(self, view: ClusterView) -> None:
         """Someone waits for a primary that is known not to answer. Nobody connects to it, so report it here."""
@@ -109,6 +130,7 @@ class Pools(PoolContext):
             server = Server(self.loop, fds[0], b"", pool)
             server.unpack(state)
             pool.adopt(server)
+            pool.drop_misaligned([server])
             pool.release(server, arrived=True)
 
     def _cancel_orphan(self, slot: int, node_id: int, pid: int, secret: bytes) -> None:

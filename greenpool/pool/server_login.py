@@ -26,6 +26,9 @@ class ServerLogin:
     defaults: tuple[bytes, ...] = ()  # of login_queries.DEFAULTS_THAT_MATTER; read only for the query cache
     role: bytes = b"none"
     baseline: Baseline = _UNREAD
+    # On a standby: the primary's settings that it was made to have, and whether that took any start-up parameter.
+    aligned_to: dict[str, bytes | None] = field(default_factory=dict, repr=False)
+    imposed: bool = False
     has_triggers: bool = False  # the database has login triggers
     capacity: int = 0  # what max_connections leaves for the pools
     role_limit: int = -1  # each CONNECTION LIMIT, or -1

@@ -130,6 +130,11 @@ STANDBY_REFUSED = _reason(
     "it only reads, but its standby has just refused a connection",
     "The standby gave no connection for this user and database. greenpool's log has its answer.",
 )
+SETTINGS_DIFFER = _reason(
+    "settings_differ",
+    "it only reads, but its standby cannot be given the primary's settings",
+    "A setting differs on the standby, and this user cannot change it there. greenpool's log names it.",
+)
 BEHIND = _reason(
     "not_replayed",
     "node {standby} has yet to replay a write that the session must see (read_your_writes)",

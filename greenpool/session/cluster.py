@@ -55,7 +55,8 @@ class WorkerCluster(RelayCluster):
     def _routes(self, view: ClusterView) -> object:
         """The parts of a view that sessions' routes depend on."""
         by_delay = self._settings.prefer_lower_delay_standby and any(node.lagging for node in view.nodes)
-        return _usable(view), view.held, [(node.lagging, by_delay and node.delay) for node in view.nodes]
+        lags = [(node.lagging, by_delay and node.delay) for node in view.nodes]
+        return _usable(view), view.held, view.settings.read_at, lags
 
     def reroute(self) -> None:
         self.routes_version += 1

@@ -34,11 +34,13 @@ class Identity:
     isolation: str = "read committed"  # the server's default
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
     baseline: Baseline | None = None  # None until a server has judged the login
+    settings_as_of: int = 0  # when the server's own settings were read that `isolation` and the client go by
     was_superuser: bool = False  # at an earlier login, when no server could be asked about this one
 
     def take_in(self, accepted: AcceptedLogin) -> None:
         self.superuser = accepted.reported.get(b"is_superuser") == b"on"
         self.isolation, self.defaults, self.baseline = accepted.isolation, accepted.defaults, accepted.baseline
+        self.settings_as_of = accepted.logged_in
 
     @property
     def role_oid(self) -> int:

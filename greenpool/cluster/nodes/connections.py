@@ -56,6 +56,7 @@ class NodeConnection:
         login: NodeLogin,
         timeout: float | None = TIMEOUT,
         address: str | None = None,
+        parameters: dict[str, str] = _PARAMETERS,
     ) -> None:
         backend, health = cluster.settings.backends.get(node), cluster.nodes.get(node)
         if backend is None or health is None:
@@ -72,7 +73,7 @@ class NodeConnection:
                 credentials,
                 timeout=None,
                 connect_timeout=cluster.settings.for_node("connect_timeout", node) / 1000,
-                parameters=_PARAMETERS,
+                parameters=parameters,
                 address=address or health.address,
             )
         self._connection = Connection(opened)
@@ -125,6 +126,12 @@ class NodeLink:
         self.close()
         self._session, self._opened = NodeConnection(self._cluster, self._node, login), time.monotonic()
         return self._session.query(sql, *params)
+
+    def open_plain(self) -> NodeConnection:
+        """A new connection, for the caller to close. Its search_path is the server's own, and cannot be trusted."""
+        parameters = {name: value for name, value in _PARAMETERS.items() if name != "search_path"}
+        login = NodeLogin.for_roles(self._cluster.settings, self._node)
+        return NodeConnection(self._cluster, self._node, login, parameters=parameters)
 
     @property
     def generation(self) -> int:

@@ -10,6 +10,7 @@ from greenpool.routing import reasons
 from greenpool.routing.decision_tables import DecisionScope
 from greenpool.session import tracing
 from greenpool.session.session import Session
+from greenpool.session.state import parameters
 
 MAX_JOURNAL = 100  # statements to run again; a transaction with more moves to the primary before it gains another
 _NO_ROOM_FOR = 10_000_000  # nanoseconds in which no session looks for room after one has found none
@@ -26,6 +27,8 @@ def refresh(session: Session) -> None:
     overrides = session.state.overrides
     session.settings = context.settings.replace(**overrides) if overrides else context.settings
     session.routes.configure(session.settings, cluster.routes_version)
+    if cluster.view.settings.read_at > identity.settings_as_of:
+        parameters.follow_reload(session, cluster.view.settings)
     relay.tracing = tracing.is_wanted(session.settings)
     relay.diverted = context.stopping or context.retiring
     level = relay.session_settings.text("client_min_messages").lower()
@@ -103,7 +106,9 @@ def _against_standby(session: Session, node: int, isolation: str) -> int:
         return reasons.MANY_SETTINGS
     if session.identity.baseline is None and session.slot.primary is not None:  # a standby may be out of date
         return reasons.NO_STANDBY
-    return reasons.STANDBY_REFUSED if pool_on(session, node) in session.cluster.avoided else reasons.NONE
+    if (pool := pool_on(session, node)) in session.cluster.avoided:
+        return reasons.SETTINGS_DIFFER if pool.settings_differ else reasons.STANDBY_REFUSED
+    return reasons.NONE
 
 
 def pool_on(session: Session, node: int) -> Pool:
