@@ -57,6 +57,8 @@ class Settings(Table):
         numbered = {(name, index): value for (name, index), value in values.items() if index is not None}
         vars(self).update(_defaults(folder), numbered=numbered, node_id=node_id)
         vars(self).update({name: value for (name, index), value in values.items() if index is None})
+        if self.relcache_query_target == "load_balance_node" and ("read_your_writes", None) not in values:
+            vars(self).update(read_your_writes="all")  # the primary is too far away to be asked about each read
         vars(self).update(backends=self._backends(), members=self._members())
 
     def for_node(self, name: str, node_id: int) -> Any:

@@ -21,8 +21,11 @@ _PARAMETERS = {
     "application_name": "greenpool",
     "search_path": "pg_catalog",
     "default_transaction_isolation": "read committed",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
 }
-_ASK = frontend.bind(b"", b"question", (), (), ()) + frontend.execute() + frontend.SYNC
+_RUN = frontend.execute() + frontend.SYNC
+_ASK = frontend.bind(b"", b"question") + _RUN
 _READY = ready_for_query()
 _SIZES = "SELECT wal_block_size, bytes_per_wal_segment FROM pg_control_init()"
 _LOGIN_SECONDS = 5
@@ -75,10 +78,10 @@ class WalLink:
                 connection.close()
         self._loop.schedule(self._actor)
 
-    def ask(self) -> None:
+    def ask(self, *arguments: bytes) -> None:
         assert self._channel is not None
         self.asked, self.is_asking = self._now(), True
-        self._channel.write(_ASK)
+        self._channel.write(frontend.bind(b"", b"question", arguments) + _RUN if arguments else _ASK)
 
     def take_answer(self) -> list[bytes | None] | None:
         """The row, once all of the answer has come. A failure closes the link, and sets `problem`."""

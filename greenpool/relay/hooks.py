@@ -64,6 +64,7 @@ class Hooks(Generic[S]):
     run_work: Callable[[S, Callable[..., None], tuple[Any, ...]], None]
     get_server: Callable[[S, Decision | None, Any], None]
     await_lease: Callable[[S], None]
+    await_visibility: Callable[[S], None]
     move_transaction: Callable[[S, Decision | None], None]
     discard_sequences: Callable[[S], None]
     save_sequences: Callable[[S], None]

@@ -14,7 +14,7 @@ cdef class WalSample:
 
 @cython.final
 cdef class StandbyProgress:
-    cdef readonly int64_t position, asked, proven, wanted, newest_connection
+    cdef readonly int64_t position, asked, proven, wanted, newest_connection, shown, visible, visible_wanted
 
 
 @cython.final
@@ -36,6 +36,11 @@ cdef class ReadIndex:
     cpdef bint is_proven(self, int node, int64_t arrived, int64_t connected) except -1
     @cython.locals(standby=StandbyProgress, latest=WalSample, steady=bint)
     cpdef int64_t position_to_bet_on(self, int node, int64_t connected, int64_t now) except -1
+    cpdef int ask_again(self, int64_t now) noexcept
+    cpdef int note_shown(self, int node, int64_t now) except -1
+    cpdef int note_visible(self, int node, int64_t time) except -1
+    @cython.locals(standby=StandbyProgress)
+    cpdef bint want_visible(self, int node, int64_t shown) except -1
     cpdef int wait(self, Actor actor) except -1
     @cython.locals(standby=StandbyProgress)
     cpdef int wait_for_standby(self, Actor actor, int node, int64_t connected) except -1

@@ -30,6 +30,9 @@ class StandbyProgress:
         self.proven = 0  # it shows every commit from before this time
         self.wanted = 0  # when a read last needed it
         self.newest_connection = 0  # among those that such reads had
+        self.shown = 0  # when it last answered a read
+        self.visible = 0  # the primary shows all that it showed before this time (routing/visibility.py)
+        self.visible_wanted = 0  # that must get past this time
 
 
 class ReadIndex:
@@ -65,6 +68,10 @@ class ReadIndex:
         self.wanted = now
         return True
 
+    def ask_again(self, now: int) -> int:
+        self.wanted = now
+        return 0
+
     def is_proven(self, node: int, arrived: int, connected: int) -> bool:
         """A standby that restarts may open at an earlier position, so its word holds only for older connections."""
         standby = self.progress(node)
@@ -75,6 +82,18 @@ class ReadIndex:
         standby, latest = self.progress(node), self.latest
         steady = now - latest.asked < _RECENT and latest.asked - latest.learnt > _STEADY_FOR
         return standby.position if steady and standby.position >= latest.position and standby.asked > connected else 0
+
+    def note_shown(self, node: int, now: int) -> int:
+        self.progress(node).shown = now
+        return 0
+
+    def want_visible(self, node: int, shown: int) -> bool:
+        """Whether it has yet to be found that the primary shows what that standby showed at that time."""
+        standby = self.progress(node)
+        if standby.visible > shown:
+            return False
+        standby.visible_wanted, self.wanted = max(standby.visible_wanted, shown), max(self.wanted, shown)
+        return True
 
     def wait(self, actor: Actor) -> int:
         self.waiters.append(actor)
@@ -119,6 +138,10 @@ class ReadIndex:
     def note_standby(self, node: int, position: int, asked: int) -> int:
         standby = self.progress(node)
         standby.position, standby.asked, standby.proven = position, asked, self._reached(position)
+        return 0
+
+    def note_visible(self, node: int, time: int) -> int:
+        self.progress(node).visible = time
         return 0
 
     def behind_since(self, node: int) -> int:

@@ -247,6 +247,8 @@ def conclude(relay: Relay) -> int:
     relay.pipeline.end_batch()
     relay.reads.end_batch()
     relay.decisions.forget_one_offs()
+    if relay.retry.standby >= 0:
+        strict_reads.end_read(relay)
     relay.retry.end_batch()
     if relay.transaction.status != ord("I"):
         return 0

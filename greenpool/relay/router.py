@@ -63,6 +63,8 @@ def route(relay: Relay, first: Decision | None) -> bool:
     waited_for_primary = slot.just_granted and server is not None and server.pool is pool
     if not waited_for_primary and not _choose_with_room(relay, batch):
         pool = slot.standby
+    if pool is slot.primary and relay.routes.shown and not strict_reads.may_use_primary(relay):
+        return False
     if slot.pinned and pool is not None:
         pool = server.pool  # type: ignore[union-attr]
     if slot.holds_sequences and server is not None and server.pool is not pool:
@@ -97,7 +99,8 @@ def _route_in_transaction(relay: Relay, batch: BatchSummary, first: Decision | N
                 return True
         elif server.pool is relay.slot.standby and not _choose(relay, batch):
             return _is_fresh(relay, batch, False) and _keep_for_retry(relay, batch)
-    relay.park(relay.hooks.move_transaction, first)
+    if not relay.routes.shown or strict_reads.may_use_primary(relay):
+        relay.park(relay.hooks.move_transaction, first)
     return False
 
 

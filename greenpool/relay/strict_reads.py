@@ -1,11 +1,15 @@
-"""Holds a read back, or its reply, until the read index shows that its standby has every earlier commit."""
+"""Holds a read back, or its reply, until the read index shows that its standby has every earlier commit.
 
-from greenpool.routing import reasons
+On the way back, it holds a batch until the primary shows all that the session has seen on a standby.
+"""
+
 from greenpool.pool.server import Server
 from greenpool.relay.read_index import DISPROVEN, WAIT
 from greenpool.relay.relay import Relay
+from greenpool.routing import reasons
 
 _WAIT, _DISPROVEN = WAIT, DISPROVEN
+_PARK_AFTER = 50_000_000  # nanoseconds; a longer wait must be open to a cancel request and a timeout
 
 
 def begin(relay: Relay, reason: int) -> int:
@@ -32,9 +36,11 @@ def may_send(relay: Relay, server: Server, may_bet: bool) -> bool:
     """If not, the relay keeps the connection, and is run again when more is known."""
     index, node, connected = relay.cluster.read_index, relay.routes.standby, server.login.established
     if index.is_proven(node, _needed(relay), connected):
+        relay.retry.set_standby(node)
         return True
     position = index.position_to_bet_on(node, connected, relay.timer.active) if may_bet else 0
     if position and relay.decisions.table.generation < relay.retry.arrived:
+        relay.retry.set_standby(node)
         relay.retry.set_bet(position)
         index.wait(relay.actor)  # type: ignore[arg-type]
         return True
@@ -56,3 +62,26 @@ def may_answer(relay: Relay) -> bool:
     if verdict == _DISPROVEN:
         relay.retry.set_refused(True)
     return True
+
+
+def end_read(relay: Relay) -> int:
+    """The standby's reply is complete, or is as much as the client will get."""
+    node, now = relay.retry.standby, relay.context.clock.now()
+    relay.retry.set_standby(-1)
+    relay.routes.set_shown(node, now)
+    return relay.cluster.read_index.note_shown(node, now)
+
+
+def may_use_primary(relay: Relay) -> bool:
+    """If not, the relay is run again when more is known."""
+    index, routes = relay.cluster.read_index, relay.routes
+    if not index.want_visible(routes.shown_by, routes.shown):
+        routes.set_shown(-1, 0)
+        return True
+    relay.context.loop.schedule(relay.cluster.read_index_client)
+    relay.retry.set_arrived(relay.timer.active)
+    if relay.timer.active - relay.retry.arrived > _PARK_AFTER:
+        relay.park(relay.hooks.await_visibility)
+    else:
+        index.wait(relay.actor)  # type: ignore[arg-type]
+    return False

@@ -28,6 +28,10 @@ class Routes:
         self.standby = -1  # the node that answers its reads just now, or -1 to leave them to the primary
         self.no_standby = reasons.NO_STANDBY  # why that is -1; otherwise reasons.NONE
         self.unprovable = 0  # under STRICT, the reason why the standby is not worth waiting for
+        self.shown_by, self.shown = (
+            -1,
+            0,
+        )  # under STRICT: the standby that last answered it, and when
         self.starts_on_standby = False  # its default isolation level lets a transaction move
         self.read_your_writes = NOBODY
         self.primary_after_write = NOTHING
@@ -49,6 +53,10 @@ class Routes:
 
     def set_unprovable(self, reason: int) -> None:
         self.unprovable = reason
+
+    def set_shown(self, node: int, time: int) -> int:
+        self.shown_by, self.shown = node, time
+        return 0
 
     def invalidate(self) -> None:
         """Have them worked out again before the next batch."""

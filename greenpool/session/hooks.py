@@ -66,6 +66,7 @@ HOOKS: Hooks[Session] = Hooks(
     run_work=runner.run_work,
     get_server=acquire.get_server,
     await_lease=acquire.await_lease,
+    await_visibility=acquire.await_visibility,
     move_transaction=retry.move,
     discard_sequences=save_sequences.discard_others,
     save_sequences=save_sequences.save_and_release,

@@ -1,4 +1,4 @@
-"""Asks the servers what the read index (relay/read_index.py) needs to know, and finds the standbys that are late.
+"""Asks the servers what the read index (relay/read_index.py) needs to know.
 
 It runs in the relay's loop. Each turn takes the answers that have come, sends the questions that are due, and sets a
 timer for the next thing that will be.
@@ -15,23 +15,17 @@ from greenpool.pool.pool import SECOND
 from greenpool.pool.standby_check import APPLIED
 from greenpool.pool.wal_link import WalLink
 from greenpool.relay.read_index import ReadIndex
-from greenpool.sql.wal import REPLAYED, end_of_wal
+from greenpool.routing.visibility import OpenTransactions
+from greenpool.session.standby_follower import StandbyFollower
+from greenpool.sql.wal import PRIMARY_PROGRESS, STANDBY_PROGRESS, end_of_wal
 from greenpool.transport.channel import Actor, ListeningChannel, Loop
 
 log = logging.getLogger(__name__)
 
-_MILLISECOND = SECOND // 1000
 _ASK_EVERY = 520_000  # nanoseconds, over all workers. With the control process's own, that is under 2,000 a second
-_POLL_EVERY, _POLL_LATE_EVERY = _MILLISECOND // 4, 20 * _MILLISECOND  # of a standby that is behind
 _PRIMARY_PATIENCE = SECOND
-_LOGIN_PATIENCE, _ANSWER_PATIENCE = 100 * _MILLISECOND, 5 * _MILLISECOND  # with a standby
-_IN_USE_FOR = SECOND // 10  # after its last read, a standby is still asked whenever the primary has moved on
 _CLOSE_AFTER = 5 * SECOND  # an idle connection would stand in the way of a smart shutdown or a DROP DATABASE
 _WARN_EVERY = 60 * SECOND
-# The snapshot is taken first, so every commit that it shows lies below the insert position.
-_WAL_END = """
-SELECT pg_current_snapshot(), pg_current_wal_insert_lsn() - '0/0', pg_current_wal_flush_lsn() - '0/0',
-       left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)"""
 _HINT = "The question is asked as sr_check_user. With read_your_writes = off, standbys answer reads that may be stale."
 
 
@@ -42,11 +36,13 @@ class ReadIndexClient(Actor):
         Actor.__init__(self)
         self._config, self._shared, self._loop, self._index, self._reroute = config, shared, loop, index, reroute
         self._view = ClusterView()
-        self._primary = WalLink(loop, self, shared.clock.now, _WAL_END)
-        self._standbys: dict[int, WalLink] = {}
+        self._primary = WalLink(loop, self, shared.clock.now, PRIMARY_PROGRESS)
+        self._standbys: dict[int, StandbyFollower] = {}
         self._timer: ListeningChannel | None = None
-        self._due = self._turn = 0  # when the timer is to ring, and when this worker may ask the primary
+        self._due = self._armed = 0  # when the timer must ring at the latest, and when it is set to
+        self._turn = 0  # when this worker may ask the primary
         self._snapshot, self._committed, self._timeline = b"", 0, 0  # as the primary last gave them
+        self._open = OpenTransactions()
         self._warned: dict[int | None, int] = {}
         self.late: set[int] = set()  # the standbys that are not worth waiting for
         self.has_primary = True  # False while it cannot be asked
@@ -54,7 +50,7 @@ class ReadIndexClient(Actor):
     def reset(self, config: Config, view: ClusterView) -> None:
         """After a reload, or a change of the nodes."""
         self._config, self._view = config, view
-        for link in (self._primary, *self._standbys.values()):
+        for link in self._links():
             link.close()
         self._primary.problem, self._primary.retry_at = "", 0
         self._standbys.clear()
@@ -62,19 +58,25 @@ class ReadIndexClient(Actor):
         self.has_primary = True
         self._forget()
 
+    def _links(self) -> list[WalLink]:
+        return [self._primary, *(standby.link for standby in self._standbys.values())]
+
     def tidy(self, now: int) -> None:
-        for link in (self._primary, *self._standbys.values()):
+        """Also checks what the standbys have shown, so that a session which has paused need not wait for that."""
+        for node, progress in self._index.standbys.items():
+            if progress.shown and self._index.want_visible(node, progress.shown):
+                self._loop.schedule(self)
+        for link in self._links():
             if link.is_open and not link.is_asking and now - max(link.asked, link.opened) > _CLOSE_AFTER:
                 link.close()
 
     def run(self) -> int:
-        now, due = self._shared.clock.now(), self._due
-        self._due = 0
+        now, self._due = self._shared.clock.now(), 0
         learnt = self._hear_primary(now)
-        self._ask_primary(now)
         for node in self._index.standbys:
-            learnt |= self._follow_standby(node, now)
-        if self._due != due or 0 < due <= now:
+            learnt |= self._follow(node, now)
+        self._ask_primary(now)
+        if 0 < self._armed <= now or 0 < self._due < (self._armed or self._due + 1):  # an early ring does no harm
             self._set_timer()
         if learnt:
             self._wake()
@@ -93,7 +95,7 @@ class ReadIndexClient(Actor):
         row = link.take_answer()
         if row is None:
             return False
-        snapshot, insert, flushed, timeline = (value or b"0" for value in row)
+        snapshot, beyond_xmax, insert, flushed, timeline = (value or b"0" for value in row)
         if int(timeline, 16) != self._timeline:
             self._forget()
             self._timeline = int(timeline, 16)
@@ -101,6 +103,9 @@ class ReadIndexClient(Actor):
             self._snapshot, self._committed = snapshot, end_of_wal(int(insert), link.page_bytes, link.segment_bytes)
         # Another standby may already have shown the session what is flushed, but not yet visible on the primary.
         self._index.note_primary(max(self._committed, int(flushed)), link.asked, now)
+        self._open = OpenTransactions.parse(link.asked, snapshot, int(beyond_xmax))
+        for standby in self._standbys.values():
+            standby.note_primary(self._open)
         if not self.has_primary:
             self.has_primary = True
             self._reroute()
@@ -135,51 +140,34 @@ class ReadIndexClient(Actor):
             self._warn(self._view.primary, "all reads go to the primary", self._primary.problem)
             self._reroute()
             self._forget()
+            self._loop.schedule(self)
 
-    def _follow_standby(self, node: int, now: int) -> bool:
+    def _follow(self, node: int, now: int) -> bool:
         """Returns whether anything was learnt."""
-        index, view = self._index, self._view.node(node)
-        if view is None or not view.usable or node == self._view.primary:
-            return False
-        link = self._standbys.get(node) or self._standbys.setdefault(node, self._new_standby_link())
-        progress, late = index.progress(node), node in self.late
-        limit = self._config.settings.standby_wait_timeout * _MILLISECOND
-        patience = max(limit, _ANSWER_PATIENCE)
-        if (row := link.take_answer()) is not None:
-            follows = len(row) == 1 or int(row[1] or 0) == self._timeline  # a logical replica has no timeline
-            index.note_standby(node, int(row[0] or 0) if follows else 0, link.asked)
-            since = index.behind_since(node)
-            lag = link.asked - (since if late else max(since, link.opened))  # its login does not count against it
-            late = bool(since) and lag > (limit // 2 if late else limit)
-        in_use = now - (index.wanted if late else progress.wanted) < _IN_USE_FOR or bool(index.waiters and not late)
-        behind = progress.position < index.latest.position or progress.asked <= progress.newest_connection
-        if link.is_asking or link.is_opening:
-            deadline = link.opened + _LOGIN_PATIENCE if link.is_opening else link.asked + patience
-            late |= now >= deadline
-            if not late:
-                self._ring_at(deadline)
-        elif link.problem and now < link.retry_at:
-            self._warn(node, f"node {node} is given no reads", link.problem)
-            late = True
-        elif not in_use or not index.latest.asked or not (behind or late):
-            pass
-        elif not link.is_open:
-            link.open(self._config, view)
-            self._ring_at(link.opened + _LOGIN_PATIENCE)
-        elif now >= (next_poll := link.asked + (_POLL_LATE_EVERY if late else _POLL_EVERY)):
-            link.ask()
-            self._ring_at(link.asked + patience)
-        else:
-            self._ring_at(next_poll)
-        if late == (node in self.late):
-            return row is not None
-        (self.late.add if late else self.late.discard)(node)
+        view, progress = self._view.node(node), self._index.progress(node)
+        standby, visible = self._standbys.get(node) or self._add_standby(node), progress.visible
+        gone = view is None or not view.usable or node == self._view.primary
+        if gone or not self.has_primary or self._view.primary is None:
+            standby.give_up_check(now)
+        if view is None or gone:
+            return progress.visible != visible
+        limit = self._config.settings.standby_wait_timeout * SECOND // 1000
+        heard = standby.hear(self._timeline, limit)
+        standby.ask(self._config, view, limit, now)
+        if standby.link.problem and now < standby.link.retry_at:
+            self._warn(node, f"node {node} is given no reads", standby.link.problem)
+        if standby.late == (node in self.late):
+            return heard or progress.visible != visible
+        (self.late.add if standby.late else self.late.discard)(node)
         self._reroute()
         return True
 
-    def _new_standby_link(self) -> WalLink:
+    def _add_standby(self, node: int) -> StandbyFollower:
         logical = self._config.settings.backend_clustering_mode == "logical_replication"
-        return WalLink(self._loop, self, self._shared.clock.now, APPLIED if logical else REPLAYED)
+        link = WalLink(self._loop, self, self._shared.clock.now, APPLIED if logical else STANDBY_PROGRESS)
+        standby = self._standbys[node] = StandbyFollower(node, self._index, link, logical, self._ring_at)
+        standby.note_primary(self._open)
+        return standby
 
     def _warn(self, node: int | None, consequence: str, problem: str) -> None:
         now = self._shared.clock.now()
@@ -189,7 +177,7 @@ class ReadIndexClient(Actor):
             log.warning(message, consequence, node, problem, extra={"hint": _HINT})
 
     def _forget(self) -> None:
-        self._snapshot = b""
+        self._snapshot, self._open = b"", OpenTransactions()
         self._index.forget(self._shared.clock.now())
         self._wake()
 
@@ -204,4 +192,5 @@ class ReadIndexClient(Actor):
         if self._timer is None:
             self._timer = ListeningChannel(self._loop, new_timer())
             self._timer.actor = self
+        self._armed = self._due
         set_timer(self._timer.fd, self._due)

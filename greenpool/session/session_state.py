@@ -72,6 +72,7 @@ class SessionSnapshot:
     statements: dict[bytes, PackedStatement]  # the unnamed one too
     write_history: tuple[int, bool, bool]
     read_node: int | None
+    shown: tuple[int, int]  # as in Routes
     last_active: int
     unread: bytes  # from the client
 

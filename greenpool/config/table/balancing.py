@@ -11,10 +11,11 @@ class BalancingParams:
     load_balance_mode = Param(Boolean(), "on", RESTART, "Lets standbys answer reads, by backend_weight.")
     read_your_writes = Param(
         Choice("off", "session", "all", "strict"),
-        "all",
+        "strict",
         RELOAD,
         "Whose writes a standby must have replayed to answer a read: nobody's, the session's, those of every client of"
-        " this instance, or every commit on the primary.",
+        " this instance, or every commit on the primary. With relcache_query_target = load_balance_node the default is"
+        " all.",
         own=True,
     )
     standby_wait_timeout = Param(

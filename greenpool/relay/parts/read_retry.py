@@ -12,6 +12,7 @@ class ReadRetry:
         self.refused = False  # by a standby: the rest of its reply is dropped
         self.second_try = False  # which goes to the primary
         self.arrived = 0  # when the batch was first bound for a standby, under read_your_writes = strict
+        self.standby = -1  # the one that it was then sent to
         self.bet = 0  # the WAL position that must yet prove enough, if it was sent ahead of the primary's answer
         self._consumed = 0  # bytes of the messages that have left the client's inbox
         self._undo: list[Callable[[], object]] | None = None
@@ -43,6 +44,10 @@ class ReadRetry:
         self.arrived = self.arrived or now
         return 0
 
+    def set_standby(self, node: int) -> int:
+        self.standby = node
+        return 0
+
     def set_bet(self, position: int) -> int:
         self.bet = position
         return 0
@@ -70,4 +75,4 @@ class ReadRetry:
         self.withheld.drop(self.withheld.size)
         self._primary_losses = (self._primary_losses if self.second_try else 0) + lost_primary
         self.messages = self._undo = None
-        self.refused, self.second_try, self.bet = False, True, 0
+        self.refused, self.second_try, self.bet, self.standby = False, True, 0, -1

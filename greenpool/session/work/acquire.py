@@ -15,7 +15,7 @@ from greenpool.session.session import Interrupted, Session
 from greenpool.session.state import parameters, routes
 from greenpool.session.work import reuse
 
-_TRY_AGAIN = 0.1
+_TRY_AGAIN, _LOOK_AGAIN = 0.1, 0.01
 
 
 def get_server(session: Session, decision: Decision | None, pool: Pool | None) -> None:
@@ -150,6 +150,22 @@ def await_lease(session: Session) -> None:
     if server.ended:  # what it said may be of a commit that the next primary does not have
         server.inbox.drop(server.inbox.size)
     session.timer.begin(context.clock.now(), False)
+
+
+def await_visibility(session: Session) -> None:
+    """Until the primary shows a commit that the session may have seen on a standby."""
+    cluster, routes, limit = session.cluster, session.routes, session.settings.failover_wait_timeout
+    session.waiting_for = "a commit to become visible"
+    try:
+        while cluster.read_index.want_visible(routes.shown_by, routes.shown):
+            if session.context.clock.now() - session.retry.arrived > max(limit, 1) * SECOND:
+                message = f"a commit on node {routes.shown_by} is still not visible on the primary"
+                detail = "This session may have read it there. The commit is waiting for a synchronous standby."
+                raise Interrupted("57P03", message, detail, "Try again. `greenpool status` names what commits lack.")
+            session.context.loop.schedule(cluster.read_index_client)
+            session.wait(_LOOK_AGAIN)
+    finally:
+        session.waiting_for = ""
 
 
 def _borrow(session: Session, pool: Pool) -> Pool:

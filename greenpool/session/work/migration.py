@@ -78,6 +78,7 @@ def snapshot(session: Session) -> SessionSnapshot:
         },
         write_history=session.transaction.history(),
         read_node=session.routes.drawn,
+        shown=(session.routes.shown_by, session.routes.shown),
         last_active=session.timer.active,
         unread=session.client.inbox.peek(0, session.client.inbox.size),
     )
@@ -90,6 +91,7 @@ def restore(session: Session, snapshot: SessionSnapshot) -> None:
     routes.set_overrides(session, snapshot.overrides or {})
     session.transaction.restore_history(snapshot.write_history)
     session.routes.set_drawn(snapshot.read_node, session.cluster.draws)
+    session.routes.set_shown(*snapshot.shown)
     session.timer.touch(snapshot.last_active)
     for name, (text, types, alias, identity, origin, vintage) in snapshot.statements.items():
         statement = PreparedStatement(text, types)

@@ -18,7 +18,9 @@ def test_reads_go_to_the_node_that_has_room(proxy, cluster, database, connect):
 
 
 @pytest.mark.parametrize(
-    "parameters", [{"backend_weight0": 0}, {"user_redirect_preference_list": "postgres:standby"}], ids=["weight", "list"]
+    "parameters",
+    [{"backend_weight0": 0}, {"user_redirect_preference_list": "postgres:standby"}],
+    ids=["weight", "list"],
 )
 def test_but_not_to_one_that_the_settings_keep_them_from(proxy, cluster, database, connect, parameters):
     instance = proxy(**ONE_EACH, **parameters)

@@ -9,11 +9,24 @@ from tests.support import wait_until
 
 TO_STANDBY = {"backend_weight0": 0, "read_your_writes": "off", "pool_mode": "transaction"}
 ON_STANDBY = {
-    **{"timezone": "Asia/Tokyo", "datestyle": "German", "intervalstyle": "iso_8601", "extra_float_digits": "-3"},
-    **{"bytea_output": "escape", "search_path": "other", "array_nulls": "off", "transform_null_equals": "on"},
-    **{"default_text_search_config": "pg_catalog.german", "timezone_abbreviations": "India", "xmlbinary": "hex"},
-    **{"quote_all_identifiers": "on", "default_transaction_isolation": "repeatable read", "row_security": "off"},
-    **{"lo_compat_privileges": "on", "client_encoding": "LATIN1", "app.region": "east", "work_mem": "77MB"},
+    "timezone": "Asia/Tokyo",
+    "datestyle": "German",
+    "intervalstyle": "iso_8601",
+    "extra_float_digits": "-3",
+    "bytea_output": "escape",
+    "search_path": "other",
+    "array_nulls": "off",
+    "transform_null_equals": "on",
+    "default_text_search_config": "pg_catalog.german",
+    "timezone_abbreviations": "India",
+    "xmlbinary": "hex",
+    "quote_all_identifiers": "on",
+    "default_transaction_isolation": "repeatable read",
+    "row_security": "off",
+    "lo_compat_privileges": "on",
+    "client_encoding": "LATIN1",
+    "app.region": "east",
+    "work_mem": "77MB",
 }
 ANSWER = """SELECT '2020-01-02 03:04 IST'::timestamptz, interval '1 day', 1 / 3::float8, 'a'::bytea, '{NULL}'::text[],
     1 = NULL, to_tsvector('Häuser'), quote_ident('a')"""
@@ -121,7 +134,9 @@ def test_a_login_on_a_standby_gets_the_primarys_settings(servers, proxy, connect
     instance = proxy(servers, **TO_STANDBY, relcache_query_target="load_balance_node")
     for user, zone in (("ann", "America/Lima"), ("bob", "Etc/GMT-5")):
         client = connect(instance, user=user)
-        assert (client.parameters["TimeZone"], from_standby(client, servers, "current_setting('timezone')")) == (zone,) * 2
+        assert (client.parameters["TimeZone"], from_standby(client, servers, "current_setting('timezone')")) == (
+            zone,
+        ) * 2
 
 
 def test_a_promoted_standby_answers_with_its_own_settings(make_cluster, proxy, connect):
@@ -129,6 +144,8 @@ def test_a_promoted_standby_answers_with_its_own_settings(make_cluster, proxy, c
     servers.standby.configure(timezone="Asia/Tokyo")
     instance = proxy(servers, **TO_STANDBY, **BUILTIN)
     client = connect(instance)
-    assert from_standby(client, servers, "current_setting('timezone')") == connect(servers.primary).value("SHOW timezone")
+    assert from_standby(client, servers, "current_setting('timezone')") == connect(servers.primary).value(
+        "SHOW timezone"
+    )
     servers.primary.stop()
     wait_until(lambda: client.value("SHOW timezone") == "Asia/Tokyo", "the new primary's time zone")

@@ -65,7 +65,11 @@ def test_reads_that_wait_for_a_connection_or_are_sent_together_count_once_each(p
 
 @pytest.mark.parametrize(
     ("parameters", "nodes", "reason"),
-    [({"load_balance_mode": False}, 2, "balancing_off"), ({"backend_weight1": 0}, 2, "read_node"), ({}, 1, "no_standby")],
+    [
+        ({"load_balance_mode": False}, 2, "balancing_off"),
+        ({"backend_weight1": 0}, 2, "read_node"),
+        ({}, 1, "no_standby"),
+    ],
 )
 def test_why_a_session_has_no_standby(proxy, connect, cluster, parameters, nodes, reason):
     client = connect(proxy(cluster.servers[:nodes], **parameters))

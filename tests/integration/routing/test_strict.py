@@ -1,4 +1,6 @@
-"""Under read_your_writes = strict a read sees every commit that was acknowledged before it was sent, wherever."""
+"""By default (read_your_writes = strict) a read sees every commit that was acknowledged before it was sent."""
+
+from functools import partial
 
 import pytest
 
@@ -9,7 +11,7 @@ from tests.support.observe import backends, replay_paused, stopped
 
 COUNTER = "CREATE TABLE counter AS SELECT 0 AS n; CREATE TABLE other (n int)"
 READ = "SELECT n, inet_server_port() FROM counter"
-STRICT = {"read_your_writes": "strict", "backend_weight0": 0, "pool_mode": "transaction"}
+STRICT = {"backend_weight0": 0, "pool_mode": "transaction"}
 ASKER = "query LIKE 'PREPARE question%pg_current_snapshot%'"
 
 
@@ -118,7 +120,7 @@ def test_a_cancel_is_not_lost_with_a_reply_that_is_dropped(proxy, make_cluster, 
     cluster = make_cluster()
     cluster.primary.psql(COUNTER)
     cluster.catch_up()
-    client = connect(proxy(cluster, **STRICT, read_only_function_list="pg_sleep", worker_processes=1))
+    client = connect(proxy(cluster, **STRICT, read_only_function_list="pg_sleep,inet_server_port", worker_processes=1))
     client.query("SELECT pg_sleep(0) FROM counter")
     read_until_sent_ahead(client, cluster.standby)
     with stopped(backends(cluster.primary, "postgres", ASKER)):
@@ -126,6 +128,42 @@ def test_a_cancel_is_not_lost_with_a_reply_that_is_dropped(proxy, make_cluster, 
         wait_until(lambda: any(backends(server, "postgres", "wait_event = 'PgSleep'") for server in cluster.servers))
         client.cancel()
         assert sqlstates(client.until()) == ["57014"]
+
+
+@pytest.mark.parametrize("begin", ["", "BEGIN"])
+def test_a_commit_seen_on_a_standby_is_not_missed_on_the_primary(proxy, make_cluster, connect, begin):
+    cluster = make_cluster()
+    cluster.primary.psql(COUNTER)
+    cluster.catch_up()
+    instance = proxy(cluster, **STRICT)
+    client, impatient, writer = connect(instance), connect(instance), connect(cluster.primary)
+    cluster.primary.configure(synchronous_standby_names="absent")
+    wait_until(lambda: writer.value("SHOW synchronous_standby_names") == "absent")
+    writer.begin("UPDATE counter SET n = 1")
+
+    def sees_it_on_the_standby(each):
+        each.query("ROLLBACK")
+        each.query(begin)
+        return read(each) == (1, cluster.standby.port)
+
+    for each in (client, impatient):
+        wait_until(partial(sees_it_on_the_standby, each))
+        each.begin(f"/*NO LOAD BALANCE*/ {READ}")
+    admin = connect(instance)
+    wait_until(lambda: [row["state"] for row in admin.table("SHOW CLIENTS")].count("waiting") == 2)
+    impatient.cancel()
+    assert sqlstates(impatient.until()) == ["57014"]
+    cluster.primary.configure(synchronous_standby_names="")
+    assert rows_of(client.until()) == [("1", str(cluster.primary.port))]
+
+
+def test_an_open_transaction_does_not_keep_a_session_from_the_primary(proxy, cluster, make_database, connect):
+    database = make_database(COUNTER)
+    client, direct = connect(proxy(**STRICT), database), connect(cluster.primary, database)
+    direct.query("BEGIN; INSERT INTO other VALUES (1)")
+    for number in range(1, 4):
+        await_reads_from(client, cluster.standby)
+        assert client.value("UPDATE counter SET n = n + 1 RETURNING n") == str(number)
 
 
 @long

@@ -95,7 +95,7 @@ def test_the_samples_load_without_a_word(read, tmp_path):
     shutil.copy(REPOSITORY / "etc/pools.conf", tmp_path)
     config = read((REPOSITORY / "etc/pgpool.conf").read_text())
     assert config.warnings == ()
-    assert (config.settings.pool_mode, config.settings.read_your_writes) == ("transaction", "all")
+    assert (config.settings.pool_mode, config.settings.read_your_writes) == ("transaction", "strict")
 
 
 def test_the_samples_comments_show_real_defaults_and_options(read, tmp_path):

@@ -7,10 +7,9 @@ import pytest
 
 from greenpool.catalog.dependencies import Dependencies, Scope
 from greenpool.config import Settings
-from greenpool.ipc.view import ClusterView, NodeView
-from greenpool.routing import decision, decision_tables, policy
 from greenpool.ipc.counters import MAX_REASONS
-from greenpool.routing import reasons
+from greenpool.ipc.view import ClusterView, NodeView
+from greenpool.routing import decision, decision_tables, policy, reasons
 from greenpool.routing.balancer import draw, standby_for, why_no_standby
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.sql.analyze import analyze
@@ -119,6 +118,7 @@ def test_each_reason_has_a_counter_and_a_name_of_its_own():
 
 def test_a_lagging_standby_gives_way():
     view, settings = cluster({}, {"lagging": True, "delay": 900}, {"delay": 20}, {"delay": 10})
-    assert standby_for(view, settings, 1) is None
+    assert standby_for(view, settings, 1) in (2, 3)
+    assert standby_for(view, settings.replace(read_your_writes="all"), 1) is None
     assert standby_for(view, settings.replace(prefer_lower_delay_standby=True), 1) == 3
     assert standby_for(view, settings, 2) == 2
