@@ -43,6 +43,8 @@ class WalLink:
         self.is_asking = False
         self.problem = ""  # why the last attempt failed
         self.retry_at = 0
+        self._answer = b""  # the last one that had a row
+        self._row: list[bytes | None] | None = None
         self.page_bytes = self.segment_bytes = 0  # of the WAL
 
     @property
@@ -84,26 +86,29 @@ class WalLink:
         self._channel.write(frontend.bind(b"", b"question", arguments) + _RUN if arguments else _ASK)
 
     def take_answer(self) -> list[bytes | None] | None:
-        """The row, once all of the answer has come. A failure closes the link, and sets `problem`."""
+        """The row, once all of the answer has come. A failure closes the link, and sets `problem`.
+
+        An answer that equals the last gives the very same list.
+        """
         channel = self._channel
         if channel is None or not (channel.inbox.size or channel.ended):
             return None
-        data, row = channel.inbox.peek(0, channel.inbox.size), None
+        data = channel.inbox.peek(0, channel.inbox.size)
         if channel.ended:
             self.close()  # an idle one is simply opened again. If the node has gone, that fails
-        elif self.is_asking and data.endswith(_READY):
-            channel.inbox.drop(len(data))
-            self.is_asking = False
-            try:
-                for kind, body in split_messages(data):
-                    if kind == b"E":
-                        raise read_error(body)
-                    row = read_data_row(body) if kind == b"D" else row
-            except PgError as error:
-                self.fail(error)
+            return None
+        if not self.is_asking or not data.endswith(_READY):
+            return None
+        channel.inbox.drop(len(data))
+        self.is_asking = False
+        if data != self._answer:
+            bodies = dict(split_messages(data))
+            if b"E" in bodies:
+                self.fail(read_error(bodies[b"E"]))
                 return None
-            self.problem = ""
-        return row
+            self._answer, self._row = data, read_data_row(bodies[b"D"])
+        self.problem = ""
+        return self._row
 
     def fail(self, error: Exception) -> None:
         self.close()

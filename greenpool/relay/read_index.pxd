@@ -29,6 +29,8 @@ cdef class ReadIndex:
     @cython.locals(standby=StandbyProgress)
     cpdef StandbyProgress progress(self, int node)
     cpdef bint needs_primary(self) noexcept
+    @cython.locals(standby=StandbyProgress, behind=bint)
+    cpdef bint needs_standby(self, int node) except -1
     @cython.locals(called_for=bint)
     cpdef bint want(self, int node, int64_t arrived, int64_t now) except -1
     cpdef bint probe(self, int64_t now) noexcept

@@ -55,6 +55,12 @@ class ReadIndex:
     def needs_primary(self) -> bool:
         return self.wanted >= self.latest.asked and self.wanted > 0
 
+    def needs_standby(self, node: int) -> bool:
+        """Whether a word from it could prove more than is known."""
+        standby = self.progress(node)
+        behind = standby.position < self.latest.position or standby.asked <= standby.newest_connection
+        return behind or standby.visible_wanted >= max(standby.visible, 1)
+
     def want(self, node: int, arrived: int, now: int) -> bool:
         """A read that arrived at this time is bound for this standby. Returns whether that calls for a new question."""
         called_for = self.needs_primary()

@@ -42,7 +42,8 @@ class ReadIndexClient(Actor):
         self._due = self._armed = 0  # when the timer must ring at the latest, and when it is set to
         self._turn = 0  # when this worker may ask the primary
         self._snapshot, self._committed, self._timeline = b"", 0, 0  # as the primary last gave them
-        self._open = OpenTransactions()
+        self._row: object = None
+        self._position, self._open = 0, OpenTransactions()  # what that row says
         self._warned: dict[int | None, int] = {}
         self.late: set[int] = set()  # the standbys that are not worth waiting for
         self.has_primary = True  # False while it cannot be asked
@@ -74,7 +75,9 @@ class ReadIndexClient(Actor):
         now, self._due = self._shared.clock.now(), 0
         learnt = self._hear_primary(now)
         for node in self._index.standbys:
-            learnt |= self._follow(node, now)
+            standby = self._standbys.get(node) or self._add_standby(node)
+            if standby.late or standby.link.is_asking or self._index.needs_standby(node):
+                learnt |= self._follow(node, standby, now)
         self._ask_primary(now)
         if 0 < self._armed <= now or 0 < self._due < (self._armed or self._due + 1):  # an early ring does no harm
             self._set_timer()
@@ -95,21 +98,25 @@ class ReadIndexClient(Actor):
         row = link.take_answer()
         if row is None:
             return False
+        if row is not self._row or not self._snapshot:
+            self._read_row(row)
+        self._index.note_primary(self._position, link.asked, now)
+        if not self.has_primary:
+            self.has_primary = True
+            self._reroute()
+        return True
+
+    def _read_row(self, row: list[bytes | None]) -> None:
         snapshot, beyond_xmax, insert, flushed, timeline = (value or b"0" for value in row)
         if int(timeline, 16) != self._timeline:
             self._forget()
             self._timeline = int(timeline, 16)
         if snapshot != self._snapshot:  # or nothing has committed, and WAL that no commit has flushed does not count
-            self._snapshot, self._committed = snapshot, end_of_wal(int(insert), link.page_bytes, link.segment_bytes)
+            self._snapshot = snapshot
+            self._committed = end_of_wal(int(insert), self._primary.page_bytes, self._primary.segment_bytes)
         # Another standby may already have shown the session what is flushed, but not yet visible on the primary.
-        self._index.note_primary(max(self._committed, int(flushed)), link.asked, now)
-        self._open = OpenTransactions.parse(link.asked, snapshot, int(beyond_xmax))
-        for standby in self._standbys.values():
-            standby.note_primary(self._open)
-        if not self.has_primary:
-            self.has_primary = True
-            self._reroute()
-        return True
+        self._row, self._position = row, max(self._committed, int(flushed))
+        self._open = OpenTransactions.parse(self._primary.asked, snapshot, int(beyond_xmax))
 
     def _ask_primary(self, now: int) -> None:
         link, node = self._primary, self._view.node(self._view.primary)
@@ -142,10 +149,11 @@ class ReadIndexClient(Actor):
             self._forget()
             self._loop.schedule(self)
 
-    def _follow(self, node: int, now: int) -> bool:
+    def _follow(self, node: int, standby: StandbyFollower, now: int) -> bool:
         """Returns whether anything was learnt."""
         view, progress = self._view.node(node), self._index.progress(node)
-        standby, visible = self._standbys.get(node) or self._add_standby(node), progress.visible
+        visible = progress.visible
+        standby.note_primary(OpenTransactions(self._index.latest.asked, *self._open[1:]))
         gone = view is None or not view.usable or node == self._view.primary
         if gone or not self.has_primary or self._view.primary is None:
             standby.give_up_check(now)
@@ -165,9 +173,7 @@ class ReadIndexClient(Actor):
     def _add_standby(self, node: int) -> StandbyFollower:
         logical = self._config.settings.backend_clustering_mode == "logical_replication"
         link = WalLink(self._loop, self, self._shared.clock.now, APPLIED if logical else STANDBY_PROGRESS)
-        standby = self._standbys[node] = StandbyFollower(node, self._index, link, logical, self._ring_at)
-        standby.note_primary(self._open)
-        return standby
+        return self._standbys.setdefault(node, StandbyFollower(node, self._index, link, logical, self._ring_at))
 
     def _warn(self, node: int | None, consequence: str, problem: str) -> None:
         now = self._shared.clock.now()
@@ -177,7 +183,7 @@ class ReadIndexClient(Actor):
             log.warning(message, consequence, node, problem, extra={"hint": _HINT})
 
     def _forget(self) -> None:
-        self._snapshot, self._open = b"", OpenTransactions()
+        self._snapshot = b""
         self._index.forget(self._shared.clock.now())
         self._wake()
 

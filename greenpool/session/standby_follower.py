@@ -26,8 +26,9 @@ class StandbyFollower:
         self._doubted = 0  # since when the check has needed a word from the standby
 
     def note_primary(self, transactions: OpenTransactions) -> None:
-        self._open = transactions
-        self._check.note_primary(transactions)
+        if transactions.asked != self._open.asked:
+            self._open = transactions
+            self._check.note_primary(transactions)
 
     def give_up_check(self, now: int) -> None:
         self._check.assume(now)
