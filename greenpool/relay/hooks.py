@@ -48,6 +48,7 @@ class Hooks(Generic[S]):
     committed: Callable[[S], None]  # with changes that have yet to be read back
     end_transaction: Callable[[S], None]
     hold_sequences: Callable[[S], None]
+    abandon_read: Callable[[S], None]  # whose reply from a standby will be dropped
 
     # The pool's answers to a wait
     wake: Callable[[S], None]

@@ -18,7 +18,7 @@ cdef int _STRICT, _READ_NODE
 cpdef bint begin_batch(Relay relay) except -1
 @cython.locals(server=Server, primary=PoolQueue)
 cdef bint _may_follow(Relay relay) except -1
-@cython.locals(slot=ServerSlot, batch=BatchSummary, server=Server, pool=PoolQueue, stays=bint, waited_for_primary=bint)
+@cython.locals(slot=ServerSlot, batch=BatchSummary, server=Server, pool=PoolQueue, stays=bint, waited_for_primary=bint, leaves_standby=bint)
 cpdef bint route(Relay relay, Decision first) except -1
 @cython.locals(server=Server, transaction=Transaction)
 cdef bint _route_in_transaction(Relay relay, BatchSummary batch, Decision first) except -1

@@ -52,7 +52,7 @@ def route(relay: Relay, first: Decision | None) -> bool:
         relay.retry.set_bet(0)
     if relay.transaction.status != ord("I"):
         return _route_in_transaction(relay, batch, first)
-    if relay.context.draws_each_time and not slot.just_granted:
+    if relay.context.draws_each_time and not slot.just_granted and not relay.retry.held:
         relay.hooks.redraw(relay.session)
     if not lookahead.summarise(relay, batch, first):
         return False
@@ -63,7 +63,8 @@ def route(relay: Relay, first: Decision | None) -> bool:
     waited_for_primary = slot.just_granted and server is not None and server.pool is pool
     if not waited_for_primary and not _choose_with_room(relay, batch):
         pool = slot.standby
-    if pool is slot.primary and relay.routes.shown and not strict_reads.may_use_primary(relay):
+    leaves_standby = relay.routes.shown and (pool is slot.primary or relay.routes.standby != relay.routes.shown_by)
+    if leaves_standby and not strict_reads.may_leave_standby(relay):
         return False
     if slot.pinned and pool is not None:
         pool = server.pool  # type: ignore[union-attr]
@@ -95,11 +96,11 @@ def _route_in_transaction(relay: Relay, batch: BatchSummary, first: Decision | N
         if not lookahead.summarise(relay, batch, first):
             return False
         if transaction.status == ord("E"):  # a standby can refuse the batch as well as the primary can
-            if not batch.obstacle or not batch.ends:
+            if batch.size and (not batch.obstacle or not batch.ends):  # with no size, what follows is not known
                 return True
         elif server.pool is relay.slot.standby and not _choose(relay, batch):
             return _is_fresh(relay, batch, False) and _keep_for_retry(relay, batch)
-    if not relay.routes.shown or strict_reads.may_use_primary(relay):
+    if not relay.routes.shown or strict_reads.may_leave_standby(relay):
         relay.park(relay.hooks.move_transaction, first)
     return False
 

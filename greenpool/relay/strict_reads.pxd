@@ -19,4 +19,4 @@ cpdef bint may_answer(Relay relay) except -1
 @cython.locals(node=int, now=int64_t)
 cpdef int end_read(Relay relay) except -1
 @cython.locals(index=ReadIndex, routes=Routes)
-cpdef bint may_use_primary(Relay relay) except -1
+cpdef bint may_leave_standby(Relay relay) except -1

@@ -1,6 +1,7 @@
 """Holds a read back, or its reply, until the read index shows that its standby has every earlier commit.
 
-On the way back, it holds a batch until the primary shows all that the session has seen on a standby.
+When a session leaves a standby, it also holds the batch until the primary shows all that the session has seen there.
+From then on, the read index covers that too.
 """
 
 from greenpool.pool.server import Server
@@ -61,6 +62,7 @@ def may_answer(relay: Relay) -> bool:
     relay.retry.set_bet(0)
     if verdict == _DISPROVEN:
         relay.retry.set_refused(True)
+        relay.hooks.abandon_read(relay.session)
     return True
 
 
@@ -72,15 +74,16 @@ def end_read(relay: Relay) -> int:
     return relay.cluster.read_index.note_shown(node, now)
 
 
-def may_use_primary(relay: Relay) -> bool:
+def may_leave_standby(relay: Relay) -> bool:
     """If not, the relay is run again when more is known."""
     index, routes = relay.cluster.read_index, relay.routes
     if not index.want_visible(routes.shown_by, routes.shown):
         routes.set_shown(-1, 0)
+        relay.retry.release_hold(index.latest.asked - 1)
         return True
     relay.context.loop.schedule(relay.cluster.read_index_client)
-    relay.retry.set_arrived(relay.timer.active)
-    if relay.timer.active - relay.retry.arrived > _PARK_AFTER:
+    relay.retry.hold(relay.timer.active)
+    if relay.timer.active - relay.retry.held > _PARK_AFTER:
         relay.park(relay.hooks.await_visibility)
     else:
         index.wait(relay.actor)  # type: ignore[arg-type]

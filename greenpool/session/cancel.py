@@ -49,8 +49,13 @@ def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
     if session.server is not None and (session.pipeline.owed or session.preparing):
         sync_commit.note_cancel(session)
         session.server.pool.cancel(session.server)
-    elif session.slot.queued_at is not None or (
+    elif session.slot.queued_at is not None or _awaits_read_index(session) or (
         session.relay.parked and not session.concluding and not session.transaction.changed
     ):
         runner.interrupt(session, Interrupted("57014", "canceling statement due to user request"))
     return True
+
+
+def _awaits_read_index(session: Session) -> bool:
+    unsent = bool(session.retry.arrived or session.retry.held) and not session.pipeline.is_busy()
+    return unsent and not session.relay.parked and session.relay.actor in session.cluster.read_index.waiters

@@ -55,6 +55,7 @@ HOOKS: Hooks[Session] = Hooks(
     may_acknowledge=sync_commit.may_acknowledge,
     committed=track_state.committed,
     end_transaction=track_state.end_transaction,
+    abandon_read=retry.abandon,
     hold_sequences=save_sequences.hold,
     wake=Session.wake,
     refused=runner.refused,

@@ -43,7 +43,7 @@ class ReadIndexClient(Actor):
         self._turn = 0  # when this worker may ask the primary
         self._snapshot, self._committed, self._timeline = b"", 0, 0  # as the primary last gave them
         self._row: object = None
-        self._position, self._open = 0, OpenTransactions()  # what that row says
+        self._open = OpenTransactions()  # by that row
         self._warned: dict[int | None, int] = {}
         self.late: set[int] = set()  # the standbys that are not worth waiting for
         self.has_primary = True  # False while it cannot be asked
@@ -100,22 +100,21 @@ class ReadIndexClient(Actor):
             return False
         if row is not self._row or not self._snapshot:
             self._read_row(row)
-        self._index.note_primary(self._position, link.asked, now)
+        self._index.note_primary(self._committed, link.asked, now)
         if not self.has_primary:
             self.has_primary = True
             self._reroute()
         return True
 
     def _read_row(self, row: list[bytes | None]) -> None:
-        snapshot, beyond_xmax, insert, flushed, timeline = (value or b"0" for value in row)
+        snapshot, beyond_xmax, insert, timeline = (value or b"0" for value in row)
         if int(timeline, 16) != self._timeline:
             self._forget()
             self._timeline = int(timeline, 16)
         if snapshot != self._snapshot:  # or nothing has committed, and WAL that no commit has flushed does not count
             self._snapshot = snapshot
             self._committed = end_of_wal(int(insert), self._primary.page_bytes, self._primary.segment_bytes)
-        # Another standby may already have shown the session what is flushed, but not yet visible on the primary.
-        self._row, self._position = row, max(self._committed, int(flushed))
+        self._row = row
         self._open = OpenTransactions.parse(self._primary.asked, snapshot, int(beyond_xmax))
 
     def _ask_primary(self, now: int) -> None:
@@ -152,20 +151,20 @@ class ReadIndexClient(Actor):
     def _follow(self, node: int, standby: StandbyFollower, now: int) -> bool:
         """Returns whether anything was learnt."""
         view, progress = self._view.node(node), self._index.progress(node)
-        visible = progress.visible
+        awaited = progress.visible_wanted >= max(progress.visible, 1)
         standby.note_primary(OpenTransactions(self._index.latest.asked, *self._open[1:]))
         gone = view is None or not view.usable or node == self._view.primary
         if gone or not self.has_primary or self._view.primary is None:
             standby.give_up_check(now)
         if view is None or gone:
-            return progress.visible != visible
+            return awaited
         limit = self._config.settings.standby_wait_timeout * SECOND // 1000
         heard = standby.hear(self._timeline, limit)
         standby.ask(self._config, view, limit, now)
         if standby.link.problem and now < standby.link.retry_at:
             self._warn(node, f"node {node} is given no reads", standby.link.problem)
         if standby.late == (node in self.late):
-            return heard or progress.visible != visible
+            return heard or (awaited and progress.visible > progress.visible_wanted)
         (self.late.add if standby.late else self.late.discard)(node)
         self._reroute()
         return True

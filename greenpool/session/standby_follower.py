@@ -1,5 +1,6 @@
 """Asks one standby how far it has replayed, for as long as reads need to know, and finds out whether it is late."""
 
+import logging
 from collections.abc import Callable
 
 from greenpool.config import Config
@@ -8,6 +9,8 @@ from greenpool.pool.pool import SECOND
 from greenpool.pool.wal_link import WalLink
 from greenpool.relay.read_index import ReadIndex
 from greenpool.routing.visibility import OpenTransactions, VisibilityCheck
+
+log = logging.getLogger(__name__)
 
 _MILLISECOND = SECOND // 1000
 _POLL_EVERY, _POLL_LATE_EVERY = _MILLISECOND // 4, 20 * _MILLISECOND
@@ -89,7 +92,9 @@ class StandbyFollower:
         self._doubted = (self._doubted or now) if needs_word and self._open.asked > wanted else 0
         lost = self.link.problem and now < self.link.retry_at
         if self._logical or (needs_word and lost) or 0 < self._doubted <= now - _SILENCE:
-            check.assume(now)  # a logical replica numbers its transactions otherwise
+            if not self._logical:  # which numbers its transactions otherwise, and so can never be checked
+                log.info("node %s does not answer, so sessions that have just read there go on unchecked", self._node)
+            check.assume(now)
             self._doubted = 0
         elif self._doubted:
             self._ring_at(self._doubted + _SILENCE)

@@ -7,7 +7,7 @@ REPLAYED = f"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() 
 # The snapshot is taken first, so every commit that it shows lies below the insert position.
 PRIMARY_PROGRESS = """
 SELECT snapshot, age(pg_snapshot_xmax(snapshot)::xid), pg_current_wal_insert_lsn() - '0/0',
-       pg_current_wal_flush_lsn() - '0/0', left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)
+       left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)
 FROM pg_current_snapshot() AS snapshot"""
 # Also says which transactions have committed, of those in a list and in a range. It may not ask about later ones.
 STANDBY_PROGRESS = f"""{REPLAYED}, (

@@ -10,7 +10,7 @@ cdef class ReadRetry:
     cdef readonly Buffer withheld
     cdef list _undo
     cdef Py_ssize_t _consumed
-    cdef readonly int64_t arrived, bet
+    cdef readonly int64_t arrived, held, bet
     cdef readonly bint refused, second_try
     cdef readonly int standby
     cdef int _primary_losses
@@ -20,5 +20,7 @@ cdef class ReadRetry:
     cpdef bint release(self, Buffer outbox) except -1
     cpdef int set_arrived(self, int64_t now) noexcept
     cpdef int set_standby(self, int node) noexcept
+    cpdef int hold(self, int64_t now) noexcept
+    cpdef int release_hold(self, int64_t as_of) noexcept
     cpdef int set_bet(self, int64_t position) noexcept
     cpdef int end_batch(self) noexcept

@@ -12,6 +12,7 @@ class ReadRetry:
         self.refused = False  # by a standby: the rest of its reply is dropped
         self.second_try = False  # which goes to the primary
         self.arrived = 0  # when the batch was first bound for a standby, under read_your_writes = strict
+        self.held = 0  # since when it has waited to leave the session's last standby
         self.standby = -1  # the one that it was then sent to
         self.bet = 0  # the WAL position that must yet prove enough, if it was sent ahead of the primary's answer
         self._consumed = 0  # bytes of the messages that have left the client's inbox
@@ -44,6 +45,15 @@ class ReadRetry:
         self.arrived = self.arrived or now
         return 0
 
+    def hold(self, now: int) -> int:
+        self.held = self.held or now
+        return 0
+
+    def release_hold(self, as_of: int) -> int:
+        """A read that is bound for another standby must see what the primary showed after that time."""
+        self.held, self.arrived = 0, self.arrived and max(self.arrived, as_of)
+        return 0
+
     def set_standby(self, node: int) -> int:
         self.standby = node
         return 0
@@ -53,7 +63,7 @@ class ReadRetry:
         return 0
 
     def end_batch(self) -> int:
-        self.second_try, self.arrived, self.bet = False, 0, 0
+        self.second_try, self.arrived, self.held, self.bet = False, 0, 0, 0
         return 0
 
     def set_refused(self, refused: bool) -> None:

@@ -158,7 +158,7 @@ def await_visibility(session: Session) -> None:
     session.waiting_for = "a commit to become visible"
     try:
         while cluster.read_index.want_visible(routes.shown_by, routes.shown):
-            if session.context.clock.now() - session.retry.arrived > max(limit, 1) * SECOND:
+            if session.context.clock.now() - session.retry.held > max(limit, 1) * SECOND:
                 message = f"a commit on node {routes.shown_by} is still not visible on the primary"
                 detail = "This session may have read it there. The commit is waiting for a synchronous standby."
                 raise Interrupted("57P03", message, detail, "Try again. `greenpool status` names what commits lack.")

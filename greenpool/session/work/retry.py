@@ -3,6 +3,8 @@
 import logging
 from contextlib import suppress
 
+import gevent
+
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.connect import NodeDown, is_going_down
@@ -23,6 +25,7 @@ _TERMINATED = "57P01"  # by a shutdown, or by pg_terminate_backend
 _IDLE_TOO_LONG = "57P05"
 _GOING_DOWN = ("57P02", "57P03")
 _ROLLBACK_SECONDS = 1.0
+_CANCEL_AFTER = 0.02  # seconds; a short read ends sooner than a request to cancel it could arrive
 
 
 def move(session: Session, decision: Decision | None) -> None:
@@ -110,6 +113,17 @@ def _change_connection(session: Session) -> None:
         raise PgError(error.sqlstate, error.message, error.detail, error.hint) from None
     session.slot.set_just_granted(True)
     session.raise_if_interrupted()
+
+
+def abandon(session: Session) -> None:
+    """The read is sent again when the standby has ended it, so a long one is cancelled there."""
+    server, began = session.server, session.timer.began
+
+    def cancel() -> None:
+        if server is not None and session.server is server and session.retry.refused and session.timer.began == began:
+            server.pool.cancel(server)
+
+    gevent.spawn_later(_CANCEL_AFTER, cancel)
 
 
 def retry(session: Session, lost_primary: bool = False) -> None:

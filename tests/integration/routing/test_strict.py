@@ -166,6 +166,62 @@ def test_an_open_transaction_does_not_keep_a_session_from_the_primary(proxy, clu
         assert client.value("UPDATE counter SET n = n + 1 RETURNING n") == str(number)
 
 
+def test_a_cancel_reaches_a_read_that_waits_for_its_standby(proxy, cluster, make_database, connect):
+    database = make_database(COUNTER)
+    client = connect(proxy(**STRICT, standby_wait_timeout=1000, read_only_function_list="pg_sleep,inet_server_port"), database)
+    client.query("SELECT pg_sleep(0) FROM counter")
+    await_reads_from(client, cluster.standby)
+    with replay_paused(cluster.standby):
+        cluster.primary.psql("UPDATE counter SET n = 1", database)
+        client.begin("SELECT pg_sleep(60) FROM counter")
+        wait_until(lambda: client.cancel() or client.has_input(0.05))
+        assert sqlstates(client.until()) == ["57014"]
+
+
+def test_a_long_read_that_was_sent_ahead_in_vain_is_cancelled_on_the_standby(proxy, cluster, make_database, connect):
+    database = make_database(COUNTER)
+    client = connect(proxy(**STRICT, read_only_function_list="pg_sleep,inet_server_port"), database)
+    direct, slow_if_stale = connect(cluster.primary, database), "SELECT n, pg_sleep(600 * (n = {})::int) FROM counter"
+    client.query(slow_if_stale.format(5))
+    read_until_sent_ahead(client, cluster.standby)
+    with replay_paused(cluster.standby):
+        read(client)
+        direct.query("UPDATE counter SET n = 1")
+        assert client.value(slow_if_stale.format(0)) == "1"
+
+
+def test_a_pipeline_that_ends_a_failed_transaction_does_not_read_stale(proxy, cluster, make_database, connect):
+    database = make_database(COUNTER)
+    instance = proxy(**STRICT, standby_wait_timeout=1000, read_only_function_list="pg_sleep,inet_server_port")
+    client = connect(instance, database)
+    client.query("SELECT pg_sleep(0) FROM counter")
+    await_reads_from(client, cluster.standby)
+    client.query("BEGIN; SET LOCAL statement_timeout = 20")
+    assert sqlstates(client.exchange(messages.query("SELECT pg_sleep(60) FROM counter"))) == ["57014"]
+    with replay_paused(cluster.standby):
+        cluster.primary.psql("UPDATE counter SET n = 1", database)
+        client.send(messages.parse("ROLLBACK"), messages.FLUSH)
+        client.until("1")
+        replies = client.exchange(messages.bind(), messages.execute(), messages.extended(READ), messages.SYNC)
+    assert rows_of(replies) == [("1", str(cluster.primary.port))]
+
+
+def test_reads_stay_on_a_standby_when_another_is_detached(proxy, make_cluster, connect):
+    cluster = make_cluster(standbys=2)
+    cluster.primary.psql(COUNTER)
+    cluster.catch_up()
+    instance = proxy(cluster, **STRICT, statement_level_load_balance=True, standby_wait_timeout=1000, worker_processes=1)
+    client = connect(instance)
+    for server in cluster.servers[1:]:
+        await_reads_from(client, server)
+    instance.command("detach", "2")
+    await_reads_from(client, cluster.servers[1])
+    for number in range(1, 30):
+        client.query(f"UPDATE counter SET n = {number}")
+        assert read(client) == (number, cluster.servers[1].port)
+    assert "cannot be asked" not in instance.log()
+
+
 @long
 def test_an_idle_instance_asks_nothing_and_keeps_no_connection_for_it(proxy, cluster, make_database, connect):
     await_reads_from(connect(proxy(**STRICT), make_database(COUNTER)), cluster.standby)
