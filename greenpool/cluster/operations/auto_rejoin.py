@@ -232,13 +232,14 @@ class _Keeper:
             if self._say(decision.reason) > _SETTLED_SECONDS:
                 self._attempts = 0
         elif step in (Step.WAIT, Step.LEAVE) or now is None:
-            if self._say(decision.reason) > _QUIET_SECONDS or step is Step.LEAVE:
+            waited = self._say(decision.reason)
+            if waited > _QUIET_SECONDS or step is Step.LEAVE:
                 self._warn(decision.reason)
-            if self._started:
+            if self._started and waited < _SETTLED_SECONDS:  # it is about to answer, or to stream
                 cluster.check_due.set()
         else:
             state = now.state
-            prospects = step, state.primary, state.timeline, self._node in state.rewindable, cluster.config
+            prospects = step, state.primary, state.timeline, self._node in state.rewindable, id(cluster.config)
             if prospects != self._prospects and self._failure:
                 self._attempts, self._next_attempt = 0, 0.0
             if time.monotonic() >= self._next_attempt or (step is Step.ATTACH and not self._failure):
@@ -263,7 +264,7 @@ class _Keeper:
             self._attempts += decision.step is not Step.ATTACH or kind != "done"
             self._next_attempt = time.monotonic() + auto_rejoin.retry_pause(self._attempts)
             self._cluster.check_due.set()
-        text = " ".join(text.split()).rstrip(".")
+        text = _one_line(text)
         self._failure = {
             "done": "",
             "unattached": f"could not be attached: {text}",
@@ -301,9 +302,9 @@ class _Keeper:
         return kind, text
 
     def _hear(self, doing: str, kind: str, text: str) -> None:
-        self._say(f"{doing}: {' '.join(text.split())}")
+        self._say(f"{doing}: {_one_line(text)}")
         if kind == "tell":
-            log.info("auto_rejoin of node %d: %s", self._node, text)
+            log.info("auto_rejoin of node %d: %s", self._node, _one_line(text))
 
     def _objection(self, question: str, job: RejoinJob, then: Situation) -> str:
         """The job's steps take time, so before each one the decision is made again, on the newest state."""
@@ -339,6 +340,10 @@ class _Keeper:
                 self._marker.unlink(missing_ok=True)
         except OSError as error:
             log.warning("could not change %s: %s", self._marker, error.strerror)
+
+
+def _one_line(text: str) -> str:
+    return " | ".join(text.replace(":\n", ": ").splitlines()).rstrip(".")
 
 
 def _try_to_look(folder: Path) -> LocalNode | str:

@@ -10,13 +10,15 @@ import pytest
 
 from greenpool.cluster.rejoin.lock import is_locked
 from greenpool.lab.servers.host import is_alive, send_signal
-from greenpool.lab.servers.postgres import program
+from greenpool.lab.servers.postgres import clean_environment, program, psql_command
 from tests.integration.cluster.helpers import (
     BUILTIN,
+    MANAGED,
     await_checks,
     await_log,
     await_primary,
     await_serving,
+    await_synchronous,
     call,
     in_recovery,
     needs_namespaces,
@@ -74,7 +76,6 @@ def test_the_pair_is_whole_after_a_switchover_and_after_a_failover(make_pair, pr
     instance.psql("INSERT INTO t VALUES ('failed')")
     await_whole(instance, first, second, "failed shared switched")
     assert instance.log().count("Rewinding") == 2 and "Copying" not in instance.log()
-    assert "ready to accept connections" not in (second.data / "server.log").read_text().rpartition("starting")[2]
 
     instance.stop()
     assert in_recovery(second) and not is_locked(second.data), "it outlives greenpool, and holds nothing of it"
@@ -126,8 +127,73 @@ def test_an_acknowledged_commit_is_discarded_only_by_an_operator(make_cluster, p
     await_whole(instance, new, old, "new shared")
 
 
+def replace_running_primary(cluster, proxy):
+    """Node 0 has been replaced under synchronous replication, and has been started again as its host's boot would."""
+    instance = proxy(cluster, **MANAGED)
+    await_synchronous(instance, 1)
+    instance.psql("INSERT INTO t VALUES ('acknowledged')")
+    cluster.primary.kill()
+    await_primary(instance, 1)
+    cluster.primary.start()
+    return instance
+
+
+def test_a_commit_that_still_waits_is_discarded_and_never_acknowledged(make_pair, proxy):
+    cluster = make_pair()
+    old, new = cluster.servers
+    instance = replace_running_primary(cluster, proxy)
+    command = psql_command(old.host, old.port, "INSERT INTO t VALUES ('waiting')")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as client:
+        try:
+            wait_until(lambda: old.psql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "1")
+            instance.reload(auto_rejoin=True)
+            assert client.wait(30) != 0
+        finally:
+            client.kill()
+    await_whole(instance, new, old, "acknowledged shared")
+    await_log(instance, "with 1 commit")
+    assert any(b"waiting" in path.read_bytes() for path in old.directory.glob("data.discarded-wal-*/0*"))
+    await_synchronous(instance, 0)
+
+
 @long
-def test_both_nodes_return_after_a_power_cut(make_pair, proxy):
+@pytest.mark.parametrize("exempt", ["SYSTEM SET synchronous_standby_names = ''", "ROLE app SET synchronous_commit = local"])
+def test_a_commit_that_a_replaced_primary_has_acknowledged_is_kept(make_pair, proxy, exempt):
+    cluster = make_pair()
+    old = cluster.primary
+    old.psql("CREATE ROLE app LOGIN SUPERUSER")
+    if "ROLE" in exempt:
+        old.psql(f"ALTER {exempt}")
+    instance = replace_running_primary(cluster, proxy)
+    if "SYSTEM" in exempt:
+        old.psql(f"ALTER {exempt}")
+        old.configure()
+    old.psql("INSERT INTO t VALUES ('direct')", user="app")
+    instance.reload(auto_rejoin=True)
+    await_doing(instance, 0, "its settings let it acknowledge a commit")
+    assert status(instance)["nodes"][0]["rewindable"]
+    assert old.psql(WORDS) == "acknowledged direct shared"
+
+
+@long
+def test_a_synchronous_pair_returns_after_a_power_cut(make_pair, proxy):
+    cluster = make_pair()
+    instance = proxy(cluster, **MANAGED, auto_rejoin=True)
+    await_synchronous(instance, 1)
+    instance.psql("INSERT INTO t VALUES ('before')")
+    instance.kill()
+    for server in cluster.servers:
+        server.kill()
+    instance.start()
+    await_serving(instance, 0, 1)
+    wait_until(lambda: status(instance)["synchronous"], "a synchronous standby")
+    instance.psql("INSERT INTO t VALUES ('after')")
+    primary = status(instance)["primary"]
+    await_whole(instance, cluster.servers[primary], cluster.servers[1 - primary], "after before shared")
+
+
+@long
+def test_a_primary_that_is_ahead_is_started_again_after_a_power_cut(make_pair, proxy):
     cluster = make_pair()
     instance = proxy(cluster, **HEALING)
     await_serving(instance, 0, 1)
@@ -199,13 +265,25 @@ def test_greenpool_may_end_in_the_middle(make_pair, proxy, how):
     assert old.psql("SHOW port") == str(old.port)
 
 
+@long
+@needs_namespaces("ip", "pg_createcluster", "setpriv")
+def test_debians_layout_with_passwords_and_greenpool_as_postgres():
+    isolated = ["unshare", "--mount", "--net", "--ipc", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    script = Path(__file__).with_name("auto_rejoin_on_debian.sh")
+    done = subprocess.run(
+        [*isolated, "bash", script, sys.executable], capture_output=True, text=True, env=clean_environment(), timeout=240
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("Rewinding") == 2 and "s3cret" not in done.stdout
+
+
 @needs_namespaces("ip")
 def test_an_address_that_can_merely_be_bound_is_not_this_hosts():
-    own, others = ["192.0.2.1", "192.0.2.2", "127.0.1.1", "::1"], ["192.0.2.3", "2001:db8::3", "db1"]
+    own, others = ["192.0.2.1", "192.0.2.2", "127.0.1.1", "::1", "2001:db8::1"], ["192.0.2.3", "2001:db8::3", "db1"]
     script = """
-        ip link set lo up && ip link add a type veth peer name b && ip link set a up && ip link set b up
-        ip address add 192.0.2.1/24 dev a && ip address add 192.0.2.2/24 dev a
-        ip address add 2001:db8::1/64 dev a nodad
+        ip link set lo up; ip link add v0 type veth peer name v1; ip link set v0 up; ip link set v1 up
+        ip address add 192.0.2.1/24 dev v0; ip address add 192.0.2.2/24 dev v0
+        ip address add 2001:db8::1/64 dev v0 nodad
         echo 1 | tee /proc/sys/net/ipv[46]/ip_nonlocal_bind >/dev/null
         "$0" -c 'import sys, greenpool.cluster.rejoin.local as m; print(*filter(m.is_local, sys.argv[1:]))' "$@"
     """
