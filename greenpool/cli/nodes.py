@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PCP_PORT = 9898
 _GRACEFULLY = "first keep new clients waiting until all present ones have left, for up to recovery_timeout"
+_LOSE_SLOTS = "--lose-slots"
 _MAY_LOSE = ("attach", "detach", "promote", "accept-primary")
 
 
@@ -35,7 +36,8 @@ def register(commands: Commands) -> None:
     promote.add_argument("--force", action="store_true", help="label it the primary even while it is in recovery")
 
     text = "move the primary's role to a standby, losing no write"
-    switchover = _add_operation(commands, "switchover", text, "gracefully", node_optional=True)
+    switchover = _add_operation(commands, "switchover", text, "gracefully", "lose_slots", node_optional=True)
+    switchover.add_argument(_LOSE_SLOTS, action="store_true", help="go on even if replication slots cannot move")
     switchover.add_argument("-g", "--gracefully", action="store_true", help=_GRACEFULLY)
 
     _add_operation(commands, "recover", "rebuild a detached node with recovery_1st_stage_command, and attach it")
@@ -95,7 +97,7 @@ def _operate(args: argparse.Namespace, name: str, options: Sequence[str]) -> int
             else:
                 if name in _MAY_LOSE and args.accept_loss and not args.json:
                     print(printable(client.call("preview", name, args.node)), file=sys.stderr, flush=True)
-                message = client.call(name.replace("-", "_"), args.node, *(getattr(args, option) for option in options))
+                message = _order(client, args, name, options)
             status = client.call("status")
     except UserError as error:
         if not args.json:
@@ -113,6 +115,26 @@ def _operate(args: argparse.Namespace, name: str, options: Sequence[str]) -> int
     return 0
 
 
+def _order(client: "PcpClient", args: argparse.Namespace, name: str, options: Sequence[str]) -> str:
+    try:
+        return str(client.call(name.replace("-", "_"), args.node, *(getattr(args, option) for option in options)))
+    except UserError as refusal:
+        if name != "switchover" or args.json or args.lose_slots or _LOSE_SLOTS not in str(refusal):
+            raise
+        if not agrees(f"{printable(str(refusal))}.\nSwitch over, and give those slots up?"):
+            raise
+    args.lose_slots = True
+    return _order(client, args, name, options)
+
+
+def agrees(question: str) -> bool:
+    """False if nobody is there to be asked."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def _status(args: argparse.Namespace) -> int:
     from greenpool.cli.watchdog import members, print_members
     from greenpool.config.loader import survey
@@ -126,7 +148,7 @@ def _status(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(status, indent=2))
         return 0
-    print(_headline(status), *_writes(status.get("writes")), *_synchrony(status), sep="\n")
+    print(_headline(status), *_writes(status.get("writes")), *_protection(status), sep="\n")
     print("", format_nodes(status["nodes"]), sep="\n")
     for own in status.get("auto_rejoin", ()):
         print(printable(f"auto_rejoin: node {own['node']} {own['state']}"))
@@ -161,11 +183,13 @@ def _writes(verdict: dict[str, Any] | None) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def _synchrony(status: dict[str, Any]) -> Iterator[str]:
+def _protection(status: dict[str, Any]) -> Iterator[str]:
     if words := status.get("synchronous_state"):
         yield printable(f"Synchronous: {words}{' (strict)' * (status['synchronous_mode'] == 'strict')}")
     if problem := status.get("synchronous_problem"):
         yield printable(f"             {problem}")
+    for risk in status.get("slots_at_risk", ()):
+        yield printable(f"Slot:       node {risk['node']} could not take over {risk['slot']}, since {risk['reason']}")
 
 
 def _fleet(status: dict[str, Any]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenpool.cli.main import Commands
-from greenpool.cli.nodes import add_connection_options, connect, printable
+from greenpool.cli.nodes import add_connection_options, agrees, connect, printable
 from greenpool.errors import UserError
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def _rejoin(args: argparse.Namespace) -> tuple["RejoinResult", str]:
     options = ["method", "slot", "keep_old", "bindir", "log", "start_command", "stop_command", "timeout"]
     options += ["accept_loss", "dry_run", "keep_wal_in"]
     plan = Plan(**about, **{name: getattr(args, name) for name in options})
-    operator = Operator(_tell, _progress, lambda _loss: not args.json and _agrees("Discard it?"))
+    operator = Operator(_tell, _progress, lambda _loss: not args.json and agrees("Discard it?"))
     detach = functools.cache(lambda: _call(args, "detach", args.node, False) if attached else None)
     outcome = rejoin(plan, operator, detach)
     result = f"is a standby of the primary ({_RESULTS[outcome.way]})"
@@ -158,13 +158,6 @@ def _answers(host: str, port: int) -> bool:
 def _tell(text: str) -> None:
     lines = "\n".join(map(printable, text.splitlines()))
     print(f"\x1b[K{lines}" if sys.stderr.isatty() else lines, file=sys.stderr, flush=True)
-
-
-def _agrees(question: str) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return False
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _progress(text: str) -> None:

@@ -15,8 +15,8 @@ from greenpool.cluster.failover import actions
 from greenpool.cluster.failover.actions import Action, Steps, T
 from greenpool.cluster.failover.procedure import Observations, Procedure
 from greenpool.cluster.model.cluster_state import ClusterState
-from greenpool.cluster.nodes import queries, synchrony
-from greenpool.cluster.nodes.connections import NodeLinks
+from greenpool.cluster.nodes import queries, slot_admin, synchrony
+from greenpool.cluster.nodes.connections import NodeLinks, NodeLogin
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.nodes.scripts import ShellCommand
 from greenpool.config.escapes import escapes
@@ -145,6 +145,33 @@ class Executor:
                     self._command.kill()
             case actions.ForgetCommand():
                 self._command = None
+            case _:
+                return self._execute_on_slots(action)
+        return None
+
+    def _execute_on_slots(self, action: Action) -> Any:
+        links = self.admin.links
+        match action:
+            case actions.ReadSlots(_, node):
+                return slot_admin.read(self.links[node])
+            case actions.CreateSlot(_, node, name, on_standby, reserve):
+                slot_admin.create(links[node], name, on_standby, reserve)
+            case actions.DropSlot(_, node, name, on_standby):
+                slot_admin.drop(links[node], name, on_standby)
+            case actions.AdvanceSlot(_, node, name, position):
+                slot_admin.advance(links[node], name, position)
+            case actions.StartSlotSync(_, node, slot):
+                database = NodeLogin.for_changes(self.cluster.settings, node).database
+                if slot_admin.start_sync(self.admin, node, slot, database):
+                    self.cluster.events.tell(f"node {node} is set up to synchronize the primary's logical slots")
+            case actions.StopSlotSync(_, node, slot):
+                slot_admin.stop_sync(links[node], slot)
+            case actions.HurrySlotSync(_, node):
+                slot_admin.reload(links[node])
+            case actions.AwaitStandbySlots(_, node, setting):
+                slot_admin.set_awaited(links[node], setting)
+            case actions.EndConsumers(_, node):
+                slot_admin.end_consumers(links[node])
             case _:
                 raise NotImplementedError(type(action).__name__)
         return None

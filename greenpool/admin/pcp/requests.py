@@ -24,12 +24,13 @@ _CALLS: dict[str, tuple[tuple[type, ...], ...]] = {  # the types that each argum
     "promote": ((int,), (bool,), (bool,), (bool,)),
     "accept_primary": ((int,), (bool,)),
     "preview": ((str,), (int,)),
-    "switchover": ((int, type(None)), (bool,)),
+    "switchover": ((int, type(None)), (bool,), (bool,)),
     "recover": ((int,),),
     "drain": ((bool,), (bool,)),
     "resume": ((str, type(None)),),
 }
-_MAY_LOSE = ("attach", "detach", "promote", "accept_primary")  # their last argument accepts a loss, and may be left out
+# Their last argument accepts a loss, of commits or of slots, and may be left out.
+_MAY_LOSE = ("attach", "detach", "promote", "accept_primary", "switchover")
 
 
 class Requests:

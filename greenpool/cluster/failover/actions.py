@@ -119,6 +119,10 @@ class ReadSynchrony(NodeAction):
     """The result is a Synchrony."""
 
 
+class ReadSlots(NodeAction):
+    """The result is the node's Slots."""
+
+
 class SendWal(NodeAction):
     """Have a primary send the WAL that it has not yet flushed."""
 
@@ -206,6 +210,63 @@ class NameStandby(NodeAction):
 
 class ResetReadOnly(NodeAction):
     """Undo SetReadOnly. An operator's own setting is left alone."""
+
+
+# Replication slots
+
+
+@dataclass(frozen=True)
+class CreateSlot(NodeAction):
+    """A physical one, unless it exists. This and DropSlot do nothing if the node's role is not the one expected."""
+
+    name: str
+    on_standby: bool
+    reserve: bool  # it keeps WAL from now on, and not only from its first use
+
+
+@dataclass(frozen=True)
+class DropSlot(NodeAction):
+    """Unless it is in use."""
+
+    name: str
+    on_standby: bool
+
+
+@dataclass(frozen=True)
+class AdvanceSlot(NodeAction):
+    """Move a standby's physical slot forward, no further than that standby has replayed."""
+
+    name: str
+    position: int
+
+
+@dataclass(frozen=True)
+class StartSlotSync(NodeAction):
+    """Have a standby stream through that slot, and synchronize the primary's failover slots."""
+
+    slot: str
+
+
+@dataclass(frozen=True)
+class StopSlotSync(NodeAction):
+    """Undo StartSlotSync."""
+
+    slot: str
+
+
+class HurrySlotSync(NodeAction):
+    """Wake the standby's worker, which sleeps for up to 30 s."""
+
+
+@dataclass(frozen=True)
+class AwaitStandbySlots(NodeAction):
+    """Set synchronized_standby_slots; "" removes ours."""
+
+    setting: str
+
+
+class EndConsumers(NodeAction):
+    """Disconnect those that read a replaced primary through a slot which has moved, so that they look for it."""
 
 
 # The operator's shell commands

@@ -40,6 +40,10 @@ class FailoverMethod(ABC):
         return cls.promotes and settings.synchronous_mode != "off" and asks_roles(settings)
 
     @classmethod
+    def moves_slots(cls, settings: Settings) -> bool:
+        return cls.promotes and settings.failover_slots and asks_roles(settings)
+
+    @classmethod
     def remedy(cls, objection: Objection) -> str:
         if cls.external and objection.mismatch is not Mismatch.OTHER_DATABASE and objection.remedy != KEEP_DATA:
             return "Have the cluster's manager make it a standby of the present primary."

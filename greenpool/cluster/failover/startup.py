@@ -18,7 +18,8 @@ def recall(settings: Settings, saved: ClusterState | None, down: Collection[int]
     saved = saved or ClusterState()
     nodes = frozenset(settings.backends)
     if down is None:
-        return ClusterState(epoch=saved.epoch, attached=nodes, system_id=saved.system_id, timeline=saved.timeline)
+        known = ClusterState(epoch=saved.epoch, system_id=saved.system_id, timeline=saved.timeline)
+        return replace(known, attached=nodes, slots=saved.slots)
     attached = nodes - frozenset(down) or nodes
     listed = Detachment(Cause.NEW, "pgpool_status lists it as down")
     pending, primary = saved.pending, saved.primary

@@ -1,18 +1,21 @@
 """A planned change of primary, which loses no write and fails no statement."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
-from greenpool.cluster.failover import primary
+from greenpool.cluster.failover import primary, slot_copies
 from greenpool.cluster.failover.actions import (
     AwaitReplay,
     AwaitTransactions,
     Commit,
+    EndConsumers,
     LockPrimary,
     Log,
     PollNodes,
     ReadWalEnd,
     SendWal,
+    StartProcedure,
     Steps,
 )
 from greenpool.cluster.failover.base import NO_SWITCHOVER, FailoverMethod
@@ -20,11 +23,13 @@ from greenpool.cluster.failover.methods import method_for
 from greenpool.cluster.failover.procedure import DecisionContext
 from greenpool.cluster.model import timelines
 from greenpool.cluster.model.cluster_state import Cause, ClusterState, Promotion
-from greenpool.cluster.model.observation import Poll, blaming
+from greenpool.cluster.model.observation import NodeError, Poll, blaming
 from greenpool.errors import UserError
 
 
-def switch_over(context: DecisionContext, target: int | None, why_no_primary: str = "") -> Steps[int]:
+def switch_over(
+    context: DecisionContext, target: int | None, why_no_primary: str = "", lose_slots: bool = False
+) -> Steps[int]:
     """Returns the new primary. After a UserError, the old one serves again."""
     if context.state.pending or context.observed.locked:
         raise UserError("a failover or switchover is already under way")
@@ -32,14 +37,17 @@ def switch_over(context: DecisionContext, target: int | None, why_no_primary: st
     method = method_for(context)
     try:
         old, new = yield from _plan(method, target, why_no_primary)
+        yield from slot_copies.require_survival(method, old, new, lose_slots)
         yield Log(f"switching over from node {old} to node {new}")
         # Most of the way, while no client is kept waiting.
         yield from _catch_up(old, new, context.now + context.settings.switchover_timeout)
         try:
-            yield from _switch(method, old, new)
+            yield from _switch(method, old, new, lose_slots)
         except UserError:
             yield from _undo(method)
             raise
+        if method.moves_slots(context.settings):
+            yield StartProcedure("the slots have moved", _end_consumers, (old,))
         return new
     except UserError as error:
         yield Log(f"the switchover was given up: {error}", logging.WARNING)
@@ -80,7 +88,7 @@ def _favourite(context: DecisionContext, poll: Poll) -> int | None:
     return timelines.choose_successor(state, best, timelines.Demands()).node
 
 
-def _switch(method: FailoverMethod, old: int, new: int) -> Steps[None]:
+def _switch(method: FailoverMethod, old: int, new: int, lose_slots: bool) -> Steps[None]:
     plan = Promotion(old, new, planned=True)
     started = replace(plan, started=True, proven=method.promotes)  # which keeps all writers off the old primary
 
@@ -95,9 +103,15 @@ def _switch(method: FailoverMethod, old: int, new: int) -> Steps[None]:
         raise UserError(f"transactions were still open on the primary after switchover_timeout ({still_open})")
     yield from method.prepare_switchover(old, new, deadline)
     yield from _catch_up(old, new, deadline)
+    yield from slot_copies.require_survival(method, old, new, lose_slots)  # one may have been made meanwhile
     reason = f"node {new} takes its place in a switchover"
     yield Commit(reason, lambda state: advance(state, plan, started).detach([old], Cause.REPLACED, reason))
     yield from method.promote_in_switchover(started, new)
+
+
+def _end_consumers(context: DecisionContext, old: int) -> Steps[None]:
+    with suppress(NodeError):
+        yield EndConsumers("they would wait there for changes that never come", old)
 
 
 def _catch_up(old: int, new: int, deadline: float) -> Steps[None]:

@@ -10,7 +10,16 @@ from greenpool.cluster.model.observation import Observation
 from greenpool.config import json_codec
 
 FORMAT = 1  # raise it only for a change that an older release would misread; unknown keys are ignored
-_LATER_KEYS = ("evidence", "paused", "lossless", "rewindable", "managed", "synchronous_names", "proven")  # not in 0.1.0
+_LATER_KEYS = (
+    "evidence",
+    "paused",
+    "lossless",
+    "rewindable",
+    "managed",
+    "synchronous_names",
+    "proven",
+    "slots",
+)  # not in 0.1.0
 
 
 class Cause(StrEnum):
@@ -82,6 +91,7 @@ class ClusterState:
     rewindable: frozenset[int] = frozenset()
     managed: bool = False  # greenpool keeps synchronous_standby_names, so `synchronous` is never out of date
     synchronous_names: Mapping[int, str] = field(default_factory=dict)  # by which it has listed those standbys
+    slots: frozenset[str] = frozenset()  # the names of the physical slots of which a standby may have our copy
 
     @property
     def main(self) -> int | None:
@@ -147,7 +157,9 @@ class ClusterState:
 
     def without_history(self) -> "ClusterState":
         """For servers that hold another database than the one that we knew."""
-        return ClusterState(epoch=self.epoch, attached=self.attached, absent=self.absent, paused=self.paused)
+        return ClusterState(
+            self.epoch, attached=self.attached, absent=self.absent, paused=self.paused, slots=self.slots
+        )
 
     def decides_as(self, other: "ClusterState") -> bool:
         """Whether the two differ only in what they know of the primary's position."""

@@ -162,6 +162,14 @@ class NodeAdmin:
             old = conninfo.parse(session.value("SHOW primary_conninfo") or "")
             self._set_conninfo(session, old | {"application_name": name})
 
+    def name_database(self, node: int, database: str) -> bool:
+        """Returns False if a standby's primary_conninfo names one already."""
+        with self._session(node) as session, self._conninfo_locks[node]:
+            old = conninfo.parse(session.value("SHOW primary_conninfo") or "")
+            if lacks := bool(old) and not old.get("dbname"):
+                self._set_conninfo(session, old | {"dbname": database})
+            return lacks
+
     def _set_conninfo(self, session: NodeConnection, options: dict[str, str]) -> None:
         text = conninfo.render(options)
         session.query(f"ALTER SYSTEM SET primary_conninfo = E{conninfo.literal(text)}")

@@ -26,11 +26,11 @@ class PromoteNode(Operation):
             self._consent(node, accept_loss)
             return self._promote_standby(node, not accept_loss) if by_sql else self._name_primary(node, poll)
 
-    def switchover(self, node: int | None = None, gracefully: bool = False) -> str:
+    def switchover(self, node: int | None = None, gracefully: bool = False, lose_slots: bool = False) -> str:
         cluster, old = self._cluster, self._cluster.state.primary
         self._require_roles(node)
         with self._without_clients(gracefully):
-            new = self._executor.run(switch_over, node, cluster.why_no_primary())
+            new = self._executor.run(switch_over, node, cluster.why_no_primary(), lose_slots)
         self._check_replication()
         if cluster.method.has_command(cluster.settings, "follow_primary_command"):
             return f"node {new} is the primary"

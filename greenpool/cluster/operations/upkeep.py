@@ -8,13 +8,20 @@ from greenpool.cluster.executor import Executor
 from greenpool.cluster.failover.actions import Steps
 from greenpool.cluster.failover.keeper import PERIOD, SynchronousKeeper
 from greenpool.cluster.failover.procedure import DecisionContext
+from greenpool.cluster.failover.slot_keeper import SlotKeeper
 from greenpool.cluster.tasks import guarded
 
 
 def start_upkeep(executor: Executor) -> None:
-    cluster, keeper = executor.cluster, SynchronousKeeper()
+    cluster, keeper, slots = executor.cluster, SynchronousKeeper(), SlotKeeper()
+    cluster.extras["slots_at_risk"] = lambda: [
+        {"node": node, "slot": name, "reason": reason}
+        for node, risks in slots.risks.items()
+        for name, reason in risks.items()
+    ]
     cluster.extras["synchronous_problem"] = lambda: keeper.problem
     cluster.spawn(_Loop(executor, keeper.turn).run)
+    cluster.spawn(_Loop(executor, slots.turn).run)
 
 
 class _Loop:

@@ -122,6 +122,13 @@ class FailoverParams:
         index=Index.REQUIRED,
         own=True,
     )
+    failover_slots = Param(
+        Boolean(),
+        "on",
+        RELOAD,
+        "The builtin method keeps the primary's replication slots on the standbys too.",
+        own=True,
+    )
     switchover_timeout = Param(
         Seconds(), 20, RELOAD, "How long a switchover may hold transactions back before it gives up.", own=True
     )

@@ -15,6 +15,7 @@ from greenpool.cluster.model import safety, timelines
 from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.model.health import NodeHealth, note_new_state, serving_primary
 from greenpool.cluster.model.observation import Poll, Refused, Silent, WalEnd
+from greenpool.cluster.model.slots import Slots
 from greenpool.errors import UserError
 from tests.unit.cluster.failover.servers import RECORD_BYTES
 
@@ -303,7 +304,7 @@ class Proxy:
                 self.last_position = self.last_position or position
             case actions.ReportNoPrimary(problem):
                 self.problem = problem
-            case actions.Log() | actions.SettlePrimary():
+            case actions.Log() | actions.SettlePrimary() | actions.EndConsumers():
                 pass
             case actions.PollNodes(_, nodes, others):
                 return (yield from self.poll(nodes, others))
@@ -340,6 +341,8 @@ class Proxy:
                 return (yield from self._repoint(node, standbys))
             case actions.ReadSynchrony(_, node):
                 return (yield from self._reach(node)).synchrony()
+            case actions.ReadSlots(_, node):
+                return Slots(not (yield from self._reach(node)).is_primary)
             case actions.SetSynchronous():
                 yield from self._set_synchronous(action)
             case actions.SetReadOnly(_, node) | actions.ResetReadOnly(_, node):
