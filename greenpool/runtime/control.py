@@ -7,12 +7,15 @@ import gevent.event
 
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.cluster import status
+from greenpool.cluster.address_move import STOP_SECONDS, AddressMove
 from greenpool.cluster.fleet import FleetMember
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
 from greenpool.cluster.pause import Pause
 from greenpool.config import Config
 from greenpool.config.table.fleet import uses_etcd
+from greenpool.errors import UserError
+from greenpool.ipc.inbox import SUPERVISOR
 from greenpool.runtime.child import Child
 
 log = logging.getLogger(__name__)
@@ -26,7 +29,7 @@ def main(child: Child) -> int:
     if child.discard_status and cluster.settings.use_watchdog and not uses_etcd(cluster.settings):
         log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")
     manager = Manager(cluster)
-    pause, writes = Pause(cluster), WriteCheck(cluster)
+    pause, writes, address = Pause(cluster), WriteCheck(cluster), AddressMove(cluster)
     cluster.extras["writes"] = writes.describe
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
     http = None
@@ -36,10 +39,17 @@ def main(child: Child) -> int:
         http = HttpServer(manager, writes, child.http_listeners)
 
     def stopping(mode: str) -> None:
-        cluster.dcs.stopping()
         if http:
             http.stopping(mode)
         writes.stopping = True
+        try:
+            if mode == "smart" and (outcome := address.vacate(STOP_SECONDS, force=True)):
+                log.info("%s", outcome)
+        except UserError as error:
+            log.warning("the virtual IP could not be moved before the stop: %s", error)
+        finally:
+            cluster.dcs.stopping()
+            child.bus.cast(SUPERVISOR, "vacated")
 
     def reconfigure(config: Config) -> None:
         manager.reconfigure(fleet.reconfigure(config))

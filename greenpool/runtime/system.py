@@ -7,14 +7,15 @@ import resource
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import greenpool
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _CAPABILITY_VERSION = 0x20080522
-_NETWORK_CAPABILITIES = 1 << 12 | 1 << 13  # CAP_NET_ADMIN, CAP_NET_RAW
+_NET_ADMIN, _NET_RAW = 1 << 12, 1 << 13
+_NETWORK_CAPABILITIES = _NET_ADMIN | _NET_RAW
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -65,6 +66,20 @@ def drop_network_capabilities(for_good: bool = True) -> None:
         for which in range(3 if for_good else 1):
             sets[which] &= ~_NETWORK_CAPABILITIES
         _check(_libc.capset(header, sets))
+
+
+@contextmanager
+def as_network_admin() -> Iterator[None]:
+    """Switch CAP_NET_ADMIN on for a moment, if this process has kept it."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    sets = (ctypes.c_uint32 * 6)()
+    _check(_libc.capget(header, sets))
+    sets[0] |= sets[1] & _NET_ADMIN
+    _check(_libc.capset(header, sets))
+    try:
+        yield
+    finally:
+        drop_network_capabilities(for_good=False)
 
 
 def end_with_parent(parent: int, by: signal.Signals) -> None:

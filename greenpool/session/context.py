@@ -14,6 +14,7 @@ from greenpool.pool.target import DEFAULT_CLUSTER, Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
 from greenpool.routing.decision_tables import DecisionTables
+from greenpool.transport.address_hold import AddressHold
 from greenpool.session.client_limits import ClientLimits
 from greenpool.session.cluster import WorkerCluster
 from greenpool.session.console import CommandRunner
@@ -47,6 +48,7 @@ class WorkerContext(RelayContext):
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
         self.stopping = self.retiring = False
+        self.address_hold = AddressHold()
         self.bound_for: int | None = None  # the worker that diverted sessions go to
         self.overloaded = False  # and whether that is why
         self._stats: dict[str, AtomicArray] = {}

@@ -24,7 +24,7 @@ def holders(context: WorkerContext, database: str | None) -> tuple[int, list[str
     pools = context.default_cluster.pools.of(database)
     count = sum(len(pool.servers) + len(pool.opening) + pool.closing for pool in pools)
     sessions = sorted(_holders(context, database), key=lambda session: session.timer.transaction_began)
-    return count, [_describe(session) for session in sessions[:_NAMED]]
+    return count, [describe(session) for session in sessions[:_NAMED]]
 
 
 def _holders(context: WorkerContext, database: str | None) -> set[Session]:
@@ -32,7 +32,7 @@ def _holders(context: WorkerContext, database: str | None) -> set[Session]:
     return set(filter(None, map(session_of, clients)))
 
 
-def _describe(session: Session) -> str:
+def describe(session: Session) -> str:
     identity = session.identity
     age = f"{(session.context.clock.now() - session.timer.transaction_began) / SECOND:.0f} s"
     if not session.at_rest():

@@ -27,6 +27,8 @@ _CALLS: dict[str, tuple[tuple[type, ...], ...]] = {  # the types that each argum
     "switchover": ((int, type(None)), (bool,), (bool,)),
     "recover": ((int,),),
     "drain": ((bool,), (bool,)),
+    "move_vip": ((int, type(None)), (int, float), (bool,)),
+    "vacate_vip": ((int, float), (bool,)),
     "resume": ((str, type(None)),),
 }
 # Their last argument accepts a loss, of commits or of slots, and may be left out.

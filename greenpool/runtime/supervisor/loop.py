@@ -17,6 +17,7 @@ from greenpool.runtime.supervisor import command_socket, listeners, online_resta
 from greenpool.runtime.supervisor.bus import SupervisorBus
 from greenpool.runtime.supervisor.children import WATCHDOG, Children, Process
 from greenpool.runtime.supervisor.configuration import CONFIG_CODE, load_checked
+from greenpool.runtime.supervisor.connection_gate import ConnectionGate
 from greenpool.runtime.supervisor.resources import SharedResources
 from greenpool.runtime.supervisor.signals import SignalQueue
 from greenpool.runtime.supervisor.worker_manager import WorkerManager
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _TICK = 0.5
 _RELOAD_SECONDS = 10.0
+_VACATE_SECONDS = 45.0  # for the control process to move the virtual IP away, before a smart stop goes on regardless
 _BOOT_ATTEMPTS = 5
 _STOP_MODES: dict[int, str] = {signal.SIGTERM: "smart", signal.SIGINT: "fast", signal.SIGQUIT: "fast"}
 
@@ -40,6 +42,8 @@ class Supervisor:
         self._children = Children(resources, self._bus, debug, discard_status, self._close_in_child)
         self._manager = WorkerManager(self._children, config.settings)
         self._stopping = ""  # or the mode
+        self._vacate_until = 0.0
+        self._gate = ConnectionGate(resources.listeners.clients)
         self._status = 0
         self._requester: socket.socket | None = None  # the `greenpool restart` that waits to hear from us
 
@@ -70,7 +74,10 @@ class Supervisor:
         for process in self._children.reap():
             self._on_failed_boot(process)
         self._children.kill_overdue()
+        self._gate.expire()
         if self._stopping:
+            if time.monotonic() < self._vacate_until and CONTROL in self._children.processes:
+                return
             if not self._children.workers():  # until then they take cancel requests, and turn logins away
                 listeners.shut(self._resources.listeners.clients)
             self._manager.wind_down(self._stopping)
@@ -132,6 +139,12 @@ class Supervisor:
             self._children.mark_ready(*args)
         elif name == "stop":
             self._stop("smart" if args[0] == "smart" else "fast")
+        elif name == "vacated":
+            self._vacate_until = 0.0
+        elif name == "gate" and args[0]:
+            result = self._gate.shut(self._config.settings.delegate_ip)
+        elif name == "gate":
+            self._gate.open()
         elif name == "reload":
             result = self._reload()
         elif name == "roster":  # Patroni's members have changed. The files are not read: they may be half edited
@@ -162,8 +175,11 @@ class Supervisor:
         log.info("%s stop: %s", mode, "open transactions may finish" if mode == "smart" else "ending all sessions")
         self._resources.launcher.notify("STOPPING=1")
         self._tell_requester(UserError("the server was stopped during the restart"))
-        if CONTROL in self._children.processes:
+        control, settings = self._children.processes.get(CONTROL), self._config.settings
+        if control is not None:
             self._bus.cast(CONTROL, "stopping", mode)
+        vacates = control and control.ready and not control.dismissed and settings.use_watchdog and settings.delegate_ip
+        self._vacate_until = time.monotonic() + _VACATE_SECONDS if vacates and mode == "smart" else 0.0
 
     def _reload(self) -> list[str] | UserError:
         """The warnings, or the reason why nothing has changed."""
@@ -200,6 +216,8 @@ class Supervisor:
         try:
             if self._stopping or self._children.first or self._requester or self._children.watchdog_pipe is not None:
                 raise UserError("the server is starting, stopping or restarting just now; try again")
+            if self._gate.is_shut:
+                raise UserError("the virtual IP is being moved just now; try again")
             online_restart.replace_program(self._children, self._config, caller)
         except (UserError, OSError) as error:
             log.error("the online restart was refused", extra={"detail": str(error)})

@@ -4,6 +4,7 @@ import gc
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 import gevent
 from gevent.event import Event
@@ -14,6 +15,7 @@ from greenpool.ipc.inbox import close_all
 from greenpool.pool.pool import SECOND
 from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
+from greenpool.runtime.worker.address_clients import AddressClients
 from greenpool.runtime.worker.placer import Placer
 from greenpool.session import cancel, connection_list, factory, pause, timeouts
 from greenpool.session.context import WorkerContext
@@ -49,7 +51,8 @@ class Worker:
         clients = self.clients = Clients(context)
         self._cluster = context.default_cluster
         self.logins = Logins(clients)
-        self.acceptor = ClientAcceptor(context.loop, child.listeners, self.logins.accept, child.shared.workers.served)
+        self._address_clients = AddressClients(clients)
+        self.acceptor = ClientAcceptor(context.loop, child.listeners, self._arrive, child.shared.workers.served)
         self.acceptor.configure(context.settings)
         self._placer = Placer(clients, self.acceptor, _TICK)
         self._ending = Event()
@@ -71,6 +74,8 @@ class Worker:
             "logins_changed": lambda when: setattr(context, "logins_changed", when),
             "drop_clients": lambda seconds: timeouts.drop_idle(clients, seconds),
             "drop_idle_clients": self._drop_idle_clients,
+            "move_address": self._address_clients.obey,
+            "address_moved": self._address_clients.release,
             "cancel": lambda pid, secret: cancel.cancel(clients, pid, secret),
             "client_left": context.client_limits.wake_first,
             "session": self._adopt_session,
@@ -101,6 +106,10 @@ class Worker:
             self._recycle(None)
             gevent.sleep(_BRISK)
 
+    def _arrive(self, fd: int, address: Any) -> None:
+        if not self._address_clients.turn_away(fd):
+            self.logins.accept(fd, address)
+
     def _linger(self) -> float:
         return 0.0 if self.context.stopping else _STRAGGLERS
 
@@ -110,6 +119,7 @@ class Worker:
             self._follow_view()
             self._cluster.tidy(now)
             self.logins.expire(now)
+            self._address_clients.expire(now)
             for pool in list(self._cluster.pools.active):
                 timeouts.check_waiters(context, pool, self._last_tick, now)
             timeouts.check_sessions(self.clients, now)
@@ -164,7 +174,7 @@ class Worker:
             if context.stopping and session.at_rest():
                 close.end(session, close.SHUTTING_DOWN, quietly=True)
             elif not context.stopping and not migration.send_away(session) and not session.slot.pinned:
-                session.relay.diverted = session.client.tls is None
+                session.relay.diverted = session.client.tls is None or context.address_hold.holds(session.client)
         for link in list(self.clients.replication.values()) if context.stopping else ():
             link.close()
 

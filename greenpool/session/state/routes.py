@@ -30,7 +30,7 @@ def refresh(session: Session) -> None:
     if cluster.view.settings.read_at > identity.settings_as_of:
         parameters.follow_reload(session, cluster.view.settings)
     relay.tracing = tracing.is_wanted(session.settings)
-    relay.diverted = context.stopping or context.retiring
+    relay.diverted = context.stopping or context.retiring or context.address_hold.holds(relay.client)
     level = relay.session_settings.text("client_min_messages").lower()
     session.transaction.set_hides_warnings(level in ("error", "fatal", "panic"))
     if relay.authenticated and identity.baseline:

@@ -37,6 +37,8 @@ def divert(clients: Clients, target: int, share: float, urgent: bool, most: int,
 def divert_now(session: Session) -> None:
     if session.context.stopping:
         close.end(session, close.SHUTTING_DOWN, quietly=True)
+    elif session.context.address_hold.holds(session.client) and session.at_rest():
+        return  # its request waits in the inbox, until the session is ended or the relay is resumed
     elif not send_away(session):
         session.relay.diverted = False
         session.relay.resume()

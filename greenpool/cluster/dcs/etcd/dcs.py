@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _SETTLING = 5.0  # for a new control process to hear from the workers and the watchdog
 _SHUTDOWN_WAIT = 3.0
+_HANDOVER_WAIT = 10.0
 _NOT_LEADING = "this member does not hold the leader's lease in etcd"
 
 
@@ -53,7 +54,7 @@ class EtcdDcs(LeasedDcs):
         self._leadership: object | None = None  # as leader, once the listener has been told
         self._escalated = False
         self._release: gevent.Greenlet[..., None] | None = None
-        self._stopping = self._retired = False
+        self._stopping = self._retired = self._handing_over = False
 
     # The Dcs interface
 
@@ -143,6 +144,42 @@ class EtcdDcs(LeasedDcs):
             raise UserError(_NOT_LEADING)
         return self.peers.answer(name, *args)
 
+    def successor(self, member: int | None = None) -> int:
+        """The election follows the priorities, so only the next in line can be named."""
+        keys = self._session.keys
+        if not self.leads or keys is None:
+            raise UserError(_NOT_LEADING)
+        others = [keys.registrations[name] for name in keys.candidates() if name != self._member.name]
+        if not others:
+            raise UserError("no other member can lead")
+        numbers = {
+            (row["HostName"], row["WdPort"]): row["ID"]
+            for row in self.describe()["WatchdogNodes"]
+            if row["StateName"] == "STANDBY"
+        }
+        best: int | None = numbers.get((others[0].host, others[0].port))
+        if best is None:
+            raise UserError("no other member is in touch")
+        if member not in (None, best):
+            raise UserError(f"under etcd the lead can only go to member {best}, the next in line by wd_priority")
+        return best
+
+    def hand_over(self, member: int | None = None) -> int:
+        self.successor(member)
+        deadline = self._now() + self._timing.promise + _HANDOVER_WAIT
+        self._handing_over = True
+        try:
+            self._session.wake()
+            while self._now() < deadline:
+                self._updated.wait(0.05)
+                for row in self.describe()["WatchdogNodes"][1:]:
+                    if row["StateName"] == "LEADER" and (row["Holding"] or not self._settings.delegate_ip):
+                        return int(row["ID"])
+            raise UserError("this member has given up the lead, but no other has taken the virtual IP; see their logs")
+        finally:
+            self._handing_over = False
+            self._session.wake()
+
     def describe(self) -> dict[str, Json]:
         self._update_status()
         return report.describe(self._member, self._session, self._settings, self.peers.warnings(), self._now())
@@ -182,10 +219,11 @@ class EtcdDcs(LeasedDcs):
         reasons = {
             "it is stopping": self._stopping,
             "it is drained": self.drained,
+            "it is handing the lead over": self._handing_over,
             self._vip.unfit: bool(self._vip.unfit),
             "its proxy does not answer": now >= self._answered + self._timing.deadtime,
         }
-        member.starting = now < self._born + _SETTLING and not (self._stopping or self.drained)
+        member.starting = now < self._born + _SETTLING and not (self._stopping or self.drained or self._handing_over)
         member.status = MemberStatus(
             down={str(node): reports for node, reports in sorted(self._down.items())},
             unfit=next((reason for reason, holds in reasons.items() if holds), ""),
