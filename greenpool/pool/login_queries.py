@@ -22,6 +22,8 @@ DEFAULTS_THAT_MATTER = (
     "gin_fuzzy_search_limit",
 )
 _NAME_BYTES = 63
+# The oids of pg_current_xact_id_if_assigned, pg_current_wal_insert_lsn, pg_walfile_name and pg_last_wal_replay_lsn.
+TRANSACTION_ID, WAL_POSITION, WAL_FILE_NAME, LAST_REPLAYED = _MARKING = 5060, 2852, 2851, 3821
 
 
 def _qualified(sql: str) -> str:
@@ -68,6 +70,8 @@ _QUESTIONS = (
         FROM @pg_settings""",
     "SELECT @current_setting('max_connections'), @current_setting('superuser_reserved_connections'),"
     " @current_setting('reserved_connections', true)",
+    "SELECT @has_schema_privilege('public', 'pg_catalog', 'USAGE')"
+    + "".join(f" AND @has_function_privilege('public', {oid}::@oid, 'EXECUTE')" for oid in _MARKING),
 )
 # A role's defaults may be an isolation level that a standby refuses, and a timeout too short for these questions.
 _PREAMBLE = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET LOCAL statement_timeout TO 0")
@@ -101,7 +105,8 @@ def inspect(server: Server, node: int, for_cache: bool) -> None:
     server.quiet = messages[0][0] == b"error"
     login.isolation, login.role = decode(isolation[0][0] or b""), role[0][0] or b"none"
     login.fingerprint = read_login_fingerprint(server)
-    roles, databases, role_limits, named, settings, limits = _ask(server, _QUESTIONS)
+    roles, databases, role_limits, named, settings, limits, marking = _ask(server, _QUESTIONS)
+    login.tells_commits = marking == [[b"t"]]
     # If the role was renamed just now, that was another's login fingerprint.
     if roles and _unhex(roles[0][1]) != encode(key.target.user)[:_NAME_BYTES]:
         login.fingerprint = b""

@@ -33,5 +33,8 @@ class ServerLogin:
     capacity: int = 0  # what max_connections leaves for the pools
     role_limit: int = -1  # each CONNECTION LIMIT, or -1
     database_limit: int = -1
+    tells_commits: bool = False  # every role may call the functions that relay/commit_marks.py needs
+    timeline: int = 0  # as a primary, once a transaction has written
+    replayed: int = 0  # likewise: where its last recovery ended, if it has had one
     established: int = field(default_factory=Clock().now)
     fingerprint: bytes = b""  # changes with anything that could make the server judge this login differently

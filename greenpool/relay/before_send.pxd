@@ -2,7 +2,7 @@ cimport cython
 
 from greenpool.pool.queue cimport PoolQueue
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport cache_lookup, router
+from greenpool.relay cimport cache_lookup, commit_marks, router
 from greenpool.relay.parts.pending_reply cimport PreparedStatement
 from greenpool.relay.relay cimport Relay
 from greenpool.routing.decision cimport Decision

@@ -2,7 +2,7 @@
 
 from greenpool.pool.queue import PoolQueue
 from greenpool.pool.server import SEVERAL, Server
-from greenpool.relay import cache_lookup, router
+from greenpool.relay import cache_lookup, commit_marks, router
 from greenpool.relay.parts.pending_reply import PreparedStatement
 from greenpool.relay.relay import Relay
 from greenpool.routing import decision as places
@@ -50,6 +50,9 @@ def about_to_run(relay: Relay, decision: Decision, text: bytes, simple: bool) ->
     if relay.retry.messages is not None and not decision.plain and not transaction.on_standby:
         relay.release_reply()  # the look ahead took it for an older statement of the same name
     transaction.add(decision, text, relay.pipeline.has_bound(), relay.context.stamps_tables)
+    if transaction.id and transaction.unmarked and transaction.is_committing():  # noqa: SIM102
+        if transaction.traceable and transaction.status == ord("T"):
+            commit_marks.before_commit(relay, server)
     if decision.control and transaction.read_back:
         relay.pipeline.hold_next_batch()
     # A standby has no values to give away.

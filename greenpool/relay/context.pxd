@@ -29,6 +29,7 @@ cdef class RelayCluster:
     cdef readonly ReadIndex read_index
     cdef public Actor read_index_client
     cdef public int64_t routes_version, no_room_until
+    cdef public bint marks_commits
     cdef AtomicArray _view_version
     cdef int64_t _seen_version
 

@@ -35,6 +35,7 @@ class RelayCluster:
         self.read_index = ReadIndex()
         self.read_index_client = Actor()  # runs when the index has a new question for the servers
         self.no_room_until = 0  # before then, a read whose pool is full looks for no other
+        self.marks_commits = False  # another node could tell what became of a COMMIT
         self.routes_version = 0  # rises when sessions must work out their routes again
         self._view_version = shared.view.words
         self._seen_version = -1

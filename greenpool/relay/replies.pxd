@@ -2,7 +2,7 @@ cimport cython
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport strict_reads
+from greenpool.relay cimport commit_marks, strict_reads
 from greenpool.relay.parts.cache_client cimport CacheClient
 from greenpool.relay.parts.pending_reply cimport PendingReply
 from greenpool.relay.parts.pipeline cimport Pipeline

@@ -3,7 +3,7 @@
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.relay import strict_reads
+from greenpool.relay import commit_marks, strict_reads
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.relay.relay import Relay
 from greenpool.wire.backend import ready_for_query
@@ -123,6 +123,8 @@ def _reply(relay: Relay, server: Server, kind: int, total: int) -> int:
     head = relay.pipeline.head()
     if head is None or kind == ord("N") or kind == ord("S") or kind == ord("A"):
         return _asynchronous(relay, server, kind, total)
+    if kind == ord("V") and head.hidden:
+        return commit_marks.hear(relay, server, head, total)
     if (head.watched and head.hear(kind, server.inbox.peek(5, total))) or head.hidden:
         server.inbox.drop(total)
     else:
@@ -234,7 +236,11 @@ def _ready(relay: Relay, server: Server, status: int) -> int:
     if transaction.read_back and status == ord("I"):
         relay.park(relay.hooks.read_back)
         return 0
-    return conclude(relay)
+    conclude(relay)
+    if status == ord("T") and transaction.unmarked and relay.cluster.marks_commits:  # noqa: SIM102
+        if transaction.wrote and transaction.traceable and not transaction.id:
+            commit_marks.after_write(relay, server)
+    return 0
 
 
 def conclude(relay: Relay) -> int:

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from greenpool.pool.queue cimport PoolQueue
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport lookahead, strict_reads
+from greenpool.relay cimport commit_marks, lookahead, strict_reads
 from greenpool.relay.context cimport RelayCluster
 from greenpool.relay.parts.server_slot cimport ServerSlot
 from greenpool.relay.relay cimport Relay

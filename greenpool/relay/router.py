@@ -1,6 +1,6 @@
 """Gets the connection that routing/choose.py picks for a batch. Each step returns False if that takes time."""
 
-from greenpool.relay import lookahead, strict_reads
+from greenpool.relay import commit_marks, lookahead, strict_reads
 from greenpool.relay.relay import Relay
 from greenpool.routing import choose, reasons
 from greenpool.routing.batch import BatchSummary
@@ -14,7 +14,7 @@ def begin_batch(relay: Relay) -> bool:
     """Before the first message of a Query or pipeline: whether it may go now."""
     slot, cluster, idle = relay.slot, relay.cluster, relay.transaction.status == ord("I")
     cluster.catch_up()
-    if relay.pipeline.owed:
+    if relay.pipeline.owed and not (commit_marks.only_questions_owed(relay) and cluster.lease.holds_now()):
         return _may_follow(relay)
     if relay.cache is not None:
         relay.cache.drop_fill()

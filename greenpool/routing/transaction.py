@@ -8,6 +8,7 @@ from greenpool.routing.decision import Decision
 IDLE, IN_TRANSACTION, FAILED = ord("I"), ord("T"), ord("E")  # as in ReadyForQuery
 
 _OPENS, _CLOSES, _COMMITS, _READ = places.OPENS, places.CLOSES, places.COMMITS, places.READ
+_END, _LONE_COMMIT = places.END, places.COMMITS | places.CLOSES | places.ENDS_FIRST
 _SELECT = NODE_COUNTERS.index("select")
 _NO_TABLES: set[int] = set()  # shared by the sessions that have never written, and never added to
 
@@ -28,6 +29,11 @@ class Transaction:
         self.read_back = False  # which must be read from the server before the client goes on
         self.may_hide_warnings = False  # it may have raised client_min_messages
 
+        # For finding out what became of its COMMIT. See relay/commit_marks.py
+        self.id = self.position = 0  # as the primary has told them
+        self.unmarked = False  # it may have written WAL since the position was asked for
+        self.traceable = True  # no other transaction has followed it in the same stretch, which the id would not fit
+
         # What outlasts one transaction
         self.hides_warnings = False  # by the session's client_min_messages
         self.has_temporary_code = False  # such as a view or a function, which no look-up sees
@@ -47,6 +53,7 @@ class Transaction:
         if self.on_standby and decision.place == _READ:
             self.has_read |= decision.counter == _SELECT
         self.changed |= decision.changes
+        self.unmarked |= decision.changes
         if decision.writes:
             self.wrote = self.has_written = True
             self.altered |= decision.ddl
@@ -63,6 +70,12 @@ class Transaction:
 
     def _follow_control(self, decision: Decision) -> int:
         """A change commits by itself behind the end of one transaction, and ahead of the beginning of another."""
+        if self.control & (_CLOSES | _COMMITS):
+            self.traceable = False
+        elif decision.control == _OPENS:
+            self.traceable &= self.status == ord("I")
+        elif decision.control:
+            self.traceable &= decision.control == _LONE_COMMIT and decision.place == _END
         if decision.changes and self.control & _CLOSES:
             self.control |= _COMMITS
         if decision.control:
@@ -72,7 +85,7 @@ class Transaction:
         return 0
 
     def assume_write(self) -> int:
-        self.changed = self.wrote = self.wrote_anywhere = True
+        self.changed = self.wrote = self.wrote_anywhere = self.unmarked = True
         return 0
 
     def assume_any_table(self) -> int:
@@ -106,6 +119,19 @@ class Transaction:
             write_times.stamp_tables(database, self.tables_written, now)
         return write_times.note_write(worker, now)
 
+    def mark(self) -> int:
+        """The primary has been asked for its WAL position."""
+        self.unmarked = False
+        return 0
+
+    def set_id(self, value: int) -> int:
+        self.id = value
+        return 0
+
+    def set_position(self, value: int) -> int:
+        self.position = value
+        return 0
+
     # Its course
 
     def place(self, on_standby: bool) -> int:
@@ -137,7 +163,8 @@ class Transaction:
         if self.tables_written:
             self.tables_written.clear()
         self.changed = self.wrote = self.wrote_anywhere = self.altered = False
-        self.on_standby = self.has_read = self.may_hide_warnings = False
+        self.on_standby = self.has_read = self.may_hide_warnings = self.unmarked = False
+        self.id, self.position, self.traceable = 0, 0, True
         noted, self.noted = self.noted, False
         return noted
 

@@ -49,7 +49,7 @@ def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
     if session.server is not None and (session.pipeline.owed or session.preparing):
         sync_commit.note_cancel(session)
         session.server.pool.cancel(session.server)
-    elif session.slot.queued_at is not None or _awaits_read_index(session) or (
+    elif session.slot.queued_at is not None or session.resolving or _awaits_read_index(session) or (
         session.relay.parked and not session.concluding and not session.transaction.changed
     ):
         runner.interrupt(session, Interrupted("57014", "canceling statement due to user request"))

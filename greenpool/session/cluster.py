@@ -38,12 +38,14 @@ class WorkerCluster(RelayCluster):
         self._config, self._settings = config, config.settings
         self.pools.reconfigure(config)
         self.positions.reset(config, self.view)
+        self._choose_marking()
         self.draws += 1
         self.reroute()
 
     def follow_view(self) -> None:
         before, self.view = self.view, self._shared.view.read()
         self.pools.follow(before, self.view)
+        self._choose_marking()
         if _servers(before) != _servers(self.view):
             self.positions.reset(self._config, self.view)
             self.reroute()
@@ -51,6 +53,11 @@ class WorkerCluster(RelayCluster):
             self.draws += 1
         if self._routes(before) != self._routes(self.view):
             self.reroute()
+
+    def _choose_marking(self) -> None:
+        physical = self._settings.backend_clustering_mode == "streaming_replication"
+        nodes = sum(node.status != "unused" for node in self.view.nodes)
+        self.marks_commits = self._settings.resolve_commits and physical and nodes > 1
 
     def _routes(self, view: ClusterView) -> object:
         """The parts of a view that sessions' routes depend on."""

@@ -47,7 +47,7 @@ class Session:
     __slots__ = (
         *("clients", "cluster", "context", "identity", "relay", "settings", "state"),
         *("decisions", "pipeline", "prepared", "retry", "routes", "slot", "timer", "transaction"),
-        *("concluding", "departed", "interruption", "preparing", "waiting_for", "wakeup"),
+        *("concluding", "departed", "interruption", "preparing", "resolving", "waiting_for", "wakeup"),
         *("cancelled", "confirmed", "doomed", "failed", "substitute", "traced"),
     )
 
@@ -68,6 +68,7 @@ class Session:
         self.interruption: Exception | None = None
         self.concluding = False  # the server has said ReadyForQuery, and the client has yet to hear it
         self.preparing = False  # the server is parsing one of its statements again, which may wait for a lock
+        self.resolving = False  # the answer to its COMMIT was lost, and the next primary is being asked
         self.departed = False  # the client has gone, and what it sent is being finished
 
         # Errors and commits
@@ -119,7 +120,7 @@ class Session:
 
     def is_in_doubt(self) -> bool:
         """Whether a change may have been committed that the client has not heard of."""
-        unanswered = self.pipeline.owed > 0 or self.concluding
+        unanswered = self.pipeline.owed > 0 or self.concluding or self.resolving
         return unanswered and not self.pipeline.is_copying() and self.transaction.may_commit()
 
     def note_changes(self) -> PendingChanges:

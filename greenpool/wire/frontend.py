@@ -32,6 +32,12 @@ def cancel_request(pid: int, secret: bytes) -> bytes:
     return _packet(CANCEL_CODE, UINT32.pack(pid) + secret)
 
 
+def function_call(oid: int, *arguments: bytes) -> bytes:
+    """With the arguments and the result in binary."""
+    values = UINT16.pack(len(arguments)) + b"".join(map(counted, arguments))
+    return message(b"F", UINT32.pack(oid) + UINT16.pack(1) * 2 + values + UINT16.pack(1))
+
+
 def password(text: Text) -> bytes:
     return message(b"p", cstring(text))
 

@@ -69,6 +69,9 @@ class FailoverParams:
         own=True,
     )
     failover_wait_timeout = Param(Seconds(), 30, RELOAD, "How long a statement waits for a new primary.", own=True)
+    resolve_commits = Param(
+        Boolean(), "on", RELOAD, "Ask the next primary what became of a COMMIT whose answer was lost.", own=True
+    )
     failover_command = Param(Text(), "", RELOAD, "Run by the shell when a node is detached.")
     failback_command = Param(Text(), "", RELOAD, "Run by the shell when a node is attached.")
     follow_primary_command = Param(Text(), "", RELOAD, "Run by the shell for each standby of a new primary.")

@@ -117,9 +117,10 @@ def end(session: Session, error: PgError | None = None, *, quietly: bool = False
     client.actor = None
     if context.settings.log_disconnections and not quietly:
         _log_departure(session)
-    if error is not None and error.sqlstate != "08007" and session.server and session.is_in_doubt():
-        requests = session.pipeline.pending_batches()
-        if not session.relay.parked and not session.pipeline.reply_left and requests + session.pipeline.is_open() == 1:
+    may_have_committed = (session.server or session.resolving) and session.is_in_doubt()
+    if error is not None and error.sqlstate != "08007" and may_have_committed:
+        requests = session.pipeline.pending_batches() + session.pipeline.is_open()
+        if session.server and not session.relay.parked and not session.pipeline.reply_left and requests == 1:
             session.server.actor = None
             gevent.spawn_raw(_end_in_doubt, session, session.server, error)
             return

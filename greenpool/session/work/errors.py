@@ -5,7 +5,7 @@ from contextlib import suppress
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.internal_query import ABORTING, CANCELLED, OURS, InternalQuery, ServerLost
-from greenpool.relay import forwarding, replies
+from greenpool.relay import commit_marks, forwarding, replies
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.routing.transaction import FAILED, IN_TRANSACTION
 from greenpool.session.session import Session
@@ -20,6 +20,10 @@ _COUNTER = {severity: NODE_COUNTERS.index(severity.lower()) for severity in ("ER
 _OUR_SYNTAX_ERROR = ABORTING.split()[0].decode()
 
 
+class QuestionFailed(PgError):
+    """One of relay/commit_marks.py, as by a cancel request that came late. The client's transaction failed with it."""
+
+
 def from_server(session: Session, body: bytes) -> bytes:
     """The message that the client is to get."""
     server, error = session.server, read_error(body)
@@ -27,6 +31,9 @@ def from_server(session: Session, body: bytes) -> bytes:
     server.pool.counters.tally(_COUNTER.get(error.severity, _COUNTER["ERROR"]), 1)
     if error.severity in ("FATAL", "PANIC"):
         server.fatal_error = error
+        return b""
+    if session.pipeline.head() in commit_marks.QUESTIONS:  # hidden, it would turn a COMMIT into a silent ROLLBACK
+        server.fatal_error = QuestionFailed(error.sqlstate, error.message)
         return b""
     session.failed = session.timer.began
     if session.state.changes is not None:

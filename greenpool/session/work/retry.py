@@ -10,13 +10,15 @@ from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.connect import NodeDown, is_going_down
 from greenpool.pool.internal_query import InternalQuery, ServerLost
 from greenpool.pool.server import Server
-from greenpool.relay import replies
+from greenpool.relay import commit_marks, replies
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
 from greenpool.routing.transaction import FAILED, IDLE, IN_TRANSACTION
 from greenpool.session.session import Session
-from greenpool.session.work import acquire, errors, reuse, sync_commit
+from greenpool.session.state import track_state
+from greenpool.session.work import acquire, errors, lost_commit, reuse, sync_commit
+from greenpool.session.work.lost_commit import CommitOutcome
 from greenpool.transport.waiting import at_most
 from greenpool.wire.backend import command_complete, error_response
 
@@ -155,8 +157,9 @@ def recover(session: Session) -> None:
     session.slot.discard()
     if session.transaction.wrote:
         session.relay.stamp()
-    deliberate = fatal_error is not None and _is_deliberate(session, server, fatal_error, was_standby)
-    if not deliberate:
+    given_up = isinstance(fatal_error, errors.QuestionFailed)
+    deliberate = fatal_error is not None and not given_up and _is_deliberate(session, server, fatal_error, was_standby)
+    if not deliberate and not given_up:
         shutdown = fatal_error is not None and fatal_error.sqlstate in (_TERMINATED, *_GOING_DOWN)
         session.cluster.pools.report(
             server.pool.node, "shutdown" if shutdown else "lost", str(fatal_error or "it was closed")
@@ -169,6 +172,8 @@ def recover(session: Session) -> None:
         error.detail = f"The session cannot go on, because of {why}."
         raise error.fatal()
     owed = session.pipeline.abandon()
+    mark = lost_commit.mark_of(session, server, owed)
+    owed = [reply for reply in owed if reply not in commit_marks.QUESTIONS]
     if session.retry.survives_loss(was_standby):
         retry(session, lost_primary=not was_standby)
     elif session.concluding:
@@ -176,9 +181,12 @@ def recover(session: Session) -> None:
         session.transaction.clear_read_back()
         _lose_idle(session, lost)
         replies.conclude(session.relay)
+    elif owed and mark is not None:
+        _answer_commit(session, mark, owed, lost)
     elif owed or session.pipeline.is_open():
         session.log(logging.WARNING, f"a statement failed, since {lost}")
-        _fail_in_flight(session, owed, lost)
+        in_doubt = session.transaction.may_commit()
+        _fail_in_flight(session, owed, sync_commit.unknown_outcome(lost) if in_doubt else _rolled_back(lost))
     else:
         _lose_idle(session, lost)
 
@@ -237,9 +245,25 @@ def _forget_transaction(session: Session) -> None:
     session.relay.end_transaction()
 
 
-def _fail_in_flight(session: Session, owed: list[PendingReply], lost: str) -> None:
+def _answer_commit(session: Session, mark: lost_commit.CommitMark, owed: list[PendingReply], lost: str) -> None:
+    outcome, reason = lost_commit.resolve(session, mark, owed)
+    if outcome is not CommitOutcome.COMMITTED:
+        error = _rolled_back(lost) if outcome is CommitOutcome.ROLLED_BACK else sync_commit.unknown_outcome(lost)
+        error.detail = f"{reason[0].upper()}{reason[1:]}."
+        _fail_in_flight(session, owed, error)
+        return
+    lost_commit.acknowledge(session, owed)
+    track_state.committed(session)
+    why = _cannot_outlive(session)
+    session.transaction.take_status(IDLE)
+    _forget_transaction(session)
+    replies.conclude(session.relay)
+    if why:
+        raise PgError("08006", lost, f"The session cannot go on, because of {why}.").fatal()
+
+
+def _fail_in_flight(session: Session, owed: list[PendingReply], error: PgError) -> None:
     control, status = session.transaction.control, session.transaction.status
-    error = sync_commit.unknown_outcome(lost) if session.transaction.may_commit() else _rolled_back(lost)
     for index in range(len(owed) - 1, -1, -1):
         owed[index].undo(index == 0)
     session.prepared.withdraw_unnamed()

@@ -14,6 +14,7 @@ import gevent
 
 from greenpool.auth.server import connect
 from greenpool.errors import PgError
+from greenpool.pool.internal_query import ServerLost
 from greenpool.pool.pool import SECOND
 from greenpool.pool.server import Server
 from greenpool.pool.server_login import ServerLogin
@@ -33,12 +34,16 @@ _ASIDES = b"NSA"
 _POLL = 0.05
 _ANSWER_SECONDS = 1.0  # for the rest of a reply, and for the standby once the client has sent a cancel request
 # A commit waits for a standby only if it has written WAL. This is the one write that needs no table and no privilege.
-_CONFIRM = frontend.query("""
+_COMMIT_OURS = """
 SHOW synchronous_standby_names;
 SELECT CASE WHEN pg_catalog.current_setting('synchronous_standby_names') OPERATOR(pg_catalog.<>) ''
             THEN pg_catalog.pg_logical_emit_message(true, 'greenpool', ''::pg_catalog.text) END,
        pg_catalog.set_config('client_min_messages', 'warning', true)
-""")
+"""
+_CONFIRM = frontend.query(_COMMIT_OURS)
+_CONFIRM_AT_ANY_LEVEL = frontend.query(f"""
+SELECT pg_catalog.set_config('synchronous_commit', 'on', true)
+WHERE pg_catalog.current_setting('synchronous_commit') OPERATOR(pg_catalog.<>) 'remote_apply'; {_COMMIT_OURS}""")
 _CUT_SHORT = "its wait for a synchronous standby was cancelled"
 
 _asynchronous_until: dict[int, int] = {}  # by node: it had no synchronous standby, and is not asked again before then
@@ -123,7 +128,7 @@ def _confirm(session: Session, position: int) -> None:
     is_idle = last.kind == b"Z" and last.body == b"I" and last.end == size and not session.pipeline.is_open()
     session.waiting_for = "a synchronous standby"
     try:
-        if is_idle and session.pipeline.pending_batches() == 1:
+        if is_idle and sum(it.request in b"QS" and not it.hidden for it in session.pipeline.pending()) == 1:
             answer = _ask_here(session, server)
         else:
             answer = _ask_elsewhere(session, server)
@@ -186,13 +191,24 @@ def _ask_elsewhere(session: Session, busy: Server) -> list[_Reply]:
         server.close()
 
 
-def _ask(session: Session, server: Server) -> list[_Reply]:
+def confirm_earlier(session: Session, server: Server, deadline: int) -> str:
+    """Wait until the standbys have all that this idle connection's server has committed. If they may not, say why."""
+    answer = _ask(session, server, _CONFIRM_AT_ANY_LEVEL, deadline)
+    server.inbox.drop(server.inbox.size)
+    server.unnamed = None
+    if server.ended:
+        raise ServerLost
+    return "no synchronous standby has confirmed it" if _doubt_in(answer) else ""
+
+
+def _ask(session: Session, server: Server, query: bytes = _CONFIRM, deadline: int = 0) -> list[_Reply]:
     """Commit, and return the replies to that. There are none if the connection had to be given up."""
     clock, start = session.context.clock, server.inbox.size
-    server.write(_CONFIRM)
+    server.write(query)
     since = clock.now()
     while not (answer := _await_ready(server, start, _POLL)) and not server.ended:
         cancelled = session.cancelled >= session.timer.began and clock.now() > since + _ANSWER_SECONDS * SECOND
+        cancelled |= 0 < deadline < clock.now() or (session.resolving and session.interruption is not None)
         if cancelled or session.relay.closed or session.server is None or session.server.ended:
             server.pool.cancel(server)
             if not (answer := _await_ready(server, start, _ANSWER_SECONDS)):

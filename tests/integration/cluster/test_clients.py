@@ -53,14 +53,15 @@ def test_each_kind_of_session_at_the_primarys_death(pair, proxy, connect, pool_m
     wait_until(lambda: stored(new) == "4 5")
     old.kill()
 
-    assert sqlstates(committing.until()) == sqlstates(alone.until()) == ["08007"]
-    assert (committing.status, alone.status) == ("I", "I")
+    assert (sqlstates(alone.until()), alone.status) == (["08007"], "I")
     assert (sqlstates(busy.until()), busy.status) == (["40001"], "E")
     await_states(instance, "down", "up")
     waiter.begin("INSERT INTO t VALUES (6)")
     assert not waiter.has_input(0.2)
     (tmp_path / "go").touch()
     waiter.finish()
+    assert (sqlstates(committing.until()), committing.status) == ([], "I")
+    assert sqlstates(committing.until()) == ["08006"]  # its SET was committed, and could not be read back
 
     assert (begun.error("INSERT INTO t VALUES (7)"), begun.status) == ("40001", "E")
     assert begun.error("SELECT 1") == "25P02"
@@ -69,7 +70,7 @@ def test_each_kind_of_session_at_the_primarys_death(pair, proxy, connect, pool_m
     begun.query("ROLLBACK")
     for client in (begun, ending, busy):
         assert client.value("SHOW work_mem") == "4MB"
-    for client in (begun, ending, busy, committing, alone):
+    for client in (begun, ending, busy, alone):
         assert port_of(client, WRITE) == new.port
     assert rows_of(idle.exchange(messages.run("who"), messages.SYNC)) == [("ann", "7")]
     assert idle.value("SHOW TimeZone") == "Asia/Tokyo"
