@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="suites or groups (default: all, which leaves out instructions and soak)",
+        help="suites or groups (default: all, which leaves out instructions, pairs and soak)",
     )
     add("--list", action="store_true", help="list the suites and the groups")
     add("--rounds", type=_count, help="turns of each contender at each load (default: 3)")
@@ -96,7 +96,7 @@ def run_suite(rig: Rig, name: str) -> saving.Outcome:
     except Exception as failure:
         error = str(failure) if isinstance(failure, FAILURES) else traceback.format_exc()
         print(f"{name} failed: {error}", file=sys.stderr)
-    return saving.Outcome(name, setup, rig.results, rig.targets, round(time.monotonic() - began, 1), error)
+    return saving.Outcome(name, setup | rig.setup, rig.results, rig.targets, round(time.monotonic() - began, 1), error)
 
 
 def _summarise(outcomes: Sequence[saving.Outcome], directory: Path) -> int:

@@ -5,6 +5,9 @@ A group stands for its suites. KIND is one of these:
   peers      a row for each load, with greenpool's figures and their ratios to PgBouncer's and Pgpool-II's
   figures    what the suites state beyond that
   scaling    a column for each contender
+  costs      a row for each load that was run with something on and off
+  outages    a row for each contender that lost its primary
+  grid       a row for each load, and a column for each figure
   setup      the machine and the versions
   plot NAME  a plot that the suite has drawn
 """
@@ -22,7 +25,7 @@ from pathlib import Path
 from bench import saving, suites
 from bench.probe import MESSAGES
 from bench.results import Results, Target, number
-from bench.rig import CPU, METRIC_NAMES, P99, TPS
+from bench.rig import CPU, MEAN, METRIC_NAMES, P99, TPS
 from bench.saving import Outcome
 from greenpool.errors import UserError
 
@@ -98,6 +101,34 @@ def _scaling(outcomes: Sequence[Outcome]) -> str:
     return _table(["", *names], rows)
 
 
+def _costs(outcomes: Sequence[Outcome]) -> str:
+    def cells(results: Results, metric: str) -> list[str]:
+        ratio = _value(Target.of(results.load, "", results.ratios(metric, "on", "off")))
+        return [_median(results, "off", metric), _median(results, "on", metric), ratio]
+
+    loads = [results for outcome in outcomes for results in outcome.results if results.baseline == "off"]
+    heading = [title for metric in (TPS, MEAN) for title in (f"{metric}, off", f"{metric}, on", "on ÷ off")]
+    return _table(["Load", *heading], [[each.load, *cells(each, TPS), *cells(each, MEAN)] for each in loads])
+
+
+def _outages(outcomes: Sequence[Outcome]) -> str:
+    tables = []
+    for results in (each for outcome in outcomes for each in outcome.results if not each.baseline):
+        metrics = list(dict.fromkeys(key for samples in results.samples.values() for one in samples for key in one))
+        rows = [
+            [name, *(_value(Target.of(name, metric, results.values(name, metric))) for metric in metrics)]
+            for name in results.samples
+        ]
+        tables.append(_table([results.load, *metrics], rows))
+    return "\n\n".join(tables)
+
+
+def _grid(outcomes: Sequence[Outcome]) -> str:
+    cells = {(target.load, target.what): _value(target) for outcome in outcomes for target in outcome.targets}
+    loads, figures = (list(dict.fromkeys(key[place] for key in cells)) for place in (0, 1))
+    return _table(["", *figures], [[load, *(cells.get((load, what), "") for what in figures)] for load in loads])
+
+
 def _setup(outcomes: Sequence[Outcome]) -> str:
     """Where the suites were not all run alike, it gives every value. The saved files say which suite had which."""
     values: dict[str, dict[str, None]] = {}
@@ -118,7 +149,15 @@ def _plot(name: str, saved: Path, plots: Path, page: Path) -> str:
     return f"![A plot of the {name} benchmark]({os.path.relpath(path, page.parent)})"
 
 
-_TABLES = {"peers": _peers, "figures": _figures, "scaling": _scaling, "setup": _setup}
+_TABLES = {
+    "peers": _peers,
+    "figures": _figures,
+    "scaling": _scaling,
+    "costs": _costs,
+    "outages": _outages,
+    "grid": _grid,
+    "setup": _setup,
+}
 
 
 def fill(page: Path, outcomes: Mapping[str, Outcome], saved: Path, plots: Path) -> str:

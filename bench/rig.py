@@ -44,6 +44,7 @@ class Rig:
     baseline: Path | None = None  # another checkout, to count instructions beside
     results: list[Results] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
+    setup: dict[str, str] = field(default_factory=dict)  # what a suite adds to the machine's description
     stack: ExitStack = field(default_factory=ExitStack)  # closed when a suite ends
     _lasting: ExitStack = field(default_factory=ExitStack)
     _running: set[Contender] = field(default_factory=set)
@@ -53,7 +54,7 @@ class Rig:
 
     @contextmanager
     def suite(self) -> Iterator[None]:
-        self.results, self.targets = [], []
+        self.results, self.targets, self.setup = [], [], {}
         with self.stack:
             yield
 

@@ -18,12 +18,13 @@ MODULES = {
     "staleness": ("staleness",),
     "limits": ("growth", "endless"),
     "outages": ("resume", "ledger", "kills", "faults", "switchover"),
+    "pairs": ("two_hosts", "drills"),
     "soak": ("soak",),
 }
 SUITES = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
 GROUPS["headline"] = ("protocols", "balanced", "writes", "logins", "workers", "crowd", "bulk", "idle", "shapes")
-GROUPS["all"] = tuple(name for name in SUITES if name not in ("instructions", "soak"))
+GROUPS["all"] = tuple(name for name in SUITES if name not in ("instructions", "soak", *GROUPS["pairs"]))
 # Those that need a machine with nothing else to do.
 GROUPS["speed"] = tuple(name for name in GROUPS["all"] if SUITES[name] not in ("staleness", "limits", "outages"))
 

@@ -1,6 +1,7 @@
 """The lab's clients, and its watch on who holds the address. Times are time.monotonic()."""
 
 import itertools
+import socket
 import subprocess
 import threading
 import time
@@ -12,10 +13,11 @@ from typing import Self
 from greenpool.errors import PgError
 from greenpool.lab.network import Site, holders
 from greenpool.lab.servers.postgres import clean_environment, program
-from greenpool.lab.services import PROXY_PORT
+from greenpool.lab.services import DATABASE_PORT, PROXY_PORT
 from greenpool.wire import backend, codec, frontend
 
 TABLE = "CREATE TABLE writes (id bigint PRIMARY KEY)"
+RECONNECT = "57P01"  # between two transactions, it tells a client to connect again
 _numbers = itertools.count(time.time_ns() // 1000)
 
 
@@ -100,17 +102,45 @@ class Attempt:
     ended: float
     server: str = ""  # the name of the host whose PostgreSQL took the write
     problem: str = ""
+    redirected: bool = False  # it was told to reconnect before its transaction had begun
 
 
-class Writer(Background):
-    """Starts a new client every `pause`, which logs in, inserts a row and leaves. None waits for another."""
+def _describe(error: OSError | PgError) -> str:
+    if isinstance(error, PgError):
+        return f"error {error.sqlstate}: {error.message}"
+    return "no answer" if isinstance(error, TimeoutError) else (error.strerror or str(error)).lower()
+
+
+def _is_redirection(error: OSError | PgError) -> bool:
+    return isinstance(error, PgError) and error.sqlstate == RECONNECT
+
+
+class Client(Background):
+    """Inserts rows, each with a number of its own, and notes what became of every attempt."""
 
     server_name = "current_setting('cluster_name')"
 
-    def __init__(self, site: Site, address: str, pause: float = 0.05, patience: float = 1.0) -> None:
-        self._site, self._address, self.pause, self._patience = site, address, pause, patience
-        self._clients: list[threading.Thread] = []
+    def __init__(
+        self, site: Site, address: str, pause: float = 0.05, patience: float = 1.0, port: int = PROXY_PORT
+    ) -> None:
+        self._site, self._address, self._port, self.pause, self._patience = site, address, port, pause, patience
         self.attempts: list[Attempt] = []  # in the order of their end
+
+    def _connect(self) -> LabConnection:
+        return LabConnection(self._site, self._address, self._patience, self._port)
+
+    def _insert(self, session: LabConnection, number: int) -> str:
+        return session.query(f"INSERT INTO writes VALUES ({number}) RETURNING {self.server_name}")
+
+    def served(self, since: float = 0) -> list[Attempt]:
+        """The acknowledged writes of the clients that came after that time."""
+        return [attempt for attempt in self.attempts.copy() if attempt.server and attempt.began > since]
+
+
+class Writer(Client):
+    """Starts a new client every `pause`, which logs in, inserts a row and leaves. None waits for another."""
+
+    _clients: Sequence[threading.Thread] = ()
 
     def stop(self) -> None:
         super().stop()
@@ -123,21 +153,83 @@ class Writer(Background):
         client.start()
 
     def _write(self) -> None:
-        number, began, server, problem = next(_numbers), time.monotonic(), "", ""
+        number, began, server, problem, redirected = next(_numbers), time.monotonic(), "", "", False
         try:
-            with LabConnection(self._site, self._address, self._patience) as session:
-                server = session.query(f"INSERT INTO writes VALUES ({number}) RETURNING {self.server_name}")
-        except PgError as error:
-            problem = f"error {error.sqlstate}: {error.message}"
-        except TimeoutError:
-            problem = "no answer"
-        except OSError as error:
-            problem = (error.strerror or str(error)).lower()
-        self.attempts.append(Attempt(number, began, time.monotonic(), server, problem))
+            with self._connect() as session:
+                server = self._insert(session, number)
+        except (OSError, PgError) as error:
+            problem, redirected = _describe(error), _is_redirection(error)
+        self.attempts.append(Attempt(number, began, time.monotonic(), server, problem, redirected))
 
-    def served(self, since: float = 0) -> list[Attempt]:
-        """The acknowledged writes of the clients that came after that time."""
-        return [attempt for attempt in self.attempts.copy() if attempt.server and attempt.began > since]
+
+class _Resident(Client):
+    """Keeps one connection for as long as that works."""
+
+    _session: LabConnection | None = None
+
+    def stop(self) -> None:
+        super().stop()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if session := self._session:
+            self._session = None
+            session.close()
+
+
+class Application(_Resident):
+    """Is inside a transaction most of the time, so that whatever happens meets an open one."""
+
+    _THINKING = 0.2
+
+    def _round(self) -> None:
+        number, began, is_open = next(_numbers), time.monotonic(), False
+        try:
+            session = self._session = self._session or self._connect()
+            session.query("BEGIN")
+            is_open = True
+            server = self._insert(session, number)
+            time.sleep(self._THINKING)
+            session.query("COMMIT")
+        except (OSError, PgError) as error:
+            self._disconnect()
+            redirected = _is_redirection(error) and not is_open
+            self.attempts.append(Attempt(number, began, time.monotonic(), "", _describe(error), redirected))
+        else:
+            self.attempts.append(Attempt(number, began, time.monotonic(), server))
+
+
+class Probe(_Resident):
+    """Commits on a host's PostgreSQL from that host itself, past greenpool and every cut.
+
+    It waits for a commit however long that takes, since an acknowledgement that comes late is still one.
+    """
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site, "127.0.0.1", port=DATABASE_PORT)
+
+    def stop(self) -> None:
+        self._ending.set()
+        while self._thread.is_alive():
+            if session := self._session:
+                with suppress(OSError):
+                    session.sock.shutdown(socket.SHUT_RDWR)
+            self._thread.join(0.05)
+        super().stop()
+
+    def _round(self) -> None:
+        number, began = next(_numbers), time.monotonic()
+        try:
+            session = self._session = self._session or self._connect()
+            session.sock.settimeout(None)
+            if session.query("SELECT pg_is_in_recovery()") == "f":
+                began = time.monotonic()
+                server = self._insert(session, number)
+                self.attempts.append(Attempt(number, began, time.monotonic(), server))
+        except (OSError, PgError) as error:
+            if isinstance(error, OSError):  # after an error that ends the session, the next round gets one too
+                self._disconnect()
+            self.attempts.append(Attempt(number, began, time.monotonic(), "", _describe(error)))
 
 
 class AddressWatch(Background):

@@ -5,6 +5,7 @@ again, and can remove whatever a crash has left of it. No interface of the lab i
 """
 
 import ctypes
+import fcntl
 import os
 import pwd
 import re
@@ -15,6 +16,7 @@ import socket
 import stat
 import subprocess
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -36,6 +38,8 @@ sys.stdin.read()
 time.sleep(0.5)
 from greenpool.lab.network import Lab
 Lab(sys.argv[1]).destroy()"""
+# `ip netns exec` gives each command mounts of its own, so the machine's boot id stays as it is.
+_WITH_BOOT_ID = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -69,6 +73,7 @@ class Site:
         self.mac = f"02:00:00:00:00:{number:02x}"
         self.namespace = f"{lab.directory.name}.{name}"
         self.directory = lab.directory / name
+        self._off_file, self._boot_file = self.directory / "powered-off", self.directory / "boot_id"
 
     def __repr__(self) -> str:
         return self.name
@@ -88,9 +93,10 @@ class Site:
         self, label: str, command: Sequence[object], user: pwd.struct_passwd | None = None
     ) -> subprocess.Popen[bytes]:
         """Start a program that lives as long as the lab. Its output goes to LABEL.log in the host's folder."""
+        booted = ["sh", "-c", _WITH_BOOT_ID, str(self._boot_file)] if self.boot_id else []
         with (self.directory / f"{label}.log").open("ab") as log:
             return subprocess.Popen(
-                [*self.prefix, *machine.launcher(user), *map(str, command)],
+                [*self.prefix, *booted, *machine.launcher(user), *map(str, command)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -130,8 +136,46 @@ class Site:
     def thaw(self) -> None:
         machine.send_signal(self.processes(), signal.SIGCONT)
 
+    def is_frozen(self) -> bool:
+        states = {state for pid in self.processes() for state in machine.process_status(pid)[:1]}
+        return states - {"Z", "X"} == {"T"}
+
     def kill(self) -> None:
         _kill(self.namespace)
+
+    def connect(self) -> None:
+        self.ip(f"address replace {self.address}/24 dev {DEVICE}")
+        with suppress(CommandFailed):  # the kernel may have no IPv6
+            self.ip(f"address replace {self.address6}/64 dev {DEVICE} nodad")
+        self.ip(f"link set dev {DEVICE} up")
+
+    # Power
+
+    @property
+    def is_on(self) -> bool:
+        return not self._off_file.exists()
+
+    @property
+    def boot_id(self) -> str:
+        """Empty until it has been powered off and on."""
+        return self._boot_file.read_text() if self._boot_file.exists() else ""
+
+    def power_off(self) -> None:
+        """Its processes, addresses and connections end, and no other host is told. Its files stay as they are."""
+        self._off_file.touch()
+        self.freeze()
+        self.ip(f"link set dev {DEVICE} down")
+        self.kill()
+        self.ip(f"address flush dev {DEVICE}")
+        with suppress(CommandFailed):  # or the kernel would deliver their last bytes after the boot
+            self.run(_tool("ss"), "--kill", "--tcp", "--all")
+
+    def power_on(self) -> None:
+        """With a new boot id, and with nothing running yet."""
+        self._boot_file.write_text(f"{uuid.uuid4()}\n")
+        self._boot_file.chmod(0o644)
+        self.connect()
+        self._off_file.unlink(missing_ok=True)
 
 
 def _enter(namespace: int) -> None:
@@ -247,14 +291,20 @@ class Lab:
             port = f"name to-{name} netns {self._switch.namespace}"
             site.ip(f"link add name {DEVICE} address {site.mac} type veth peer {port}")
             self._switch.ip(f"link set dev to-{name} master bridge0 up")
-            site.ip(f"address add {site.address}/24 dev {DEVICE}")
-            with suppress(CommandFailed):  # the kernel may have no IPv6
-                site.ip(f"address add {site.address6}/64 dev {DEVICE} nodad")
-            site.ip(f"link set dev {DEVICE} up")
+            site.connect()
             site.ip("link set dev lo up")
         return site
 
+    @contextmanager
+    def power_lock(self) -> Iterator[None]:
+        """Held while a host is switched off or on, which a drill and the power switch may both want to do."""
+        with (self.directory / "power.lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
     def destroy(self) -> None:
+        for namespace in self._namespaces():  # all at first, since a power switch starts processes on other hosts
+            _freeze(namespace)
         for namespace in self._namespaces():
             _kill(namespace)
             run([_tool("ip"), "netns", "delete", namespace])

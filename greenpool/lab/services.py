@@ -1,8 +1,10 @@
 """What runs on a lab's hosts. Each is found again by its files, so one command can start it and another stop it."""
 
 import os
+import shlex
 import signal
 import subprocess
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -38,10 +40,26 @@ class Database(PostgresServer):
 
     def start(self) -> Self:
         if self.pid is None:  # it may have been killed with its host
-            free_segment(self.data / "postmaster.pid")
-            (self.data / "postmaster.pid").unlink(missing_ok=True)
-            (self.directory / f".s.PGSQL.{self.port}.lock").unlink(missing_ok=True)
+            self.clear_remains()
         return super().start()
+
+    def clear_remains(self) -> None:
+        """Of a killed server, whose process id may look alive until its parent asks for it."""
+        free_segment(self.data / "postmaster.pid")
+        (self.data / "postmaster.pid").unlink(missing_ok=True)
+        (self.directory / f".s.PGSQL.{self.port}.lock").unlink(missing_ok=True)
+
+    def crash(self) -> None:
+        """Like kill(), but its lock files stay for the next start to deal with."""
+        pids = self.freeze()
+        free_segment(self.data / "postmaster.pid")
+        machine.send_signal(pids, signal.SIGKILL)
+        self._await_end(pids)
+
+    def boot_command(self) -> str:
+        """For a shell. It starts the server as whatever it last was, and waits for it."""
+        words = [program("pg_ctl"), "start", "--silent", "--wait", "-D", str(self.data), "-l", str(self.log_file)]
+        return shlex.join([*machine.launcher(self.owner), *words])
 
 
 class Proxy:
@@ -54,6 +72,7 @@ class Proxy:
         self.directory = site.directory
         self.conf = self.directory / "pgpool.conf"
         self._pid_file = self.directory / "greenpool.pid"
+        self._starter_file = self.directory / "starter.pid"
         self._process: subprocess.Popen[bytes] | None = None
         self._starts = 0  # that its log showed before the last one
 
@@ -74,11 +93,23 @@ class Proxy:
         line = [*self.site.prefix, *self._command_line(*words)]
         return subprocess.run(line, input=typed, capture_output=True, text=True, env=clean_environment(), timeout=120)
 
-    def start(self, wait: bool = True) -> None:
+    def start(self, wait: bool = True, after: str = "") -> None:
+        """`after` is a shell command that runs first, and may fail."""
         self._starts = self.log().count(" is ready, ")
-        self._process = self.site.spawn("greenpool", self._command_line("-n"))
-        if wait:
+        first = ["sh", "-c", f'(cd / && {after}); exec "$@"', "sh"] if after else []
+        self._process = self.site.spawn("greenpool", [*first, *self._command_line("-n")])
+        self._starter_file.write_text(str(self._process.pid))
+        if not wait:
+            threading.Thread(target=self._process.wait, daemon=True).start()  # nobody else may reap it
+        else:
             self.await_start()
+
+    def is_started(self) -> bool:
+        """It runs, or is about to."""
+        with suppress(OSError, ValueError):
+            if int(self._starter_file.read_text()) in self.site.processes():
+                return True
+        return bool(self.processes())
 
     def await_start(self) -> None:
         process = self._process

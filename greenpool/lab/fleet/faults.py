@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from greenpool.lab.clients import Load, Writer
+from greenpool.lab.clients import Client, Load
 from greenpool.lab.drill import Drill, Outcome, prepare
 from greenpool.lab.fleet.clients import ConnectionWatch, FleetWriter, IdleSessions, cancel_works, delays
 from greenpool.lab.fleet.layout import BUDGET, FleetLayout
@@ -169,7 +169,7 @@ class FleetDrill(Drill[FleetLayout]):
         time.sleep(_AFTERMATH)
         self._pause = self._longest_pause(time.monotonic()) if resumed else None
 
-    def _await_write(self, writer: Writer) -> bool:
+    def _await_write(self, writer: Client) -> bool:
         since = time.monotonic()
         return bool(self._await(lambda: next((attempt.ended for attempt in writer.served(since)), None)))
 

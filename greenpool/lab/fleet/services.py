@@ -158,7 +158,11 @@ class PatroniMember(ServiceProcess):
         self.data, self._file = directory / "data", directory / "patroni.yml"
 
     def configure(
-        self, etcd_urls: Sequence[str], tags: Mapping[str, object] | None = None, strict: bool = True
+        self,
+        etcd_urls: Sequence[str],
+        tags: Mapping[str, object] | None = None,
+        strict: bool = True,
+        server_settings: Mapping[str, object] | None = None,
     ) -> Self:
         api, server = f"{self.host}:{self.api_port}", f"{self.host}:{self.port}"
         parameters = {"max_connections": 50, "shared_buffers": "16MB", "fsync": "off", "wal_log_hints": "on"}
@@ -176,7 +180,7 @@ class PatroniMember(ServiceProcess):
                     **PATRONI_TIMES,
                     "synchronous_mode": True,
                     "synchronous_mode_strict": strict,
-                    "postgresql": {**postgresql, "parameters": {**parameters, **KEEPALIVE}},
+                    "postgresql": {**postgresql, "parameters": {**parameters, **KEEPALIVE, **(server_settings or {})}},
                 },
                 "initdb": ["no-sync", {"encoding": "UTF8"}, {"locale": "C"}, {"wal-segsize": "1"}],
             },

@@ -1,1 +1,1 @@
-"""The two-node lab, in network namespaces."""
+"""The two-host lab, with a witness or a fence, in network namespaces."""

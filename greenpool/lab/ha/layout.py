@@ -1,13 +1,14 @@
 """The two-node lab: two hosts with PostgreSQL and greenpool, a third voter, and a client."""
 
 import secrets
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Self
 
 from greenpool.errors import PgError, UserError
 from greenpool.lab.clients import TABLE, LabConnection
+from greenpool.lab.ha.power import Fence
 from greenpool.lab.layout import VIP_PARAMETERS, VIRTUAL_IP, Layout, note
 from greenpool.lab.network import Lab, Site
 from greenpool.lab.servers import host as machine
@@ -16,7 +17,12 @@ from greenpool.lab.services import DATABASE_PORT, PROXY_PORT, Database, Proxy
 WD_PORT, HEARTBEAT_PORT = 9000, 9694
 _NUMBERS = {"a": 11, "b": 12, "c": 13, "witness": 13}
 
-# etc/ha/pgpool.conf has the same watchdog settings, for real hosts.
+_SELF_REPAIR = 20  # seconds for which repair() leaves the work to auto_rejoin
+# PostgreSQL's own, where a throw-away server's would make recovery look quicker than it is.
+STOCK_SETTINGS: Mapping[str, object] = {"wal_retrieve_retry_interval": "5s", "wal_receiver_status_interval": "10s"}
+DEAD_TIME = 3
+
+# Those of etc/ha/pgpool.conf, but for ports and roles.
 PARAMETERS: Mapping[str, object] = {
     "listen_addresses": "*",
     "port": PROXY_PORT,
@@ -29,13 +35,15 @@ PARAMETERS: Mapping[str, object] = {
     "health_check_user": "postgres",
     "health_check_period": 1,
     "health_check_timeout": 2,
+    "health_check_max_retries": 1,
+    "health_check_retry_delay": 0,
     "connect_timeout": 2000,
     "recovery_user": "postgres",
-    "auto_failback": True,
+    "auto_rejoin": True,
     "auto_failback_interval": 5,
     "use_watchdog": True,
     "wd_heartbeat_keepalive": 1,
-    "wd_heartbeat_deadtime": 3,
+    "wd_heartbeat_deadtime": DEAD_TIME,
     **VIP_PARAMETERS,
 }
 
@@ -46,16 +54,14 @@ class PairLayout(Layout):
     At first a leads, and has the primary.
     """
 
+    server_settings = STOCK_SETTINGS
+
     def __init__(self, lab: Lab, third: str = "witness", parameters: Mapping[str, object] | None = None) -> None:
         super().__init__(lab)
         self.third = third
         self.parameters = dict(parameters or {})
         self.address = str(self.parameters.get("delegate_ip", VIRTUAL_IP))
         self._key = secrets.token_hex(16)
-
-    @classmethod
-    def find(cls, lab: Lab) -> Self:
-        return cls(lab, next((name for name in ("witness", "c") if (lab.directory / name).is_dir()), ""))
 
     @cached_property
     def members(self) -> list[Site]:
@@ -68,7 +74,7 @@ class PairLayout(Layout):
 
     @cached_property
     def databases(self) -> dict[Site, Database]:
-        return {site: Database(site) for site in self.members[:2]}
+        return {site: Database(site, self.server_settings) for site in self.members[:2]}
 
     @property
     def serving_members(self) -> list[Site]:
@@ -86,6 +92,7 @@ class PairLayout(Layout):
         self.start_proxies(*self.members)
         self.await_health()
         self.move_lead(self.members[0])  # on a busy machine it may have started too late for the election
+        self.await_wholeness()
 
     def configure(self, site: Site, **changes: object) -> None:
         parameters = {**PARAMETERS, "worker_processes": 1, **self.backends(), **self.dcs_parameters(site)}
@@ -107,7 +114,18 @@ class PairLayout(Layout):
             values |= {"heartbeat_hostname": member.address, "heartbeat_port": HEARTBEAT_PORT}
             values |= {"pgpool_port": PROXY_PORT} if member in self.serving_members else {"wd_witness": True}
             parameters |= {f"{name}{number}": value for name, value in values.items()}
-        return parameters if self.third else parameters | {"enable_consensus_with_half_votes": True}
+        return parameters if self.third else parameters | self._without_third()
+
+    def _without_third(self) -> dict[str, object]:
+        return {"enable_consensus_with_half_votes": True}
+
+    def _setting(self, name: str, default: object = None) -> object:
+        return {**PARAMETERS, **self.parameters}.get(name, default)
+
+    @property
+    def is_synchronous(self) -> bool:
+        mode = self._setting("synchronous_mode", "on")
+        return self._setting("failover_method") == "builtin" and mode not in (False, "off")
 
     def start_dcs(self, site: Site) -> None:
         """Start this host's part of an outside DCS, unless it runs. The built-in one is part of greenpool."""
@@ -140,7 +158,7 @@ class PairLayout(Layout):
         return self.databases[self.primary()].psql(sql)
 
     def problem(self) -> str:
-        """What keeps the lab from being whole; empty if nothing does."""
+        """What keeps a member or a node from serving; empty if nothing does."""
         for site in self.serving_members:
             status = self.proxies[site].status()
             if not (members := status.get("watchdog")):
@@ -157,18 +175,75 @@ class PairLayout(Layout):
     def is_healthy(self) -> bool:
         return not self.problem()
 
-    def await_health(self) -> None:
+    def flaw(self) -> str:
+        """What keeps the lab from being whole, so that it could lose either host; empty if nothing does."""
+        return self.problem() or self._replication_flaw()
+
+    def _replication_flaw(self) -> str:
+        states = "SELECT string_agg(concat_ws(' ', application_name, state, sync_state), ', ') FROM pg_stat_replication"
         try:
-            machine.wait_until(self.is_healthy, timeout=60)
-        except TimeoutError:
+            standbys = [site for site in self.databases if _ask(site, "SELECT pg_is_in_recovery()") == "t"]
+            if len(standbys) != 1:
+                return f"{len(standbys)} of the servers are standbys"
+            (standby,), (primary,) = standbys, self.databases.keys() - standbys
+            found = _ask(primary, states).split(", ")
+        except (OSError, PgError) as error:
+            return f"a server does not answer: {error}"
+        kinds = ("sync", "quorum") if self.is_synchronous else ("sync", "quorum", "async")
+        if not any(f"{standby} streaming {kind}" in found for kind in kinds):
+            return f"the primary on {primary} has these standbys: {', '.join(found) or 'none'}"
+        for site in self.serving_members if self.is_synchronous else ():
+            if self.proxies[site].status().get("synchronous") != [self.members.index(standby)]:
+                return f"{site} does not know the standby to be synchronous"
+        return ""
+
+    def await_health(self) -> None:
+        self._await(self.problem, "has not come to serve")
+
+    def await_wholeness(self) -> None:
+        self._await(self.flaw, "has not become whole")
+
+    def _await(self, obstacle: Callable[[], str], failure: str) -> None:
+        if last := outwait(obstacle, 60):
             ends = "".join(f"\n\nThe log on {site} ends:\n{self.proxies[site].log()[-1500:]}" for site in self.members)
-            raise UserError(f"the lab has not come to serve: {self.problem()}{ends}") from None
+            raise UserError(f"the lab {failure}: {last}{ends}")
+
+    def fences(self) -> list[Fence]:
+        """Every request to power a host off that a member has made."""
+        return []
 
     def _host_notes(self) -> dict[Site, list[str]]:
         notes = {site: [note("greenpool", proxy.processes())] for site, proxy in self.proxies.items()}
         for site, database in self.databases.items():
             notes[site].append(note("PostgreSQL", database.processes()))
-        return notes
+        return {site: words if site.is_on else ["powered off"] for site, words in notes.items()}
+
+    # Power
+
+    def power_off(self, *sites: Site) -> None:
+        """All at the same moment."""
+        with self.lab.power_lock():
+            for site in sites:
+                site.freeze()
+            for site in sites:
+                site.power_off()
+
+    def boot(self, site: Site) -> None:
+        """Unless it is on. As on Debian, PostgreSQL starts in the role that it last had, and greenpool follows."""
+        with self.lab.power_lock():
+            if site.is_on:
+                return
+            site.power_on()
+            self.start_dcs(site)
+            if database := self.databases.get(site):
+                database.clear_remains()
+            self.proxies[site].start(wait=False, after=database.boot_command() if database else "")
+
+    def start_service(self, site: Site) -> None:
+        """Start greenpool, unless a fence has turned its host off or has made it boot."""
+        with self.lab.power_lock():
+            if site.is_on and not self.proxies[site].is_started():
+                self.proxies[site].start(wait=False)
 
     # Mending
 
@@ -177,11 +252,17 @@ class PairLayout(Layout):
         self.lab.heal()
         for site in self.members:
             site.thaw()
+            self.boot(site)
             self.start_dcs(site)
+        if self._setting("auto_rejoin"):
+            for site in self.members:
+                self.start_service(site)
+            if not outwait(self.flaw, _SELF_REPAIR):
+                return
         for database in self.databases.values():
             if database.pid is None:
                 database.start()
-        self.start_proxies(*(site for site in self.members if not self.proxies[site].processes()))
+        self.start_proxies(*(site for site in self.members if not self.proxies[site].is_started()))
         primary = self.primary()
         for node, (site, database) in enumerate(self.databases.items()):
             if site is not primary and database.psql("SELECT pg_is_in_recovery()") == "f":
@@ -189,9 +270,22 @@ class PairLayout(Layout):
                 database.standby_of(self.databases[primary]).start()
             if site is not primary:
                 machine.wait_until(lambda node=node: self._attach(node), f"node {node} to be attached")  # type: ignore[misc]
-        self.await_health()
+        self.await_wholeness()
 
     def _attach(self, node: int) -> bool:
         with suppress(UserError):
             return bool(self.proxies[self.members[0]].call("attach", node, False))
         return False
+
+
+def _ask(site: Site, sql: str) -> str:
+    with LabConnection(site, site.address, 2, DATABASE_PORT) as session:
+        return session.query(sql)
+
+
+def outwait(obstacle: Callable[[], str], seconds: float) -> str:
+    """Waits for the obstacle to go. Returns what it still is after that time, or else an empty text."""
+    deadline = time.monotonic() + seconds
+    while (found := obstacle()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return found

@@ -48,7 +48,7 @@ def ha(request):
     require_etcd()
     require_lab()
     with Lab.temporary() as lab:
-        pair = PairOnEtcd(lab, "c")
+        pair = PairOnEtcd(lab, "c", {"auto_rejoin": False})
         request.node.stash.setdefault(WATCHED, []).extend(pair.proxies.values())
         pair.build()
         yield pair

@@ -64,7 +64,8 @@ def lab():
 @pytest.fixture
 def make_pair(request, lab):
     def make(third="witness", **parameters):
-        pair = PairLayout(lab, third, parameters)
+        """The test decides what becomes of a failed node, unless it asks for auto_rejoin."""
+        pair = PairLayout(lab, third, {"auto_rejoin": False, **parameters})
         watch(request, *pair.proxies.values())
         pair.build()
         return pair
