@@ -22,7 +22,7 @@ from greenpool.lab.services import DATABASE_PORT, PROXY_PORT
 FORMS: Mapping[str, Callable[[Lab], PairLayout]] = {"fence": FencedPair, "witness": PairLayout}
 # Waiting for the standby's disk is part of the cost.
 DURABLE = {"fsync": "on", "shared_buffers": "128MB"}
-# Since 3.1, Patroni raises smaller values to the first of these. Older ones take the second too, which is the least
+# Since 3.2, Patroni raises smaller values to the first of these. Older ones take the second too, which is the least
 # that keeps Patroni's rule of loop_wait + 2 * retry_timeout <= ttl.
 PATRONI_TIMES = ({"ttl": 20, "loop_wait": 1, "retry_timeout": 3}, {"ttl": 3, "loop_wait": 1, "retry_timeout": 1})
 OUTAGE, LOST = "seconds without writes", "acknowledged writes lost"
@@ -93,7 +93,7 @@ def _greenpool(rig: Rig, form: str) -> Iterator[Sample]:
 
 
 def _patroni(rig: Rig, outages: Results, version: str) -> None:
-    takes_any_ttl = tuple(map(int, version.split(".")[:2])) < (3, 1)
+    takes_any_ttl = tuple(map(int, version.split(".")[:2])) < (3, 2)
     with Lab.temporary() as lab:
         cluster = patroni.PatroniPair(lab, DURABLE)
         cluster.build()

@@ -17,9 +17,9 @@ from greenpool.lab import drill
 from greenpool.lab.clients import TABLE, AddressWatch, Attempt, Probe
 from greenpool.lab.ha import faults
 from greenpool.lab.ha.fenced import FencedPair
+from greenpool.lab.ha.layout import PairLayout
 from greenpool.lab.ha.outcome import PairOutcome
 from greenpool.lab.ha.power import PowerSwitch
-from greenpool.lab.ha.layout import PairLayout
 from greenpool.lab.network import Lab, Site
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.host import wait_until
