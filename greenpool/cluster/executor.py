@@ -10,13 +10,14 @@ from typing import Any, cast
 import gevent
 import gevent.lock
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.failover import actions
 from greenpool.cluster.failover.actions import Action, Steps, T
 from greenpool.cluster.failover.procedure import Observations, Procedure
 from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.cluster.nodes import queries, slot_admin, synchrony
-from greenpool.cluster.nodes.connections import NodeLinks, NodeLogin
+from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.nodes.scripts import ShellCommand
 from greenpool.config.escapes import escapes

@@ -8,7 +8,7 @@ from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.bus import CONTROL, BusError
 from greenpool.pool import connect
 from greenpool.session.context import WorkerContext
-from greenpool.session.session import Clients, Interrupted
+from greenpool.session.session import Clients, Interrupted, Session
 from greenpool.session.work import runner, sync_commit
 from greenpool.wire.codec import UINT32
 from greenpool.wire.startup import CancelRequest
@@ -49,8 +49,11 @@ def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
     if session.server is not None and (session.pipeline.owed or session.preparing):
         sync_commit.note_cancel(session)
         session.server.pool.cancel(session.server)
-    elif session.slot.queued_at is not None or session.resolving or _awaits_read_index(session) or (
-        session.relay.parked and not session.concluding and not session.transaction.changed
+    elif (
+        session.slot.queued_at is not None
+        or session.resolving
+        or _awaits_read_index(session)
+        or (session.relay.parked and not session.concluding and not session.transaction.changed)
     ):
         runner.interrupt(session, Interrupted("57014", "canceling statement due to user request"))
     return True

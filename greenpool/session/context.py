@@ -14,11 +14,11 @@ from greenpool.pool.target import DEFAULT_CLUSTER, Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
 from greenpool.routing.decision_tables import DecisionTables
-from greenpool.transport.address_hold import AddressHold
 from greenpool.session.client_limits import ClientLimits
 from greenpool.session.cluster import WorkerCluster
 from greenpool.session.console import CommandRunner
 from greenpool.session.identity import Identity
+from greenpool.transport.address_hold import AddressHold
 
 log = logging.getLogger(__name__)
 

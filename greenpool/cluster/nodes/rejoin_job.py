@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from greenpool.auth.credentials import stored_credentials
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.auto_rejoin import Step
-from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.rejoin import job
 from greenpool.config import Config, json_codec
 from greenpool.config.certificates import backend_ssl_mode

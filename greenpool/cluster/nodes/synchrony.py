@@ -3,12 +3,12 @@
 import time
 from dataclasses import replace
 
+from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model import conninfo, standby_names
 from greenpool.cluster.model.observation import NodeError, Refused, Synchrony
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.connections import NodeConnection, NodeLink
-from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.nodes.node_admin import wait_for
 from greenpool.errors import UserError
 

@@ -157,7 +157,9 @@ def test_a_commit_that_still_waits_is_discarded_and_never_acknowledged(make_pair
 
 
 @long
-@pytest.mark.parametrize("exempt", ["SYSTEM SET synchronous_standby_names = ''", "ROLE app SET synchronous_commit = local"])
+@pytest.mark.parametrize(
+    "exempt", ["SYSTEM SET synchronous_standby_names = ''", "ROLE app SET synchronous_commit = local"]
+)
 def test_a_commit_that_a_replaced_primary_has_acknowledged_is_kept(make_pair, proxy, exempt):
     cluster = make_pair()
     old = cluster.primary
@@ -271,7 +273,11 @@ def test_debians_layout_with_passwords_and_greenpool_as_postgres():
     isolated = ["unshare", "--mount", "--net", "--ipc", "--pid", "--fork", "--mount-proc", "--kill-child"]
     script = Path(__file__).with_name("auto_rejoin_on_debian.sh")
     done = subprocess.run(
-        [*isolated, "bash", script, sys.executable], capture_output=True, text=True, env=clean_environment(), timeout=240
+        [*isolated, "bash", script, sys.executable],
+        capture_output=True,
+        text=True,
+        env=clean_environment(),
+        timeout=240,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("Rewinding") == 2 and "s3cret" not in done.stdout

@@ -168,7 +168,9 @@ def test_an_open_transaction_does_not_keep_a_session_from_the_primary(proxy, clu
 
 def test_a_cancel_reaches_a_read_that_waits_for_its_standby(proxy, cluster, make_database, connect):
     database = make_database(COUNTER)
-    client = connect(proxy(**STRICT, standby_wait_timeout=1000, read_only_function_list="pg_sleep,inet_server_port"), database)
+    client = connect(
+        proxy(**STRICT, standby_wait_timeout=1000, read_only_function_list="pg_sleep,inet_server_port"), database
+    )
     client.query("SELECT pg_sleep(0) FROM counter")
     await_reads_from(client, cluster.standby)
     with replay_paused(cluster.standby):
@@ -210,7 +212,9 @@ def test_reads_stay_on_a_standby_when_another_is_detached(proxy, make_cluster, c
     cluster = make_cluster(standbys=2)
     cluster.primary.psql(COUNTER)
     cluster.catch_up()
-    instance = proxy(cluster, **STRICT, statement_level_load_balance=True, standby_wait_timeout=1000, worker_processes=1)
+    instance = proxy(
+        cluster, **STRICT, statement_level_load_balance=True, standby_wait_timeout=1000, worker_processes=1
+    )
     client = connect(instance)
     for server in cluster.servers[1:]:
         await_reads_from(client, server)
