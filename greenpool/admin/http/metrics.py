@@ -14,6 +14,7 @@ from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
 from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
+from greenpool.config.pools import client_limit
 from greenpool.ipc.counters import LATENCY_BOUNDS
 from greenpool.pool.limits import limit_of_nodes
 from greenpool.querycache.usage import usage
@@ -86,7 +87,7 @@ def _label(value: object) -> str:
 
 def _process(cluster: ClusterContext, summary: Summary, fit: bool) -> Iterator[Metric]:
     loads, settings = cluster.shared.workers.loads(), cluster.settings
-    limit = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
+    limit = client_limit(settings)
     retiring = sum(load.retiring for load in loads)
     yield _gauge("info", "The running version.", "version pool_mode", [(__version__, settings.pool_mode, 1)])
     yield _single("healthy", "1 while /health answers 200.", fit)

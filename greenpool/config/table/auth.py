@@ -21,6 +21,7 @@ class LoginsParams:
     admin_users = Param(
         ListOf(), "", RELOAD, "Users who, like PostgreSQL's superusers, may run every admin command.", own=True
     )
+    stats_users = Param(ListOf(), "", RELOAD, "Users who may run every SHOW command, and change nothing.", own=True)
 
 
 class TlsParams:

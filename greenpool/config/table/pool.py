@@ -8,10 +8,18 @@ class PoolingParams:
     """Pooling"""
 
     pool_mode = Param(
-        Choice("session", "transaction"),
+        Choice("session", "transaction", "statement"),
         "session",
         RELOAD,
-        "How long a client keeps a server connection: until it leaves, or until its transaction ends.",
+        "How long a client keeps a server connection: until it leaves, or until its transaction ends. "
+        "statement is transaction mode with no transaction blocks allowed.",
+        own=True,
+    )
+    session_mode_limits = Param(
+        Choice("pgpool", "pgbouncer"),
+        "pgpool",
+        RELOAD,
+        "What limits session mode: num_init_children with pgpool, or max_client_conn and default_pool_size.",
         own=True,
     )
     num_init_children = Param(
@@ -32,6 +40,8 @@ class PoolingParams:
         differs="all clients share the pools, so it only bounds the connections to a node, and is not set by default",
     )
     max_client_conn = Param(Integer(1), 10000, RELOAD, "Clients connected at once in transaction mode.", own=True)
+    max_db_client_connections = Param(Integer(), 0, RELOAD, "Clients of one database; 0 is no limit.", own=True)
+    max_user_client_connections = Param(Integer(), 0, RELOAD, "Clients of one user; 0 is no limit.", own=True)
     default_pool_size = Param(
         Integer(1),
         20,
@@ -39,6 +49,13 @@ class PoolingParams:
         "Transaction mode's shared connections for one user, database and node, over all workers.",
         own=True,
     )
+    min_pool_size = Param(
+        Integer(), 0, RELOAD, "Connections to the primary that a pool keeps open while it has a client.", own=True
+    )
+    reserve_pool_size = Param(
+        Integer(), 0, RELOAD, "Connections that a pool may open beyond its size when clients wait long.", own=True
+    )
+    reserve_pool_timeout = Param(Seconds(), 5, RELOAD, "How long a client waits before those are opened.", own=True)
     max_db_connections = Param(
         Integer(),
         0,
@@ -46,8 +63,21 @@ class PoolingParams:
         "Connections to one node over all pools; 0 is its max_connections, less a reserve.",
         own=True,
     )
+    max_database_connections = Param(
+        Integer(),
+        0,
+        RELOAD,
+        "Connections to one database on one node, which PgBouncer calls max_db_connections; 0 is no limit.",
+        own=True,
+    )
+    max_user_connections = Param(
+        Integer(), 0, RELOAD, "Connections of one user, over all databases and nodes; 0 is no limit.", own=True
+    )
     pools_file = Param(
-        OptionalLocation(), "pools.conf", RELOAD, "Modes and sizes for single databases and users.", own=True
+        OptionalLocation(), "pools.conf", RELOAD, "Modes, limits and timeouts for single databases and users.", own=True
+    )
+    application_name_add_host = Param(
+        Boolean(), "off", RELOAD, "Adds the client's address and port to the application_name of its login.", own=True
     )
     connection_cache = Param(Boolean(), "on", RESTART, "Keeps a server connection for the next client.")
     reset_query_list = Param(

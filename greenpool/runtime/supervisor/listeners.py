@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from greenpool.config import Settings
+from greenpool.config.pools import client_limit
 from greenpool.errors import UserError
 
 _MIN_BACKLOG = 1024  # a burst of logins must not be refused just because few of them are served at once
@@ -26,7 +27,7 @@ class Listeners:
 
     def bind(self, settings: Settings) -> None:
         """Bind everything that the settings name. After a failure, `shut` removes what was bound."""
-        clients = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
+        clients = client_limit(settings)
         backlog = min(max(settings.listen_backlog_multiplier * clients, _MIN_BACKLOG), _MAX_BACKLOG)
         _bind_tcp(self.clients, settings.listen_addresses, settings.port, "port", backlog)
         _bind_unix(self.clients, settings.unix_socket_directories, settings.port, settings, backlog)

@@ -6,7 +6,7 @@ import os
 from greenpool import log as logs
 from greenpool.config import Config, Paths, Settings
 from greenpool.config.loader import carry_roster
-from greenpool.config.pools import node_limit
+from greenpool.config.pools import client_limit, node_limit
 from greenpool.config.state_migration import prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.runtime import system
@@ -86,7 +86,7 @@ def _logs_elsewhere(settings: Settings) -> bool:
 
 def _descriptors_needed(settings: Settings) -> int:
     """By one worker, since every client may land on the same one."""
-    clients = settings.max_client_conn if settings.pool_mode == "transaction" else settings.num_init_children
+    clients = client_limit(settings)
     servers = node_limit(settings) or _USUAL_MAX_CONNECTIONS
     return clients + servers * len(settings.backends) + _OTHER_DESCRIPTORS
 

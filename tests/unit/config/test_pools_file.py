@@ -40,7 +40,7 @@ def test_the_file_is_optional_unless_it_is_named(read, refusal):
     ("text", "said"),
     [
         ("[a]\npool_size = 1\n[b]\n# why\npool_size = 0", '5: pool_size: "0" is out of range'),
-        ("[a]\n[[u]]\npool_mode = statement", '3: pool_mode: "statement" is not valid; allowed: session, transaction'),
+        ("[a]\n[[u]]\npool_mode = query", '3: pool_mode: "query" is not valid; allowed: session, transaction'),
         ("[a]\npool_size = 1,000", '2: pool_size: "1,000" is not a number'),
         ("pool_size = 1", "1: pool_size: must be in a section"),
         ("[a]\n[a]", "2: repeats a name"),

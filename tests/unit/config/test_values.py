@@ -59,7 +59,7 @@ def test_notations(read, name, text, value):
         ("backend_weight0 = '0,5'", "is not a number"),
         ("backend_weight0 = -1", "out of range"),
         ("unix_socket_permissions = 777", "the leading 0 makes it octal"),
-        ("pool_mode = statement", "allowed: session, transaction"),
+        ("pool_mode = query", "allowed: session, transaction, statement"),
         ("log_destination = 'stderr,csvlog'", "allowed: stderr, syslog"),
         ("backend_flag0 = 'ALLOW_TO_FAILOVER|DISALLOW_TO_FAILOVER'", "contradicts itself"),
         ("backend_port = 5432", "must end in a number from 0 to 127, as in backend_port0"),
