@@ -4,11 +4,13 @@ import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from greenpool.config.certificates import Certificates
 from greenpool.config.consistency import check_consistency
+from greenpool.config.databases import ANY, UNCHANGED, ClusterSpec, DatabaseEntry, Databases, clusters_of
 from greenpool.config.errors import ConfigError, Finding, Findings, Level
 from greenpool.config.hba import HbaRule, read_hba, review_rules
 from greenpool.config.passwords import Passwords, read_passwords
@@ -52,13 +54,25 @@ class Config:
     certificates: Certificates | None = field(default=None, repr=False)  # added by whoever checks the TLS files
     roster: Roster = ()  # Patroni's members, which `settings.backends` then holds
     default_work_dir: bool = False  # greenpool chose the folder, and so makes it
+    databases: Databases = field(default_factory=dict)
 
     @property
     def pickled(self) -> bytes:
         return pickle.dumps(self)
 
+    @cached_property
+    def clusters(self) -> dict[str, ClusterSpec]:
+        """Those that the entries' hosts form, by name. The cluster of pgpool.conf is not among them."""
+        return clusters_of(self.databases)
+
+    def entry(self, database: str) -> DatabaseEntry | None:
+        """The entry for a name that a client gives. None if there is no such database."""
+        has_nodes = self.settings.backends or self.settings.patroni_urls
+        return self.databases.get(database) or self.databases.get(ANY) or (UNCHANGED if has_nodes else None)
+
     def pool_options(self, database: str, user: str) -> PoolOptions:
-        return options_for(self.settings, self.pools, database, user)
+        """`database` is the name that clients give."""
+        return options_for(self.settings, self.pools, database, user, (self.entry(database) or UNCHANGED).limits)
 
 
 @dataclass(frozen=True)

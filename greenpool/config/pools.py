@@ -14,13 +14,13 @@ from typing import Any
 
 from configobj import ConfigObj, ConfigObjError, DuplicateError, NestingError
 
+from greenpool.config.databases import ANY
 from greenpool.config.errors import Findings, Place, excerpt
 from greenpool.config.kinds import BadValue, Context
 from greenpool.config.settings import Settings
 from greenpool.config.table import PARAMS
 from greenpool.config.textfile import read_lines
 
-ANY = "*"
 _SAME_AS_PARAMETERS = (
     *("min_pool_size", "reserve_pool_size", "reserve_pool_timeout", "server_lifetime", "server_idle_timeout"),
     *("max_db_client_connections", "max_user_connections", "max_user_client_connections", "query_timeout"),
@@ -74,10 +74,12 @@ def client_limit(settings: Settings) -> int:
     return settings.num_init_children if is_queued(settings, settings.pool_mode) else settings.max_client_conn
 
 
-def options_for(settings: Settings, overrides: Overrides, database: str, user: str) -> PoolOptions:
+def options_for(
+    settings: Settings, overrides: Overrides, database: str, user: str, of_entry: dict[str, Any]
+) -> PoolOptions:
     """Each option comes from the most specific section that has it; a user is more specific than a database."""
-    chosen: dict[str, Any] = {}
-    for key in ((ANY, ANY), (database, ANY), (ANY, user), (database, user)):
+    chosen = overrides.get((ANY, ANY), {}) | of_entry
+    for key in ((database, ANY), (ANY, user), (database, user)):
         chosen |= overrides.get(key, {})
     values = {name: chosen.get(name, getattr(settings, parameter)) for name, parameter in OPTIONS.items()}
     return PoolOptions(

@@ -92,7 +92,7 @@ class Pool(PoolQueue):
 
     def configure(self) -> None:
         config, account = self.context.config, self.account
-        settings, options = config.settings, config.pool_options(self.key.target.dbname, self.key.target.user)
+        settings, options = config.settings, config.pool_options(self.key.target.alias, self.key.target.user)
         self.mode = options.mode
         sized = options.mode == "transaction" or options.own_size
         account.pool_limit = options.size if sized else settings.num_init_children
@@ -100,7 +100,7 @@ class Pool(PoolQueue):
         lowered = 0 < options.max_db_connections < account.node_limit
         account.database_limit = options.max_db_connections if lowered else budget.UNLIMITED
         account.beyond_capacity = budget.UNLIMITED if settings.max_db_connections else 0
-        self.paused = self.context.is_paused(self.key.target.dbname)
+        self.paused = self.context.is_paused(self.key.target.alias)
         self.stale_before = max(self.stale_before, self.context.stale_before)
 
     def limit_reached(self) -> tuple[str, int]:
@@ -115,7 +115,7 @@ class Pool(PoolQueue):
             if config.settings.max_db_connections:
                 return "max_db_connections", most
             return "max_pool" if most == self.account.node_limit else _SERVER_LIMITS[budget.BY_NODE], most
-        if config.pool_options(self.key.target.dbname, self.key.target.user).own_size:
+        if config.pool_options(self.key.target.alias, self.key.target.user).own_size:
             return "pool_size in pools.conf", self.account.pool_limit
         return "default_pool_size" if self.mode == "transaction" else "num_init_children", self.account.pool_limit
 

@@ -44,7 +44,7 @@ class Pools(PoolContext):
 
     def of(self, database: str | None) -> list[Pool]:
         """The pools of one database, or all."""
-        return [pool for pool in self._pools.values() if database in (None, pool.key.target.dbname)]
+        return [pool for pool in self._pools.values() if database in (None, pool.key.target.alias)]
 
     def reconfigure(self, config: Config) -> None:
         self.config = config
@@ -114,7 +114,7 @@ class Pools(PoolContext):
 
     def _renew(self, key: PoolKey, accepted: AcceptedLogin) -> None:
         """An older connection may have a role that the user has lost. Its holder keeps it for as long as it must."""
-        for pool in self.of(key.target.dbname):
+        for pool in self.of(None):
             if (pool.key.target.user, pool.key.baseline) == (key.target.user, accepted.baseline):
                 pool.stale_before = max(pool.stale_before, accepted.logged_in)
                 pool.trim(self.shared.clock.now())

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 from greenpool.ipc.plain import record
 
-DEFAULT_CLUSTER = "default"  # the nodes that pgpool.conf lists
-
 
 @record("target")
 class Target(NamedTuple):
-    """Pools, cached results and write times are keyed by it."""
+    """Pools are keyed by all of it. Cached results and write times go by the cluster and `dbname` alone."""
 
     cluster: str
-    dbname: str
+    dbname: str  # the database and the role on the server
     user: str
+    alias: str  # the database as clients name it, by which its entry, its limits and the admin commands go

@@ -94,7 +94,7 @@ def _server(context: WorkerContext, pool: Pool, server: Server, offset: float) -
     state = "being_canceled" if server.cancels else "active" if holder else "tested" if server.client else "idle"
     application = server.reported.get(b"application_name", b"").decode("utf-8", "replace")
     return ServerReport(
-        *(_server_id(server), context.index, pool.node, pool.key.target.user, pool.key.target.dbname, application),
+        *(_server_id(server), context.index, pool.node, pool.key.target.user, pool.key.target.alias, application),
         *server.login.ends,
         tls=server.login.tls,
         pool_mode=pool.mode,

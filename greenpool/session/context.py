@@ -6,11 +6,12 @@ from functools import lru_cache
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.gate import Gate
 from greenpool.config import Config
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
-from greenpool.pool.target import DEFAULT_CLUSTER, Target
+from greenpool.pool.target import Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
 from greenpool.routing.decision_tables import DecisionTables
@@ -57,7 +58,11 @@ class WorkerContext(RelayContext):
 
     def resolve(self, database: str, user: str) -> Target:
         """Where a login with these names leads."""
-        return _shared_target(DEFAULT_CLUSTER, database, user)
+        return _shared_target(DEFAULT_CLUSTER, database, user, database)
+
+    @property
+    def clusters(self) -> list[WorkerCluster]:
+        return list(self._clusters.values())
 
     def cluster_of(self, target: Target) -> WorkerCluster:
         return self._clusters[target.cluster]

@@ -15,7 +15,7 @@ _WAIT_TIMEOUTS = DATABASE_COUNTERS.index("wait_timeouts")
 
 
 def waited_too_long(pool: Pool, seconds: float) -> PgError:
-    message = f'no connection to "{pool.key.target.dbname}" came free within query_wait_timeout ({seconds:g} s)'
+    message = f'no connection to "{pool.key.target.alias}" came free within query_wait_timeout ({seconds:g} s)'
     if pool.paused:
         return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
     name, limit = pool.limit_reached()

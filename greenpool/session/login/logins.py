@@ -221,7 +221,7 @@ def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Start
     startup_only, session_settings = _split(tuple(startup.settings.items()))
     target, key = context.resolve(startup.database, startup.user), cancel.new_key(context)
     special = startup.replication or startup.database == CONSOLE_DATABASE
-    session_mode = not special and context.config.pool_options(target.dbname, target.user).mode == "session"
+    session_mode = not special and context.config.pool_options(target.alias, target.user).mode == "session"
     tls = describe_tls(stream.sock) if stream.tls else ""
     names = sys.intern(startup.user), sys.intern(startup.database), target
     return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, session_mode)

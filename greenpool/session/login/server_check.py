@@ -153,7 +153,7 @@ class ServerCheck:
         pool, borrower = self._cluster.pools.get(key), self._borrower(credentials, session_settings)
         borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
         # An operator who has set max_db_connections must be able to look into the pools that have reached it.
-        limited = bool(self._context.config.pool_options(key.target.dbname, key.target.user).max_db_connections)
+        limited = bool(self._context.config.pool_options(key.target.alias, key.target.user).max_db_connections)
         grace = _ADMIN_GRACE if not limited and self._may_administer() else 0
         try:
             server = self._borrow(pool, borrower, patient=credentials.must_verify, grace=grace)
@@ -222,7 +222,7 @@ class ServerCheck:
             while server is None:
                 borrower = self._borrower(credentials, None)
                 borrower.despite_pause = True
-                pooled = known is not None and not self._cluster.pools.is_paused(key.target.dbname)
+                pooled = known is not None and not self._cluster.pools.is_paused(key.target.alias)
                 pool = self._cluster.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
                 try:
                     server, known = self._borrow(pool, borrower, patient=True), self._login_cache.get(key)

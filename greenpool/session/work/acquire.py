@@ -98,7 +98,7 @@ def reach_primary(session: Session, since: int = 0) -> Server:
             raise ServerLost
         if session.cluster.view.held:  # a switchover has a time limit of its own
             since = session.context.clock.now()
-        if session.cluster.pools.is_paused(session.identity.target.dbname) and not session.slot.pinned:
+        if session.cluster.pools.is_paused(session.identity.target.alias) and not session.slot.pinned:
             _await_resume(session)
             since = session.context.clock.now()
         else:
@@ -110,7 +110,7 @@ def _await_resume(session: Session) -> None:
     context, since = session.context, session.context.clock.now()
     session.waiting_for = "PAUSE"
     try:
-        while session.cluster.pools.is_paused(session.identity.target.dbname):
+        while session.cluster.pools.is_paused(session.identity.target.alias):
             limit = context.settings.query_wait_timeout
             if limit and context.clock.now() > since + limit * SECOND:
                 message = f"the database was not resumed within query_wait_timeout ({limit:g} s)"
