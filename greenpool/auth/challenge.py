@@ -14,7 +14,6 @@ from greenpool.config.passwords import Secret, Verifier
 from greenpool.net.stream import Stream
 from greenpool.wire.codec import encode
 
-_ITERATIONS = 4096  # PostgreSQL's default
 _SALT_BYTES = 16
 
 
@@ -23,11 +22,12 @@ class Denied(Exception):
 
 
 class Challenge:
-    def __init__(self, stream: Stream, user: str, secret: Secret, salt_key: bytes) -> None:
+    def __init__(self, stream: Stream, user: str, secret: Secret, salt_key: bytes, iterations: int) -> None:
         self._stream = stream
         self._user = user
         self._secret = secret
         self._salt_key = salt_key
+        self._iterations = iterations
 
     def method(self, name: str) -> Callable[[], Credentials]:
         return {"password": self.password, "md5": self.md5, "scram-sha-256": self.scram}[name]
@@ -70,7 +70,7 @@ class Challenge:
         """No password fits it. Its salt is the same at each attempt, as a real one's is."""
         salt = hmac.digest(self._salt_key, encode(self._user), "sha256")[:_SALT_BYTES]
         unguessable = os.urandom(32)
-        return Verifier(_ITERATIONS, salt, unguessable, unguessable)
+        return Verifier(self._iterations, salt, unguessable, unguessable)
 
     def _denied(self) -> Denied:
         return Denied(self._secret.problem or "the password does not match")

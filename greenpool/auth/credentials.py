@@ -54,7 +54,7 @@ def current_passwords(config: Config) -> Passwords:
     if stamp != latest.stamp:
         latest.stamp = stamp
         try:
-            latest.current = read_passwords(loaded.path, loaded.key_path)
+            latest.current = read_passwords(loaded.path, loaded.key_path, userlist=loaded.userlist)
         except UserError as error:
             log.warning("%s; the passwords read earlier stay in use", error)
         else:

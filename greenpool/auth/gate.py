@@ -4,14 +4,16 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
-from greenpool.auth import exchanges, lookup
+from greenpool.auth import exchanges, lookup, user_maps
 from greenpool.auth.challenge import Challenge, Denied
 from greenpool.auth.credentials import Credentials, current_passwords, stored_credentials
 from greenpool.auth.lookup import LoginRole, ServerSide
 from greenpool.auth.rules import Applicant, HbaMatcher
-from greenpool.auth.tls import ClientTls, common_names
+from greenpool.auth.tls import ClientTls, common_names, distinguished_name
 from greenpool.config import Config
+from greenpool.config.access import hba_path
 from greenpool.config.hba import HbaRule
 from greenpool.config.passwords import Passwords, Secret
 from greenpool.errors import PgError, UserError
@@ -19,12 +21,14 @@ from greenpool.net.peer import Peer
 from greenpool.net.stream import Stream
 from greenpool.wire.startup import Startup
 
-__all__ = ["Credentials", "Gate", "ServerSide", "stored_credentials"]
+__all__ = ["Credentials", "Gate", "ServerSide", "is_own_account", "stored_credentials"]
 
 log = logging.getLogger(__name__)
 
 _NO_PROOF = Credentials()  # one copy for all trusted clients
-_TITLES = {"cert": "certificate", "ldap": "LDAP", "pam": "PAM"}
+_TITLES = {"cert": "certificate", "ldap": "LDAP", "pam": "PAM", "peer": "Peer", "trust": '"trust"'}
+_CONSOLE = "pgbouncer"  # the name of its database, and of its own user
+_NEEDS_CERTIFICATE = "connection requires a valid client certificate"
 _REMEDY = (
     "Add the user to pool_passwd (greenpool encrypt -m), or set auth_user to look passwords up in the database, "
     "or turn allow_clear_text_frontend_auth on."
@@ -48,7 +52,8 @@ class Gate:
 
     def _adopt(self, config: Config) -> None:
         self._judges = _load_judges({rule.method for rule in config.hba})
-        self._rules = HbaMatcher(config.hba) if config.settings.enable_pool_hba else None
+        self._rules = HbaMatcher(config.hba, config.settings.auth_type != "server") if config.hba else None
+        self._file = hba_path(config.settings, Path("pool_hba.conf")).name
         self.config = config
 
     def admit(self, stream: Stream, startup: Startup, peer: Peer, server: ServerSide) -> Credentials:
@@ -58,18 +63,24 @@ class Gate:
         """
         login = _Login(self.config, stream, startup, server)
         rule = None
+        _require_tls(self.config, stream, peer)
+        if is_own_account(self.config, stream, startup):
+            return Credentials(checked=True)
         try:
             if self._rules is None:
                 return login.confirmed(login.as_the_server_would())
             judges = self._judges  # a reload may come while we wait
             applicant = Applicant(startup, peer, stream.tls, login.memberships)
             rule = self._rules.match(applicant)
+            if rule is None and self.config.settings.auth_type == "cert":
+                raise _fatal("28000", _NEEDS_CERTIFICATE)
             if rule is None or rule.method == "reject":
-                raise _no_entry(applicant, rejected=rule is not None)
+                raise _no_entry(applicant, self._file, rejected=rule is not None)
             return login.confirmed(login.by_rule(rule, applicant, judges))
         except Denied as reason:
-            error = _failure(startup.user, rule)
-            where = f" (pool_hba.conf line {rule.line})" if rule else ""
+            asked_anyway = rule is None or (rule.method == "trust" and not login.as_pgbouncer)
+            error = _failure(startup.user, None if asked_anyway else rule)
+            where = f" ({self._file} line {rule.line})" if rule and rule.line else ""
             context = {"user": startup.user, "database": startup.database}
             log.info('refused user "%s" from %s%s: %s', startup.user, peer, where, reason, extra=context)
             raise error from None
@@ -84,6 +95,7 @@ class _Login:
         self.stream = stream
         self.startup = startup
         self.server = server
+        self.as_pgbouncer = config.settings.auth_type != "server"
 
     @cached_property
     def passwords(self) -> Passwords:
@@ -120,23 +132,27 @@ class _Login:
 
     def by_rule(self, rule: HbaRule, applicant: Applicant, judges: dict[str, Judge]) -> Credentials:
         if rule.client_certificate:
-            self._check_certificate(full=rule.client_certificate == "verify-full")
-        if rule.method == "trust":
+            self._check_certificate(rule, applicant)
+        if rule.method == "peer":
+            self._check_name("the system user", user_maps.system_user(self.stream), rule, applicant)
+        if rule.method == "trust" and not self.as_pgbouncer:
             return self.as_the_server_would()
-        if rule.method == "cert":
-            return Credentials.of(self.secret)
+        if rule.method in ("trust", "cert", "peer"):
+            return self._without_password()
         if rule.method not in judges:
             return self._by_password(rule.method)
         password = self._clear_password()
         judges[rule.method](rule, applicant, password)
         stored = Credentials.of(self.secret)
         # A directory's password goes on to the servers only if the rule says so.
-        forward = rule.ldap.forward_password if rule.ldap else not stored.password
+        forward = not stored.password
+        if rule.ldap:
+            forward = rule.ldap.forward_password or (forward and self.as_pgbouncer)
         return replace(stored, password=password) if forward else stored
 
     def confirmed(self, credentials: Credentials) -> Credentials:
         """The checks that a server makes after authentication, and that a warm pool would skip."""
-        if credentials.must_verify or not self.is_looked_up:
+        if credentials.must_verify or self.settings.auth_type == "any" or not self.is_looked_up:
             return credentials
         user, database = self.startup.user, self.startup.database
         # Somebody's own auth_query may leave out roles that have no need of it.
@@ -146,16 +162,30 @@ class _Login:
             raise _fatal("42501", f'permission denied for database "{database}"')
         return credentials
 
+    def _without_password(self) -> Credentials:
+        """PgBouncer admits only users that it knows, even where it needs no password of them."""
+        if self.settings.auth_type == "any":
+            entry = self.config.entry(self.startup.database)
+            if self.startup.database != _CONSOLE and not (entry and entry.user):
+                raise _fatal("28000", f'auth_type is any, so the entry for "{self.startup.database}" needs user=')
+            return Credentials(checked=True)
+        if self.as_pgbouncer and self.secret is None and ("*", self.startup.user) not in self.config.pools:
+            raise Denied(self._why_unknown())
+        return Credentials.of(self.secret)
+
     def _by_password(self, method: str) -> Credentials:
         secret = self.secret or Secret(problem=self._why_unknown())
         # As in PostgreSQL, md5 gives way to SCRAM for a verifier. Unknown users get what most known ones do.
         if method == "md5" and (secret.verifier or (secret.problem and self.is_looked_up)):
             method = "scram-sha-256"
-        return Challenge(self.stream, self.startup.user, secret, self.passwords.salt_key).method(method)()
+        salt_key, iterations = self.passwords.salt_key, self.settings.scram_iterations
+        return Challenge(self.stream, self.startup.user, secret, salt_key, iterations).method(method)()
 
     def _why_unknown(self) -> str:
         if self.settings.auth_user:
             return "auth_query found no such role, or it may not log in"
+        if self.as_pgbouncer or self.passwords.userlist:
+            return f"the user is not in {self.passwords.path or 'any auth_file'}, and no auth_user is set"
         if self.passwords.entries:
             return f"the user is not in {self.passwords.path}. {_REMEDY}"
         # With nobody on file there is no secret in who is, so the client may hear the remedy.
@@ -171,12 +201,39 @@ class _Login:
     def _for_the_server_to_judge(self) -> Credentials:
         return Credentials(password=self._clear_password(), must_verify=True)
 
-    def _check_certificate(self, *, full: bool) -> None:
+    def _check_certificate(self, rule: HbaRule, applicant: Applicant) -> None:
         names = common_names(self.stream)
         if names is None:
-            raise _fatal("28000", "connection requires a valid client certificate")
-        if full and names[:1] != [self.startup.user]:
-            raise Denied(f"the certificate is for {names[0] if names else 'no common name'}")
+            raise _fatal("28000", _NEEDS_CERTIFICATE)
+        if rule.client_certificate != "verify-full":
+            return
+        if rule.client_name == "DN":
+            names = [distinguished_name(self.stream)]
+        if not names or not names[0]:
+            raise Denied("the certificate is for no common name")
+        self._check_name("the certificate for", names[0], rule, applicant)
+
+    def _check_name(self, whose: str, name: str, rule: HbaRule, applicant: Applicant) -> None:
+        if not rule.map and name != applicant.user:
+            raise Denied(f'{whose} "{name}" may log in only under that name')
+        if rule.map and not user_maps.is_mapped(self.config.user_maps.get(rule.map, ()), name, applicant):
+            raise Denied(f'the map "{rule.map}" does not let {whose} "{name}" log in as this user')
+
+
+def is_own_account(config: Config, stream: Stream, startup: Startup) -> bool:
+    """As in PgBouncer, the account that runs the server may use the console without a password."""
+    named = startup.user == startup.database == _CONSOLE and not startup.replication
+    return named and config.settings.auth_type != "server" and user_maps.is_own_uid(stream)
+
+
+def _require_tls(config: Config, stream: Stream, peer: Peer) -> None:
+    mode = config.settings.client_ssl_mode
+    if mode == "allow" or peer.is_local:
+        return
+    if not stream.tls:
+        raise PgError("28000", "SSL required", hint="Connect with sslmode=require.", severity="FATAL")
+    if mode == "verify-ca" and common_names(stream) is None:
+        raise _fatal("28000", _NEEDS_CERTIFICATE)
 
 
 def _load_judges(methods: set[str]) -> dict[str, Judge]:
@@ -203,10 +260,10 @@ def _failure(user: str, rule: HbaRule | None) -> PgError:
     return _fatal("28P01", f'password authentication failed for user "{user}"')
 
 
-def _no_entry(applicant: Applicant, *, rejected: bool) -> PgError:
+def _no_entry(applicant: Applicant, file: str, *, rejected: bool) -> PgError:
     who = f'host "{applicant.peer}", user "{applicant.user}"'
     what = f"replication connection from {who}" if applicant.physical_replication else who
     if not applicant.physical_replication:
         what += f', database "{applicant.database}"'
     what += ", SSL encryption" if applicant.tls else ", no encryption"
-    return _fatal("28000", f"pool_hba.conf rejects {what}" if rejected else f"no pool_hba.conf entry for {what}")
+    return _fatal("28000", f"{file} rejects {what}" if rejected else f"no {file} entry for {what}")

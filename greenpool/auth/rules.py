@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address
 
+from greenpool.auth.patterns import search
 from greenpool.auth.threads import Lane
-from greenpool.config.hba import HbaRule, HostName, Names, Network
+from greenpool.config.hba import HbaRule, HostName, Network
+from greenpool.config.names import Names
 from greenpool.net.interfaces import local_networks
 from greenpool.net.peer import Peer
 from greenpool.wire.startup import Startup
@@ -49,10 +51,10 @@ def _confirmed_name(address: str) -> str:
 
 
 class HbaMatcher:
-    def __init__(self, rules: Sequence[HbaRule]) -> None:
+    def __init__(self, rules: Sequence[HbaRule], replication_apart: bool = False) -> None:
         self._rules = rules
         # Pgpool has no `replication` keyword, so in a file written for it, `all` means all.
-        self._replication_apart = any("replication" in rule.databases.keywords for rule in rules)
+        self._replication_apart = replication_apart or any("replication" in rule.databases.keywords for rule in rules)
 
     def match(self, applicant: Applicant) -> HbaRule | None:
         for rule in self._rules:
@@ -60,7 +62,7 @@ class HbaMatcher:
                 _kind_matches(rule.kind, applicant)
                 and _address_matches(rule.address, applicant)
                 and self._database_matches(rule.databases, applicant)
-                and _user_matches(rule.users, applicant)
+                and user_matches(rule.users, applicant)
             ):
                 return rule
         return None
@@ -71,6 +73,7 @@ class HbaMatcher:
         return (
             "all" in field.keywords
             or applicant.database in field.names
+            or any(search(pattern, applicant.database) for pattern in field.patterns)
             or ("sameuser" in field.keywords and applicant.database == applicant.user)
             or (not field.keywords.isdisjoint(("samerole", "samegroup")) and applicant.database in applicant.roles)
         )
@@ -82,10 +85,11 @@ def _kind_matches(kind: str, applicant: Applicant) -> bool:
     return kind in ("host", "hostnogssenc", "hostssl" if applicant.tls else "hostnossl")
 
 
-def _user_matches(field: Names, applicant: Applicant) -> bool:
+def user_matches(field: Names, applicant: Applicant) -> bool:
     return (
         "all" in field.keywords
         or applicant.user in field.names
+        or any(search(pattern, applicant.user) for pattern in field.patterns)
         or any(group in applicant.roles for group in field.groups)
     )
 

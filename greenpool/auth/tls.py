@@ -18,6 +18,15 @@ from greenpool.net.stream import Stream
 ALPN = "postgresql"
 
 _VERSIONS = {"tlsv1.2": ssl.TLSVersion.TLSv1_2, "tlsv1.3": ssl.TLSVersion.TLSv1_3}
+_ATTRIBUTES = {  # OpenSSL's names for those that the RFC leaves as numbers, or spells otherwise
+    "1.2.840.113549.1.9.1": "emailAddress",
+    "2.5.4.4": "SN",
+    "2.5.4.5": "serialNumber",
+    "2.5.4.9": "street",
+    "2.5.4.12": "title",
+    "2.5.4.17": "postalCode",
+    "2.5.4.42": "GN",
+}
 _PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
@@ -28,10 +37,12 @@ class ClientTls:
         settings, certificates = config.settings, _certificates(config)
         if not (settings.ssl_cert and settings.ssl_key):
             raise ConfigError("ssl is on, so ssl_cert and ssl_key must be set; for servers alone, use backend_ssl_mode")
-        self.context = context = _context(ssl.PROTOCOL_TLS_SERVER, settings)
+        self.context = context = _context(ssl.PROTOCOL_TLS_SERVER, settings.ssl_min_protocol_version)
         _load_pair(context, settings, certificates, "ssl_cert", "ssl_key")
         if _load_authorities(context, settings, certificates):
             context.verify_mode = ssl.CERT_OPTIONAL  # pool_hba.conf says who needs a certificate
+        elif settings.client_ssl_mode == "verify-ca":
+            raise ConfigError("client_ssl_mode is verify-ca, so ssl_ca_cert must be set")
         _load_revocations(context, settings, certificates, "ssl_crl_file")
         _choose_ciphers(context, settings, certificates)
         # A resumed session would skip the check of the client's certificate against today's revocations.
@@ -55,7 +66,11 @@ class ServerTls:
         settings, certificates = config.settings, _certificates(config)
         mode = backend_ssl_mode(settings)
         self.required = mode != "prefer"
-        self.context = context = _context(ssl.PROTOCOL_TLS_CLIENT, settings)
+        oldest = settings.backend_ssl_min_protocol_version.replace("same", settings.ssl_min_protocol_version)
+        self.context = context = _context(ssl.PROTOCOL_TLS_CLIENT, oldest)
+        if settings.backend_ssl_ciphers:
+            with _blaming(f"backend_ssl_ciphers: cannot use {settings.backend_ssl_ciphers!r}"):
+                context.set_ciphers(settings.backend_ssl_ciphers)
         context.check_hostname = mode == "verify-full"
         if not self._trust(settings, certificates):
             context.verify_mode = ssl.CERT_NONE
@@ -132,6 +147,15 @@ def common_names(stream: Stream) -> list[str] | None:
     return [value for part in certificate.get("subject", ()) for name, value in part if name == "commonName"]
 
 
+def distinguished_name(stream: Stream) -> str:
+    """The subject of the client's certificate, as PostgreSQL spells it: by RFC 2253, with all but ASCII escaped."""
+    from cryptography import x509
+
+    subject = x509.load_der_x509_certificate(stream.sock.getpeercert(True)).subject  # type: ignore[attr-defined]
+    text = subject.rfc4514_string({x509.ObjectIdentifier(oid): name for oid, name in _ATTRIBUTES.items()})
+    return "".join(chr(byte) if 32 <= byte < 127 else f"\\{byte:02X}" for byte in text.encode())
+
+
 def describe_failure(error: Exception) -> str:
     """OpenSSL's reason, without its source lines."""
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -146,17 +170,18 @@ def _certificates(config: Config) -> Certificates:
     return config.certificates or read_certificates(config.settings)
 
 
-def _context(protocol: ssl._SSLMethod, settings: Settings) -> ssl.SSLContext:
+def _context(protocol: ssl._SSLMethod, oldest: str) -> ssl.SSLContext:
     context = SSLContext(protocol)
-    context.minimum_version = _VERSIONS[settings.ssl_min_protocol_version]
+    context.minimum_version = _VERSIONS[oldest]
     context.options |= ssl.OP_NO_RENEGOTIATION
     context.set_alpn_protocols([ALPN])
     return context
 
 
 def _choose_ciphers(context: ssl.SSLContext, settings: Settings, certificates: Certificates) -> None:
-    with _blaming(f"ssl_ciphers: cannot use {settings.ssl_ciphers!r}"):
-        context.set_ciphers(settings.ssl_ciphers)
+    if settings.ssl_ciphers:
+        with _blaming(f"ssl_ciphers: cannot use {settings.ssl_ciphers!r}"):
+            context.set_ciphers(settings.ssl_ciphers)
     if not settings.ssl_prefer_server_ciphers:
         context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
     if settings.ssl_ecdh_curve:

@@ -11,8 +11,10 @@ from pathlib import Path
 from greenpool.cli.main import Commands, add_file_options, paths
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import read_certificates
+from greenpool.config.consistency import log_file_problem
 from greenpool.config.fencing import pair_warnings
 from greenpool.config.loader import MAX_ERRORS_SHOWN, LoadResult, survey
+from greenpool.config.pgbouncer.keys import in_ini_terms
 from greenpool.config.reference import markdown
 from greenpool.config.review import LineReview, Verdict, advice, review_lines
 from greenpool.config.work_dir import is_emptied_at_boot, nearest_existing
@@ -24,7 +26,7 @@ _MAX_SOCKET_PATH = 107  # bytes, on Linux
 def register(commands: Commands) -> None:
     about = "say what each line of a configuration does, and what is wrong with it, without starting"
     parser = commands.add_parser("check", help=about, description=f"{about.capitalize()}. Exits with 1 on an error.")
-    parser.add_argument("path", nargs="?", type=Path, help="a pgpool.conf or its folder, such as /etc/pgpool2")
+    parser.add_argument("path", nargs="?", type=Path, help="a pgpool.conf, a pgbouncer.ini, or its folder")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
     add_file_options(parser)
     parser.set_defaults(run=check)
@@ -38,11 +40,13 @@ def print_reference(_args: argparse.Namespace) -> None:
 def check(args: argparse.Namespace) -> None:
     files = replace(paths(args), config=args.path) if args.path else paths(args)
     if files.config.is_dir():
-        files = replace(files, config=files.config / "pgpool.conf")
+        only_ini = (files.config / "pgbouncer.ini").exists() and not (files.config / "pgpool.conf").exists()
+        files = replace(files, config=files.config / ("pgbouncer.ini" if only_ini else "pgpool.conf"))
     found = survey(files)
     errors = found.errors or [*_tls_errors(found), *_local_errors(found.config.settings)]
     local = [*_pcp_warnings(found.config.paths.pcp), *_local_warnings(found.config)]
     local += pair_warnings(found.config.settings)
+    errors, local = ([in_ini_terms(line, found.config.settings) for line in lines] for lines in (errors, local))
     for line in (*found.config.warnings, *local) if args.quiet else _report(found, local):
         print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if errors:
@@ -104,6 +108,7 @@ def _socket_folders(settings: Settings) -> list[tuple[str, Path, str]]:
         *(
             ("unix_socket_directories", Path(it), f".s.PGSQL.{settings.port}")
             for it in settings.unix_socket_directories
+            if not it.startswith("@")
         ),
         *(("pcp_socket_dir", Path(it), f".s.PGSQL.{settings.pcp_port}") for it in settings.pcp_socket_dir),
     ]
@@ -120,6 +125,7 @@ def _needed_folders(settings: Settings) -> list[tuple[str, Path]]:
 
 def _local_errors(settings: Settings) -> Iterator[str]:
     """What would stop a start on this host, whoever ran it."""
+    from greenpool.runtime.supervisor.account import find_account
     from greenpool.runtime.supervisor.listeners import group_id
 
     for name, folder in _needed_folders(settings):
@@ -130,6 +136,8 @@ def _local_errors(settings: Settings) -> Iterator[str]:
             yield f"{name}: the path {folder / socket} is too long for a socket, which allows {_MAX_SOCKET_PATH} bytes"
     try:
         group_id(settings.unix_socket_group)
+        if settings.run_as_user:
+            find_account(settings.run_as_user)
     except UserError as error:
         yield str(error)
 
@@ -137,6 +145,8 @@ def _local_errors(settings: Settings) -> Iterator[str]:
 def _local_warnings(config: Config) -> Iterator[str]:
     """Not errors, since the server may run as another user, and starts without its work_dir."""
     settings = config.settings
+    if problem := log_file_problem(settings):
+        yield problem
     if settings.use_watchdog and is_emptied_at_boot(settings.work_dir):
         yield f"work_dir: a reboot may empty {settings.work_dir}, and erase this member's vote and view"
     work_dir = nearest_existing(settings.work_dir) if config.default_work_dir else settings.work_dir

@@ -43,7 +43,7 @@ _DEFAULTS = {
 def add_file_options(parser: argparse.ArgumentParser) -> None:
     """Let a command take -f, -F, -a and -k after its name too. `paths` reads them."""
     for short, long, text in (
-        ("-f", "--config-file", f"the configuration file (default: {DEFAULT_CONFIG})"),
+        ("-f", "--config-file", f"a pgpool.conf or a pgbouncer.ini (default: {DEFAULT_CONFIG})"),
         ("-F", "--pcp-file", "logins for the admin port (default: pcp.conf beside the configuration file)"),
         ("-a", "--hba-file", "client access rules (default: pool_hba.conf beside the configuration file)"),
         ("-k", "--key-file", "the key for AES passwords (default: $PGPOOLKEYFILE, or ~/.pgpoolkey)"),

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from greenpool.cli.main import Commands, add_file_options, paths
 from greenpool.config import aes, password_edit
-from greenpool.config.loader import resolve
+from greenpool.config.loader import read_file, resolve
 from greenpool.config.passwords import split_field
-from greenpool.config.reader import read_settings
 from greenpool.config.textfile import read_lines
 from greenpool.errors import UserError
 
@@ -111,7 +110,10 @@ def _store(args: argparse.Namespace, secrets: dict[str, str]) -> None:
     config = resolve(paths(args)).config
     if not os.access(config, os.R_OK):
         raise UserError(f"cannot read {config}, which says where pool_passwd is; name the file with -f")
-    path = read_settings(config).settings.pool_passwd
+    settings = read_file(config).settings
+    if settings.auth_file:
+        raise UserError(f'{config} takes passwords from {settings.auth_file}; add the line "user" "password" there')
+    path = settings.pool_passwd
     if path is None:
         raise UserError(f"pool_passwd is '' in {config}, so there is no file to store passwords in")
     password_edit.store(path, secrets)

@@ -7,9 +7,13 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from greenpool.cli.main import Commands, add_server_options, paths
 from greenpool.errors import UserError
+
+if TYPE_CHECKING:
+    from greenpool.config import Settings
 
 _PATIENCE = 3.0
 
@@ -39,10 +43,12 @@ def start(args: argparse.Namespace) -> int:
 def stop(args: argparse.Namespace) -> None:
     from greenpool.runtime.supervisor import pidfile
 
-    pid = pidfile.running_pid(_pid_file(args))
+    settings = _settings(args)
+    pid = pidfile.running_pid(settings.pid_file_name)
+    smart = signal.SIGINT if settings.signals == "pgbouncer" else signal.SIGTERM
     identity = pidfile.started_at(pid)
     try:
-        os.kill(pid, signal.SIGTERM if args.mode == "smart" else signal.SIGINT)
+        os.kill(pid, smart if args.mode == "smart" else signal.SIGQUIT)
     except OSError as error:
         raise UserError(f"could not signal the server (pid {pid}): {error.strerror}") from None
     remark_at = time.monotonic() + _PATIENCE if args.mode == "smart" else None
@@ -89,6 +95,10 @@ def _ask(args: argparse.Namespace, request: str) -> None:
 
 
 def _pid_file(args: argparse.Namespace) -> Path:
-    from greenpool.config import pid_file
+    return _settings(args).pid_file_name
 
-    return pid_file(paths(args))
+
+def _settings(args: argparse.Namespace) -> "Settings":
+    from greenpool.config import settings_of
+
+    return settings_of(paths(args))

@@ -1,8 +1,8 @@
-"""The configuration: pgpool.conf, pools.conf, pool_hba.conf and pool_passwd."""
+"""The configuration: pgpool.conf or pgbouncer.ini, and the files that they name."""
 
 from greenpool.config.databases import ClusterSpec, DatabaseEntry
 from greenpool.config.errors import ConfigError
-from greenpool.config.loader import Config, Paths, load, pid_file
+from greenpool.config.loader import Config, Paths, load, settings_of
 from greenpool.config.patterns import Patterns, Redirect
 from greenpool.config.pools import PoolOptions
 from greenpool.config.settings import Backend, Member, Settings
@@ -20,5 +20,5 @@ __all__ = [
     "Redirect",
     "Settings",
     "load",
-    "pid_file",
+    "settings_of",
 ]

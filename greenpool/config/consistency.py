@@ -8,6 +8,7 @@ from greenpool.config.fencing import nodes_of
 from greenpool.config.fleet_rules import check_fleet
 from greenpool.config.param import Index
 from greenpool.config.reader import Reading
+from greenpool.config.settings import Settings
 from greenpool.config.table import PARAMS
 from greenpool.config.work_dir import default_folder, is_open_to_all
 
@@ -23,6 +24,7 @@ def check_consistency(reading: Reading) -> None:
         check_auto_rejoin,
         _limits,
         _listeners,
+        _logins,
         _log_folder,
         _work_dir,
         _watchdog,
@@ -43,7 +45,7 @@ def _warn(reading: Reading, name: str, text: str, index: int | None = None) -> N
 
 def _nodes(reading: Reading) -> None:
     settings = reading.settings
-    if not settings.backends and not settings.patroni_urls:
+    if not settings.backends and not settings.patroni_urls and settings.ini is None:
         _warn(reading, "backend_port", "is not set, so there is no PostgreSQL server to send clients to", 0)
     fixed = [backend.id for backend in settings.backends.values() if backend.always_primary]
     for node in fixed[1:]:
@@ -110,6 +112,17 @@ def _listeners(reading: Reading) -> None:
         _error(reading, "pcp_port", f"is the same as port ({settings.port}); each needs its own")
 
 
+def _logins(reading: Reading) -> None:
+    settings = reading.settings
+    if settings.client_ssl_mode != "allow" and not settings.ssl:
+        _error(reading, "client_ssl_mode", "demands TLS, so ssl must be on")
+    if settings.enable_pool_hba and settings.auth_type not in ("server", "hba"):
+        _error(reading, "enable_pool_hba", f"is on, but auth_type = {settings.auth_type} reads no rules; use hba")
+    remote = [host for host in settings.listen_addresses if not _is_loopback(host)]
+    if settings.auth_type in ("any", "trust") and remote and settings.client_ssl_mode != "verify-ca":
+        _warn(reading, "auth_type", f'{settings.auth_type} asks for no password, of anyone who can reach "{remote[0]}"')
+
+
 def _log_folder(reading: Reading) -> None:
     """Found now, since the collector would have nowhere to say it later."""
     if reading.settings.logging_collector:
@@ -117,6 +130,16 @@ def _log_folder(reading: Reading) -> None:
         existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         if not (os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)):
             _error(reading, "log_directory", f"{existing} is not a folder that this user can write to")
+
+
+def log_file_problem(settings: Settings) -> str:
+    """Empty if this account can write the file, or there is none."""
+    path = settings.log_file
+    if path is None or os.access(path, os.W_OK):
+        return ""
+    if not os.path.lexists(path) and os.access(path.parent, os.W_OK | os.X_OK):
+        return ""
+    return f"log_file: this user cannot write to {path}. Make its folder, change its owner, or name another."
 
 
 def _work_dir(reading: Reading) -> None:

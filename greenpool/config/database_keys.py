@@ -33,6 +33,7 @@ KEYS: dict[str, ValueType[Any]] = {
     "max_db_connections": Integer(),
     "max_db_client_connections": Integer(),
     "server_lifetime": Seconds(),
+    "query_wait_timeout": Seconds(),
 }
 _OLD_NAMES = {"reserve_pool": "reserve_pool_size"}
 

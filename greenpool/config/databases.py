@@ -18,6 +18,7 @@ LIMITS = (
     "max_db_connections",
     "max_db_client_connections",
     "server_lifetime",
+    "query_wait_timeout",
 )
 _SESSION_DEFAULTS = ("client_encoding", "datestyle", "timezone", "application_name")
 
@@ -81,6 +82,7 @@ class DatabaseEntry:
     max_db_connections: int | None = None
     max_db_client_connections: int | None = None
     server_lifetime: float | None = None
+    query_wait_timeout: float | None = None
 
     @cached_property
     def cluster(self) -> ClusterSpec | None:

@@ -8,6 +8,8 @@ from greenpool.config.hba_tokens import BadLine
 _SEARCH_OPTIONS = ("ldapbasedn", "ldapbinddn", "ldapbindpasswd", "ldapsearchattribute", "ldapsearchfilter")
 _LDAP_OPTIONS = ("ldapurl", "ldaptls", "ldapscheme", "ldapserver", "ldapport", "ldapprefix", "ldapsuffix")
 _BY_METHOD = {
+    "cert": ("map",),
+    "peer": ("map",),
     "pam": ("pamservice", "pam_use_hostname"),
     "ldap": (*_LDAP_OPTIONS, *_SEARCH_OPTIONS, "backend_use_passwd"),
 }
@@ -35,7 +37,7 @@ class Ldap:
 
 def read_options(words: list[str], method: str) -> dict[str, str]:
     """Messages quote no value and no stray word, since either may be part of a password."""
-    allowed = ("clientcert", *_BY_METHOD.get(method, ()))
+    allowed = ("clientcert", "clientname", *_BY_METHOD.get(method, ()))
     options = {}
     for position, word in enumerate(words, 1):
         name, equals, value = word.partition("=")
@@ -61,6 +63,14 @@ def client_certificate(options: dict[str, str], method: str, kind: str) -> str:
     if wanted not in allowed:
         raise BadLine(f"clientcert must be {' or '.join(allowed)}")
     return wanted
+
+
+def client_name(options: dict[str, str], kind: str) -> str:
+    if "clientname" in options and kind != "hostssl":
+        raise BadLine("clientname can be set only on a hostssl line")
+    if (part := options.get("clientname", "CN").upper()) not in ("CN", "DN"):
+        raise BadLine("clientname must be CN or DN")
+    return part
 
 
 def pam_options(options: dict[str, str]) -> Pam:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from greenpool.config.errors import ConfigError
+from greenpool.config.errors import ConfigError, excerpt
 from greenpool.config.textfile import read_lines
 
 _MAX_DEPTH = 10
@@ -23,6 +23,12 @@ class BadLine(Exception):
 class Token:
     text: str
     quoted: bool = False
+
+
+def shown(text: str) -> str:
+    """On a line that lacks a field, an option and its password may stand where the field was expected."""
+    name, equals, _ = text.partition("=")
+    return excerpt(name + (equals and "=..."))
 
 
 def logical_lines(lines: list[str]) -> Iterator[tuple[int, str]]:

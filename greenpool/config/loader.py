@@ -8,12 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from greenpool.config.access import hba_path, read_maps, read_rules, read_secrets, review_maps
 from greenpool.config.certificates import Certificates
 from greenpool.config.consistency import check_consistency
 from greenpool.config.databases import ANY, UNCHANGED, ClusterSpec, DatabaseEntry, Databases, clusters_of
 from greenpool.config.errors import ConfigError, Finding, Findings, Level
-from greenpool.config.hba import HbaRule, read_hba, review_rules
+from greenpool.config.hba import HbaRule, review_rules
+from greenpool.config.ident import UserMaps
 from greenpool.config.passwords import Passwords, read_passwords
+from greenpool.config.pgbouncer.keys import in_ini_terms, ini_name
+from greenpool.config.pgbouncer.reader import read_ini
+from greenpool.config.pgbouncer.syntax import is_ini
 from greenpool.config.pools import Overrides, PoolOptions, options_for, read_pools
 from greenpool.config.reader import Reading, read_settings
 from greenpool.config.reload import keep_fixed_values
@@ -55,6 +60,7 @@ class Config:
     roster: Roster = ()  # Patroni's members, which `settings.backends` then holds
     default_work_dir: bool = False  # greenpool chose the folder, and so makes it
     databases: Databases = field(default_factory=dict)
+    user_maps: UserMaps = field(default_factory=dict, repr=False)
 
     @property
     def pickled(self) -> bytes:
@@ -67,8 +73,8 @@ class Config:
 
     def entry(self, database: str) -> DatabaseEntry | None:
         """The entry for a name that a client gives. None if there is no such database."""
-        has_nodes = self.settings.backends or self.settings.patroni_urls
-        return self.databases.get(database) or self.databases.get(ANY) or (UNCHANGED if has_nodes else None)
+        is_open = self.settings.ini is None and (self.settings.backends or self.settings.patroni_urls)
+        return self.databases.get(database) or self.databases.get(ANY) or (UNCHANGED if is_open else None)
 
     def pool_options(self, database: str, user: str) -> PoolOptions:
         """`database` is the name that clients give."""
@@ -100,12 +106,17 @@ def load(paths: Paths, previous: Config | None = None) -> Config:
 
 def survey(paths: Paths, previous: Config | None = None) -> LoadResult:
     resolved = resolve(paths)
-    reading = read_settings(resolved.config)
-    check_consistency(reading)
+    reading = read_file(resolved.config)
+    if previous is not None and previous.settings.ini is not None and reading.settings.ini is None:
+        raise ConfigError(
+            f"{resolved.config}: has lost its [pgbouncer] section; a file of another kind needs a restart"
+        )
+    _check_in_own_terms(reading)
     settings, needs_restart = reading.settings, tuple[str, ...]()
     if previous is not None:
         running = previous.settings.replace(backends=declared(previous.settings))
         settings, needs_restart = keep_fixed_values(running, settings)
+        needs_restart = tuple(ini_name(name, settings) for name in needs_restart)
     errors: list[str] = []
 
     def attempt(read: Callable[[], T], otherwise: T) -> T:
@@ -115,22 +126,51 @@ def survey(paths: Paths, previous: Config | None = None) -> LoadResult:
             errors.extend(str(error).splitlines())
             return otherwise
 
-    hba = attempt(lambda: read_hba(resolved.hba) if settings.enable_pool_hba else (), tuple[HbaRule, ...]())
-    passwords = attempt(lambda: read_passwords(settings.pool_passwd, resolved.key), read_passwords(None, None))
-    pools = attempt(lambda: _read_pools(reading), Overrides())
-    others = (*attempt(lambda: review_rules(hba, settings, resolved.hba), list[str]()), *passwords.warnings)
+    hba = attempt(lambda: read_rules(settings, resolved.hba), tuple[HbaRule, ...]())
+    maps = attempt(lambda: read_maps(settings, hba, resolved.hba), UserMaps())
+    passwords = attempt(lambda: read_secrets(settings, resolved.key), read_passwords(None, None))
+    pools = attempt(lambda: _read_pools(reading), Overrides()) | reading.pools
+    remarks = attempt(lambda: review_rules(hba, settings, hba_path(settings, resolved.hba)), list[str]())
+    remarks += [] if errors else review_maps(settings, hba, maps, resolved.hba)
+    others = (*(in_ini_terms(remark, settings) for remark in remarks), *passwords.warnings)
     config = Config(settings, resolved, hba, passwords, pools, (*_warnings(reading.findings), *others), needs_restart)
     config = replace(config, default_work_dir=not _is_set(reading, "work_dir"))
+    config = replace(config, databases=reading.databases, user_maps=maps)
     return LoadResult(reading, carry_roster(config, previous), tuple(errors), others)
+
+
+def read_file(path: Path) -> Reading:
+    return read_ini(path) if is_ini(path) else read_settings(path)
+
+
+def _check_in_own_terms(reading: Reading) -> None:
+    known, settings = len(reading.findings), reading.settings
+    check_consistency(reading)
+    reading.findings[known:] = [
+        replace(found, name=ini_name(found.name, settings), text=in_ini_terms(found.text, settings))
+        for found in reading.findings[known:]
+    ]
+
+
+def with_settings(config: Config, settings: Settings) -> Config:
+    """For settings that were changed without the file. Reads the rules and passwords that they call for."""
+    reading = Reading(config.paths.config, Path(), settings=settings)
+    _check_in_own_terms(reading)
+    if errors := reading.findings.of(Level.ERROR):
+        raise ConfigError("\n".join(f"{error.name}: {error.text}" for error in errors))
+    hba = read_rules(settings, config.paths.hba)
+    review_rules(hba, settings, hba_path(settings, config.paths.hba))
+    maps, passwords = read_maps(settings, hba, config.paths.hba), read_secrets(settings, config.paths.key)
+    return replace(config, settings=settings, hba=hba, user_maps=maps, passwords=passwords)
 
 
 def _is_set(reading: Reading, name: str) -> bool:
     return any(entry.value for entry in reading.written if entry.place == reading.places.get((name, None)))
 
 
-def pid_file(paths: Paths) -> Path:
+def settings_of(paths: Paths) -> Settings:
     """Overlooks every problem but an unreadable file, so that a server can be stopped with a broken one."""
-    return read_settings(resolve(paths).config).settings.pid_file_name
+    return read_file(resolve(paths).config).settings
 
 
 def resolve(paths: Paths) -> ResolvedPaths:

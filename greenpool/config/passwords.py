@@ -1,4 +1,4 @@
-"""pool_passwd, and the forms that a stored password takes there and in pgpool.conf."""
+"""pool_passwd or userlist.txt, and the forms that a stored password takes there and in pgpool.conf."""
 
 import base64
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 from greenpool.config import aes
 from greenpool.config.errors import ConfigError
 from greenpool.config.textfile import read_lines
+from greenpool.config.userlist import userlist_lines
 from greenpool.errors import UserError
 
 _MD5 = re.compile(r"md5[0-9a-f]{32}", re.IGNORECASE | re.ASCII)
@@ -56,6 +57,7 @@ class Passwords:
     key: bytes | None = None
     key_problem: str = "no AES key file is set"
     salt_key: bytes = _SALT_KEY
+    userlist: bool = False  # the file has PgBouncer's form
 
     def decode(self, stored: str) -> Secret:
         """A pool_passwd secret, or the value of a *_password parameter."""
@@ -107,7 +109,7 @@ def file_stamp(path: Path) -> Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_size
 
 
-def read_passwords(path: Path | None, key_path: Path | None) -> Passwords:
+def read_passwords(path: Path | None, key_path: Path | None, *, userlist: bool = False) -> Passwords:
     """A missing file is an empty one. A bad line is left out with a warning: it then lets nobody in."""
     key, key_problem, warnings = _read_key(key_path)
     decoder = Passwords(key_path=key_path, key=key, key_problem=key_problem)
@@ -115,9 +117,11 @@ def read_passwords(path: Path | None, key_path: Path | None) -> Passwords:
     stamp = None
     if path is not None:
         stamp = file_stamp(path)  # before reading, so that a change meanwhile is noticed next time
-        entries, remarks = _read_entries(_lines(path), decoder)
+        entries, remarks = _read_userlist(_lines(path)) if userlist else _read_entries(_lines(path), decoder)
+        if userlist and stamp is None:
+            warnings.append(f"auth_file: {path} does not exist, so it names no user")
         warnings += [f"{path}:{_numbers(lines)}: {text}" for text, lines in list(remarks.items())[:_MAX_WARNINGS]]
-    return Passwords(path, key_path, entries, tuple(warnings), stamp, key, key_problem)
+    return Passwords(path, key_path, entries, tuple(warnings), stamp, key, key_problem, userlist=userlist)
 
 
 def _numbers(lines: list[int]) -> str:
@@ -165,6 +169,23 @@ def _read_entries(lines: list[str], decoder: Passwords) -> tuple[dict[str, Secre
             remark = entries[user].problem or remark
         if remark:
             remarks[remark].append(number)
+    return entries, remarks
+
+
+def _read_userlist(lines: list[str]) -> tuple[dict[str, Secret], dict[str, list[int]]]:
+    """As in PgBouncer, a user's last line counts, and an empty secret names a user who needs none."""
+    entries: dict[str, Secret] = {}
+    remarks = defaultdict(list)
+    for number, pair in userlist_lines(lines):
+        if pair is None:
+            remarks['the line is not "user" "password" in plain double quotes, and is ignored'].append(number)
+            continue
+        user, stored = pair
+        secret = entries[user] = read_server_secret(stored)
+        if not is_utf8(user + stored):
+            remarks["the line is not UTF-8, so it fits only clients that send those bytes"].append(number)
+        elif stored and secret.problem:
+            remarks[secret.problem].append(number)
     return entries, remarks
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from greenpool.config.errors import excerpt
 from greenpool.config.kinds import BadValue, Context, ValueType
 
-_CLASSES = {
+CLASSES = {
     "alpha": "a-zA-Z",
     "upper": "A-Z",
     "lower": "a-z",
@@ -84,9 +84,9 @@ def _translate(piece: str) -> str:
 def _translate_in_brackets(found: re.Match[str]) -> str:
     if found[1] is None:
         return found[0] if found[0] in "^-" else re.escape(found[0])  # in POSIX, a backslash here is itself
-    if found[1] not in _CLASSES:
-        raise BadValue(f"{excerpt(found[0])} is not a character class; allowed: {', '.join(_CLASSES)}")
-    return _CLASSES[found[1]]
+    if found[1] not in CLASSES:
+        raise BadValue(f"{excerpt(found[0])} is not a character class; allowed: {', '.join(CLASSES)}")
+    return CLASSES[found[1]]
 
 
 class PatternList(ValueType[Patterns]):

@@ -3,28 +3,43 @@
 import difflib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from greenpool.config import legacy
+from greenpool.config.databases import DatabaseEntry
 from greenpool.config.errors import ConfigError, Findings, Place, excerpt
 from greenpool.config.kinds import BadValue, Context
 from greenpool.config.legacy_members import translate_members
 from greenpool.config.param import Index
+from greenpool.config.pools import Overrides
 from greenpool.config.settings import MAX_NODES, Key, Settings
 from greenpool.config.syntax import Assignment, read_entries
 from greenpool.config.table import PARAMS, find, split_index
 from greenpool.config.textfile import read_lines
 
-_MAX_SUGGESTIONS = 200  # each costs a comparison with every name, and a file with more is not a pgpool.conf
+MAX_SUGGESTIONS = 200  # each costs a comparison with every name, and a file with more is not a pgpool.conf
+
+
+class Understood(NamedTuple):
+    """A line of pgbouncer.ini that is in force, in that file's own terms."""
+
+    name: str
+    value: str
+    differs: str = ""
 
 
 @dataclass
 class Reading:
     path: Path
+    folder: Path  # where relative names start
     findings: Findings = field(default_factory=Findings)
     written: list[Assignment] = field(default_factory=list)  # as the files have them
     places: dict[Key, Place] = field(default_factory=dict)  # where each value in force was set
     settings: Settings = field(default_factory=Settings)
+    # What only pgbouncer.ini holds.
+    databases: dict[str, DatabaseEntry] = field(default_factory=dict)
+    pools: Overrides = field(default_factory=dict)
+    understood: dict[Place, Understood] = field(default_factory=dict)
 
     def place_of(self, name: str, index: int | None = None) -> Place:
         return self.places.get((name, index), Place(self.path))
@@ -36,13 +51,19 @@ def is_name(name: str) -> bool:
 
 def read_settings(path: Path) -> Reading:
     """Raises ConfigError only if the file cannot be read at all. A bad value leaves its default and a finding."""
-    reading = Reading(path)
+    reading = Reading(path, path.parent)
     findings = reading.findings
     reading.written = read_entries(path, is_name, findings)
     entries = [_fold_case(entry, findings) for entry in reading.written]
     entries = legacy.translate_mode(legacy.rename(entries, findings), findings)
     entries, node_id = translate_members(entries, findings)
-    values: dict[Key, Any] = {}
+    settle(reading, entries, {}, node_id)
+    return reading
+
+
+def settle(reading: Reading, entries: list[Assignment], values: dict[Key, Any], node_id: int | None = None) -> None:
+    """Makes the reading's settings from the entries, on top of `values`."""
+    path = reading.path
     for entry in entries:
         _apply(entry, values, reading)
     _note_limitations(values, reading)
@@ -50,7 +71,6 @@ def read_settings(path: Path) -> Reading:
     if node_id is None and values.get(("use_watchdog", None)) and not optional:
         node_id = _read_node_id(reading)
     reading.settings = Settings(values, path.parent, node_id)
-    return reading
 
 
 def suggest(name: str) -> str:
@@ -77,7 +97,7 @@ def _apply(entry: Assignment, values: dict[Key, Any], reading: Reading) -> None:
     findings, place, name = reading.findings, entry.place, entry.name
     param, index = find(name) or (None, None)
     if param is None:
-        near = suggest(name) if len(findings) < _MAX_SUGGESTIONS else ""
+        near = suggest(name) if len(findings) < MAX_SUGGESTIONS else ""
         findings.warn(place, name, "unknown parameter, ignored" + (f"; did you mean {near}?" if near else ""))
         return
     limit = 2 * MAX_NODES if name.startswith("heartbeat_") else MAX_NODES
@@ -85,7 +105,7 @@ def _apply(entry: Assignment, values: dict[Key, Any], reading: Reading) -> None:
         findings.error(place, name, f"the name must end in a number from 0 to {limit - 1}, as in {param.name}0")
         return
     try:
-        context = Context(reading.path.parent, lambda text: findings.warn(place, name, text))
+        context = Context(reading.folder, lambda text: findings.warn(place, name, text))
         values[param.name, index] = param.kind.parse(entry.value, context)
         reading.places[param.name, index] = place
     except BadValue as problem:
@@ -94,7 +114,7 @@ def _apply(entry: Assignment, values: dict[Key, Any], reading: Reading) -> None:
 
 def _note_limitations(values: dict[Key, Any], reading: Reading) -> None:
     for (name, index), value in values.items():
-        param, place = PARAMS[name], reading.places[name, index]
+        param, place = PARAMS[name], reading.place_of(name, index)
         spelled = name if index is None else f"{name}{index}"
         if param.refused and value:
             reading.findings.error(place, spelled, f"cannot be turned on: {param.refused}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from greenpool.config.errors import Finding, Level, Place, excerpt
-from greenpool.config.reader import Reading
+from greenpool.config.reader import Reading, Understood
 from greenpool.config.settings import Key, Settings
 from greenpool.config.table import PARAMS
 
@@ -47,7 +47,19 @@ def review_lines(reading: Reading) -> list[LineReview]:
         findings[finding.place].append(finding)
     files = list(dict.fromkeys([reading.path, *(place.file for place in (*names, *findings))]))
     places = sorted({*names, *findings}, key=lambda place: (files.index(place.file), place.line))
-    return [_review(reading.settings, place, names[place], keys[place], findings[place]) for place in places]
+    return [
+        _review_ini(place, reading.understood[place], findings[place])
+        if place in reading.understood
+        else _review(reading.settings, place, names[place], keys[place], findings[place])
+        for place in places
+    ]
+
+
+def _review_ini(place: Place, line: Understood, found: list[Finding]) -> LineReview:
+    verdicts = [Verdict.DIFFERS if line.differs else Verdict.SAME, *(_VERDICTS[finding.level] for finding in found)]
+    remarks = tuple(filter(None, (*(finding.text for finding in found), line.differs)))
+    subject = f"{excerpt(line.name, _VALUE_CHARS)[1:-1]} = {excerpt(line.value, 4 * _VALUE_CHARS)[1:-1]}"
+    return LineReview(place, max(verdicts, key=list(Verdict).index), subject.rstrip(), remarks)
 
 
 def _review(settings: Settings, place: Place, names: list[str], keys: list[Key], found: list[Finding]) -> LineReview:
@@ -78,6 +90,9 @@ def _understood(settings: Settings, key: Key) -> tuple[str, str]:
 def advice(reading: Reading) -> Iterator[str]:
     """What would help, judged from what the file sets and what it leaves to the defaults."""
     settings, chosen = reading.settings, {name for name, _ in reading.places}
+    if settings.ini is not None:
+        yield from _ini_advice(reading)
+        return
     if "pool_mode" not in chosen:
         yield (
             f"pool_mode = transaction lets {settings.max_client_conn} clients share {settings.default_pool_size} "
@@ -91,6 +106,18 @@ def advice(reading: Reading) -> Iterator[str]:
         yield "ssl = on, with ssl_cert and ssl_key, encrypts what clients now send over the network in the clear."
     if settings.enable_pool_hba and not settings.auth_user:
         yield "auth_user looks clients' passwords up in the database, so that pool_passwd need not list them."
+
+
+def _ini_advice(reading: Reading) -> Iterator[str]:
+    settings = reading.settings
+    if not reading.databases:
+        yield "A line in [databases], such as * = host=127.0.0.1, gives clients a database to connect to."
+    if not (settings.auth_file or settings.auth_user) and settings.auth_type not in ("any", "ldap", "pam"):
+        yield "auth_file or auth_user says who the users are."
+    if settings.pool_mode == "session":
+        yield "pool_mode = transaction shares connections, and here keeps each session's settings and statements."
+    if any(len(entry.hosts) > 1 and entry.target_session_attrs == "any" for entry in reading.databases.values()):
+        yield "target_session_attrs=primary, in an entry with several hosts, finds the primary and follows a promotion."
 
 
 def _cluster_advice(settings: Settings, chosen: set[str]) -> Iterator[str]:

@@ -49,13 +49,14 @@ class Settings(Table):
     members: dict[int, Member]
     node_id: int | None  # which of the members this proxy is
     numbered: dict[tuple[str, int], Any]  # the values of names that end in a number
+    ini: Mapping[str, str] | None  # the text of each key that a pgbouncer.ini sets; None for a pgpool.conf
 
     def __init__(
         self, values: Mapping[Key, Any] | None = None, folder: Path = Path("/"), node_id: int | None = None
     ) -> None:
         values = values or {}
         numbered = {(name, index): value for (name, index), value in values.items() if index is not None}
-        vars(self).update(_defaults(folder), numbered=numbered, node_id=node_id)
+        vars(self).update(_defaults(folder), numbered=numbered, node_id=node_id, ini=None)
         vars(self).update({name: value for (name, index), value in values.items() if index is None})
         if self.relcache_query_target == "load_balance_node" and ("read_your_writes", None) not in values:
             vars(self).update(read_your_writes="all")  # the primary is too far away to be asked about each read
@@ -124,6 +125,10 @@ class Settings(Table):
 
     def __repr__(self) -> str:
         return f"<Settings of port {self.port}>"  # the values include passwords
+
+
+def forget_defaults() -> None:
+    _defaults.cache_clear()
 
 
 @cache

@@ -21,7 +21,7 @@ _BARE = re.compile(f"[^{_BLANK}#'\"=]+")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?")
 _UNIT = re.compile(rf"[{_BLANK}]+([kKMGT]?B|us|ms|s|min|h|d)(?![^{_BLANK}#])")
 _PGPOOL_BARE = re.compile(r"[^\W\d][\w.:/-]*|[-+]?[0-9]\w*|[-+]?[0-9]*\.[0-9]*([eE][-+]?[0-9]+)?")
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00b4`\udc91\udc92\udc93\udc94"
+CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00b4`\udc91\udc92\udc93\udc94"
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +113,7 @@ class _Scanner:
             return self._single_quoted()
         if first == '"':
             return self._double_quoted()
-        if first in _CURLY_QUOTES:
+        if first in CURLY_QUOTES:
             raise _BadLine("the value is in typographic quotes; use plain single quotes (')")
         return self._bare()
 

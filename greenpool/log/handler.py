@@ -5,13 +5,14 @@ import os
 import time
 import traceback
 from functools import partial
+from pathlib import Path
 
 from greenpool.config.settings import Settings
 from greenpool.log.collector import Collector
 from greenpool.log.crashes import summarize
 from greenpool.log.levels import is_logged, severity_of
 from greenpool.log.lines import Event, as_json, as_text, printable
-from greenpool.log.sinks import Descriptor, Syslog
+from greenpool.log.sinks import Descriptor, PlainFile, Syslog
 from greenpool.log.spool import Spool
 
 FLUSH_SECONDS = 1.0
@@ -24,10 +25,17 @@ class Handler(logging.Handler):
         super().__init__()
         self.collector = Collector(settings)
         self.syslog = Syslog()
+        self.file = PlainFile()
         self.spools = {
             name: Spool(sink, partial(self._describe_loss, name))
-            for name, sink in (("stderr", Descriptor(fd)), ("files", self.collector), ("syslog", self.syslog))
+            for name, sink in (
+                ("stderr", Descriptor(fd)),
+                ("files", self.collector),
+                ("syslog", self.syslog),
+                ("log_file", self.file),
+            )
         }
+        self._fd = fd
         self.count = 0
         self.configure(settings, process, debug)
 
@@ -39,6 +47,9 @@ class Handler(logging.Handler):
             "files" if name == "stderr" and settings.logging_collector else name
             for name in dict.fromkeys(settings.log_destination or ("stderr",))
         ]
+        if settings.log_file and not _is_open_as(settings.log_file, self._fd):
+            self.file.path = settings.log_file
+            self.destinations.append("log_file")
 
     def after_fork(self) -> None:
         self.count = 0
@@ -90,6 +101,14 @@ class Handler(logging.Handler):
     def _describe_loss(self, destination: str, count: int) -> bytes:
         message = f"dropped {count} log messages while the log was blocked or could not be written"
         return self._render(Event(time.time(), "WARNING", message, self.process, os.getpid(), self.count), destination)
+
+
+def _is_open_as(path: Path, fd: int) -> bool:
+    """As with /dev/stderr in a container, where each line would come twice."""
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(fd))
+    except OSError:
+        return False
 
 
 def _message(record: logging.LogRecord) -> str:

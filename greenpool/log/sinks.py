@@ -1,4 +1,4 @@
-"""Standard error and syslog.
+"""Standard error, a plain file and syslog.
 
 These run in a plain thread, so they call posix and _socket: gevent patches os and socket, and would start a hub there.
 """
@@ -8,10 +8,12 @@ import posix
 import select
 import stat
 import time
+from pathlib import Path
+
+from greenpool.config.table.logs import FACILITIES
 
 _SYSLOG_CHUNK_BYTES = 7000  # below the 8 kB at which rsyslog cuts a message
 _SYSLOG_LEVELS = {"DEBUG": 7, "LOG": 6, "INFO": 6, "NOTICE": 5, "WARNING": 5, "ERROR": 4, "FATAL": 3, "PANIC": 2}
-_LOCAL0 = 16
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
@@ -37,6 +39,25 @@ class Descriptor:
         write_all(self.fd, data)
 
 
+class PlainFile:
+    """Opened for each batch, so that it needs no signal after it has been moved away."""
+
+    batch_bytes = 64 * 1024
+
+    def __init__(self) -> None:
+        self.path = Path("/dev/null")
+
+    def may_block(self) -> bool:
+        return True
+
+    def write(self, data: bytes) -> None:
+        fd = posix.open(self.path, posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT, 0o640)
+        try:
+            write_all(fd, data)
+        finally:
+            posix.close(fd)
+
+
 class Syslog:
     """Takes what `frame` made, and sends each of its lines as a datagram."""
 
@@ -58,7 +79,7 @@ class Syslog:
 
     @staticmethod
     def frame(lines: bytes, severity: str, facility: str, ident: str, pid: int) -> bytes:
-        priority = (_LOCAL0 + int(facility[-1])) * 8 + _SYSLOG_LEVELS.get(severity, 6)
+        priority = FACILITIES[facility] * 8 + _SYSLOG_LEVELS.get(severity, 6)
         now = time.localtime()
         header = f"<{priority}>{_MONTHS[now.tm_mon - 1]} {time.strftime('%e %H:%M:%S', now)} {ident}[{pid}]: ".encode()
         return b"".join(

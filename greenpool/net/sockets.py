@@ -15,7 +15,7 @@ def tune(sock: socket.SocketType, settings: Settings) -> None:
         return
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, settings.tcp_keepalive)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, settings.tcp_user_timeout * 1000)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(settings.tcp_user_timeout * 1000))
     for option, value in (
         (socket.TCP_KEEPIDLE, settings.tcp_keepidle),
         (socket.TCP_KEEPINTVL, settings.tcp_keepintvl),

@@ -6,6 +6,7 @@ from typing import Any
 import gevent.event
 
 from greenpool.admin.pcp.server import PcpServer
+from greenpool.admin.stats_log import log_stats
 from greenpool.cluster import status
 from greenpool.cluster.address_move import STOP_SECONDS, AddressMove
 from greenpool.cluster.fleet import FleetMember
@@ -71,6 +72,7 @@ def main(child: Child) -> int:
     pcp.start()
     if http:
         http.start()
+    gevent.spawn(log_stats, child.shared.counters, lambda: cluster.settings)
     child.ready()
     mode = stop.get()
     pcp.stop()

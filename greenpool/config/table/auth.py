@@ -1,12 +1,31 @@
 """Logins and TLS."""
 
 from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, OptionalLocation, SecretText, Text
-from greenpool.config.param import RELOAD, RESTART, Param
+from greenpool.config.param import RELOAD, Param
 
 
 class LoginsParams:
     """Logins"""
 
+    auth_type = Param(
+        Choice("server", "any", "trust", "plain", "md5", "scram-sha-256", "cert", "hba", "ldap", "pam"),
+        "server",
+        RELOAD,
+        "How clients prove who they are. With server, they are asked for what the server or pool_hba.conf demands. "
+        "The other values mean what they do in PgBouncer.",
+        own=True,
+    )
+    auth_file = Param(OptionalLocation(), "", RELOAD, "A userlist.txt to read in place of pool_passwd.", own=True)
+    auth_hba_file = Param(OptionalLocation(), "", RELOAD, "A file to read in place of pool_hba.conf.", own=True)
+    auth_ident_file = Param(
+        OptionalLocation(), "pool_ident.conf", RELOAD, "The user name maps that `map=` refers to.", own=True
+    )
+    auth_ldap_options = Param(
+        SecretText(), "", RELOAD, "For auth_type = ldap, the options of an ldap line in pool_hba.conf.", own=True
+    )
+    scram_iterations = Param(
+        Integer(1, 10_000_000), 4096, RELOAD, "The cost of a SCRAM login against a clear password.", own=True
+    )
     enable_pool_hba = Param(Boolean(), "off", RELOAD, "Lets pool_hba.conf decide who may connect, and how.")
     pool_passwd = Param(OptionalLocation(), "pool_passwd", RELOAD, "The file of users' passwords; '' for none.")
     authentication_timeout = Param(Integer(unit="s"), 60, RELOAD, "Ends a login that takes longer; 0 never does.")
@@ -27,7 +46,14 @@ class LoginsParams:
 class TlsParams:
     """TLS"""
 
-    ssl = Param(Boolean(), "off", RESTART, "Offers TLS to clients and asks servers for it.")
+    ssl = Param(Boolean(), "off", RELOAD, "Offers TLS to clients and asks servers for it.")
+    client_ssl_mode = Param(
+        Choice("allow", "require", "verify-ca"),
+        "allow",
+        RELOAD,
+        "With ssl on, what a client must have over TCP: nothing, TLS, or TLS and a certificate from ssl_ca_cert.",
+        own=True,
+    )
     ssl_key = Param(OptionalLocation(), "", RELOAD, "The private key of ssl_cert.")
     ssl_cert = Param(OptionalLocation(), "", RELOAD, "The certificate shown to clients.")
     ssl_ca_cert = Param(OptionalLocation(), "", RELOAD, "Authorities trusted for servers' and clients' certificates.")
@@ -39,7 +65,7 @@ class TlsParams:
     ssl_dh_params_file = Param(OptionalLocation(), "", RELOAD, "Diffie-Hellman parameters of your own.")
     ssl_passphrase_command = Param(SecretText(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")
     ssl_min_protocol_version = Param(
-        Choice("tlsv1.2", "tlsv1.3"), "tlsv1.2", RELOAD, "The oldest TLS accepted, on both sides.", own=True
+        Choice("tlsv1.2", "tlsv1.3"), "tlsv1.2", RELOAD, "The oldest TLS accepted.", own=True
     )
     backend_ssl_mode = Param(
         Choice("auto", "disable", "prefer", "require", "verify-ca", "verify-full"),
@@ -48,6 +74,14 @@ class TlsParams:
         "TLS towards servers, as libpq's sslmode; auto is prefer if ssl is on, else disable.",
         own=True,
     )
+    backend_ssl_min_protocol_version = Param(
+        Choice("same", "tlsv1.2", "tlsv1.3"),
+        "same",
+        RELOAD,
+        "The oldest TLS towards servers; same is ssl_min_protocol_version.",
+        own=True,
+    )
+    backend_ssl_ciphers = Param(Text(), "", RELOAD, "Ciphers up to TLS 1.2 for servers; '' for the usual.", own=True)
     backend_ssl_ca_cert = Param(
         OptionalLocation(), "", RELOAD, "Authorities trusted for servers, in place of ssl_ca_cert.", own=True
     )

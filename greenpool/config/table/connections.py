@@ -9,6 +9,7 @@ from greenpool.config.kinds import (
     ListOf,
     Location,
     Port,
+    Real,
     Seconds,
     Text,
 )
@@ -48,6 +49,7 @@ class ConnectionsParams:
     listen_backlog_multiplier = Param(
         Integer(1), 2, RESTART, "The kernel queues at least num_init_children times this many new connections."
     )
+    listen_backlog = Param(Integer(), 1024, RESTART, "It also queues at least this many.", own=True)
     serialize_accept = Param(
         Boolean(), "off", RESTART, "Takes turns at accepting.", inert="there are too few workers to need turns"
     )
@@ -58,7 +60,7 @@ class ConnectionsParams:
     tcp_keepintvl = Param(Integer(0, 32767, "s"), 0, RELOAD, "Time between probes; 0 likewise.", own=True)
     tcp_keepcnt = Param(Integer(0, 127), 0, RELOAD, "Lost probes that end a connection; 0 likewise.", own=True)
     tcp_user_timeout = Param(
-        Integer(0, 2_000_000, "s"), 0, RELOAD, "How long sent data may go unacknowledged; 0 likewise.", own=True
+        Real(0, 2_000_000, "s"), 0, RELOAD, "How long sent data may go unacknowledged; 0 likewise.", own=True
     )
     pause_timeout = Param(Seconds(), 20, RELOAD, "Undoes a `PAUSE` that is not complete by then; 0 never.", own=True)
 
@@ -71,6 +73,14 @@ class ProcessesParams:
         "auto",
         RESTART,
         "Processes that serve clients. auto is one for each CPU that greenpool may use.",
+        own=True,
+    )
+    run_as_user = Param(Text(), "", RESTART, "The account to change to when root starts greenpool.", own=True)
+    signals = Param(
+        Choice("pgpool", "pgbouncer"),
+        "pgpool",
+        RESTART,
+        "Whose meanings TERM, INT, USR1 and USR2 have, and whose form the pid file has.",
         own=True,
     )
     client_placement = Param(

@@ -1,6 +1,16 @@
 """What is logged, in which form, and where."""
 
-from greenpool.config.kinds import Boolean, Choice, FileMode, Integer, ListOf, Location, Matching, Text
+from greenpool.config.kinds import (
+    Boolean,
+    Choice,
+    FileMode,
+    Integer,
+    ListOf,
+    Location,
+    Matching,
+    OptionalLocation,
+    Text,
+)
 from greenpool.config.param import RELOAD, RESTART, SESSION, Param
 
 _LEVEL = Choice(
@@ -9,10 +19,18 @@ _LEVEL = Choice(
     numbers=(10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22),
 )
 
+FACILITIES = {
+    **{f"local{number}": 16 + number for number in range(8)},
+    "user": 1,
+    "daemon": 3,
+    "auth": 4,
+    "authpriv": 10,
+}
+
 
 class Facility(Choice):
     def __init__(self) -> None:
-        super().__init__(*(f"local{number}" for number in range(8)))
+        super().__init__(*FACILITIES)
 
     def show(self, value: str) -> str:
         return value.upper()
@@ -25,6 +43,7 @@ class LoggingParams:
     """Logging"""
 
     log_destination = Param(ListOf(item=Choice("stderr", "syslog")), "stderr", RELOAD, "Who gets the log.")
+    log_file = Param(OptionalLocation(), "", RELOAD, "A file that also gets the log; logrotate may move it.", own=True)
     log_format = Param(Choice("text", "json"), "text", RELOAD, "json writes one object to a line.", own=True)
     log_line_prefix = Param(Text(), "%m: %a pid %p: ", RELOAD, "Begins each line of text; logging.md has the escapes.")
     log_min_messages = Param(_LEVEL, "warning", SESSION, "The least level to log. log counts as higher than error.")
@@ -37,6 +56,7 @@ class LoggingParams:
     )
     log_connections = Param(Boolean(), "off", RELOAD, "Logs clients as they come.")
     log_disconnections = Param(Boolean(), "off", RELOAD, "Logs clients as they go.")
+    log_stats = Param(Boolean(), "off", RELOAD, "Logs a line about the traffic for each stats_period.", own=True)
     log_hostname = Param(Boolean(), "off", RELOAD, "Logs a client's host name in place of its address.")
     log_statement = Param(Boolean(), "off", SESSION, "Logs every statement.")
     log_per_node_statement = Param(Boolean(), "off", SESSION, "Logs every statement with the node that ran it.")

@@ -93,6 +93,16 @@ class PoolingParams:
         "Custom settings that functions may set, to be read back so that they follow the session.",
         own=True,
     )
+    ignore_startup_parameters = Param(
+        ListOf(), "", RELOAD, "Settings to drop from a client's login; options stands for all inside that.", own=True
+    )
+    track_extra_parameters = Param(
+        ListOf(),
+        "IntervalStyle",
+        RELOAD,
+        "Settings that are never dropped, beside those of encoding, time, quoting and application_name.",
+        own=True,
+    )
     pin_for_computed_settings = Param(
         Boolean(),
         "on",

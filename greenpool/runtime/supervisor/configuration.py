@@ -9,6 +9,8 @@ import greenpool.config
 from greenpool import __version__
 from greenpool.config import Config, ConfigError, Paths, load
 from greenpool.config.certificates import read_certificates
+from greenpool.config.pgbouncer.keys import in_ini_terms
+from greenpool.errors import UserError
 from greenpool.ipc import plain
 from greenpool.runtime.supervisor.fork import validate_tls
 
@@ -18,8 +20,11 @@ def load_checked(paths: Paths, previous: Config | None = None) -> Config:
     if previous and previous.settings.backends and not (config.settings.backends or config.settings.patroni_urls):
         # As when an editor or a full disk has left the file empty.
         raise ConfigError(f"{paths.config}: names no PostgreSQL server, so a reload would cut every client off")
-    config = replace(config, certificates=read_certificates(config.settings))
-    validate_tls(config)
+    try:
+        config = replace(config, certificates=read_certificates(config.settings))
+        validate_tls(config)
+    except UserError as error:
+        raise ConfigError(in_ini_terms(str(error), config.settings)) from None
     return config
 
 

@@ -28,7 +28,7 @@ class Listeners:
     def bind(self, settings: Settings) -> None:
         """Bind everything that the settings name. After a failure, `shut` removes what was bound."""
         clients = client_limit(settings)
-        backlog = min(max(settings.listen_backlog_multiplier * clients, _MIN_BACKLOG), _MAX_BACKLOG)
+        backlog = min(max(settings.listen_backlog_multiplier * clients, settings.listen_backlog), _MAX_BACKLOG)
         _bind_tcp(self.clients, settings.listen_addresses, settings.port, "port", backlog)
         _bind_unix(self.clients, settings.unix_socket_directories, settings.port, settings, backlog)
         if not self.clients:
@@ -46,12 +46,14 @@ def shut(sockets: list[socket.socket]) -> None:
     """Close our copies, and remove the files of Unix sockets."""
     while sockets:
         with sockets.pop() as sock, suppress(OSError):
-            if sock.family == socket.AF_UNIX:
+            if isinstance(sock.getsockname(), str):
                 os.unlink(sock.getsockname())
 
 
 def describe(sock: socket.socket) -> str:
     name = sock.getsockname()
+    if isinstance(name, bytes):
+        return f"@{os.fsdecode(name[1:])}"
     return name if isinstance(name, str) else _host_and_port(*name[:2])
 
 
@@ -93,6 +95,9 @@ def _bind_unix(into: list[socket.socket], folders: Sequence[str], port: int, set
     group = group_id(settings.unix_socket_group)
     for path in dict.fromkeys(Path(folder, f".s.PGSQL.{port}") for folder in folders):
         try:
+            if str(path).startswith("@"):  # in the abstract namespace, which has no files and no permissions
+                into.append(socket.create_server(f"\0{str(path)[1:]}", family=socket.AF_UNIX, backlog=backlog))
+                continue
             into.append(bind_socket_file(str(path), backlog))
             os.chown(path, -1, group)
             os.chmod(path, settings.unix_socket_permissions)

@@ -29,6 +29,7 @@ _RELOAD_SECONDS = 10.0
 _VACATE_SECONDS = 45.0  # for the control process to move the virtual IP away, before a smart stop goes on regardless
 _BOOT_ATTEMPTS = 5
 _STOP_MODES: dict[int, str] = {signal.SIGTERM: "smart", signal.SIGINT: "fast", signal.SIGQUIT: "fast"}
+_PGBOUNCER_STOP_MODES: dict[int, str] = {signal.SIGTERM: "patient", signal.SIGINT: "smart"}
 
 
 class Supervisor:
@@ -42,6 +43,7 @@ class Supervisor:
         self._children = Children(resources, self._bus, debug, discard_status, self._close_in_child)
         self._manager = WorkerManager(self._children, config.settings)
         self._stopping = ""  # or the mode
+        self._signalled = False  # one of PgBouncer's gentle signals to stop has come
         self._vacate_until = 0.0
         self._gate = ConnectionGate(resources.listeners.clients)
         self._status = 0
@@ -65,10 +67,7 @@ class Supervisor:
 
     def _step(self) -> None:
         for number in self._signals.take():
-            if number in _STOP_MODES:
-                self._stop(_STOP_MODES[number])
-            elif number == signal.SIGHUP:
-                self._reload()
+            self._on_signal(number)
         for message in self._bus.requests():  # before the reaping: a child may say "ready" and die
             self._on_message(message)
         for process in self._children.reap():
@@ -83,6 +82,18 @@ class Supervisor:
             self._manager.wind_down(self._stopping)
         elif self._manager.adjust(self._config):
             self._on_settled()
+
+    def _on_signal(self, number: int) -> None:
+        as_pgbouncer = self._config.settings.signals == "pgbouncer"
+        if number == signal.SIGHUP:
+            self._reload()
+        elif as_pgbouncer and number in _PGBOUNCER_STOP_MODES:
+            self._stop("fast" if self._stopping or self._signalled else _PGBOUNCER_STOP_MODES[number])
+            self._signalled = True
+        elif as_pgbouncer and number in (signal.SIGUSR1, signal.SIGUSR2):
+            self._bus.cast(CONTROL, "pause" if number == signal.SIGUSR1 else "resume", None)
+        elif number in _STOP_MODES:
+            self._stop(_STOP_MODES[number])
 
     def _wait(self) -> None:
         inboxes, children = self._resources.inboxes, self._children

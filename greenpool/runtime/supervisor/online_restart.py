@@ -54,7 +54,7 @@ def fixed_values(settings: Settings) -> dict[str, str]:
     areas = (ConnectionsParams, WatchdogParams, LifecheckParams) if settings.use_watchdog else (ConnectionsParams,)
     names = {param.name for area in areas for param in params_of(area) if param.change is RESTART and not param.inert}
     names |= {"pid_file_name", "work_dir", "use_watchdog", "backend_clustering_mode", "wd_arbiter", "wd_etcd_prefix"}
-    names |= {"patroni_urls", "fleet_share_connections"}
+    names |= {"patroni_urls", "fleet_share_connections", "run_as_user"}
     values: dict[str, object] = {name: getattr(settings, name) for name in names}
     values |= {f"{name}{index}": value for (name, index), value in settings.numbered.items() if name in names}
     for node in declared(settings).values():

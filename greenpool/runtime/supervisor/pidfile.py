@@ -1,11 +1,13 @@
-"""The pid file, in Pgpool's form: the number and a NUL byte. Ours is also locked for as long as the server lives."""
+"""The pid file, in Pgpool's form or PgBouncer's. Ours is also locked for as long as the server lives."""
 
+import errno
 import fcntl
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from greenpool.config.work_dir import is_open_to_all
 from greenpool.errors import UserError
 
 
@@ -13,7 +15,7 @@ class NotRunning(UserError):
     pass
 
 
-def claim(path: Path, warnings: list[str]) -> int:
+def claim(path: Path, warnings: list[str], *, as_pgbouncer: bool = False) -> int:
     """Write our pid unless a live server has the file. The descriptor that is returned holds the lock."""
     try:
         path.parent.mkdir(exist_ok=True)  # /run is emptied at boot
@@ -21,7 +23,10 @@ def claim(path: Path, warnings: list[str]) -> int:
         locked = _try_lock(fd, fcntl.LOCK_EX)
         if locked and os.fstat(fd).st_nlink == 0:  # its last owner removed it just now
             os.close(fd)
-            return claim(path, warnings)
+            return claim(path, warnings, as_pgbouncer=as_pgbouncer)
+        if os.fstat(fd).st_uid != os.geteuid() and is_open_to_all(path.parent):  # its owner could rewrite it
+            os.close(fd)
+            raise PermissionError(errno.EPERM, "it belongs to another account")
         pid = _read_pid(fd)
         if not locked or (pid != os.getpid() and _wrote(pid, fd)):
             os.close(fd)
@@ -29,7 +34,9 @@ def claim(path: Path, warnings: list[str]) -> int:
         if pid:
             warnings.append(f'the pid file "{path}" was left by process {pid}, which has ended')
         os.ftruncate(fd, 0)
-        os.pwrite(fd, b"%d\0" % os.getpid(), 0)
+        os.pwrite(fd, b"%d%b" % (os.getpid(), b"\n" if as_pgbouncer else b"\0"), 0)
+        if as_pgbouncer and os.fstat(fd).st_uid == os.geteuid():
+            os.fchmod(fd, 0o644)
     except OSError as error:
         raise UserError(
             f'could not write the pid file "{path}": {error.strerror}. Set pid_file_name to a place we may write to.'
@@ -49,6 +56,8 @@ def running_pid(path: Path) -> int:
     try:
         with open(path, "rb") as file:
             pid = _read_pid(file.fileno())
+            if is_open_to_all(path.parent) and not _runs_as(pid, os.fstat(file.fileno()).st_uid):
+                pid = 0  # anyone could have put the number there
             if pid and (not _try_lock(file.fileno(), fcntl.LOCK_SH) or _wrote(pid, file.fileno())):
                 return pid
     except FileNotFoundError:
@@ -65,6 +74,13 @@ def started_at(pid: int) -> float | None:
     except (FileNotFoundError, ProcessLookupError):
         return None
     return None if fields[0] in b"ZX" else int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
+def _runs_as(pid: int, uid: int) -> bool:
+    with suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
+        return any(line.startswith(b"Uid:") and int(line.split()[2]) == uid for line in lines)
+    return False
 
 
 def _wrote(pid: int, fd: int) -> bool:

@@ -36,7 +36,7 @@ class SharedResources:
         pid_file = settings.pid_file_name
         bound = Listeners()
         with ExitStack() as undo:
-            pid_lock = pidfile.claim(pid_file, warnings)
+            pid_lock = pidfile.claim(pid_file, warnings, as_pgbouncer=settings.signals == "pgbouncer")
             undo.callback(pidfile.release, pid_file, pid_lock)
             for group in bound.groups():
                 undo.callback(listeners.shut, group)

@@ -11,7 +11,7 @@ HANDLED = (
     signal.SIGQUIT,
     signal.SIGHUP,
     signal.SIGCHLD,
-    signal.SIGUSR1,  # Pgpool's own use of these two must not kill us
+    signal.SIGUSR1,  # to PgBouncer these are PAUSE and RESUME, and Pgpool's own use of them must not kill us
     signal.SIGUSR2,
 )
 

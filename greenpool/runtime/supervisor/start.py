@@ -4,13 +4,16 @@ import logging
 import os
 
 from greenpool import log as logs
-from greenpool.config import Config, Paths, Settings
+from greenpool.config import Config, Paths, Settings, settings_of
+from greenpool.config.consistency import log_file_problem
 from greenpool.config.loader import carry_roster
+from greenpool.config.pgbouncer.keys import in_ini_terms
 from greenpool.config.pools import client_limit, node_limit
 from greenpool.config.state_migration import prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.runtime import system
 from greenpool.runtime.supervisor import fork, online_restart
+from greenpool.runtime.supervisor.account import change_account
 from greenpool.runtime.supervisor.configuration import load_checked
 from greenpool.runtime.supervisor.launcher import Launcher
 from greenpool.runtime.supervisor.loop import Supervisor
@@ -29,7 +32,10 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
         return _resume(inherited, debug)
     _fill_standard_descriptors()
     system.remember_checkout()
+    _assume_account(paths)
     config = load_checked(paths)
+    if problem := log_file_problem(config.settings):
+        raise UserError(in_ini_terms(problem, config.settings))
     launcher = Launcher()
     if detach and (status := launcher.detach()) is not None:
         return status
@@ -41,7 +47,7 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
         if reports := prepare_work_dir(config):
             warnings += reports
             config = carry_roster(config, None)  # Patroni's members may have been among the files
-        if detach:
+        if detach and config.settings.ini is None:  # a pgbouncer.ini names files from the current folder
             os.chdir("/")
         _prepare(config, resources, debug)
         for warning in warnings:
@@ -50,6 +56,15 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
     finally:
         resources.release()
         logs.flush()
+
+
+def _assume_account(paths: Paths) -> None:
+    settings = settings_of(paths)
+    system.raise_descriptor_limit(_descriptors_needed(settings))  # while root still may
+    try:
+        change_account(settings)
+    except UserError as error:
+        raise UserError(in_ini_terms(str(error), settings)) from None
 
 
 def _resume(inherited: online_restart.InheritedState, debug: bool) -> int:
@@ -73,7 +88,7 @@ def _prepare(config: Config, resources: SharedResources, debug: bool) -> None:
     if os.geteuid() == 0:
         log.warning("running as root", extra={"hint": "Run greenpool as an unprivileged user, such as postgres."})
     if resources.launcher.has_scratch and not _logs_elsewhere(config.settings):
-        hint = "Turn on logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
+        hint = "Set log_file or logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
         log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
     _report_descriptor_limit(config.settings)
     if not is_witness(config.settings):
@@ -81,7 +96,7 @@ def _prepare(config: Config, resources: SharedResources, debug: bool) -> None:
 
 
 def _logs_elsewhere(settings: Settings) -> bool:
-    return settings.logging_collector or "syslog" in settings.log_destination
+    return bool(settings.log_file) or settings.logging_collector or "syslog" in settings.log_destination
 
 
 def _descriptors_needed(settings: Settings) -> int:

@@ -23,6 +23,7 @@ from greenpool.pool.session_settings import SessionSettings, intern_settings
 from greenpool.session import cancel
 from greenpool.session.context import WorkerContext
 from greenpool.session.identity import CONSOLE_DATABASE, Identity, StartupOnly
+from greenpool.session.login.ignored import without_ignored
 from greenpool.session.login.replication import Replication
 from greenpool.session.login.server_check import ServerCheck
 from greenpool.session.login.welcome import SHUTTING_DOWN, open_session
@@ -130,6 +131,7 @@ class Logins:
             _log_arrival(context, peer, startup)
         if context.stopping:
             raise SHUTTING_DOWN
+        startup = without_ignored(startup, context.settings)
         identity = _identify(context, stream, peer, startup)
         if startup.replication:
             self._replicate(stream, startup, identity)

@@ -1,16 +1,21 @@
 """The same rules, given to PostgreSQL and to greenpool, let in the same clients."""
 
 import itertools
+import os
+import pwd
 
 import pytest
 
 from greenpool.auth.rules import Applicant, HbaMatcher
 from greenpool.config.hba import read_hba
+from greenpool.config.name_pattern import compile_name_pattern
 from greenpool.lab.servers.postgres import PostgresCluster
 from greenpool.net import Peer
 from greenpool.wire.startup import Startup
+from tests.support.client import Client
 from tests.support.forked import ForkedInstance
 from tests.support.logins import refusal
+from tests.support.marks import needs_postgres
 from tests.support.pki import AUTHORITY, TLS, TLS_FILES
 
 ROLES = """
@@ -53,7 +58,33 @@ RULES = {
         "hostssl sam all all md5 clientcert=verify-ca",
         "hostssl staff all all trust clientcert=verify-full",
     ],
+    "peers": ["local postgres all peer map=own", "local sam all peer", "local staff all ident map=strangers"],
+    "certificates with maps": [
+        "hostssl postgres all all cert map=people",
+        "hostssl sam all all cert clientname=DN map=subjects",
+        "hostssl staff all all cert map=strangers",
+    ],
+    "expressions": [
+        'host "/^s.{2,2}$" /^[[:lower:]]el all reject',
+        "host /^s /m$,/^M all md5",
+        r"local /gres\M /(?i)^(MEL|OLD)$ trust",
+    ],
+    "peers with expressions": ["local postgres all peer map=wide", "local sam all peer map=all"],
 }
+ME = pwd.getpwuid(os.geteuid()).pw_name
+MAPS = rf"""
+own {ME} sam
+own "/^{ME[0]}" mel
+own /^(){ME}$ o\1ld
+own nobody-at-all barred
+strangers somebody-else mel
+people /^(s.*)$ \1
+people /^sa(m)$ \1el
+subjects "CN=sam" old
+subjects sam mel
+"""
+NEWER_MAPS = f"wide {ME} +staff\nwide /. /^.el$\nall {ME} all\n"
+SINCE_16 = ("expressions", "peers with expressions")
 TARGETS = [
     ("right", {"dbname": "postgres"}),
     ("wrong", {"dbname": "postgres"}),
@@ -91,18 +122,21 @@ def admitted(door, transports):
     }
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", [pytest.param(it, marks=needs_postgres(16)) if it in SINCE_16 else it for it in RULES])
 def test_the_same_clients_get_in(doors, name):
     server, instance = doors
     server.hba = [*FIRST, *RULES[name], "local all,replication all reject", "host all,replication all all reject"]
+    maps = MAPS + NEWER_MAPS * (name in SINCE_16)
+    server.write("pg_ident.conf", maps)
     server.configure()
+    instance.write("pool_ident.conf", maps)
     instance.write("pool_hba.conf", "\n".join(FIRST + RULES[name]))
     instance.reload()
     certificate = {"sslcert": str(instance.directory / "sam.crt"), "sslkey": str(instance.directory / "sam.key")}
 
     def transports(door):
         tls = {"tls": {"sslmode": "require"}}
-        if name == "certificates":
+        if name.startswith("certificates"):
             return {**tls, "certificate": {"sslmode": "require", **certificate}}
         return {**tls, "plain": {"sslmode": "disable"}, "local": {"host": str(door.directory)}}
 
@@ -110,6 +144,18 @@ def test_the_same_clients_get_in(doors, name):
     assert len(expected) >= 3
     assert admitted(instance, transports(instance)) == expected
     assert "Traceback" not in instance.log()
+
+
+def test_regular_expressions_match_the_names_that_postgresqls_do(doors):
+    patterns = r"""^a$ a$ \Aa\Z a.b ^\w+$ ^\d{2}$ a{,2} a{b [[:upper:]] [^[:alpha:]_] [\d.]$ []a]b [a\]]b \ya \ma a\M
+        a\Y [[:<:]]b a[[:>:]] a\bb a\Bb (?i)^A ***=a.b ***:^a ^(a|b)\1$ ^(?!a) (?<=a)b ^a*?b$ [a&&b] [[a]
+        ^[[:word:]]+$"""
+    names = ["a", "a\n", "A", "ab", "a.b", "a\nb", "aa", "12", "é", "a b", "a\bb", "a\\b"]
+    names += ["a{,2}", "a{b", "]b", "&", "["]
+    with Client(doors[0], host=str(doors[0].directory)) as server:
+        for pattern, name in itertools.product(patterns.split(), names):
+            expected = server.value('SELECT $1::text COLLATE "C" ~ $2::text', name, pattern) == "t"
+            assert bool(compile_name_pattern(pattern).search(name)) == expected, (pattern, name)
 
 
 @pytest.mark.parametrize(

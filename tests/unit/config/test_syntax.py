@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from greenpool.config import ConfigError, Paths, load, pid_file
+from greenpool.config import ConfigError, Paths, load, settings_of
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_what_pgpool_misreads_is_read_as_meant_with_a_warning(read, line, name, 
         ("recovery_user = \u2018a\u2019", "typographic quotes"),
         ("port: 5433", 'followed by "="'),
         ("port == 5433", 'second "="'),
-        ("[databases]", 'found "["'),
+        ("[backends]", 'found "["'),
         ("; a comment", "comments begin #"),
     ],
 )
@@ -152,4 +152,4 @@ def test_bad_includes_are_errors(refusal, tmp_path):
 
 def test_the_pid_file_is_found_in_a_broken_file(refusal, tmp_path):
     refusal("port = x\npid_file_name = 'run/my.pid'\n[oops]")
-    assert pid_file(Paths(tmp_path / "pgpool.conf")) == tmp_path / "run/my.pid"
+    assert settings_of(Paths(tmp_path / "pgpool.conf")).pid_file_name == tmp_path / "run/my.pid"

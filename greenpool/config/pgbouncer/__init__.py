@@ -1,0 +1,1 @@
+"""pgbouncer.ini, read into the same parameters and database entries as pgpool.conf and pools.conf."""
