@@ -80,6 +80,15 @@ class Config:
         """`database` is the name that clients give."""
         return options_for(self.settings, self.pools, database, user, (self.entry(database) or UNCHANGED).limits)
 
+    def sets_anywhere(self, option: str) -> bool:
+        """Whether a limit or timeout of `PoolOptions` is other than 0 for any database or user."""
+        return bool(getattr(self.settings, option)) or option in self._options_in_use
+
+    @cached_property
+    def _options_in_use(self) -> set[str]:
+        sections = (*self.pools.values(), *(entry.limits for entry in self.databases.values()))
+        return {option for section in sections for option, value in section.items() if value}
+
 
 @dataclass(frozen=True)
 class LoadResult:

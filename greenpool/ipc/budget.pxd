@@ -5,8 +5,8 @@ from greenpool.native.atomic_array cimport AtomicArray
 
 cdef Py_ssize_t _WAITING, _CEILING, _SLOTS_USED, _WANTS_USED, _WANTS, _SLOTS, _WANTS_EACH, _MAX_WORKERS
 cdef Py_ssize_t _OWNER, _NODE, _DATABASE, _POOL, _PROMISED, _PID, _SECRET, _IDLE, _SINCE, _COUNT, _BLOCKED, _HOLDS
-cdef Py_ssize_t _QUOTA, _ROLE, _CAPACITIES, _WIDTH
-cdef int _BY_POOL, _BY_DATABASE, _BY_NODE, _BY_ROLE
+cdef Py_ssize_t _QUOTA, _ROLE, _USER, _CAPACITIES, _WIDTH
+cdef int _BY_POOL, _BY_DATABASE, _BY_NODE, _BY_ROLE, _BY_USER
 cdef int64_t _ORPHANED, _PATIENCE, _LONG_PATIENCE
 
 
@@ -14,7 +14,8 @@ cdef int64_t _ORPHANED, _PATIENCE, _LONG_PATIENCE
 cdef class Account:
     cdef readonly int node
     cdef readonly int64_t database, role, quota, pool
-    cdef public int pool_limit, database_limit, node_limit, beyond_capacity
+    cdef public int pool_limit, database_limit, node_limit, beyond_capacity, user_limit
+    cdef public int64_t user
 
 
 @cython.final
@@ -44,5 +45,7 @@ cdef class Budget:
     @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, count=int)
     cpdef int count(self, Account account, int limit, bint only_open) except -1
     cdef bint _shares_limit(self, Py_ssize_t at, Account account, int64_t limit) except -1
+    @cython.locals(node=int64_t, in_reach=bint)
+    cdef bint _counts_against(self, Py_ssize_t at, Account account, int64_t limit) except -1
     @cython.locals(slot=Py_ssize_t, at=Py_ssize_t, owner=int64_t)
     cpdef set idle_holders(self, Account account, int blocked)

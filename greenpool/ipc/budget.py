@@ -12,6 +12,7 @@ BY_POOL = _BY_POOL = 1
 BY_DATABASE = _BY_DATABASE = 2
 BY_NODE = _BY_NODE = 3
 BY_ROLE = _BY_ROLE = 4  # only a server sets this limit
+BY_USER = _BY_USER = 5  # the only limit that counts slots of other nodes too
 UNLIMITED = 2**31 - 1
 
 _MAX_WORKERS = MAX_WORKERS
@@ -21,14 +22,15 @@ _SLOTS_USED = 8
 _WANTS_USED = 16
 _CAPACITIES = _WANTS_USED + MAX_WORKERS  # what each node's max_connections leaves for us; 0 until it is known
 _WANTS = _CAPACITIES + MAX_NODES
-_WIDTH = 9  # words in a slot, and in a want
+_WIDTH = 10  # words in a slot, and in a want
 _SLOTS = _WANTS + _WIDTH * MAX_WORKERS * _WANTS_EACH
 BYTES = 8 * (_SLOTS + _WIDTH * MAX_SERVER_CONNECTIONS)
 
 # The words of a slot. The owner is a worker's number plus one; while the slot is on its way to that worker,
 # the sender's stands in the second byte.
 _OWNER, _NODE, _DATABASE, _QUOTA, _ROLE, _PROMISED, _PID, _SECRET, _IDLE = 0, 1, 2, 3, 4, 5, 6, 7, 8
-# A want has the same node, database, quota and role words, and these.
+_USER = 9
+# A want has the same node, database, quota, role and user words, and these.
 _SINCE, _COUNT, _BLOCKED, _HOLDS, _POOL = 0, 5, 6, 7, 8
 _ORPHANED = 255
 
@@ -53,6 +55,15 @@ class Account:
         self.pool = pool
         self.pool_limit = self.database_limit = self.node_limit = 0
         self.beyond_capacity = UNLIMITED  # how far it may go past the node's capacity
+        self.user = 0  # what max_user_connections counts it under
+        self.user_limit = 0  # 0 for none
+
+    def with_pool_limit(self, quota: int, pool_limit: int) -> "Account":
+        """A copy that has the same other limits."""
+        copy = Account(self.node, self.database, self.role, quota, self.pool)
+        copy.pool_limit, copy.database_limit, copy.node_limit = pool_limit, self.database_limit, self.node_limit
+        copy.beyond_capacity, copy.user, copy.user_limit = self.beyond_capacity, self.user, self.user_limit
+        return copy
 
 
 class Claim:
@@ -72,7 +83,7 @@ class Budget:
     # Slots
 
     def blocked(self, account: Account, room: int) -> int:
-        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, BY_NODE or 0."""
+        """Which limit leaves no room for this many more connections: BY_POOL, BY_DATABASE, BY_USER, BY_NODE or 0."""
         in_pool = in_database = on_node = room
         for slot in range(self._words.get(_SLOTS_USED)):
             at = _SLOTS + _WIDTH * slot
@@ -84,24 +95,33 @@ class Budget:
             return _BY_POOL
         if in_database > account.database_limit:
             return _BY_DATABASE
+        if account.user_limit and self.count(account, _BY_USER, False) + room > account.user_limit:
+            return _BY_USER
         if on_node > account.node_limit or 0 < self._words.get(_CEILING) <= on_node:
             return _BY_NODE
         return _BY_NODE if 0 < self._words.get(_CAPACITIES + account.node) < on_node - account.beyond_capacity else 0
 
     def _shares_limit(self, at: int, account: Account, limit: int) -> bool:
-        """Whether a slot or a want of the account's node counts against the same limit of this kind."""
+        """Whether a slot or a want counts against the same limit of this kind. The caller has compared the nodes."""
+        if limit == _BY_USER:
+            return self._words.get(at + _USER) == account.user
         if limit == _BY_POOL:
             return self._words.get(at + _QUOTA) == account.quota
         if limit == _BY_DATABASE:
             return self._words.get(at + _DATABASE) == account.database
         return limit != _BY_ROLE or self._words.get(at + _ROLE) == account.role
 
+    def _counts_against(self, at: int, account: Account, limit: int) -> bool:
+        node = self._words.get(at + _NODE)
+        in_reach = node != 0 if limit == _BY_USER else node == account.node + 1
+        return in_reach and self._shares_limit(at, account, limit)
+
     def count(self, account: Account, limit: int, only_open: bool) -> int:
         """How many slots count against one of the account's limits, in all workers."""
         count = 0
         for slot in range(self._words.get(_SLOTS_USED)):
             at = _SLOTS + _WIDTH * slot
-            if self._words.get(at + _NODE) == account.node + 1 and self._shares_limit(at, account, limit):
+            if self._counts_against(at, account, limit):
                 count += not only_open or self._words.get(at + _PID) != 0
         return count
 
@@ -140,6 +160,7 @@ class Budget:
         self._words.put(at + _PID, 0)
         self._words.put(at + _QUOTA, account.quota)
         self._words.put(at + _ROLE, account.role)
+        self._words.put(at + _USER, account.user)
         self._words.put(at + _DATABASE, account.database)
         self._words.put(at + _NODE, account.node + 1)
         if self.blocked(account, 0):
@@ -150,6 +171,9 @@ class Budget:
     def set_quota(self, slot: int, quota: int) -> None:
         """With 0, the slot counts against no pool's size."""
         self._words.put(_SLOTS + _WIDTH * slot + _QUOTA, quota)
+
+    def set_user(self, slot: int, user: int) -> None:
+        self._words.put(_SLOTS + _WIDTH * slot + _USER, user)
 
     def record_backend(self, slot: int, pid: int, secret: bytes) -> None:
         """Keep what it takes to cancel the backend's query, should its worker die."""
@@ -184,10 +208,10 @@ class Budget:
         holders = set()
         for slot in range(self._words.get(_SLOTS_USED)):
             at = _SLOTS + _WIDTH * slot
-            if not self._words.get(at + _IDLE) or self._words.get(at + _NODE) != account.node + 1:
+            if not self._words.get(at + _IDLE):
                 continue
             owner = self._words.get(at)
-            if 0 < owner <= _MAX_WORKERS and self._shares_limit(at, account, blocked):
+            if 0 < owner <= _MAX_WORKERS and self._counts_against(at, account, blocked):
                 holders.add(owner - 1)
         return holders
 
@@ -227,6 +251,7 @@ class Budget:
         self._words.put(at + _POOL, account.pool)
         self._words.put(at + _QUOTA, account.quota)
         self._words.put(at + _ROLE, account.role)
+        self._words.put(at + _USER, account.user)
         self._words.put(at + _BLOCKED, blocked)
         self._words.put(at + _HOLDS, holds)
         self._words.raise_to(_WANTS_USED + worker, entry + 1)
@@ -255,10 +280,12 @@ class Budget:
             for entry in range(self._words.get(_WANTS_USED + worker)):
                 at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
                 since = self._words.get(at + _SINCE)
-                if since == 0 or since >= before or self._words.get(at + _NODE) != account.node:
+                if since == 0 or since >= before:
+                    continue
+                blocked = self._words.get(at + _BLOCKED)
+                if self._words.get(at + _NODE) != account.node and blocked != _BY_USER:
                     continue
                 same = self._words.get(at + _POOL) == account.pool
-                blocked = self._words.get(at + _BLOCKED)
                 if same and worker == me:
                     continue
                 if not same and not self._shares_limit(at, account, blocked):

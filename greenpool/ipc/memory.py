@@ -6,7 +6,17 @@ import os
 import time
 
 from greenpool.errors import UserError
-from greenpool.ipc import budget, counters, inflight_writes, plain, serving_lease, view, workers, write_times
+from greenpool.ipc import (
+    budget,
+    client_counts,
+    counters,
+    inflight_writes,
+    plain,
+    serving_lease,
+    view,
+    workers,
+    write_times,
+)
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.clock import Clock
 from greenpool.native.memfd import memfd_create
@@ -20,6 +30,7 @@ _MEMCACHED_BYTES = 8 * (write_times.DATABASE_SLOTS + 128)
 _REGIONS = (
     *(workers.BYTES, view.BYTES, write_times.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
     *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES, serving_lease.BYTES, _DIRECT_WRITES_BYTES),
+    *(client_counts.BYTES, _NOTICE_BYTES),
 )
 LAYOUT = hashlib.sha256(repr((plain.FORMAT, _REGIONS)).encode()).digest()[:16]
 
@@ -53,14 +64,18 @@ class Shared:
         self.catalog_checks = regions[9]  # see catalog/watch.py
         self.lease = serving_lease.ServingLease(regions[10])
         self.direct_writes = regions[11]  # see querycache/direct_writes.py
+        self.client_counts = client_counts.ClientCounts(regions[12], self.key)
+        self._disabled = regions[13]
         if fd is None:
             self.lease.serve_until(serving_lease.FOR_EVER)  # with a watchdog, the control process first sets it to 0
             self.set_paused(frozenset())
+            self.set_disabled(frozenset())
 
     def reap(self, index: int) -> None:
         """Give back all that a worker held. It may have died between a commit and its stamp."""
         crashed = self.workers.load(index).clients > 0
         self.workers.ended(index)
+        self.client_counts.reap(index)
         self.budget.reap(index)
         if crashed:
             self.write_times.stamp_everywhere()
@@ -76,14 +91,30 @@ class Shared:
 
     def paused(self) -> frozenset[str | None]:
         """The databases under PAUSE, for a worker that starts meanwhile. None stands for all."""
-        try:
-            return frozenset(plain.loads(self._paused))
-        except ValueError:  # being written: a message on the bus follows
-            return frozenset()
+        return _read_names(self._paused)
 
     def set_paused(self, databases: frozenset[str | None]) -> None:
-        data = plain.dumps(databases)[:_NOTICE_BYTES]
-        self._paused[: len(data)] = data
+        _write_names(self._paused, databases)
+
+    def disabled(self) -> frozenset[str | None]:
+        """The databases that take no new clients. None stands for all, while a stop waits for the clients to leave."""
+        return _read_names(self._disabled)
+
+    def set_disabled(self, databases: frozenset[str | None]) -> None:
+        """Only the supervisor writes them."""
+        _write_names(self._disabled, databases)
+
+
+def _read_names(region: memoryview) -> frozenset[str | None]:
+    try:
+        return frozenset(plain.loads(region))
+    except ValueError:  # being written: a message on the bus follows
+        return frozenset()
+
+
+def _write_names(region: memoryview, names: frozenset[str | None]) -> None:
+    data = plain.dumps(names)[:_NOTICE_BYTES]
+    region[: len(data)] = data
 
 
 def _whole_pages(size: int) -> int:

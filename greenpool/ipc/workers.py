@@ -11,7 +11,7 @@ from greenpool.native.atomic_array import AtomicArray
     _STARTED,
     _RETIRING,
     _CLIENTS,
-    _SESSION_MODE,
+    _CHILDREN,
     _SERVED,
     _QUEUED,
     _QUEUED_SINCE,
@@ -86,22 +86,22 @@ class Workers:
         if self._words.get(index * _ROW + _CLIENTS):
             self._words.put(index * _ROW + _ACTIVE, int(time.time()))
 
-    def admit(self, index: int, session_mode: bool, limit: int | None) -> bool:
-        """Count one more client, unless that passes the limit. Each mode has a limit of its own.
+    def admit(self, index: int, takes_child: bool, limit: int | None) -> bool:
+        """Count one more client, unless that passes the limit. Those that take one of num_init_children count apart.
 
         The count comes before the look at the others' rows, so two workers can never both take the last place.
         """
-        self._count(index, session_mode, 1)
-        in_session_mode = self._total(_SESSION_MODE)
-        if limit is not None and (in_session_mode if session_mode else self._total(_CLIENTS) - in_session_mode) > limit:
-            self._count(index, session_mode, -1)
+        self._count(index, takes_child, 1)
+        children = self._total(_CHILDREN)
+        if limit is not None and (children if takes_child else self._total(_CLIENTS) - children) > limit:
+            self._count(index, takes_child, -1)
             return False
         self._words.tally(index * _ROW + _SERVED, 1)
         self._words.put(index * _ROW + _ACTIVE, int(time.time()))
         return True
 
-    def dismiss(self, index: int, session_mode: bool) -> None:
-        self._count(index, session_mode, -1)
+    def dismiss(self, index: int, takes_child: bool) -> None:
+        self._count(index, takes_child, -1)
 
     def pass_on(self, index: int) -> None:
         """A client is about to go to another worker, which counts it as served."""
@@ -120,10 +120,10 @@ class Workers:
         times = [(self._words.get(index * _ROW + _QUEUED_SINCE), index) for index in range(self._words.get(_ROWS_USED))]
         return min((pair for pair in times if pair[0]), default=(0, None))[1]
 
-    def _count(self, index: int, session_mode: bool, amount: int) -> None:
+    def _count(self, index: int, takes_child: bool, amount: int) -> None:
         self._words.add(index * _ROW + _CLIENTS, amount)
-        if session_mode:
-            self._words.add(index * _ROW + _SESSION_MODE, amount)
+        if takes_child:
+            self._words.add(index * _ROW + _CHILDREN, amount)
 
     def _total(self, column: int) -> int:
         return self._words.total(column, _ROW, self._words.get(_ROWS_USED))

@@ -24,3 +24,8 @@ def require_listener(sock: socket.socket, path: Path, accounts: frozenset[int]) 
     _, user, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     if user not in accounts and is_open_to_all(path.parent):
         raise PermissionError(f"{path} belongs to another account (user id {user})")
+
+
+def peer_process(sock: socket.socket) -> int:
+    """The process id of a Unix socket's other end."""
+    return int(struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])

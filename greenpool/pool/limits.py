@@ -1,14 +1,16 @@
 """The limits that a server itself puts on connections, and how a pool keeps within them."""
 
+import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from greenpool.config import Settings
-from greenpool.config.pools import node_limit
+from greenpool.config.pools import PoolOptions, is_queued, node_limit
 from greenpool.errors import PgError
-from greenpool.ipc.budget import BY_DATABASE, BY_NODE, BY_ROLE, Budget
+from greenpool.ipc.budget import BY_DATABASE, BY_NODE, BY_ROLE, UNLIMITED, Account, Budget
 
 TOO_MANY_CONNECTIONS = "53300"
+_SHORTEST_LIFE = 0.9  # of server_lifetime
 # A server's messages may be translated, but the name of the function that reports the error is not.
 _LIMIT_BY_ROUTINE = {"InitializeSessionUserId": BY_ROLE, "CheckMyDatabase": BY_DATABASE}
 
@@ -40,3 +42,25 @@ def limit_of_node(settings: Settings, budget: Budget, node: int) -> int:
 
 def limit_of_nodes(settings: Settings, budget: Budget, nodes: Iterable[int]) -> int:
     return min(filter(None, (limit_of_node(settings, budget, node) for node in nodes)), default=0)
+
+
+def pool_size(settings: Settings, options: PoolOptions) -> int:
+    """Without the reserve."""
+    sized = options.own_size or not is_queued(settings, options.mode)
+    return min((options.size if sized else settings.num_init_children) or UNLIMITED, UNLIMITED)
+
+
+def set_limits(account: Account, settings: Settings, options: PoolOptions) -> None:
+    """The account's `pool_limit` includes the reserve."""
+    reserve = options.reserve_pool_size if options.reserve_pool_timeout else 0
+    account.pool_limit = min(pool_size(settings, options) + reserve, UNLIMITED)
+    account.node_limit = min(node_limit(settings) or UNLIMITED, UNLIMITED)
+    lowered = 0 < options.max_db_connections < account.node_limit
+    account.database_limit = options.max_db_connections if lowered else UNLIMITED
+    account.user_limit = min(options.max_user_connections, UNLIMITED)
+    account.beyond_capacity = UNLIMITED if settings.max_db_connections else 0
+
+
+def spread_lifetime(seconds: float) -> float:
+    """Connections that were opened together must not all be replaced together."""
+    return seconds * random.uniform(_SHORTEST_LIFE, 1)

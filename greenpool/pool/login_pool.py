@@ -7,7 +7,6 @@ keeps no connections: it opens one, and passes it on to the pool of the baseline
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from greenpool.ipc.budget import Account
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.context import PoolContext
 from greenpool.pool.login_cache import GOOD_FOR, LoginCache
@@ -52,8 +51,7 @@ class LoginPool(Pool):
         slot, waiter = super().take_slot(), self.next_to_serve()
         if slot < 0 and isinstance(waiter, Borrower) and self._may_exceed(waiter):
             ours = self.account
-            extra = Account(ours.node, ours.database, ours.role, ours.pool, ours.pool)
-            extra.pool_limit, extra.database_limit, extra.node_limit = 1, ours.database_limit, ours.node_limit
+            extra = ours.with_pool_limit(ours.pool, 1)
             extra.beyond_capacity = max(ours.beyond_capacity, _FROM_RESERVE if waiter.startup is None else 0)
             slot = self.budget.take(self.worker, extra)
             if slot >= 0:
@@ -61,11 +59,11 @@ class LoginPool(Pool):
         return slot
 
     def _may_exceed(self, waiter: Borrower) -> bool:
-        if waiter.startup is not None and self.mode != "transaction":  # its connection is not just for a moment
+        if waiter.startup is not None and self.mode == "session":  # its connection is not just for a moment
             return False
         # A pool's only connection does not give way to a password check. If that failed, none could replace it.
         known = self._login_cache.get(self.key)
-        if known is not None and known.asked != "trust" and self.account.pool_limit == 1:
+        if known is not None and known.asked != "trust" and self.size == 1:
             return True
         return self.clock.now() - waiter.since > _EXCEED_AFTER
 

@@ -8,7 +8,7 @@ import gevent
 from gevent.event import AsyncResult
 
 from greenpool.auth.credentials import Credentials, stored_credentials
-from greenpool.config.pools import node_limit
+from greenpool.config.pools import is_queued
 from greenpool.errors import PgError
 from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
@@ -16,10 +16,18 @@ from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
 from greenpool.pool.connect import Demoted, NodeDown, PoolKey, SettingsDiffer, cancel, disconnect, open_connection
 from greenpool.pool.context import PoolContext
-from greenpool.pool.limits import TOO_MANY_CONNECTIONS, LimitReached, limit_behind, limit_of_node
+from greenpool.pool.limits import (
+    TOO_MANY_CONNECTIONS,
+    LimitReached,
+    limit_behind,
+    limit_of_node,
+    pool_size,
+    set_limits,
+    spread_lifetime,
+)
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
-from greenpool.pool.session_settings import SessionSettings
+from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.pool.standby_check import check_position
 
 log = logging.getLogger(__name__)
@@ -33,6 +41,7 @@ _SERVER_LIMITS = {
     budget.BY_DATABASE: "the database's CONNECTION LIMIT",
     budget.BY_ROLE: "the role's CONNECTION LIMIT",
 }
+_REFILL_AFTER = SECOND  # when connections were closed on purpose, as for DROP DATABASE
 _WARN_EVERY = 10 * SECOND
 _WRONG_PASSWORD = "28P01"
 _ALIGN_HINT = "Give the setting the same value on the primary and the standby, and reload both."
@@ -88,36 +97,62 @@ class Pool(PoolQueue):
         self.refusal: LimitReached | None = None  # the server's last, until it takes a connection again
         self.settings_differ = False  # the last connection could not be given the primary's settings
         self._outdated: Credentials | None = None  # the server no longer takes these
+        self._lifetime = 0.0
+        self._on_standby: bool | None = None
+        self._refill_at = 0  # a failure to reach min_pool_size is not repeated before this
         self.configure()
 
     def configure(self) -> None:
-        config, account = self.context.config, self.account
-        settings, options = config.settings, config.pool_options(self.key.target.alias, self.key.target.user)
+        config, target = self.context.config, self.key.target
+        options = self.options = config.pool_options(target.alias, target.user)
         self.mode = options.mode
-        sized = options.mode == "transaction" or options.own_size
-        account.pool_limit = options.size if sized else settings.num_init_children
-        account.node_limit = min(node_limit(settings) or budget.UNLIMITED, budget.UNLIMITED)
-        lowered = 0 < options.max_db_connections < account.node_limit
-        account.database_limit = options.max_db_connections if lowered else budget.UNLIMITED
-        account.beyond_capacity = budget.UNLIMITED if settings.max_db_connections else 0
+        self.size = pool_size(config.settings, options)
+        set_limits(self.account, config.settings, options)
+        self._count_under_user()
+        lifetime = 0 if target.dbname in _TEMPLATES else options.server_lifetime
+        if lifetime != self._lifetime:
+            self._lifetime = lifetime
+            for server in self.servers:
+                self._set_expiry(server)
         self.paused = self.context.is_paused(self.key.target.alias)
         self.stale_before = max(self.stale_before, self.context.stale_before)
+
+    def _count_under_user(self) -> None:
+        """max_user_connections holds for all primaries together, and for each standby apart.
+
+        With one count for both, session-mode clients could fill it on a standby and then all wait for the primary.
+        """
+        on_standby, target = self.is_on_standby(), self.key.target
+        if on_standby != self._on_standby:
+            self._on_standby = on_standby
+            self.account.user = _number(self.context.shared.key, (target.user, on_standby and self.account.node + 1))
+            for server in self.servers:
+                self.budget.set_user(server.slot, self.account.user)
+
+    def is_on_standby(self) -> bool:
+        return self.context.shared.view.read().primary not in (None, self.node)
+
+    def _set_expiry(self, server: Server) -> None:
+        server.expires = server.connected + int(spread_lifetime(self._lifetime) * SECOND)
 
     def limit_reached(self) -> tuple[str, int]:
         """The name and value of the limit that makes clients wait."""
         config = self.context.config
         if self.refusal is not None and self.refusal.limit == self.blocked:
             return _SERVER_LIMITS[self.blocked], self.refusal.held
+        if self.blocked == budget.BY_USER:
+            return "max_user_connections", self.account.user_limit
         if self.blocked == budget.BY_DATABASE:
-            return "max_db_connections in pools.conf", self.account.database_limit
+            return "the database's max_db_connections", self.account.database_limit
         if self.blocked == budget.BY_NODE:
             most = limit_of_node(config.settings, self.budget, self.node)
             if config.settings.max_db_connections:
                 return "max_db_connections", most
             return "max_pool" if most == self.account.node_limit else _SERVER_LIMITS[budget.BY_NODE], most
-        if config.pool_options(self.key.target.alias, self.key.target.user).own_size:
-            return "pool_size in pools.conf", self.account.pool_limit
-        return "default_pool_size" if self.mode == "transaction" else "num_init_children", self.account.pool_limit
+        queued = is_queued(config.settings, self.mode)
+        name = "pool_size" if self.options.own_size else "num_init_children" if queued else "default_pool_size"
+        most = self._growth_account().pool_limit
+        return f"{name} with reserve_pool_size" if most > self.size else name, most
 
     # Growing
 
@@ -130,7 +165,7 @@ class Pool(PoolQueue):
             refused = self._refused_limit()
             slot = -1 if refused else self.take_slot()
             if slot < 0:
-                self.blocked = self.budget.blocked(self.account, 1) or refused or budget.BY_POOL
+                self.blocked = self.budget.blocked(self._growth_account(), 1) or refused or budget.BY_POOL
                 self.context.budget_queue.join(self)
                 return
             self.fill(slot)
@@ -142,7 +177,7 @@ class Pool(PoolQueue):
         if refusal is None:
             return 0
         pause = self.context.config.settings.server_login_retry * SECOND
-        if self.mode != "transaction" or all(server.pinned for server in self.servers):
+        if self.mode == "session" or all(server.pinned for server in self.servers):
             pause = min(pause, _RETRY_WHEN_STARVED)
         over = self.clock.now() - refusal.when > max(pause, SECOND // 10)
         return 0 if over or self.budget.count(self.account, refusal.limit, False) < refusal.held else refusal.limit
@@ -153,7 +188,9 @@ class Pool(PoolQueue):
 
     def has_room(self) -> bool:
         """Whether one more client would get a connection without waiting for another to give it up."""
-        return not (self.paused or self.waiters) and bool(self.idle or not self.budget.blocked(self.account, 1))
+        return not (self.paused or self.waiters) and bool(
+            self.idle or not self.budget.blocked(self._up_to(self.size), 1)
+        )
 
     def has_connections(self) -> bool:
         return bool(self.servers or self.opening)
@@ -163,7 +200,36 @@ class Pool(PoolQueue):
         return self.paused
 
     def take_slot(self) -> int:
-        return self.budget.take(self.worker, self.account)
+        return self.budget.take(self.worker, self._growth_account())
+
+    def _growth_account(self) -> Account:
+        """The reserve is only for a client that has waited for reserve_pool_timeout."""
+        if self.account.pool_limit > self.size and (waiter := self.next_to_serve()):  # noqa: SIM102
+            if self.clock.now() - waiter.since >= self.options.reserve_pool_timeout * SECOND:
+                return self.account
+        return self._up_to(self.size)
+
+    def _up_to(self, size: int) -> Account:
+        account = self.account
+        return account if size >= account.pool_limit else account.with_pool_limit(account.quota, size)
+
+    def fill_to_minimum(self, credentials: Credentials) -> None:
+        """Begin to open the connections that the pool lacks of min_pool_size, over all workers."""
+        now, minimum = self.clock.now(), self._minimum()
+        too_soon = now < max(self._refill_at, self.stale_before + _REFILL_AFTER)
+        if not minimum or too_soon or self.paused or self.opening:
+            return
+        while (
+            len(self.opening) < _OPENING_AT_ONCE and (slot := self.budget.take(self.worker, self._up_to(minimum))) >= 0
+        ):
+            nobody = Borrower(credentials, DEFAULTS)
+            self.opening[gevent.spawn(self._grow, nobody, slot)] = nobody
+            self._refill_at = now + int(self.context.config.settings.server_login_retry * SECOND)
+            self.context.active.add(self)
+
+    def _minimum(self) -> int:
+        wanted = self.options.min_pool_size
+        return min(wanted, self.size) if wanted and self._lifetime and not self.is_on_standby() else 0
 
     def next_to_serve(self) -> Waiter | None:
         busy = set(self.opening.values())
@@ -234,13 +300,12 @@ class Pool(PoolQueue):
         except BaseException:
             self.budget.free(slot)
             raise
-        self.refusal = None
+        self.refusal, self._refill_at = None, 0
         self.budget.set_capacity(self.node, server.login.capacity)
         self.drop_misaligned([server])  # the view may have changed meanwhile
         server.slot = slot
         server.connected = server.used = began
-        lifetime = 0 if self.key.target.dbname in _TEMPLATES else context.config.settings.server_lifetime
-        server.expires = began + int(lifetime * SECOND)
+        self._set_expiry(server)
         self.budget.record_backend(slot, server.login.pid, server.login.secret)
         return server
 
@@ -280,7 +345,7 @@ class Pool(PoolQueue):
             self.refuse_all(error)  # the primary can serve them
 
     def _will_have_room(self, limit: int) -> bool:
-        shares = self.mode == "transaction" and self.budget.count(self.account, budget.BY_POOL, True)
+        shares = self.mode != "session" and self.budget.count(self.account, budget.BY_POOL, True)
         return bool(shares or self.budget.idle_holders(self.account, limit))
 
     def _warn(self, message: str, hint: str) -> None:
@@ -296,7 +361,7 @@ class Pool(PoolQueue):
 
     def set_pinned(self, server: Server, pinned: bool) -> None:
         """A pinned client's connection cannot be shared, so the pool may open another in its place."""
-        if pinned != server.pinned and (self.mode == "transaction" or not pinned):
+        if pinned != server.pinned and (self.mode != "session" or not pinned):
             server.pinned = pinned
             self.budget.set_quota(server.slot, 0 if pinned else self.account.quota)
 
@@ -449,16 +514,24 @@ class Pool(PoolQueue):
 
     def trim(self, now: int) -> None:
         """Close idle connections that are too old, too long unused, or past a limit that a reload has lowered."""
-        settings = self.context.config.settings
-        limit = min(filter(None, (settings.server_idle_timeout, settings.connection_life_time)), default=0)
+        options, reserve = self.options, self.account.pool_limit - self.size
+        self._count_under_user()
+        limit = min(
+            filter(None, (options.server_idle_timeout, self.context.config.settings.connection_life_time)), default=0
+        )
         for server in list(self.idle):
-            unused = limit and now - server.used > limit * SECOND
-            if unused or now >= server.expires or server.connected < self.stale_before:
+            unused = (now - server.used) / SECOND
+            if (
+                now >= server.expires
+                or server.connected < self.stale_before
+                or (0 < limit < unused and self._has_more_than(self._minimum()))
+                or (reserve and unused > options.reserve_pool_timeout and self._has_more_than(self.size))
+            ):
                 self.retire(server)
         # Those that are closing still count, hence the negative room.
         while self.idle and self.budget.blocked(self.account, -self.closing):
             self.retire(self.idle[0])
-        if self.mode == "transaction":
+        if self.mode != "session":
             leaving = self.closing
             for server in [server for server in self.servers if not server.pinned]:
                 if not self.budget.blocked(self.account, -leaving):
@@ -468,12 +541,17 @@ class Pool(PoolQueue):
         if self.idle and not self.closing and now - self.idle[0].used > _IDLE_AT_LIMIT:
             self._leave_room(self.idle[0])
 
+    def _has_more_than(self, count: int) -> bool:
+        """Over all workers, without those that this one is closing."""
+        return not count or self.budget.count(self.account, budget.BY_POOL, True) - self.closing > count
+
     def _leave_room(self, server: Server) -> None:
         """An idle connection must not keep a direct login out by taking the last that a CONNECTION LIMIT allows."""
         limits = (budget.BY_ROLE, server.login.role_limit), (budget.BY_DATABASE, server.login.database_limit)
         exempt = server.login.reported.get(b"is_superuser") == b"on"
-        if not exempt and any(0 <= most <= self.budget.count(self.account, limit, True) for limit, most in limits):
-            self.retire(server)
+        if not exempt and any(0 <= most <= self.budget.count(self.account, limit, True) for limit, most in limits):  # noqa: SIM102
+            if self._has_more_than(self._minimum()):
+                self.retire(server)
 
 
 def _number(secret: bytes, value: object) -> int:

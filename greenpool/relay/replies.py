@@ -1,5 +1,6 @@
 """From the server to the client."""
 
+from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import UNKNOWN, Server
@@ -231,6 +232,9 @@ def _ready(relay: Relay, server: Server, status: int) -> int:
     transaction.take_status(status)
     if transaction.read_back and transaction.is_committing():
         relay.hooks.committed(relay.session)
+    if status != ord("I") and relay.slot.statement_mode:
+        relay.park(relay.hooks.fail, _no_transaction_blocks())
+        return 0
     if pipeline.is_busy():  # more is under way, so this is no place to stop
         return _say_ready(relay)
     if transaction.read_back and status == ord("I"):
@@ -241,6 +245,11 @@ def _ready(relay: Relay, server: Server, status: int) -> int:
         if transaction.wrote and transaction.traceable and not transaction.id:
             commit_marks.after_write(relay, server)
     return 0
+
+
+def _no_transaction_blocks() -> PgError:
+    message = "transaction blocks not allowed in statement pooling mode"  # PgBouncer's words
+    return PgError("08P01", message, hint="Use autocommit, or pool_mode = transaction.", severity="FATAL")
 
 
 def conclude(relay: Relay) -> int:

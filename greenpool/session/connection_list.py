@@ -72,7 +72,7 @@ def _client(
     return ClientReport(
         *(identity.pid, context.index, identity.user, identity.database, application),
         *(identity.peer.host or "unix", identity.peer.port, *local, identity.tls),
-        pool_mode="session" if identity.session_mode else "transaction",
+        pool_mode=identity.pool_mode,
         state=state,
         connected=identity.connected,
         **values,  # type: ignore[arg-type]

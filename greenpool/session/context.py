@@ -41,7 +41,7 @@ class WorkerContext(RelayContext):
         self.tables = DecisionTables()
         cached = config.settings.memory_cache_enabled
         self.query_cache = QueryCache(self.loop, shared, config.settings, index) if cached else None
-        self.client_limits = ClientLimits(config.settings, shared, bus, index)
+        self.client_limits = ClientLimits(config, shared, bus, index)
         # By a role's name and oid: its newest credentials, so that old sessions outlive a new password.
         self.credentials: dict[tuple[str, int], Credentials] = {}
         self.proved: dict[tuple[str, int], int] = {}  # and when a client last logged in with them
@@ -69,7 +69,7 @@ class WorkerContext(RelayContext):
 
     def reconfigure(self, config: Config) -> None:
         self.config, self.settings = config, config.settings
-        self.client_limits.settings = config.settings
+        self.client_limits.config = config
         self.gate.reload(config)
         self.logins_changed = self.clock.now()  # a role may have joined a group that pg_hba.conf treats otherwise
         self.tables.forget_all()

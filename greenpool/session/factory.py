@@ -23,6 +23,8 @@ def build(
     context, target = clients.context, identity.target
     stats, database = context.stats_of(identity.database), database_slot(target.dbname)
     relay = Relay(context, context.cluster_of(target), HOOKS, client, stats, database, identity.session_mode)
+    if identity.pool_mode == "statement":
+        relay.slot.forbid_transaction_blocks()
     relay.actor = RelayActor(relay)
     relay.credentials, relay.authenticated = credentials, credentials.checked
     relay.session_settings = identity.startup
@@ -44,7 +46,7 @@ def start(session: Session) -> None:
 
 def adopt(clients: Clients, snapshot: SessionSnapshot, fd: int) -> None:
     context, reported = clients.context, shared_parameters(tuple(snapshot.reported.items()))
-    context.client_limits.force(snapshot.identity.session_mode)
+    context.client_limits.force(snapshot.identity)
     client = Channel(context.loop, fd, snapshot.unread)
     session = build(clients, client, snapshot.identity, snapshot.credentials, reported)
     migration.restore(session, snapshot)

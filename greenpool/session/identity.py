@@ -28,7 +28,9 @@ class Identity:
     key: bytes = field(repr=False)  # the process id and the secret of its cancel requests
     connected: float
     tls: str = ""
-    session_mode: bool = False
+    pool_mode: str = "transaction"
+    takes_child: bool = False  # it counts against num_init_children, rather than max_client_conn
+    application: str = ""  # its application_name at login, before application_name_add_host
     trusted: bool = False  # it was asked for no proof
     superuser: bool = False
     isolation: str = "read committed"  # the server's default
@@ -41,6 +43,10 @@ class Identity:
         self.superuser = accepted.reported.get(b"is_superuser") == b"on"
         self.isolation, self.defaults, self.baseline = accepted.isolation, accepted.defaults, accepted.baseline
         self.settings_as_of = accepted.logged_in
+
+    @property
+    def session_mode(self) -> bool:
+        return self.pool_mode == "session"
 
     @property
     def role_oid(self) -> int:

@@ -1,9 +1,12 @@
 """The timeouts of sessions and of waiting statements, checked a few times a second."""
 
 import logging
+from functools import cache
 
 from greenpool import log as logs
+from greenpool.config import PoolOptions
 from greenpool.errors import PgError
+from greenpool.ipc.budget import BY_USER
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.session.context import WorkerContext
@@ -12,6 +15,7 @@ from greenpool.session.work import close, runner
 from greenpool.wire.backend import notice_response
 
 _WAIT_TIMEOUTS = DATABASE_COUNTERS.index("wait_timeouts")
+_OF_SESSIONS = ("client_idle_timeout", "idle_transaction_timeout", "transaction_timeout", "query_timeout")
 
 
 def waited_too_long(pool: Pool, seconds: float) -> PgError:
@@ -21,6 +25,8 @@ def waited_too_long(pool: Pool, seconds: float) -> PgError:
     name, limit = pool.limit_reached()
     if pool.refusal is not None and pool.refusal.limit == pool.blocked:
         detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
+    elif pool.blocked == BY_USER:
+        detail = f'All {limit} connections that {name} allows the user "{pool.key.target.user}" are in use.'
     else:
         detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
     hint = f"Look for pinned clients and ones idle in a transaction with SHOW CLIENTS, or raise {name}."
@@ -28,7 +34,7 @@ def waited_too_long(pool: Pool, seconds: float) -> PgError:
 
 
 def check_waiters(context: WorkerContext, pool: Pool, last_check: int, now: int) -> None:
-    limit, notify = context.settings.query_wait_timeout * SECOND, context.settings.query_wait_notify * SECOND
+    limit, notify = pool.options.query_wait_timeout * SECOND, context.settings.query_wait_notify * SECOND
     soonest = min(filter(None, (limit, notify)), default=0)
     if not soonest or not pool.waiters or now - pool.waiters[0].since < soonest:
         return
@@ -48,18 +54,15 @@ def _hears_notices(session: Session) -> bool:
 
 
 def check_sessions(clients: Clients, now: int) -> None:
-    settings = clients.context.settings
-    for_all = (
-        (settings.client_idle_limit or settings.client_idle_timeout or settings.idle_transaction_timeout)
-        or settings.transaction_timeout
-        or settings.query_timeout
-    )
+    config = clients.context.config
+    for_all = config.settings.client_idle_limit or any(map(config.sets_anywhere, _OF_SESSIONS))
+    options_of = cache(config.pool_options)
     for session in list(clients.sessions.values() if for_all else clients.with_own_idle_limit):
-        if error := _expired(session, now):
+        if error := _expired(session, options_of(session.identity.database, session.identity.user), now):
             close.end(session, error)
 
 
-def _expired(session: Session, now: int) -> PgError | None:
+def _expired(session: Session, options: PoolOptions, now: int) -> PgError | None:
     settings = session.context.settings
     running = session.pipeline.owed or session.preparing
     in_transaction = session.in_transaction or session.pipeline.is_open()
@@ -70,25 +73,25 @@ def _expired(session: Session, now: int) -> PgError | None:
         (
             silent and not in_transaction,
             "client_idle_timeout",
-            settings.client_idle_timeout,
+            options.client_idle_timeout,
             session.timer.active,
             "57P05",
         ),
         (
             silent and in_transaction,
             "idle_transaction_timeout",
-            settings.idle_transaction_timeout,
+            options.idle_transaction_timeout,
             session.timer.active,
             "25P03",
         ),
         (
             running or in_transaction,
             "transaction_timeout",
-            settings.transaction_timeout,
+            options.transaction_timeout,
             session.timer.transaction_began,
             "25P04",
         ),
-        (running, "query_timeout", settings.query_timeout, session.timer.began, "57014"),
+        (running, "query_timeout", options.query_timeout, session.timer.began, "57014"),
     ):
         if applies and seconds and now - since > seconds * SECOND:
             return PgError(sqlstate, f"terminating connection due to {name} ({seconds:g} s)")

@@ -55,7 +55,9 @@ class PoolingParams:
     reserve_pool_size = Param(
         Integer(), 0, RELOAD, "Connections that a pool may open beyond its size when clients wait long.", own=True
     )
-    reserve_pool_timeout = Param(Seconds(), 5, RELOAD, "How long a client waits before those are opened.", own=True)
+    reserve_pool_timeout = Param(
+        Seconds(), 5, RELOAD, "How long a client waits before those are opened; 0 opens none.", own=True
+    )
     max_db_connections = Param(
         Integer(),
         0,
@@ -71,7 +73,7 @@ class PoolingParams:
         own=True,
     )
     max_user_connections = Param(
-        Integer(), 0, RELOAD, "Connections of one user, over all databases and nodes; 0 is no limit.", own=True
+        Integer(), 0, RELOAD, "Server connections of one user, over all databases; 0 is no limit.", own=True
     )
     pools_file = Param(
         OptionalLocation(), "pools.conf", RELOAD, "Modes, limits and timeouts for single databases and users.", own=True
@@ -153,7 +155,11 @@ class TimeoutsParams:
         Seconds(), 600, RELOAD, "The same as connection_life_time, under PgBouncer's name.", own=True
     )
     server_lifetime = Param(
-        Seconds(), 3600, RELOAD, "Closes a server connection this old once it is free; 0 is one use.", own=True
+        Seconds(),
+        3600,
+        RELOAD,
+        "Closes a free server connection in the last tenth of this age; 0 is one use.",
+        own=True,
     )
     server_login_retry = Param(
         Seconds(),

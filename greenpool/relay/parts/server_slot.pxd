@@ -16,7 +16,7 @@ cdef class ServerSlot:
     cdef readonly list spares
     cdef readonly object pin_reason, lasting_pin
     cdef readonly int64_t token, sequences
-    cdef readonly bint session_mode, just_granted, pinned, holds_sequences
+    cdef readonly bint session_mode, statement_mode, just_granted, pinned, holds_sequences
 
     @cython.locals(server=Server)
     cpdef bint acquire(self, PoolQueue pool, Waiter waiter) except -1

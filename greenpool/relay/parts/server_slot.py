@@ -12,6 +12,7 @@ class ServerSlot:
     def __init__(self, stats: AtomicArray, session_mode: bool, token: int) -> None:
         self._stats = stats
         self.session_mode = session_mode
+        self.statement_mode = False  # it may not keep a connection for a transaction block
         self.token = token  # marks its private state on servers, and changes when that goes stale on all but one
         self.primary: PoolQueue | None = None  # None while statements for the primary must wait
         self.standby: PoolQueue | None = None  # None if it reads from the primary
@@ -24,6 +25,9 @@ class ServerSlot:
         self.lasting_pin = ""  # a reason that only DISCARD ALL ends
         self.sequences = 0  # equal to its server's if what currval would say there is its own
         self.holds_sequences = False  # it keeps its server until those values have been saved
+
+    def forbid_transaction_blocks(self) -> None:
+        self.statement_mode = True
 
     def set_primary(self, pool: PoolQueue | None) -> None:
         self.primary = pool

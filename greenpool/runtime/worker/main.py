@@ -22,6 +22,7 @@ from greenpool.session.context import WorkerContext
 from greenpool.session.login.logins import Logins
 from greenpool.session.session import Clients, session_of
 from greenpool.session.session_state import SessionSnapshot
+from greenpool.session.warm_pools import WarmPools
 from greenpool.session.work import close, migration
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class Worker:
         self.acceptor = ClientAcceptor(context.loop, child.listeners, self._arrive, child.shared.workers.served)
         self.acceptor.configure(context.settings)
         self._placer = Placer(clients, self.acceptor, _TICK)
+        self._warm_pools = WarmPools(clients)
         self._ending = Event()
         self._last_tick = context.clock.now()
         handlers: dict[str, Callable[..., object]] = {
@@ -123,6 +125,7 @@ class Worker:
             for pool in list(self._cluster.pools.active):
                 timeouts.check_waiters(context, pool, self._last_tick, now)
             timeouts.check_sessions(self.clients, now)
+            self._warm_pools.tick(now)
             self._placer.tick(now)
         except Exception:
             log.exception("internal error while keeping house")

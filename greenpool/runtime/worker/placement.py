@@ -26,6 +26,7 @@ class Move(NamedTuple):
 def packs(config: Config) -> bool:
     """Not where clients could not be moved once they became busy: with TLS, or in session mode."""
     modes = {config.settings.pool_mode, *(options.get("pool_mode") for options in config.pools.values())}
+    modes.update(entry.pool_mode for entry in config.databases.values())
     return config.settings.client_placement == "packed" and not config.settings.ssl and "session" not in modes
 
 

@@ -13,9 +13,11 @@ from greenlet import greenlet
 
 from greenpool.auth.negotiation import negotiate
 from greenpool.auth.server import NeedsPassword
+from greenpool.config.pools import is_queued
 from greenpool.errors import PgError
 from greenpool.net.peer import Peer
 from greenpool.net.proxy_protocol import client_of
+from greenpool.net.socket_owner import peer_process
 from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.connect import describe_tls
 from greenpool.pool.pool import SECOND
@@ -162,14 +164,14 @@ class Logins:
             _check(context, stream)
             cluster.catch_up()
         if console:
-            context.client_limits.force(False)
+            context.client_limits.force(identity)
         else:
             context.client_limits.take(identity, lambda: _check(context, stream))
         try:
             result = servers.verify(credentials, identity.startup)
             open_session(self._clients, stream, identity, credentials, servers, result)
         except BaseException:
-            context.client_limits.leave(identity.session_mode)
+            context.client_limits.leave(identity)
             raise
 
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
@@ -181,7 +183,7 @@ class Logins:
             try:
                 replication.open(stream, credentials)
             except BaseException:
-                context.client_limits.leave(False)
+                context.client_limits.leave(identity)
                 raise
         except BaseException:
             replication.close()
@@ -223,10 +225,22 @@ def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Start
     startup_only, session_settings = _split(tuple(startup.settings.items()))
     target, key = context.resolve(startup.database, startup.user), cancel.new_key(context)
     special = startup.replication or startup.database == CONSOLE_DATABASE
-    session_mode = not special and context.config.pool_options(target.alias, target.user).mode == "session"
+    mode = "transaction" if special else context.config.pool_options(target.alias, target.user).mode
+    application = sys.intern(session_settings.text("application_name"))
+    if context.settings.application_name_add_host:
+        named = encode(f"{application or 'app'} - {_origin(stream, peer, context.settings.port)}")
+        session_settings = intern_settings({**session_settings.values, "application_name": named})
     tls = describe_tls(stream.sock) if stream.tls else ""
     names = sys.intern(startup.user), sys.intern(startup.database), target
-    return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, session_mode)
+    pooling = mode, is_queued(context.settings, mode)
+    return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, *pooling, application)
+
+
+def _origin(stream: Stream, peer: Peer, port: int) -> str:
+    """As PgBouncer writes it."""
+    if peer.is_local:
+        return f"unix({peer_process(stream.sock)}@{socket.gethostname()}):{port}"
+    return f"[{peer.host}]:{peer.port}" if ":" in peer.host else f"{peer.host}:{peer.port}"
 
 
 @lru_cache(maxsize=256)

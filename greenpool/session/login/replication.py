@@ -89,7 +89,7 @@ class Replication:
             self._login.stream.close()
             self._login = None
         if self._clients.replication.pop(self._identity.key, None):
-            self._context.client_limits.leave(False)
+            self._context.client_limits.leave(self._identity)
             for channel in self._channels:
                 channel.actor = None
                 gevent.spawn_raw(close_gently, channel, 60.0)

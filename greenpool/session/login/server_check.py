@@ -153,7 +153,7 @@ class ServerCheck:
         pool, borrower = self._cluster.pools.get(key), self._borrower(credentials, session_settings)
         borrower.despite_pause = pool.paused and (credentials.must_verify or self._may_administer())
         # An operator who has set max_db_connections must be able to look into the pools that have reached it.
-        limited = bool(self._context.config.pool_options(key.target.alias, key.target.user).max_db_connections)
+        limited = bool(pool.options.max_db_connections or pool.options.max_user_connections)
         grace = _ADMIN_GRACE if not limited and self._may_administer() else 0
         try:
             server = self._borrow(pool, borrower, patient=credentials.must_verify, grace=grace)
@@ -284,7 +284,7 @@ class ServerCheck:
         if server is not None:
             return server
         pool.enqueue(borrower)
-        limit, began = self._context.settings.query_wait_timeout, self._context.clock.now()
+        limit, began = pool.options.query_wait_timeout, self._context.clock.now()
         try:
             while True:
                 borrower.result.wait(0 if pool.is_halted() and not (patient or pool.opening) else _GRACE)

@@ -64,7 +64,7 @@ def use_table(session: Session, scope: DecisionScope) -> None:
 
 def redraw(session: Session) -> None:
     identity, cluster = session.identity, session.cluster
-    node = cluster.draw(identity.user, identity.database, identity.startup.text("application_name"))
+    node = cluster.draw(identity.user, identity.database, identity.application)
     session.routes.set_drawn(node, cluster.draws)
     _choose_standby(session)
 
@@ -72,8 +72,7 @@ def redraw(session: Session) -> None:
 def find_room(session: Session) -> bool:
     """The pool of the session's read node is full. Returns whether it now has another, whose pool is not."""
     cluster, identity = session.cluster, session.identity
-    application = identity.startup.text("application_name")
-    for node in cluster.other_read_nodes(session.routes.drawn, identity.user, identity.database, application):
+    for node in cluster.other_read_nodes(session.routes.drawn, identity.user, identity.database, identity.application):
         pool = pool_on(session, node)
         if pool.has_room() and pool not in cluster.avoided:
             session.routes.set_drawn(node, cluster.draws)

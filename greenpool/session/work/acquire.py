@@ -107,11 +107,11 @@ def reach_primary(session: Session, since: int = 0) -> Server:
 
 def _await_resume(session: Session) -> None:
     """The primary may be stopped on purpose, so the limit is that of a queue, not failover_wait_timeout."""
-    context, since = session.context, session.context.clock.now()
+    context, target, since = session.context, session.identity.target, session.context.clock.now()
     session.waiting_for = "PAUSE"
     try:
         while session.cluster.pools.is_paused(session.identity.target.alias):
-            limit = context.settings.query_wait_timeout
+            limit = context.config.pool_options(target.alias, target.user).query_wait_timeout
             if limit and context.clock.now() > since + limit * SECOND:
                 message = f"the database was not resumed within query_wait_timeout ({limit:g} s)"
                 raise Interrupted("53300", message, "The database is paused.", "An administrator can run RESUME.")

@@ -113,7 +113,7 @@ def end(session: Session, error: PgError | None = None, *, quietly: bool = False
     context, client = session.context, session.client
     del session.clients.sessions[session.identity.key]
     session.clients.with_own_idle_limit.discard(session)
-    context.client_limits.leave(session.identity.session_mode)
+    context.client_limits.leave(session.identity)
     client.actor = None
     if context.settings.log_disconnections and not quietly:
         _log_departure(session)

@@ -111,9 +111,9 @@ def test_pinned_clients_leave_the_pool_to_the_others(proxy, cluster, database, c
 @pytest.mark.parametrize(
     ("pool_mode", "option", "named"),
     [
-        ("session", "pool_size", "pool_size in pools.conf"),
-        ("transaction", "pool_size", "pool_size in pools.conf"),
-        ("transaction", "max_db_connections", "max_db_connections in pools.conf"),
+        ("session", "pool_size", "pool_size"),
+        ("transaction", "pool_size", "pool_size"),
+        ("transaction", "max_db_connections", "the database's max_db_connections"),
     ],
 )
 def test_a_limit_in_pools_conf_holds_and_is_named(proxy, database, connect, pool_mode, option, named):
