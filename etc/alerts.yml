@@ -19,6 +19,14 @@ groups:
           summary: "{{ $labels.instance }} has no primary that answers"
           description: "Writes wait, and fail after failover_wait_timeout. `greenpool status` says why."
 
+      - alert: GreenpoolClusterDown
+        expr: greenpool_cluster_up == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the cluster {{ $labels.cluster }}"
+          description: "Its clients wait, unless their entry has another host. `greenpool status` says why."
+
       - alert: GreenpoolNoQuorum
         expr: greenpool_watchdog_quorum == 0 or on (instance) greenpool_watchdog_up == 0
         for: 30s

@@ -10,6 +10,7 @@ MODULES = {
     "queries": ("protocols", "balanced", "writes", "logins", "workers", "crowd", "session", "tls"),
     "bulk": ("bulk",),
     "clients": ("idle", "shapes"),
+    "entries": ("entries",),
     "catalog": ("relcache", "far", "functions", "partitions"),
     "instructions": ("instructions",),
     "scaling": ("scaling", "overload"),

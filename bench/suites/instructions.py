@@ -27,6 +27,7 @@ TOTAL, BY_QUERY, BY_SECOND = "instructions per query", "of which the query's own
 USUAL_RATE = 10_000  # queries a second without valgrind, over which the work by the clock is spread
 CLIENTS = 1  # so that the messages that a turn of the relay finds do not depend on the machine's load
 _SLOW_RATE = 400  # queries a second: still so many that the relay paces itself as it does under load
+_THROUGH_ENTRY = "through a database entry"
 _SETTLING = 2  # seconds for the logins, the first sight of each statement, and the relay's change of pace
 
 
@@ -55,12 +56,15 @@ class _UnderCallgrind(Instance):
 class Counted(Greenpool):
     """A checkout's code on our own interpreter and libraries, so that nothing else differs."""
 
-    def __init__(self, checkout: Path, servers: Sequence[PostgresServer], **parameters: object) -> None:
+    def __init__(
+        self, checkout: Path, servers: Sequence[PostgresServer], pools: str = "", **parameters: object
+    ) -> None:
+        self.pools = pools
         self.checkout, self.servers, self.parameters = checkout, servers, {"worker_processes": 1, **parameters}
 
     def new_instance(self) -> Instance:
         environment = {"PYTHONPATH": str(self.checkout), "PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
-        return _UnderCallgrind(self.servers, self.parameters, environment=environment)
+        return _UnderCallgrind(self.servers, self.parameters, {"pools.conf": self.pools}, environment=environment)
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -140,6 +144,7 @@ def instructions(rig: Rig) -> None:
     for settings, parameters, loads in (
         ("built-in defaults", {}, (reads, writes)),
         ("transaction mode", transaction, (reads, writes)),
+        (_THROUGH_ENTRY, transaction, (reads,)),
         ("transaction mode, on a standby", {**transaction, "backend_weight0": 0}, (reads,)),
     ):
         if not any(rig.wants(f"{load}, {settings}") for load, _ in loads):
@@ -149,6 +154,9 @@ def instructions(rig: Rig) -> None:
             "greenpool": Counted(ROOT, servers, **{**rig.parameters, **parameters}),
             "baseline": Counted(rig.baseline, servers, **parameters),
         }
+        if settings == _THROUGH_ENTRY:  # the baseline has the same server as its node
+            entry = f"[postgres]\nhost = {rig.primary.host}\nport = {rig.primary.port}\n"
+            contenders["greenpool"] = Counted(ROOT, [], entry, **{**rig.parameters, **parameters})
         for contender in rig.chosen(contenders).values():
             rig.start(contender, warm=False)
         for load, measure in loads:

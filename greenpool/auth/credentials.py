@@ -67,3 +67,12 @@ def stored_credentials(config: Config, user: str, password: str = "") -> Credent
     """For our own logins, such as sr_check_user's: the *_password value if there is one, else pool_passwd's entry."""
     passwords = current_passwords(config)
     return Credentials.of(passwords.decode(password) if password else passwords.entries.get(user))
+
+
+def credentials_for(config: Config, database: str, user: str, clients: Credentials) -> Credentials:
+    """What a client's server connection logs in with: its own credentials, or those of its entry's role."""
+    entry = config.entry(database)
+    if entry is None or entry.user != user or not clients.checked:
+        return clients
+    stored = stored_credentials(config, user, entry.stored_password(config.settings.ini is not None))
+    return stored if stored.password or stored.md5 else clients

@@ -61,7 +61,7 @@ class Gate:
 
         Raises PgError(FATAL) to refuse, and OSError if the client leaves, as psql does to prompt for a password.
         """
-        login = _Login(self.config, stream, startup, server)
+        login = _Login(self.config.for_login(startup.database), stream, startup, server)
         rule = None
         _require_tls(self.config, stream, peer)
         if is_own_account(self.config, stream, startup):
@@ -135,7 +135,8 @@ class _Login:
             self._check_certificate(rule, applicant)
         if rule.method == "peer":
             self._check_name("the system user", user_maps.system_user(self.stream), rule, applicant)
-        if rule.method == "trust" and not self.as_pgbouncer:
+        entry = self.config.entry(self.startup.database) if self.startup.database != _CONSOLE else None
+        if rule.method == "trust" and not self.as_pgbouncer and not (entry and entry.user):
             return self.as_the_server_would()
         if rule.method in ("trust", "cert", "peer"):
             return self._without_password()

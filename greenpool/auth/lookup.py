@@ -7,6 +7,7 @@ from typing import Protocol
 
 from greenpool.auth.credentials import Credentials, stored_credentials
 from greenpool.config import Config
+from greenpool.config.databases import UNCHANGED
 from greenpool.config.passwords import Secret, read_server_secret
 from greenpool.errors import PgError
 from greenpool.wire.codec import decode
@@ -57,14 +58,22 @@ class LoginRole:
 def find_role(config: Config, startup: Startup, server: ServerSide) -> LoginRole | None:
     """Never cached: a changed password, NOLOGIN and VALID UNTIL hold from the next login."""
     sql = config.settings.auth_query or DEFAULT_QUERY
-    rows = _run(config, startup, server, sql, [startup.user, startup.database] if "$2" in sql else [startup.user])
+    entry = config.entry(startup.database) or UNCHANGED
+    rows = _run(
+        config,
+        startup,
+        server,
+        sql,
+        [startup.user, entry.dbname or startup.database] if "$2" in sql else [startup.user],
+    )
     if len(rows) > 1 or (rows and len(rows[0]) not in (2, 3)):
         raise _failed(startup, "it must give at most one row, of a name and a password")
     if not rows or rows[0][0] is None:  # a function with OUT parameters gives a row of nulls for nobody
         return None
     _, stored, *may_connect = rows[0]
     secret = read_server_secret(stored) if stored else Secret(problem="the role has no password, or it has expired")
-    return LoginRole(secret, may_connect != ["f"] or startup.replication == "true")
+    as_another = entry.user not in (None, startup.user)
+    return LoginRole(secret, may_connect != ["f"] or startup.replication == "true" or as_another)
 
 
 def find_memberships(config: Config, startup: Startup, server: ServerSide) -> set[str]:

@@ -148,8 +148,14 @@ def _status(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(status, indent=2))
         return 0
-    print(_headline(status), *_writes(status.get("writes")), *_protection(status), sep="\n")
-    print("", format_nodes(status["nodes"]), sep="\n")
+    clusters = status.get("clusters", [])
+    parts = list(map(_cluster, clusters))
+    if status["nodes"] or not clusters:
+        lines = [_headline(status), *_writes(status.get("writes")), *_protection(status)]
+        parts.insert(0, "\n".join([*lines, "", format_nodes(status["nodes"])]))
+    elif status["writes"]["reason"]:
+        parts.insert(0, "\n".join(_writes(status["writes"])))
+    print(*parts, sep="\n\n")
     for own in status.get("auto_rejoin", ()):
         print(printable(f"auto_rejoin: node {own['node']} {own['state']}"))
     if status["watchdog"]:
@@ -161,9 +167,22 @@ def _status(args: argparse.Namespace) -> int:
         print("", *map(printable, lines), sep="\n")
     if args.events > 0:
         print()
-        for event in status["events"][-args.events :]:
+        elsewhere = [
+            event | {"text": f"cluster {each['name']}: {event['text']}"}
+            for each in clusters
+            for event in each["events"]
+        ]
+        for event in sorted(status["events"] + elsewhere, key=lambda event: event["time"])[-args.events :]:
             print(_local_time(event["time"]), printable(event["text"]))
     return 0
+
+
+def _cluster(cluster: dict[str, Any]) -> str:
+    """One that entries' hosts form."""
+    lines = [f"Cluster:    {cluster['name']}", f"Databases:  {', '.join(cluster['databases'])}"]
+    if cluster["problem"]:
+        lines.append(f"Problem:    {cluster['problem']}")
+    return "\n".join([*map(printable, lines), format_nodes(cluster["nodes"])])
 
 
 def _headline(status: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ import gevent.lock
 import gevent.pool
 
 from greenpool.cluster.dcs.base import Dcs
-from greenpool.cluster.dcs.state_files import StateFiles
+from greenpool.cluster.dcs.state_files import NoStateFiles, StateFiles
 from greenpool.cluster.events import Events
 from greenpool.cluster.failover import advice
 from greenpool.cluster.failover.base import FailoverMethod
@@ -24,6 +24,7 @@ from greenpool.cluster.model.topology import TopologySource
 from greenpool.cluster.tasks import guarded
 from greenpool.cluster.view import build_view, primary_epoch, without_lag
 from greenpool.config import Config, Settings
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
@@ -38,8 +39,10 @@ class ClusterContext:
         self.dcs, self.peers, self.topology = dcs, dcs.peers, topology
         self.state = ClusterState()
         self.nodes = {node: NodeHealth() for node in config.settings.backends}
-        self.store = StateFiles(config.settings)
-        self.events = Events()
+        self.of_entries = config.cluster != DEFAULT_CLUSTER  # greenpool only watches it, and stores nothing about it
+        self.store = NoStateFiles(config.settings) if self.of_entries else StateFiles(config.settings)
+        self.events = Events(f"cluster {config.cluster}: " if self.of_entries else "")
+        self.idle = False  # no statement has run on it for a while, so it need not be asked so often
         self.problem = ""  # why there is no primary
         self.last_position: int | None = None  # the primary's when it was last seen; None if we are not watching it
         self.logins_held = False
@@ -146,6 +149,8 @@ class ClusterContext:
 
     def tell_primary(self) -> None:
         state = self.state
+        if len(self.nodes) < 2 if self.of_entries else not self.nodes and self.config.databases:
+            return  # there is no choice to tell of
         if state.primary is None:
             self.events.warn("primary", f"there is no primary: {self.why_no_primary()}")
             return

@@ -12,7 +12,8 @@ KEPT = 200
 
 
 class Events:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix  # for the log, which all clusters share
         self._recent: deque[dict[str, Any]] = deque(maxlen=KEPT)
         self.tally: Counter[tuple[str, int | None]] = Counter()  # for the metrics
         self._standing: dict[Hashable, str] = {}
@@ -22,7 +23,7 @@ class Events:
         return list(self._recent)
 
     def tell(self, text: str, level: int = logging.INFO, hint: str = "") -> None:
-        log.log(level, "%s", text, extra={"hint": hint} if hint else None)
+        log.log(level, "%s%s", self._prefix, text, extra={"hint": hint} if hint else None)
         self._recent.append({"time": time.time(), "level": logging.getLevelName(level).lower(), "text": text})
 
     def warn(self, topic: Hashable, text: str, hint: str = "") -> None:

@@ -49,13 +49,13 @@ class Manager:
 
     def __init__(self, cluster: ClusterContext) -> None:
         self.cluster = cluster
-        self._links = NodeLinks(cluster)
-        self._executor = Executor(cluster, self._links)
-        self._replication_check = ReplicationCheck(cluster, self._links, self.suspect)
+        self.links = NodeLinks(cluster)
+        self._executor = Executor(cluster, self.links)
+        self._replication_check = ReplicationCheck(cluster, self.links, self.suspect)
         self._reconciler = Reconciler()
         self._checkers = {node: HealthChecker(cluster, node, self._replication_check.take) for node in cluster.nodes}
         self._auto_rejoin = AutoRejoin(self._executor)
-        self._invalidation = Invalidation(cluster, self._links)
+        self.invalidation = Invalidation(cluster, self.links)
         self._login_hold: gevent.Greenlet[..., None] | None = None
         parts = self._executor, self._replication_check.take
         attach, detach, promote, accept = (
@@ -86,32 +86,37 @@ class Manager:
     def start(self, first: bool, discard_status: bool) -> None:
         """Publish the first view, and begin to watch."""
         cluster = self.cluster
-        if first or not cluster.shared.view.version:
+        if first or not cluster.shared.view.version or (cluster.of_entries and not cluster.shared.view.read().nodes):
             self._start_afresh(discard_status)
         else:
             self._carry_on()
         cluster.store.save(cluster.state, cluster.settings)
         cluster.publish()
         self._warn_of_settings()
-        self._invalidation.start()
+        if not cluster.of_entries:
+            self.invalidation.start()
         cluster.dcs.start(self)
         for checker in self._checkers.values():
             checker.start()
         cluster.spawn(self._replication_check.run, self._reconcile)
-        start_upkeep(self._executor)
-        cluster.spawn(Freshness(cluster, self._links).run)
         cluster.spawn(self._close_idle_links)
-        cluster.spawn(self._auto_rejoin.run)
-        cluster.spawn(SettingsWatch(cluster, self._links).run)
+        if not cluster.of_entries:
+            start_upkeep(self._executor)
+            cluster.spawn(self._auto_rejoin.run)
+        if not cluster.of_entries or cluster.asks_roles:
+            cluster.spawn(Freshness(cluster, self.links).run)
+            cluster.spawn(SettingsWatch(cluster, self.links).run)
 
     def _start_afresh(self, discard_status: bool) -> None:
         cluster, settings = self.cluster, self.cluster.settings
         down = None if discard_status else cluster.store.read_down()
         state = startup.recall(settings, cluster.store.read_cluster_state(settings), down)
         poll = Poll()
+        if cluster.of_entries and cluster.shared.view.version:  # it was here before, and has gone unwatched since
+            cluster.shared.write_times.void()
         if cluster.asks_roles:
             gevent.joinall([gevent.spawn(each.resolver.refresh, _LOOKUP_PATIENCE) for each in self._checkers.values()])
-            poll = queries.observe_all(self._links, cluster.nodes)
+            poll = queries.observe_all(self.links, cluster.nodes)
             state, cluster.problem = startup.settle(settings, state, cluster.credible(poll))
         cluster.state = cluster.designate(state)
         for node, error in poll.errors.items():
@@ -166,7 +171,7 @@ class Manager:
     def _close_idle_links(self) -> None:
         while True:
             gevent.sleep(IDLE_SECONDS / 2)
-            self._links.close_idle()
+            self.links.close_idle()
 
     def reconfigure(self, config: Config) -> None:
         cluster = self.cluster
@@ -186,6 +191,13 @@ class Manager:
         for checker in self._checkers.values():
             checker.wake()
         self._warn_of_settings()
+        if cluster.of_entries and cluster.asks_roles and cluster.state.primary is None:
+            cluster.spawn(self._forget_lost_history)
+
+    def _forget_lost_history(self) -> None:
+        """The servers may have been rebuilt or upgraded, and `greenpool accept-primary` is only for pgpool.conf's."""
+        cluster, poll = self.cluster, queries.observe_all(self.links, self.cluster.nodes)
+        cluster.change(lambda state: startup.forget_lost_history(cluster.settings, state, poll))
 
     @property
     def promoting(self) -> bool:
@@ -197,8 +209,9 @@ class Manager:
         """A promotion gets some time to end. One that is cut short is finished at the next start."""
         wait_for(lambda: not self.promoting, time.monotonic() + patience)
         self.cluster.tasks.kill(timeout=1)
-        self._invalidation.stop()
-        for link in self._links.values():
+        if not self.cluster.of_entries:
+            self.invalidation.stop()
+        for link in self.links.values():
             link.close()
         self.cluster.dcs.stop()
 

@@ -13,6 +13,7 @@ from greenpool.errors import UserError
 from greenpool.ipc.view import NodeView
 
 _PAST = {"does": "did", "is": "was", "has": "had", "cannot": "could not"}
+_EVENTS_OF_EACH = 20
 
 
 def describe(cluster: ClusterContext) -> dict[str, Any]:
@@ -38,6 +39,22 @@ def describe(cluster: ClusterContext) -> dict[str, Any]:
         **_watchdog(cluster),
         "events": cluster.events.recent(),
         **{key: extra() for key, extra in cluster.extras.items()},
+    }
+
+
+def summarise(cluster: ClusterContext) -> dict[str, Any]:
+    """For a cluster that entries' hosts form."""
+    view = cluster.shared.view.read()
+    nodes = [_node(cluster, node) for node in view.nodes]
+    if not cluster.asks_roles:  # a lone server takes everything, whatever it is
+        nodes = [node | {"role": "server"} for node in nodes]
+    return {
+        "name": cluster.config.cluster,
+        "primary": view.primary,
+        "problem": view.problem if view.nodes else "its hosts have yet to be asked",
+        "balancing": view.balancing and cluster.asks_roles and cluster.settings.load_balance_mode,
+        "nodes": nodes,
+        "events": cluster.events.recent()[-_EVENTS_OF_EACH:],
     }
 
 
@@ -106,6 +123,8 @@ def _primary_answers(cluster: ClusterContext) -> bool:
 def _way_back(cluster: ClusterContext, node: int) -> str:
     """For a node that failed, and answers again."""
     seen = cluster.nodes[node].seen
+    if cluster.of_entries:
+        return "It returns by itself."
     if cluster.asks_roles and seen and seen.in_recovery:
         if not _primary_answers(cluster):
             return "Bring back the primary first." + advice.last_resort(cluster.method, node)

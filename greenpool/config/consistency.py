@@ -45,7 +45,7 @@ def _warn(reading: Reading, name: str, text: str, index: int | None = None) -> N
 
 def _nodes(reading: Reading) -> None:
     settings = reading.settings
-    if not settings.backends and not settings.patroni_urls and settings.ini is None:
+    if not settings.backends and not settings.patroni_urls and settings.ini is None and not reading.databases:
         _warn(reading, "backend_port", "is not set, so there is no PostgreSQL server to send clients to", 0)
     fixed = [backend.id for backend in settings.backends.values() if backend.always_primary]
     for node in fixed[1:]:

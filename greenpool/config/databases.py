@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
 ANY = "*"  # the entry for every name that has none of its own
+CONSOLE = "pgbouncer"  # a name that no entry can have
 DEFAULT_CLUSTER = "default"  # the nodes that pgpool.conf lists
 DEFAULT_PORT = 5432
+MAX_CLUSTERS = 500
 
 LIMITS = (
     "pool_mode",
@@ -31,25 +32,15 @@ class Host(NamedTuple):
         return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
 
 
-class HostChoice(StrEnum):
-    """Which of a cluster's hosts a new connection goes to."""
-
-    PRIMARY = "primary"  # the one that takes writes; the others are its standbys
-    ROUND_ROBIN = "round-robin"  # each in turn
-    FIRST = "first"  # the same one, until it fails
-
-
 @dataclass(frozen=True)
 class ClusterSpec:
-    """The servers behind an entry. Entries with equal specs share one cluster."""
+    """One server, or a primary and its standbys. Entries that list the same hosts share the cluster."""
 
     hosts: tuple[Host, ...]
-    choice: HostChoice
 
     @cached_property
     def name(self) -> str:
-        hosts = ",".join(map(str, self.hosts))
-        return hosts if len(self.hosts) == 1 or self.choice is HostChoice.PRIMARY else f"{hosts} ({self.choice})"
+        return ",".join(map(str, self.hosts))
 
 
 @dataclass(frozen=True)
@@ -85,29 +76,34 @@ class DatabaseEntry:
     query_wait_timeout: float | None = None
 
     @cached_property
-    def cluster(self) -> ClusterSpec | None:
-        """None for the cluster of pgpool.conf."""
-        if not self.hosts:
-            return None
-        if len(self.hosts) == 1:
-            return ClusterSpec(self.hosts, HostChoice.FIRST)
-        if self.target_session_attrs == "primary":
-            return ClusterSpec(self.hosts, HostChoice.PRIMARY)
-        in_turn = self.load_balance_hosts == "round-robin"
-        return ClusterSpec(self.hosts, HostChoice.ROUND_ROBIN if in_turn else HostChoice.FIRST)
+    def clusters(self) -> tuple[ClusterSpec, ...]:
+        """Hosts that take turns need have nothing in common, so each is a cluster of its own."""
+        if self.hosts and self.target_session_attrs == "primary":
+            return (ClusterSpec(tuple(dict.fromkeys(self.hosts))),)
+        return tuple(ClusterSpec((host,)) for host in self.hosts)
+
+    @cached_property
+    def cluster_names(self) -> tuple[str, ...]:
+        return tuple(cluster.name for cluster in self.clusters) or (DEFAULT_CLUSTER,)
 
     @property
-    def cluster_name(self) -> str:
-        return self.cluster.name if self.cluster else DEFAULT_CLUSTER
+    def connection(self) -> object:
+        """All that decides what a server connection of this entry is."""
+        return self.cluster_names, self.dbname, self.user, self.password, self.connect_query
 
     @property
     def limits(self) -> dict[str, Any]:
         """Those that the entry sets."""
         return self._given(LIMITS)
 
-    @property
+    @cached_property
     def session_defaults(self) -> dict[str, str]:
         return self._given(_SESSION_DEFAULTS)
+
+    def stored_password(self, in_ini: bool) -> str:
+        """As pool_passwd would have it. To PgBouncer, AES and TEXT at the start of a password mean nothing."""
+        password = self.password or ""
+        return f"TEXT{password}" if in_ini and password.startswith(("AES", "TEXT")) else password
 
     def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
@@ -119,4 +115,4 @@ UNCHANGED = DatabaseEntry(ANY)  # leads to pgpool.conf's nodes, with the names t
 
 
 def clusters_of(databases: Databases) -> dict[str, ClusterSpec]:
-    return {entry.cluster.name: entry.cluster for entry in databases.values() if entry.cluster}
+    return {cluster.name: cluster for entry in databases.values() for cluster in entry.clusters}

@@ -10,8 +10,19 @@ from typing import TypeVar
 
 from greenpool.config.access import hba_path, read_maps, read_rules, read_secrets, review_maps
 from greenpool.config.certificates import Certificates
+from greenpool.config.cluster_settings import settings_for
 from greenpool.config.consistency import check_consistency
-from greenpool.config.databases import ANY, UNCHANGED, ClusterSpec, DatabaseEntry, Databases, clusters_of
+from greenpool.config.databases import (
+    ANY,
+    CONSOLE,
+    DEFAULT_CLUSTER,
+    MAX_CLUSTERS,
+    UNCHANGED,
+    ClusterSpec,
+    DatabaseEntry,
+    Databases,
+    clusters_of,
+)
 from greenpool.config.errors import ConfigError, Finding, Findings, Level
 from greenpool.config.hba import HbaRule, review_rules
 from greenpool.config.ident import UserMaps
@@ -19,7 +30,8 @@ from greenpool.config.passwords import Passwords, read_passwords
 from greenpool.config.pgbouncer.keys import in_ini_terms, ini_name
 from greenpool.config.pgbouncer.reader import read_ini
 from greenpool.config.pgbouncer.syntax import is_ini
-from greenpool.config.pools import Overrides, PoolOptions, options_for, read_pools
+from greenpool.config.pools import Overrides, PoolOptions, options_for
+from greenpool.config.pools_file import PoolsFile, read_pools
 from greenpool.config.reader import Reading, read_settings
 from greenpool.config.reload import keep_fixed_values
 from greenpool.config.roster import Roster, declared, stored_roster
@@ -61,6 +73,7 @@ class Config:
     default_work_dir: bool = False  # greenpool chose the folder, and so makes it
     databases: Databases = field(default_factory=dict)
     user_maps: UserMaps = field(default_factory=dict, repr=False)
+    cluster: str = DEFAULT_CLUSTER  # the one whose nodes `settings.backends` are
 
     @property
     def pickled(self) -> bytes:
@@ -70,6 +83,20 @@ class Config:
     def clusters(self) -> dict[str, ClusterSpec]:
         """Those that the entries' hosts form, by name. The cluster of pgpool.conf is not among them."""
         return clusters_of(self.databases)
+
+    def for_cluster(self, name: str) -> "Config":
+        """With that cluster's hosts as the nodes. One that no entry leads to has none."""
+        if name == self.cluster:
+            return self
+        spec = self.clusters.get(name, ClusterSpec(()))
+        return replace(self, settings=settings_for(spec, self.settings, self.databases), cluster=name, roster=())
+
+    def for_login(self, database: str) -> "Config":
+        """With the auth_user, auth_query and auth_dbname of that database's entry. The console has no entry."""
+        entry = (database != CONSOLE and self.entry(database)) or UNCHANGED
+        given = {"auth_user": entry.auth_user, "auth_query": entry.auth_query, "auth_database": entry.auth_dbname}
+        own = {name: value for name, value in given.items() if value}
+        return replace(self, settings=self.settings.replace(**own)) if own else self
 
     def entry(self, database: str) -> DatabaseEntry | None:
         """The entry for a name that a client gives. None if there is no such database."""
@@ -120,12 +147,6 @@ def survey(paths: Paths, previous: Config | None = None) -> LoadResult:
         raise ConfigError(
             f"{resolved.config}: has lost its [pgbouncer] section; a file of another kind needs a restart"
         )
-    _check_in_own_terms(reading)
-    settings, needs_restart = reading.settings, tuple[str, ...]()
-    if previous is not None:
-        running = previous.settings.replace(backends=declared(previous.settings))
-        settings, needs_restart = keep_fixed_values(running, settings)
-        needs_restart = tuple(ini_name(name, settings) for name in needs_restart)
     errors: list[str] = []
 
     def attempt(read: Callable[[], T], otherwise: T) -> T:
@@ -135,10 +156,19 @@ def survey(paths: Paths, previous: Config | None = None) -> LoadResult:
             errors.extend(str(error).splitlines())
             return otherwise
 
+    in_pools = attempt(lambda: _read_pools(reading), PoolsFile({}, {}))
+    pools, reading.databases = in_pools.overrides | reading.pools, {**in_pools.databases, **reading.databases}
+    errors += _check_count(reading.databases, resolved.config)
+    _check_in_own_terms(reading)
+    settings, needs_restart = reading.settings, tuple[str, ...]()
+    if previous is not None:
+        running = previous.settings.replace(backends=declared(previous.settings))
+        settings, needs_restart = keep_fixed_values(running, settings)
+        needs_restart = tuple(ini_name(name, settings) for name in needs_restart)
+
     hba = attempt(lambda: read_rules(settings, resolved.hba), tuple[HbaRule, ...]())
     maps = attempt(lambda: read_maps(settings, hba, resolved.hba), UserMaps())
     passwords = attempt(lambda: read_secrets(settings, resolved.key), read_passwords(None, None))
-    pools = attempt(lambda: _read_pools(reading), Overrides()) | reading.pools
     remarks = attempt(lambda: review_rules(hba, settings, hba_path(settings, resolved.hba)), list[str]())
     remarks += [] if errors else review_maps(settings, hba, maps, resolved.hba)
     others = (*(in_ini_terms(remark, settings) for remark in remarks), *passwords.warnings)
@@ -194,12 +224,19 @@ def resolve(paths: Paths) -> ResolvedPaths:
     )
 
 
-def _read_pools(reading: Reading) -> Overrides:
+def _read_pools(reading: Reading) -> PoolsFile:
     """The file is optional unless pgpool.conf names it."""
     path = reading.settings.pools_file
     if path is None or (("pools_file", None) not in reading.places and not os.path.lexists(path)):
-        return {}
+        return PoolsFile({}, {})
     return read_pools(path, reading.findings)
+
+
+def _check_count(databases: Databases, path: Path) -> list[str]:
+    count = len(clusters_of(databases))
+    return [f"{path}: the entries form {count} clusters, and at most {MAX_CLUSTERS} are allowed"] * (
+        count > MAX_CLUSTERS
+    )
 
 
 def _warnings(findings: Findings) -> list[str]:

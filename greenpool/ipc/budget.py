@@ -4,7 +4,7 @@ Every server connection has a slot, taken by compare-and-swap and tagged with it
 first and counts afterwards, so two workers can never both take the last one, and no lock is needed.
 """
 
-from greenpool.ipc.limits import MAX_NODES, MAX_SERVER_CONNECTIONS, MAX_WORKERS
+from greenpool.ipc.limits import MAX_AREAS, MAX_NODES, MAX_SERVER_CONNECTIONS, MAX_WORKERS
 from greenpool.native.atomic_array import AtomicArray
 
 WANTS_EACH = _WANTS_EACH = 512  # pools that can stand in the queue at once, in each worker
@@ -12,7 +12,7 @@ BY_POOL = _BY_POOL = 1
 BY_DATABASE = _BY_DATABASE = 2
 BY_NODE = _BY_NODE = 3
 BY_ROLE = _BY_ROLE = 4  # only a server sets this limit
-BY_USER = _BY_USER = 5  # the only limit that counts slots of other nodes too
+BY_USER = _BY_USER = 5
 UNLIMITED = 2**31 - 1
 
 _MAX_WORKERS = MAX_WORKERS
@@ -21,7 +21,7 @@ _CEILING = 1  # this instance's share of each node, plus one; 0 if it does not s
 _SLOTS_USED = 8
 _WANTS_USED = 16
 _CAPACITIES = _WANTS_USED + MAX_WORKERS  # what each node's max_connections leaves for us; 0 until it is known
-_WANTS = _CAPACITIES + MAX_NODES
+_WANTS = _CAPACITIES + MAX_AREAS * MAX_NODES
 _WIDTH = 10  # words in a slot, and in a want
 _SLOTS = _WANTS + _WIDTH * MAX_WORKERS * _WANTS_EACH
 BYTES = 8 * (_SLOTS + _WIDTH * MAX_SERVER_CONNECTIONS)
@@ -45,10 +45,12 @@ class Account:
 
     The pools of one user and database differ if their sessions logged in with different defaults. They cannot use each
     other's connections, but have one `quota`, which is what the pool's size limits.
+
+    `role` is counted on one node. The other numbers are counted on all, so each must say how far its limit reaches.
     """
 
     def __init__(self, node: int, database: int, role: int, quota: int, pool: int) -> None:
-        self.node = node
+        self.node = node  # its id, plus its cluster's Shared.first_node
         self.database = database
         self.role = role
         self.quota = quota
@@ -87,8 +89,8 @@ class Budget:
         in_pool = in_database = on_node = room
         for slot in range(self._words.get(_SLOTS_USED)):
             at = _SLOTS + _WIDTH * slot
-            if self._words.get(at + _NODE) == account.node + 1:
-                on_node += 1
+            if self._words.get(at + _NODE):
+                on_node += self._words.get(at + _NODE) == account.node + 1
                 in_database += self._words.get(at + _DATABASE) == account.database
                 in_pool += self._words.get(at + _QUOTA) == account.quota
         if in_pool > account.pool_limit:
@@ -113,7 +115,7 @@ class Budget:
 
     def _counts_against(self, at: int, account: Account, limit: int) -> bool:
         node = self._words.get(at + _NODE)
-        in_reach = node != 0 if limit == _BY_USER else node == account.node + 1
+        in_reach = node == account.node + 1 if limit in (_BY_NODE, _BY_ROLE) else node != 0
         return in_reach and self._shares_limit(at, account, limit)
 
     def count(self, account: Account, limit: int, only_open: bool) -> int:
@@ -283,7 +285,7 @@ class Budget:
                 if since == 0 or since >= before:
                     continue
                 blocked = self._words.get(at + _BLOCKED)
-                if self._words.get(at + _NODE) != account.node and blocked != _BY_USER:
+                if self._words.get(at + _NODE) != account.node and blocked in (_BY_NODE, _BY_ROLE):
                     continue
                 same = self._words.get(at + _POOL) == account.pool
                 if same and worker == me:

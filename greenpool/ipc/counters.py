@@ -21,34 +21,42 @@ OTHER_DATABASES = "(other)"
 
 _NODE_BYTES = 8 * (FIRST_READ_COUNTER + MAX_REASONS)
 _DATABASE_BYTES = 8 * 32
-_ROW_BYTES = MAX_NODES * _NODE_BYTES + MAX_COUNTED_DATABASES * _DATABASE_BYTES
+_NODES_ROW_BYTES = MAX_NODES * _NODE_BYTES
+_ROW_BYTES = MAX_COUNTED_DATABASES * _DATABASE_BYTES
 _NAME_BYTES = 128  # a hash that claims the entry, a length that says it is written, and the name
 _DIRECTORY_BYTES = MAX_COUNTED_DATABASES * _NAME_BYTES
 BYTES = _DIRECTORY_BYTES + MAX_WORKERS * _ROW_BYTES
+NODES_BYTES = MAX_WORKERS * _NODES_ROW_BYTES  # for each cluster
+_STATEMENT_KINDS = NODE_COUNTERS.index("other") + 1
 
 
 class Counters:
-    def __init__(self, memory: memoryview) -> None:
-        self._memory = memory
-        self._words = AtomicArray(memory)
+    def __init__(self, memory: memoryview, nodes: memoryview) -> None:
+        self._memory, self._nodes = memory, nodes
+        self._node_words = AtomicArray(nodes)
         self._directory = AtomicArray(memory[:_DIRECTORY_BYTES])
 
     def node_row(self, worker: int, node: int) -> AtomicArray:
         """One worker's counters for a node, in the order of NODE_COUNTERS."""
-        start = _DIRECTORY_BYTES + worker * _ROW_BYTES + node * _NODE_BYTES
-        return AtomicArray(self._memory[start : start + _NODE_BYTES])
+        start = worker * _NODES_ROW_BYTES + node * _NODE_BYTES
+        return AtomicArray(self._nodes[start : start + _NODE_BYTES])
 
     def database_row(self, worker: int, database: str) -> AtomicArray:
         """One worker's counters for a database, in the order of DATABASE_COUNTERS."""
         return self._database_row(worker, self._entry_for(database))
 
     def node_totals(self, node: int) -> dict[str, int]:
-        return _totals(NODE_COUNTERS, [self.node_row(worker, node) for worker in range(MAX_WORKERS)])
+        return {name: self._node_total(node, counter) for counter, name in enumerate(NODE_COUNTERS)}
+
+    def node_statements(self, node: int) -> int:
+        return sum(self._node_total(node, kind) for kind in range(_STATEMENT_KINDS))
 
     def node_reads(self, node: int) -> list[int]:
         """By reason."""
-        first = (_DIRECTORY_BYTES + node * _NODE_BYTES) // 8 + FIRST_READ_COUNTER
-        return [self._words.total(first + reason, _ROW_BYTES // 8, MAX_WORKERS) for reason in range(MAX_REASONS)]
+        return [self._node_total(node, FIRST_READ_COUNTER + reason) for reason in range(MAX_REASONS)]
+
+    def _node_total(self, node: int, counter: int) -> int:
+        return self._node_words.total(node * _NODE_BYTES // 8 + counter, _NODES_ROW_BYTES // 8, MAX_WORKERS)
 
     def database_totals(self) -> dict[str, dict[str, int]]:
         totals = {}
@@ -59,7 +67,7 @@ class Counters:
         return totals
 
     def _database_row(self, worker: int, entry: int) -> AtomicArray:
-        start = _DIRECTORY_BYTES + worker * _ROW_BYTES + MAX_NODES * _NODE_BYTES + entry * _DATABASE_BYTES
+        start = _DIRECTORY_BYTES + worker * _ROW_BYTES + entry * _DATABASE_BYTES
         return AtomicArray(self._memory[start : start + _DATABASE_BYTES])
 
     def _name(self, entry: int) -> str:

@@ -1,14 +1,18 @@
 """The instance's shared memory. No part of it is ever locked, so a process may be killed at any instruction."""
 
+import copy
 import hashlib
 import mmap
 import os
 import time
+from collections.abc import Collection
 
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import UserError
 from greenpool.ipc import (
     budget,
     client_counts,
+    cluster_areas,
     counters,
     inflight_writes,
     plain,
@@ -17,6 +21,7 @@ from greenpool.ipc import (
     workers,
     write_times,
 )
+from greenpool.ipc.limits import MAX_AREAS, MAX_NODES
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.clock import Clock
 from greenpool.native.memfd import memfd_create
@@ -28,34 +33,42 @@ _HEADER_BYTES = mmap.PAGESIZE
 _NOTICE_BYTES = 64 * 1024
 _MEMCACHED_BYTES = 8 * (write_times.DATABASE_SLOTS + 128)
 _REGIONS = (
-    *(workers.BYTES, view.BYTES, write_times.BYTES, counters.BYTES, budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
+    *(workers.BYTES, cluster_areas.BYTES, write_times.BYTES, counters.BYTES),
+    *(budget.BYTES, RELCACHE_BYTES, _NOTICE_BYTES),
     *(inflight_writes.BYTES, _MEMCACHED_BYTES, _CATALOG_CHECKS_BYTES, serving_lease.BYTES, _DIRECT_WRITES_BYTES),
     *(client_counts.BYTES, _NOTICE_BYTES),
 )
-LAYOUT = hashlib.sha256(repr((plain.FORMAT, _REGIONS)).encode()).digest()[:16]
+_AREA = (view.BYTES, write_times.STANDBYS_BYTES, counters.NODES_BYTES)  # what each cluster has for itself
+LAYOUT = hashlib.sha256(repr((plain.FORMAT, _REGIONS, _AREA, MAX_AREAS)).encode()).digest()[:16]
 
 
 class Shared:
-    """Made by the supervisor before it forks. Given `fd`, it maps the memory of a supervisor that went before."""
+    """Made by the supervisor before it forks. Given `fd`, it maps the memory of a supervisor that went before.
+
+    The view, and what is known and counted of each node, are those of one cluster. `for_cluster` gives another's.
+    """
 
     def __init__(self, fd: int | None = None) -> None:
         sizes = [_whole_pages(size) for size in _REGIONS]
-        total = self._fixed_bytes = _HEADER_BYTES + sum(sizes)
+        total = self._areas_start = _HEADER_BYTES + sum(sizes)
+        self._area_bytes = sum(map(_whole_pages, _AREA))
+        self._fixed_bytes = total + MAX_AREAS * self._area_bytes  # an area takes no memory until it is used
         if fd is not None and os.pread(fd, len(LAYOUT), 0) != LAYOUT:
             raise UserError("this version lays out shared memory differently; stop greenpool and start it again")
         self.fd = memfd_create("greenpool") if fd is None else fd
         if fd is None:
-            os.ftruncate(self.fd, total)
+            os.ftruncate(self.fd, total + self._area_bytes)
             os.pwrite(self.fd, LAYOUT + os.urandom(16) + int(time.time()).to_bytes(8), 0)
         memory = memoryview(mmap.mmap(self.fd, total))
         regions = [memory[_HEADER_BYTES + sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
         self.key = bytes(memory[16:32])  # a secret of this instance, for keyed hashes
         self.made = int.from_bytes(memory[32:40])  # Unix time, from which the counters count
         self.workers = workers.Workers(regions[0])
-        self.view = view.SharedView(regions[1])
+        self._area_numbers = cluster_areas.ClusterAreas(regions[1])
         self.clock = Clock()
-        self.write_times = write_times.WriteTimes(regions[2])
-        self.counters = counters.Counters(regions[3])
+        self._write_times, self._counters = regions[2], regions[3]
+        self._map_area(0)
+        self._areas = {0: self}
         self.budget = budget.Budget(regions[4])
         self.relcache = regions[5]
         self._paused = regions[6]
@@ -70,6 +83,35 @@ class Shared:
             self.lease.serve_until(serving_lease.FOR_EVER)  # with a watchdog, the control process first sets it to 0
             self.set_paused(frozenset())
             self.set_disabled(frozenset())
+
+    def _map_area(self, number: int) -> None:
+        self._area = mmap.mmap(self.fd, self._area_bytes, offset=self._areas_start + number * self._area_bytes)
+        memory, sizes = memoryview(self._area), [_whole_pages(size) for size in _AREA]
+        own_view, standbys, nodes = (memory[sum(sizes[:index]) :][:size] for index, size in enumerate(sizes))
+        self.view = view.SharedView(own_view)
+        self.write_times = write_times.WriteTimes(self._write_times, standbys)
+        self.counters = counters.Counters(self._counters, nodes)
+        self.first_node = number * MAX_NODES  # added to a node's id, this tells it from all other clusters' nodes
+
+    def area(self, number: int) -> "Shared":
+        if number not in self._areas:
+            self._areas[number] = copy.copy(self)
+            self._areas[number]._map_area(number)
+        return self._areas[number]
+
+    def for_cluster(self, name: str) -> "Shared":
+        """Of a cluster that is in the configuration, or was."""
+        return self.area(0 if name == DEFAULT_CLUSTER else self._area_numbers.find(name))
+
+    def make_room(self, clusters: Collection[str]) -> None:
+        """The supervisor calls it before any child hears of these clusters."""
+        reused = self._area_numbers.assign(clusters)
+        last = max(map(self._area_numbers.find, clusters), default=0)
+        if os.fstat(self.fd).st_size < (size := self._areas_start + (last + 1) * self._area_bytes):
+            os.ftruncate(self.fd, size)
+        for area in map(self.area, reused):
+            area.view.publish(view.ClusterView())
+            area._area.madvise(mmap.MADV_REMOVE, _whole_pages(view.BYTES))
 
     def reap(self, index: int) -> None:
         """Give back all that a worker held. It may have died between a commit and its stamp."""

@@ -19,7 +19,7 @@ T = TypeVar("T", bound=type)
 
 # Raise it when anything changes that the names of the records' fields do not show: the name or the arguments of a
 # message, the meaning of a field or of a word in shared memory, or what one supervisor passes to the next.
-FORMAT = 2
+FORMAT = 3
 _PICKLE_PROTOCOL = 5
 
 FIELDS: dict[str, list[str]] = {}  # of each record, by its name

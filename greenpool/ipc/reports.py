@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.plain import record
 
 
@@ -54,6 +55,7 @@ class ServerReport:
     client: int | None  # the ClientReport.id of the client that holds it
     uses: int
     prepared_statements: int
+    cluster: str = DEFAULT_CLUSTER  # the one that `node` is in
 
 
 @record("health_report")

@@ -10,6 +10,7 @@ cdef int64_t _MAX_AGE
 @cython.final
 cdef class WriteTimes:
     cdef readonly AtomicArray words
+    cdef AtomicArray _standbys
 
     cpdef int64_t now(self) noexcept
     @cython.locals(time=int64_t)

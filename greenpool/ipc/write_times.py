@@ -2,6 +2,9 @@
 
 Times are CLOCK_BOOTTIME in nanoseconds. Databases and tables share words by hash, so a collision makes
 something look more recently written than it is, never less.
+
+All clusters share the times of writes, which go by the database's name on its server. Two entries may reach one server
+under different host names, and each must see the other's writes.
 """
 
 import zlib
@@ -17,11 +20,7 @@ MAX_AGE = 2_000_000_000  # how long a write that bypassed greenpool may stay uns
 
 _MAX_AGE = MAX_AGE  # as a C integer
 _EVERYTHING = 1
-_ENOUGH = 2
-_NEXT_QUESTION = 3
-_FRESH = 8
-_POSITION = _FRESH + MAX_NODES
-_LATEST = _POSITION + MAX_NODES  # a cache line for each worker
+_LATEST = 8  # a cache line for each worker
 _CATALOG = _LATEST + 8 * MAX_WORKERS
 _DATABASE = _CATALOG + DATABASE_SLOTS
 _ANY_TABLE = _DATABASE + DATABASE_SLOTS
@@ -29,6 +28,13 @@ _TABLE = _ANY_TABLE + DATABASE_SLOTS
 _UNSENT = _TABLE + TABLE_SLOTS  # a bit for each word above: it was stamped here, and other instances have not heard
 _END = _UNSENT + _UNSENT // 64 + 1
 BYTES = 8 * _END
+
+# The words that each cluster has for itself
+_ENOUGH = 0
+_NEXT_QUESTION = 1
+_FRESH = 8
+_POSITION = _FRESH + MAX_NODES
+STANDBYS_BYTES = 8 * (_POSITION + MAX_NODES)
 
 
 def database_slot(name: str) -> int:
@@ -40,47 +46,48 @@ def table_slot(database: int, oid: int) -> int:
 
 
 class WriteTimes:
-    def __init__(self, memory: memoryview) -> None:
+    def __init__(self, memory: memoryview, standbys: memoryview) -> None:
         self.words = AtomicArray(memory)
+        self._standbys = AtomicArray(standbys)
 
     def now(self) -> int:
         return self.words.now()
 
     def fresh(self, node: int) -> int:
         """Like `proven`, but 0 if that is so long ago that the standby may not be read from."""
-        time = self.words.get(_FRESH + node)
-        return time if time > self.now() - _MAX_AGE or 0 < self.words.get(_ENOUGH) <= time else 0
+        time = self._standbys.get(_FRESH + node)
+        return time if time > self.now() - _MAX_AGE or 0 < self._standbys.get(_ENOUGH) <= time else 0
 
     def proven(self, node: int) -> int:
         """The standby has replayed everything that was committed before this time. 0 if nothing is known."""
-        return self.words.get(_FRESH + node)
+        return self._standbys.get(_FRESH + node)
 
     def set_fresh(self, node: int, time: int) -> None:
         """0 forgets all about the node."""
-        self.words.put(_FRESH + node, time)
+        self._standbys.put(_FRESH + node, time)
         if not time:
-            self.words.put(_POSITION + node, 0)
+            self._standbys.put(_POSITION + node, 0)
 
     def set_enough(self, time: int) -> None:
         """Let a standby that is fresh as of this time count as fresh even past MAX_AGE. 0 lets none."""
-        self.words.put(_ENOUGH, time)
+        self._standbys.put(_ENOUGH, time)
 
     def position(self, node: int) -> int:
         """The WAL position that the standby's freshness rests on. A new connection to it must show as much."""
-        return self.words.get(_POSITION + node)
+        return self._standbys.get(_POSITION + node)
 
     def raise_position(self, node: int, position: int) -> None:
-        self.words.raise_to(_POSITION + node, position)
+        self._standbys.raise_to(_POSITION + node, position)
 
     def reserve_question(self, now: int, interval: int) -> int:
         """The time at which the caller may ask the primary for its position. All callers' times are this far apart."""
         while True:
-            free = self.words.get(_NEXT_QUESTION)
-            if self.words.swap(_NEXT_QUESTION, free, max(free, now) + interval):
+            free = self._standbys.get(_NEXT_QUESTION)
+            if self._standbys.swap(_NEXT_QUESTION, free, max(free, now) + interval):
                 return max(free, now)
 
     def last_question(self) -> int:
-        return self.words.get(_NEXT_QUESTION)
+        return self._standbys.get(_NEXT_QUESTION)
 
     def void(self) -> None:
         """A new primary: forget every sample, and take everything, the catalogs too, as just written."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import gevent
 
-from greenpool.auth.credentials import Credentials
+from greenpool.auth.credentials import Credentials, credentials_for
 from greenpool.auth.server import connect, send_cancel
 from greenpool.config import Config
 from greenpool.errors import PgError
@@ -17,6 +17,7 @@ from greenpool.ipc.plain import record
 from greenpool.ipc.view import NodeView
 from greenpool.pool.alignment import CannotAlign, Values, given_at_once, to_give
 from greenpool.pool.baseline import ANY_NODE, Baseline, Superseded, check_same_objects, corrections, read_listing
+from greenpool.pool.connect_query import run_connect_query
 from greenpool.pool.internal_query import ServerLost, reading
 from greenpool.pool.login_queries import current_settings, has_login_triggers, inspect
 from greenpool.pool.replay import discard_all
@@ -70,6 +71,7 @@ def open_connection(
     Raises NodeDown, Superseded, or the PgError with which the server refuses this login.
     """
     key: PoolKey = pool.key
+    credentials = credentials_for(config, key.target.alias, key.target.user, credentials)
     given: dict[str, str] = {}
     imposed = given_at_once(primary_values) if key.baseline else {}  # or they could hide the role's own defaults
     for _ in range(_CORRECTIONS):
@@ -83,7 +85,9 @@ def open_connection(
         try:
             needed = _lacking(key, server, given | imposed)
             before, imposed = imposed, _to_impose(key, server, primary_values, imposed)
-            done = not needed and imposed == before
+            if not needed and imposed == before:
+                _prepare(config, key, server)
+                done = True
         finally:
             if not done:
                 disconnect(config, server, busy=False)
@@ -94,6 +98,13 @@ def open_connection(
             return server
         given |= needed
     raise NodeDown("the defaults of the role or the database keep changing")
+
+
+def _prepare(config: Config, key: PoolKey, server: Server) -> None:
+    try:
+        run_connect_query(config, key.target, server)
+    except ServerLost:
+        raise NodeDown("it closed the connection during connect_query") from None
 
 
 def _blame_parameters(error: PgError, given: Mapping[str, str], imposed: Mapping[str, str]) -> None:
@@ -163,7 +174,9 @@ def _log_in(
             discard_all(server)
             login.reported = dict(server.reported)
         physical = settings.backend_clustering_mode == "streaming_replication"
-        inspect(server, ANY_NODE if physical else node.id, settings.memory_cache_enabled)
+        # A lone standby may lack a write that was made through another entry, and nothing tells how far behind it is.
+        may_lag = len(settings.backends) == 1 and done.reported.get(b"in_hot_standby") == b"on"
+        inspect(server, ANY_NODE if physical else node.id, settings.memory_cache_enabled and not may_lag)
     except BaseException as error:
         server.close()
         if isinstance(error, ServerLost | ValueError | LookupError):

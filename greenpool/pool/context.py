@@ -1,4 +1,4 @@
-"""What all the pools of one worker share."""
+"""What all the pools of one worker and cluster share."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +21,14 @@ _FIRST_READING = 3_000_000_000  # how long connections to a standby wait for its
 
 class PoolContext:
     def __init__(
-        self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop, check_versions: Callable[[Server], None]
+        self,
+        config: Config,
+        shared: Shared,
+        bus: Bus,
+        index: int,
+        loop: Loop,
+        budget_queue: BudgetQueue,
+        check_versions: Callable[[Server], None],
     ) -> None:
         self.config = config
         self.shared = shared
@@ -33,10 +40,9 @@ class PoolContext:
         self.stale_before = 0
         self.warned: dict[str, int] = {}  # when each kind of refusal by a server was last logged
         self.active: set[Any] = set()  # the pools with connections or waiters; others last while a session has them
-        self.budget_queue = BudgetQueue(shared.budget, bus, index, self.offer_idle)
+        self.budget_queue = budget_queue  # which all clusters share
         self._reported: dict[tuple[int, str], int] = {}
         self._awaited_since: dict[int, int] = {}
-        bus.handle("offer", self.offer_idle)
 
     @property
     def has_physical_standbys(self) -> bool:
@@ -69,7 +75,7 @@ class PoolContext:
         if now - self._reported.get((node, kind), 0) > _REPORT_INTERVAL:
             self._reported[node, kind] = now
             with suppress(BusError):
-                self.bus.cast(CONTROL, "node_error", node, kind, text)
+                self.bus.cast(CONTROL, "node_error", self.config.cluster, node, kind, text)
 
     def offer_idle(self) -> None:
         """Give idle connections, the longest unused first, to the pools that wait for the budget."""

@@ -13,7 +13,7 @@ from greenpool.ipc.plain import record
 from greenpool.pool.baseline import Baseline
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.server import Server
-from greenpool.pool.session_settings import SessionSettings
+from greenpool.pool.session_settings import DEFAULTS, SessionSettings, intern_settings
 
 # Nanoseconds. A change on a server holds for every login that begins this long after it.
 GOOD_FOR = 2_000_000_000
@@ -36,9 +36,15 @@ class AcceptedLogin:
     # The fingerprint is read just after the login, so it may be newer than what the login got. If settled, it is not.
     settled: bool
     proofs: dict[bytes, int] = field(repr=False)  # digests of credentials, and when the server last took each
+    connect_settings: SessionSettings = DEFAULTS  # what the entry's connect_query has set
     outdated: bool = False  # a pooled connection has shown another login fingerprint
     refused: bool = False  # the server has refused this user since
     under: tuple[SessionSettings, dict[bytes, bytes]] | None = None  # start-up settings, and what it reported with them
+
+    def starting_with(self, own: SessionSettings) -> SessionSettings:
+        """A client's settings, over those of connect_query."""
+        made = self.connect_settings
+        return own if made is DEFAULTS else intern_settings({**made.values, **own.values})
 
 
 class LoginCache:
@@ -48,8 +54,6 @@ class LoginCache:
         self._shared, self._bus = shared, bus
         self._renew = renew  # replaces the connections that were opened before this login
         self._known: OrderedDict[PoolKey, AcceptedLogin] = OrderedDict()
-        bus.handle("accepted_login", self.newest)
-        bus.handle("login_accepted", self._learn)
 
     def get(self, key: PoolKey) -> AcceptedLogin | None:
         return self._known.get(key)
@@ -91,14 +95,15 @@ class LoginCache:
             confirmed=began,
             settled=bool(login.fingerprint) and (same or (before is None and not login.baseline.defaults)),
             proofs=proofs,
+            connect_settings=login.connect_settings,
         )
         renew = before is not None and (before.outdated or not same)
-        self._learn(key, accepted, renew)
+        self.learn(key, accepted, renew)
         if renew or before is None or before.refused or before.settled != accepted.settled:
             self._bus.broadcast("login_accepted", key, accepted, renew)
         return accepted
 
-    def _learn(self, key: PoolKey, accepted: AcceptedLogin, renew: bool) -> None:
+    def learn(self, key: PoolKey, accepted: AcceptedLogin, renew: bool) -> None:
         known = self._known.get(key)
         if known is None or known.logged_in < accepted.logged_in:
             self._known[key] = accepted

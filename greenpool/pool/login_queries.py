@@ -4,13 +4,16 @@ They run under a search_path that the database's owner may have chosen, so every
 hexadecimal, so that it means the same under every client_encoding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from greenpool.pool.baseline import baseline_of, read_listing
-from greenpool.pool.internal_query import Rows, ask_kept, reading, simple
+from greenpool.pool.internal_query import InternalQuery, Rows, ask_kept, reading, simple
 from greenpool.pool.limits import capacity
+from greenpool.pool.replay import add_gets
 from greenpool.pool.server import Server
+from greenpool.pool.session_settings import IDENTITY
+from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.wire.codec import decode, encode
 
 # The settings that can change the result of a statement that may be cached. The first two are looked at by position.
@@ -21,6 +24,10 @@ DEFAULTS_THAT_MATTER = (
     *("transform_null_equals", "standard_conforming_strings", "backslash_quote", "quote_all_identifiers"),
     "gin_fuzzy_search_limit",
 )
+_SET_IN_SESSION = """
+SELECT pg_catalog.convert_to(name, 'SQL_ASCII') FROM pg_catalog.pg_settings
+WHERE source OPERATOR(pg_catalog.=) 'session'
+"""
 _NAME_BYTES = 63
 # The oids of pg_current_xact_id_if_assigned, pg_current_wal_insert_lsn, pg_walfile_name and pg_last_wal_replay_lsn.
 TRANSACTION_ID, WAL_POSITION, WAL_FILE_NAME, LAST_REPLAYED = _MARKING = 5060, 2852, 2851, 3821
@@ -137,6 +144,23 @@ def current_settings(server: Server, names: Sequence[str]) -> dict[str, bytes]:
     questions = [f"SELECT {_hex(f'@current_setting({_text(name)}, true)')}" for name in names]
     answers = zip(names, _ask(server, questions) if names else [], strict=True)
     return {name: _unhex(rows[0][0]) for name, rows in answers if rows and rows[0][0] is not None}
+
+
+def settings_made(server: Server, user: str, also: Iterable[str]) -> dict[str, bytes]:
+    """Those that have been set since the login, and those that `also` names."""
+    rows = InternalQuery(server).execute(_SET_IN_SESSION, binary=True).sync().rows()
+    names = sorted({*also, *(setting_name(decode(name or b"")) for (name,) in rows), *IDENTITY} - TRANSACTION_SETTINGS)
+    # Not by current_settings if that can be helped: it would read its own statement_timeout.
+    answer = add_gets(InternalQuery(server), names).sync()
+    if answer.error:
+        values = current_settings(server, names)
+    else:
+        values = {name: value for name, (value,) in zip(names, answer.rows(), strict=True) if value is not None}
+    if values.get("session_authorization") == encode(user):
+        del values["session_authorization"]
+    if values.get("role") == server.login.role and "session_authorization" not in values:
+        del values["role"]
+    return values
 
 
 def read_login_fingerprint(server: Server) -> bytes:

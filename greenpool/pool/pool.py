@@ -81,9 +81,11 @@ class Borrower(Waiter):
 class Pool(PoolQueue):
     def __init__(self, context: PoolContext, key: PoolKey) -> None:
         shared = context.shared
-        account = Account(
-            key.node, *(_number(shared.key, part) for part in (key.target.dbname, key.target.user, key[:3], key))
-        )
+        # An entry's limits hold for each node of a cluster, but for all together of the hosts that take turns.
+        database = key.node, key.target.alias
+        quota = *database, key.target.dbname, key.target.user, key.startup_only
+        numbers = (_number(shared.key, part) for part in (database, key.target.user, quota, key))
+        account = Account(shared.first_node + key.node, *numbers)
         super().__init__(
             account, shared.budget, shared.clock, shared.counters.node_row(context.index, key.node), context.index
         )
@@ -145,7 +147,7 @@ class Pool(PoolQueue):
         if self.blocked == budget.BY_DATABASE:
             return "the database's max_db_connections", self.account.database_limit
         if self.blocked == budget.BY_NODE:
-            most = limit_of_node(config.settings, self.budget, self.node)
+            most = limit_of_node(config.settings, self.budget, self.account.node)
             if config.settings.max_db_connections:
                 return "max_db_connections", most
             return "max_pool" if most == self.account.node_limit else _SERVER_LIMITS[budget.BY_NODE], most
@@ -301,7 +303,7 @@ class Pool(PoolQueue):
             self.budget.free(slot)
             raise
         self.refusal, self._refill_at = None, 0
-        self.budget.set_capacity(self.node, server.login.capacity)
+        self.budget.set_capacity(self.account.node, server.login.capacity)
         self.drop_misaligned([server])  # the view may have changed meanwhile
         server.slot = slot
         server.connected = server.used = began

@@ -1,10 +1,8 @@
-"""All the pools of one worker."""
+"""All the pools of one worker in one cluster."""
 
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
-
-import gevent
 
 from greenpool.config import Config
 from greenpool.ipc.bus import Bus
@@ -12,7 +10,8 @@ from greenpool.ipc.inbox import close_all
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
 from greenpool.pool import alignment
-from greenpool.pool.connect import PoolKey, cancel
+from greenpool.pool.budget_queue import BudgetQueue
+from greenpool.pool.connect import PoolKey
 from greenpool.pool.context import PoolContext
 from greenpool.pool.login_cache import AcceptedLogin, LoginCache
 from greenpool.pool.login_pool import LoginPool
@@ -25,12 +24,18 @@ class Pools(PoolContext):
     active: set[Pool]
 
     def __init__(
-        self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop, check_versions: Callable[[Server], None]
+        self,
+        config: Config,
+        shared: Shared,
+        bus: Bus,
+        index: int,
+        loop: Loop,
+        budget_queue: BudgetQueue,
+        check_versions: Callable[[Server], None],
     ) -> None:
-        super().__init__(config, shared, bus, index, loop, check_versions)
+        super().__init__(config, shared, bus, index, loop, budget_queue, check_versions)
         self._pools: WeakValueDictionary[PoolKey, Pool] = WeakValueDictionary()
         self.login_cache = LoginCache(shared, bus, self._renew)
-        bus.handle("server", self._receive_server)
 
     def get(self, key: PoolKey) -> Pool:
         pool = self._pools.get(key)
@@ -103,11 +108,6 @@ class Pools(PoolContext):
             pool.trim(now)
             if not (pool.servers or pool.waiters or pool.opening or pool.closing):
                 self.active.remove(pool)
-        self.adopt_orphans()
-
-    def adopt_orphans(self) -> None:
-        for orphan in self.shared.budget.adopt_orphans(self.index):
-            gevent.spawn(self._cancel_orphan, *orphan)
 
     def holds_connections(self, database: str | None) -> bool:
         return any(pool.servers or pool.opening or pool.closing for pool in self.of(database))
@@ -119,7 +119,7 @@ class Pools(PoolContext):
                 pool.stale_before = max(pool.stale_before, accepted.logged_in)
                 pool.trim(self.shared.clock.now())
 
-    def _receive_server(self, sender: int, key: PoolKey, state: dict[str, Any], fds: list[int]) -> None:
+    def receive_server(self, sender: int, key: PoolKey, state: dict[str, Any], fds: list[int]) -> None:
         slot = state["slot"]
         if not self.shared.budget.receive(slot, sender, self.index):
             close_all(fds)
@@ -132,13 +132,3 @@ class Pools(PoolContext):
             pool.adopt(server)
             pool.drop_misaligned([server])
             pool.release(server, arrived=True)
-
-    def _cancel_orphan(self, slot: int, node_id: int, pid: int, secret: bytes) -> None:
-        """Stop what a dead worker's backend is running, so that it notices and exits; then free its slot."""
-        try:
-            node = self.shared.view.read().node(node_id)
-            if pid and node is not None and node.usable:
-                cancel(self.config, node.address or node.host, node.port, pid, secret)
-                gevent.sleep(0.1)  # nothing tells us when the backend has gone
-        finally:
-            self.shared.budget.free(slot)

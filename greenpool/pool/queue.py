@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any
 
 from greenpool.ipc.budget import Account, Budget, Claim
+from greenpool.ipc.limits import MAX_NODES
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.clock import Clock
 from greenpool.pool.server import Server
@@ -56,7 +57,7 @@ class PoolQueue:
     def __init__(self, account: Account, budget: Budget, clock: Clock, counters: AtomicArray, worker: int) -> None:
         self._idle_watcher = _IdleWatcher(self)
         self.account = account
-        self.node = account.node
+        self.node = account.node % MAX_NODES
         self.budget = budget
         self.clock = clock
         self.counters = counters

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from greenpool.ipc.plain import record
 from greenpool.native.clock import Clock
 from greenpool.pool.baseline import ANY_NODE, Baseline
+from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 
 _UNREAD = Baseline(0, 0, ANY_NODE, (), b"")
 
@@ -29,6 +30,7 @@ class ServerLogin:
     # On a standby: the primary's settings that it was made to have, and whether that took any start-up parameter.
     aligned_to: dict[str, bytes | None] = field(default_factory=dict, repr=False)
     imposed: bool = False
+    connect_settings: SessionSettings = DEFAULTS  # what the entry's connect_query has set
     has_triggers: bool = False  # the database has login triggers
     capacity: int = 0  # what max_connections leaves for the pools
     role_limit: int = -1  # each CONNECTION LIMIT, or -1

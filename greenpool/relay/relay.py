@@ -74,6 +74,13 @@ class Relay(Waiter):
         writes = CacheWrites(cache, write_times, self.transaction, database, self.context.index, resume)
         self.cache = CacheClient(cache, write_times, self.context.shaper, database, writes, resume)
 
+    def relocate(self, cluster: RelayCluster, database: int) -> None:
+        """Forget all that was known of the last database's server."""
+        self.cluster, self.unverified = cluster, True
+        self.routes.start_over(database)
+        self.decisions.forget_one_offs()
+        self.take_defaults(())
+
     def resume(self) -> int:
         """Run again, in this turn of the loop or the next."""
         assert self.actor is not None

@@ -58,6 +58,11 @@ class Routes:
         self.shown_by, self.shown = node, time
         return 0
 
+    def start_over(self, database: int) -> None:
+        """In another database, or another cluster."""
+        self.database, self.version, self.draws = database, -1, -1
+        self.set_shown(-1, 0)
+
     def invalidate(self) -> None:
         """Have them worked out again before the next batch."""
         self.version = -1

@@ -9,6 +9,7 @@ from greenpool.admin.pcp.server import PcpServer
 from greenpool.admin.stats_log import log_stats
 from greenpool.cluster import status
 from greenpool.cluster.address_move import STOP_SECONDS, AddressMove
+from greenpool.cluster.entry_clusters import EntryClusters
 from greenpool.cluster.fleet import FleetMember
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
@@ -17,6 +18,7 @@ from greenpool.config import Config
 from greenpool.config.table.fleet import uses_etcd
 from greenpool.errors import UserError
 from greenpool.ipc.inbox import SUPERVISOR
+from greenpool.ipc.reports import HealthReport
 from greenpool.runtime.child import Child
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ def main(child: Child) -> int:
     if child.discard_status and cluster.settings.use_watchdog and not uses_etcd(cluster.settings):
         log.warning("-D leaves the view that the watchdog's members have stored; `greenpool attach` brings a node back")
     manager = Manager(cluster)
+    others = EntryClusters(manager)
     pause, writes, address = Pause(cluster), WriteCheck(cluster), AddressMove(cluster)
     cluster.extras["writes"] = writes.describe
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
@@ -37,7 +40,7 @@ def main(child: Child) -> int:
     if child.http_listeners:
         from greenpool.admin.http import HttpServer  # with prometheus_client, it would slow down every start
 
-        http = HttpServer(manager, writes, child.http_listeners)
+        http = HttpServer(manager, others, writes, child.http_listeners)
 
     def stopping(mode: str) -> None:
         if http:
@@ -54,16 +57,26 @@ def main(child: Child) -> int:
 
     def reconfigure(config: Config) -> None:
         manager.reconfigure(fleet.reconfigure(config))
+        others.reconfigure(config)
         cluster.dcs.reload(config)
 
+    def suspect(name: str, node: int, kind: str, text: str) -> None:
+        if concerned := others.manager(name):
+            concerned.suspect(node, kind, text)
+
+    def health_stats(name: str) -> list[HealthReport]:
+        concerned = others.manager(name)
+        return concerned.health_stats() if concerned else []
+
     manager.start(child.first, child.discard_status)
+    others.start(child.first)
     pause.start()
     fleet.start()
     child.bus.handle("config", reconfigure)
     child.bus.handle("stop", stop.set)
     child.bus.handle("stopping", stopping)
-    child.bus.handle("node_error", manager.suspect)
-    child.bus.handle("health_stats", manager.health_stats)
+    child.bus.handle("node_error", suspect)
+    child.bus.handle("health_stats", health_stats)
     child.bus.handle("events", cluster.events.recent)
     child.bus.handle("status", lambda: status.describe(cluster))
     child.bus.handle("operate", manager.operate)
@@ -78,6 +91,7 @@ def main(child: Child) -> int:
     pcp.stop()
     if http:
         http.stop()
+    others.stop()
     manager.stop(_PATIENCE if mode == "smart" else 0.0)
     fleet.stop()
     return 0

@@ -3,11 +3,13 @@
 from gevent.event import Event
 
 from greenpool.config import Config
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import PgError
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
 from greenpool.pool import catalog_recheck
+from greenpool.pool.budget_queue import BudgetQueue
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.pools import Pools
 from greenpool.querycache.direct_writes import DirectWrites
@@ -21,10 +23,12 @@ _AVOIDED_FOR = 2 * SECOND
 
 
 class WorkerCluster(RelayCluster):
-    def __init__(self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop) -> None:
+    def __init__(
+        self, config: Config, shared: Shared, bus: Bus, index: int, loop: Loop, budget_queue: BudgetQueue
+    ) -> None:
         super().__init__(shared)
-        self._shared, self._config, self._settings = shared, config, config.settings
-        self.pools = Pools(config, shared, bus, index, loop, catalog_recheck.set_aside)
+        self.shared, self._config, self.settings = shared, config, config.settings
+        self.pools = Pools(config, shared, bus, index, loop, budget_queue, catalog_recheck.set_aside)
         self.catalog = CatalogClient(shared, config.settings, index)
         self.direct_writes = DirectWrites(shared.direct_writes)
         self.view = ClusterView()
@@ -34,8 +38,13 @@ class WorkerCluster(RelayCluster):
         self.waiting: set[Event] = set()  # of the sessions that a change of routes may concern
         self.catch_up()
 
+    @property
+    def has_standbys(self) -> bool:
+        """Or may get some. A lone host of an entry is shown to clients as whatever it is."""
+        return self._config.cluster == DEFAULT_CLUSTER or len(self.settings.backends) > 1
+
     def reconfigure(self, config: Config) -> None:
-        self._config, self._settings = config, config.settings
+        self._config, self.settings = config, config.settings
         self.pools.reconfigure(config)
         self.positions.reset(config, self.view)
         self._choose_marking()
@@ -43,7 +52,7 @@ class WorkerCluster(RelayCluster):
         self.reroute()
 
     def follow_view(self) -> None:
-        before, self.view = self.view, self._shared.view.read()
+        before, self.view = self.view, self.shared.view.read()
         self.pools.follow(before, self.view)
         self._choose_marking()
         if _servers(before) != _servers(self.view):
@@ -55,13 +64,13 @@ class WorkerCluster(RelayCluster):
             self.reroute()
 
     def _choose_marking(self) -> None:
-        physical = self._settings.backend_clustering_mode == "streaming_replication"
+        physical = self.settings.backend_clustering_mode == "streaming_replication"
         nodes = sum(node.status != "unused" for node in self.view.nodes)
-        self.marks_commits = self._settings.resolve_commits and physical and nodes > 1
+        self.marks_commits = self.settings.resolve_commits and physical and nodes > 1
 
     def _routes(self, view: ClusterView) -> object:
         """The parts of a view that sessions' routes depend on."""
-        by_delay = self._settings.prefer_lower_delay_standby and any(node.lagging for node in view.nodes)
+        by_delay = self.settings.prefer_lower_delay_standby and any(node.lagging for node in view.nodes)
         lags = [(node.lagging, by_delay and node.delay) for node in view.nodes]
         return _usable(view), view.held, view.settings.read_at, lags
 
@@ -71,26 +80,26 @@ class WorkerCluster(RelayCluster):
             event.set()
 
     def draw(self, user: str, database: str, application: str) -> int | None:
-        return balancer.draw(self.view, self._settings, user, database, application)
+        return balancer.draw(self.view, self.settings, user, database, application)
 
     def standby_for(self, drawn: int | None) -> int | None:
-        return balancer.standby_for(self.view, self._settings, drawn, self.positions.late)
+        return balancer.standby_for(self.view, self.settings, drawn, self.positions.late)
 
     def other_read_nodes(self, drawn: int | None, user: str, database: str, application: str) -> list[int]:
-        nodes = balancer.interchangeable(self.view, self._settings, user, database, application)
+        nodes = balancer.interchangeable(self.view, self.settings, user, database, application)
         return [node for node in nodes if node != drawn and node not in self.positions.late]
 
     def why_no_standby(self, drawn: int | None) -> int:
-        return balancer.why_no_standby(self.view, self._settings, drawn)
+        return balancer.why_no_standby(self.view, self.settings, drawn)
 
     def has_catalog(self, node: int, database: int) -> bool:
         """Whether a standby has a database's catalog as this instance last changed it."""
         generation = self.write_times.catalog_generation(database)
-        never_changed = not generation and routes.read_your_writes(self._settings) < routes.EVERYBODY
+        never_changed = not generation and routes.read_your_writes(self.settings) < routes.EVERYBODY
         return never_changed or self.write_times.fresh(node) > generation
 
     def avoid(self, pool: Pool) -> None:
-        self.avoided[pool] = self._shared.clock.now() + _AVOIDED_FOR
+        self.avoided[pool] = self.shared.clock.now() + _AVOIDED_FOR
         self.routes_version += 1
 
     def tidy(self, now: int) -> None:
@@ -99,7 +108,7 @@ class WorkerCluster(RelayCluster):
             self.routes_version += 1
         self.pools.tidy(now)
         self.positions.tidy(now)
-        if self._settings.memory_cache_enabled and self._settings.memqcache_max_staleness:
+        if self.settings.memory_cache_enabled and self.settings.memqcache_max_staleness:
             self.note_backends(now)
 
     def note_backends(self, now: int) -> None:
@@ -107,14 +116,16 @@ class WorkerCluster(RelayCluster):
         primary = self.view.primary
         pids = [server.login.pid for pool in self.pools.active if pool.node == primary for server in pool.servers]
         if primary is not None and pids:
-            self.direct_writes.note_backends(self.pools.index, primary, pids, now)
+            self.direct_writes.note_backends(self.pools.index, self.shared.first_node + primary, pids, now)
 
     def no_primary(self, trouble: str) -> PgError:
         if not self.lease.holds_now():
             trouble = "this member is out of touch with a majority of the cluster, and may not serve"
-        limit = self._settings.failover_wait_timeout
+        limit = self.settings.failover_wait_timeout
         message = f"no primary could be reached within failover_wait_timeout ({limit:g} s)"
         hint = "Try again. SHOW POOL_NODES gives the nodes' states."
+        if self._config.cluster != DEFAULT_CLUSTER:
+            message, hint = f"{message}, in the cluster {self._config.cluster}", "Try again, or see `greenpool status`."
         return PgError("57P03", message, self.view.problem or trouble, hint)
 
 

@@ -80,12 +80,12 @@ def _client(
 
 
 def _server_id(server: Server) -> int:
-    return (server.pool.node + 1) << 32 | server.login.pid  # type: ignore[no-any-return]
+    return (server.pool.account.node + 1) << 32 | server.login.pid  # type: ignore[no-any-return]
 
 
 def server_reports(context: WorkerContext) -> list[ServerReport]:
     offset = time.time() - context.clock.now() / SECOND
-    pools = context.default_cluster.pools.active
+    pools = context.active_pools()
     return [_server(context, pool, server, offset) for pool in pools for server in pool.servers]
 
 
@@ -106,6 +106,7 @@ def _server(context: WorkerContext, pool: Pool, server: Server, offset: float) -
         client=holder.identity.pid if holder else None,
         uses=server.uses,
         prepared_statements=sum(name != identity for name, identity in server.prepared.items()),
+        cluster=pool.key.target.cluster,
     )
 
 

@@ -31,6 +31,10 @@ class Caller(Protocol):
     def database(self) -> str: ...
 
     @property
+    def cluster(self) -> str:
+        """The name of the one that its database is in."""
+
+    @property
     def is_admin(self) -> bool:
         """A PostgreSQL superuser, or one of admin_users."""
 

@@ -1,7 +1,6 @@
 """What the sessions of one worker share."""
 
 import logging
-from functools import lru_cache
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.gate import Gate
@@ -11,20 +10,21 @@ from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
+from greenpool.pool.pool import Pool
 from greenpool.pool.target import Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
 from greenpool.routing.decision_tables import DecisionTables
 from greenpool.session.client_limits import ClientLimits
 from greenpool.session.cluster import WorkerCluster
+from greenpool.session.clusters import WorkerClusters
 from greenpool.session.console import CommandRunner
-from greenpool.session.identity import Identity
+from greenpool.session.identity import Identity, RoleKey
 from greenpool.transport.address_hold import AddressHold
 
 log = logging.getLogger(__name__)
 
 _COUNTED_DATABASES = 1024
-_shared_target = lru_cache(maxsize=1024)(Target)  # so that thousands of like sessions hold one copy
 
 
 class WorkerContext(RelayContext):
@@ -36,15 +36,15 @@ class WorkerContext(RelayContext):
         self.bus = bus
         self.console = console
         self.gate = Gate(config)
-        self.default_cluster = WorkerCluster(config, shared, bus, index, self.loop)
-        self._clusters = {DEFAULT_CLUSTER: self.default_cluster}
+        self.clusters = WorkerClusters(config, shared, bus, index, self.loop)
+        self.default_cluster = self.clusters.get(DEFAULT_CLUSTER)
         self.tables = DecisionTables()
         cached = config.settings.memory_cache_enabled
         self.query_cache = QueryCache(self.loop, shared, config.settings, index) if cached else None
         self.client_limits = ClientLimits(config, shared, bus, index)
-        # By a role's name and oid: its newest credentials, so that old sessions outlive a new password.
-        self.credentials: dict[tuple[str, int], Credentials] = {}
-        self.proved: dict[tuple[str, int], int] = {}  # and when a client last logged in with them
+        # For each role: its newest credentials, so that old sessions outlive a new password.
+        self.credentials: dict[RoleKey, Credentials] = {}
+        self.proved: dict[RoleKey, int] = {}  # and when a client last logged in with them
         # Of shared statements, by user, database and name: the catalog's generation, the time, parameters and columns.
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
@@ -58,14 +58,18 @@ class WorkerContext(RelayContext):
 
     def resolve(self, database: str, user: str) -> Target:
         """Where a login with these names leads."""
-        return _shared_target(DEFAULT_CLUSTER, database, user, database)
-
-    @property
-    def clusters(self) -> list[WorkerCluster]:
-        return list(self._clusters.values())
+        return self.clusters.resolve(database, user)
 
     def cluster_of(self, target: Target) -> WorkerCluster:
-        return self._clusters[target.cluster]
+        return self.clusters.get(target.cluster)
+
+    def active_pools(self) -> list[Pool]:
+        """Those that have connections or waiters, in all clusters."""
+        return [pool for cluster in self.clusters for pool in cluster.pools.active]
+
+    def pools_of(self, database: str | None) -> list[Pool]:
+        """`database` is the name that clients give. None stands for all."""
+        return [pool for cluster in self.clusters for pool in cluster.pools.of(database)]
 
     def reconfigure(self, config: Config) -> None:
         self.config, self.settings = config, config.settings
@@ -74,7 +78,7 @@ class WorkerContext(RelayContext):
         self.logins_changed = self.clock.now()  # a role may have joined a group that pg_hba.conf treats otherwise
         self.tables.forget_all()
         self._apply_settings()
-        self.default_cluster.reconfigure(config)
+        self.clusters.reconfigure(config)
 
     def _apply_settings(self) -> None:
         settings = self.settings
@@ -88,16 +92,16 @@ class WorkerContext(RelayContext):
 
     def reroute(self) -> None:
         """Have every session work out its routes again."""
-        for cluster in self._clusters.values():
+        for cluster in self.clusters:
             cluster.reroute()
 
     def learn_credentials(self, identity: Identity, credentials: Credentials, proved: int) -> None:
         useful = credentials.password or credentials.md5 or credentials.scram
-        role = identity.target.user, identity.role_oid
+        role = identity.role
         if useful and credentials.checked and identity.baseline and self._keep_credentials(role, credentials, proved):
             self.bus.broadcast("credentials", role, credentials, proved)
 
-    def _keep_credentials(self, role: tuple[str, int], credentials: Credentials, proved: int) -> bool:
+    def _keep_credentials(self, role: RoleKey, credentials: Credentials, proved: int) -> bool:
         """Returns whether they are new."""
         if proved <= self.proved.get(role, 0):
             return False

@@ -14,6 +14,7 @@ from greenpool.transport.channel import Channel
 CONSOLE_DATABASE = "pgbouncer"  # where PgBouncer's monitors send their commands
 
 StartupOnly = tuple[tuple[str, str], ...]  # start-up settings that cannot be set later
+RoleKey = tuple[str, str, int]  # its cluster, name and oid
 
 
 @record("identity")
@@ -43,6 +44,15 @@ class Identity:
         self.superuser = accepted.reported.get(b"is_superuser") == b"on"
         self.isolation, self.defaults, self.baseline = accepted.isolation, accepted.defaults, accepted.baseline
         self.settings_as_of = accepted.logged_in
+        self.startup = accepted.starting_with(self.startup)
+
+    def relocate(self, target: Target) -> None:
+        """No server has judged the login there."""
+        self.target, self.baseline, self.defaults, self.superuser = target, None, (), False
+
+    @property
+    def role(self) -> RoleKey:
+        return self.target.cluster, self.target.user, self.role_oid
 
     @property
     def session_mode(self) -> bool:

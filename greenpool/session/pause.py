@@ -9,10 +9,11 @@ _NAMED = 10  # clients, by each worker
 
 def follow(context: WorkerContext) -> None:
     """Take up the pauses that the control process has published."""
-    pools, paused = context.default_cluster.pools, context.shared.paused()
-    if paused != pools.paused:
-        pools.set_paused(paused)
-        context.reroute()  # wakes those that wait with no pool to queue at
+    paused = context.shared.paused()
+    for cluster in context.clusters:
+        if paused != cluster.pools.paused:
+            cluster.pools.set_paused(paused)
+            cluster.reroute()  # wakes those that wait with no pool to queue at
     for session in _holders(context, None):
         if session.slot.session_mode:
             session.release_stale_servers()
@@ -21,14 +22,14 @@ def follow(context: WorkerContext) -> None:
 def holders(context: WorkerContext, database: str | None) -> tuple[int, list[str]]:
     """How many connections to that database are still open, and who has had one longest."""
     follow(context)
-    pools = context.default_cluster.pools.of(database)
+    pools = context.pools_of(database)
     count = sum(len(pool.servers) + len(pool.opening) + pool.closing for pool in pools)
     sessions = sorted(_holders(context, database), key=lambda session: session.timer.transaction_began)
     return count, [describe(session) for session in sessions[:_NAMED]]
 
 
 def _holders(context: WorkerContext, database: str | None) -> set[Session]:
-    clients = (server.client for pool in context.default_cluster.pools.of(database) for server in pool.servers)
+    clients = (server.client for pool in context.pools_of(database) for server in pool.servers)
     return set(filter(None, map(session_of, clients)))
 
 

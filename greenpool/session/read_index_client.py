@@ -59,6 +59,12 @@ class ReadIndexClient(Actor):
         self.has_primary = True
         self._forget()
 
+    def close(self) -> None:
+        self.reset(self._config, self._view)
+        if self._timer is not None:
+            self._timer.close()
+            self._timer = None
+
     def _links(self) -> list[WalLink]:
         return [self._primary, *(standby.link for standby in self._standbys.values())]
 

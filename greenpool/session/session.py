@@ -55,7 +55,7 @@ class Session:
         self.clients, self.context = clients, clients.context
         self.cluster = self.context.cluster_of(identity.target)
         self.relay, self.identity, self.state = relay, identity, state
-        self.settings: Settings = self.context.settings  # greenpool's parameters, with those of PGPOOL SET
+        self.settings: Settings = self.cluster.settings  # greenpool's parameters, with those of PGPOOL SET
 
         # The relay's parts
         self.pipeline, self.transaction, self.prepared = relay.pipeline, relay.transaction, relay.prepared

@@ -14,6 +14,7 @@ from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
 from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.entry_clusters import EntryClusters
 from greenpool.config.pools import client_limit
 from greenpool.ipc.counters import LATENCY_BOUNDS
 from greenpool.pool.limits import limit_of_nodes
@@ -32,12 +33,21 @@ _DATABASE_COUNTERS = (  # the metric, the counter, what that is divided by, and 
     ("wait_seconds", "wait_time", 1e9, "Time that clients waited for a server connection."),
     ("wait_timeouts", "wait_timeouts", 1, "Waits that ran into query_wait_timeout."),
 )
+_CLUSTER_NODES = {
+    "up": "1 if the node is attached and answers.",
+    "primary": "1 for the primary of a cluster that has several hosts.",
+    "lag_bytes": "WAL still to replay.",
+    "lag_seconds": "Replay's delay.",
+    "connections": "Server connections to the node.",
+    "statements": "Statements routed to the node.",
+    "reads": "Reads that the node answered.",
+}
 _SERVER_STATES = {"active": "sv_active", "idle": "sv_idle", "login": "sv_login", "tested": "sv_tested"}
 
 Rows = Iterable[Sequence[Any]]  # each has the values of the labels, and then the figure
 
 
-def render(cluster: ClusterContext, monitor: Monitor, health: Health) -> Response:
+def render(cluster: ClusterContext, others: EntryClusters, monitor: Monitor, health: Health) -> Response:
     summary, fit = monitor.summary(), not health.unfit()
     state = status.describe(cluster)
     families = [
@@ -45,6 +55,7 @@ def render(cluster: ClusterContext, monitor: Monitor, health: Health) -> Respons
         *_pools(summary),
         *_traffic(cluster),
         *_nodes(cluster, state["nodes"], summary),
+        *_clusters(others.contexts, others.describe(), summary),
         *_reads(cluster),
         *_cache(cluster),
         *_failover(cluster, state),
@@ -135,7 +146,7 @@ def _nodes(cluster: ClusterContext, nodes: list[dict[str, Any]], summary: Summar
     for name, about in (("lag_bytes", "WAL still to replay."), ("lag_seconds", "Replay's delay.")):
         yield _gauge(f"node_{name}", about, "node", ((node["id"], node[name]) for node in nodes))
     yield _gauge("node_weight", "backend_weight.", "node", ((node["id"], node["weight"]) for node in nodes))
-    used = [(node.id, summary.node_connections.get(node.id, 0)) for node in view.nodes]
+    used = [(node.id, summary.node_connections.get((cluster.config.cluster, node.id), 0)) for node in view.nodes]
     yield _gauge("node_connections", "Server connections to a node.", "node", used)
     if limit := limit_of_nodes(settings, cluster.shared.budget, [node.id for node in view.nodes]):
         yield _single("node_connections_limit", "The most that one node may have; the lowest, if they differ.", limit)
@@ -147,6 +158,33 @@ def _nodes(cluster: ClusterContext, nodes: list[dict[str, Any]], summary: Summar
     yield _counter("node_errors", "Errors that a node returned.", "node severity", rows)
     retried = [(node, counts["retried"]) for node, counts in totals]
     yield _counter("node_retried_reads", "Reads that were run again on the primary.", "node", retried)
+
+
+def _clusters(clusters: list[ClusterContext], states: list[dict[str, Any]], summary: Summary) -> Iterator[Metric]:
+    """Those that entries' hosts form. They have metrics of their own, so that no alert on a node mistakes them."""
+    served = [(state["name"], not state["problem"]) for state in states]
+    yield _gauge("cluster_up", "1 if the cluster's primary, or its only server, can be used.", "cluster", served)
+    entries = [(state["name"], database, 1) for state in states for database in state["databases"]]
+    yield _gauge("cluster_database", "An entry that leads to the cluster.", "cluster database", entries)
+    changes = [(cluster.config.cluster, cluster.events.tally["new primary", None]) for cluster in clusters]
+    yield _counter("cluster_primary_changes", "Promotions that were followed.", "cluster", changes)
+    rows: dict[str, list[Sequence[Any]]] = {name: [] for name in _CLUSTER_NODES}
+    for cluster, state in zip(clusters, states, strict=True):
+        for node, view in zip(state["nodes"], cluster.shared.view.read().nodes, strict=True):
+            figures = {
+                "up": view.usable,
+                "primary": node["role"] == "primary",
+                "lag_bytes": node["lag_bytes"],
+                "lag_seconds": node["lag_seconds"],
+                "connections": summary.node_connections.get((state["name"], view.id), 0),
+                "statements": cluster.shared.counters.node_statements(view.id),
+                "reads": sum(cluster.shared.counters.node_reads(view.id)),
+            }
+            for name, value in figures.items():
+                rows[name].append((state["name"], view.id, view.host, view.port, value))
+    for name, about in _CLUSTER_NODES.items():
+        family = _counter if name in ("statements", "reads") else _gauge
+        yield family(f"cluster_node_{name}", about, "cluster node host port", rows[name])
 
 
 def _reads(cluster: ClusterContext) -> Iterator[Metric]:
@@ -172,7 +210,8 @@ def _cache(cluster: ClusterContext) -> Iterator[Metric]:
 
 def _failover(cluster: ClusterContext, state: dict[str, Any]) -> Iterator[Metric]:
     tally = cluster.events.tally
-    yield _single("has_primary", "1 if there is a node that takes writes.", state["primary"] is not None)
+    if cluster.nodes or not cluster.config.clusters:
+        yield _single("has_primary", "1 if there is a node that takes writes.", state["primary"] is not None)
     yield _single("epoch", "Rises with each change of the primary or of a node's state.", state["epoch"])
     yield _single("failover_in_progress", "1 during a failover or a switchover.", bool(state["in_progress"]))
     yield _counter("primary_changes", "Failovers and switchovers.", "", [[tally["new primary", None]]])

@@ -29,7 +29,7 @@ _REPORTS_A_SECOND = 500  # a census costs the workers time for each connection, 
 class Summary:
     complete: bool = False  # False if a worker did not answer, and the figures are from before
     pools: Mapping[tuple[str, str], PoolUse] = field(default_factory=dict)
-    node_connections: Mapping[int, int] = field(default_factory=dict)
+    node_connections: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by cluster and node
     waiting: list[ClientReport] = field(default_factory=list)  # the longest first
     pinned: list[ClientReport] = field(default_factory=list)
 
@@ -69,7 +69,7 @@ class Monitor:
             return 5 * _REPORTS_A_SECOND
         waiting = sorted(filter(waits, clients), key=lambda client: -client.waited)
         pinned = sorted((client for client in clients if client.pin), key=lambda client: client.connected)
-        nodes = Counter(server.node for server in servers)
+        nodes = Counter((server.cluster, server.node) for server in servers)
         self._summary = Summary(True, pool_use(clients, servers), nodes, waiting[:LISTED], pinned[:LISTED])
         return len(clients) + len(servers)
 

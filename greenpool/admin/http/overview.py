@@ -8,6 +8,7 @@ from greenpool.admin.http.health import Health
 from greenpool.admin.http.monitor import Monitor
 from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.reports import ClientReport
 
 FORMAT = 1
@@ -17,9 +18,10 @@ _CLIENT_FIELDS = ("id", "user", "database", "application_name", "address", "port
 def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[str, Any]:
     summary, unfit, loads = monitor.summary(), health.unfit(), cluster.shared.workers.loads()
     state = status.describe(cluster)
-    for node in state["nodes"]:
-        del node["data_directory"]
-        node["connections"] = summary.node_connections.get(node["id"], 0)
+    for each in (state, *state["clusters"]):
+        for node in each["nodes"]:
+            del node["data_directory"]
+            node["connections"] = summary.node_connections.get((each.get("name", DEFAULT_CLUSTER), node["id"]), 0)
     paused = cluster.shared.paused()
     return {
         "format": FORMAT,

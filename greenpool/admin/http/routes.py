@@ -10,6 +10,7 @@ from greenpool.admin.http.access import Access
 from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import HttpError, Request, Response, data
 from greenpool.admin.http.monitor import Monitor
+from greenpool.cluster.entry_clusters import EntryClusters
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
 
@@ -17,7 +18,7 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 
 
 class HttpRoutes:
-    def __init__(self, manager: Manager, writes: WriteCheck) -> None:
+    def __init__(self, manager: Manager, others: EntryClusters, writes: WriteCheck) -> None:
         self._manager, cluster = manager, manager.cluster
         self._access = Access(cluster)
         self.monitor = Monitor(cluster)
@@ -26,7 +27,7 @@ class HttpRoutes:
             f"/health{suffix}": partial(self.health.answer, suffix) for suffix in self.health.checks
         } | {"/health/primary": self.health.answer_for_writes}
         self._guarded: dict[str, Callable[[], Response]] = {
-            "/metrics": lambda: metrics.render(cluster, self.monitor, self.health),
+            "/metrics": lambda: metrics.render(cluster, others, self.monitor, self.health),
             "/api/status": lambda: data(overview.describe(cluster, self.monitor, self.health)),
         }
         # Read now: an upgrade replaces the files while this version still runs.

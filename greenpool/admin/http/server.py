@@ -10,6 +10,7 @@ import gevent.pool
 
 from greenpool.admin.http.messages import Exchange, HttpError, Response, text
 from greenpool.admin.http.routes import HttpRoutes
+from greenpool.cluster.entry_clusters import EntryClusters
 from greenpool.cluster.manager import Manager
 from greenpool.cluster.monitor.write_check import WriteCheck
 
@@ -21,8 +22,10 @@ _STOP_SECONDS = 1.0
 
 
 class HttpServer:
-    def __init__(self, manager: Manager, writes: WriteCheck, listeners: Iterable[socket.socket]) -> None:
-        self._routes = HttpRoutes(manager, writes)
+    def __init__(
+        self, manager: Manager, others: EntryClusters, writes: WriteCheck, listeners: Iterable[socket.socket]
+    ) -> None:
+        self._routes = HttpRoutes(manager, others, writes)
         self._listeners = list(listeners)
         self._tasks = gevent.pool.Group()
         self._connections = gevent.pool.Group()

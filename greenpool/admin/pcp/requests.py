@@ -103,7 +103,7 @@ class Requests:
         taken = census.take_census(cluster.bus, cluster.shared)
         if pid and pid not in (load.pid for load in taken.workers):
             raise refusal(f"no worker has the process id {pid}")
-        rows = processes.pool_pools(taken, cluster.settings.backends, time.time())
+        rows = processes.pool_pools(taken, cluster.config.cluster, cluster.settings.backends, time.time())
         return _series(b"p", "ProcessInfo", [row for row in rows if not pid or row[0] == str(pid)])
 
     def _pool_status(self, _: bytes) -> bytes:

@@ -12,6 +12,7 @@ from greenpool.admin.sql.reports import REPORTS, Sources, text_columns
 from greenpool.admin.tables.reads import ReadHistory
 from greenpool.admin.tables.traffic import Averages
 from greenpool.config import Config
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.config.kinds import BadValue, Context, Seconds
 from greenpool.errors import PgError, UserError
 from greenpool.ipc.bus import CONTROL, SUPERVISOR, Bus, BusError
@@ -34,7 +35,7 @@ class Console:
         self._shared = shared
         self._config = config
         self._averages = Averages(shared.counters.database_totals(), time.monotonic())
-        self._read_history = ReadHistory(shared, kept=2)
+        self._read_histories = {DEFAULT_CLUSTER: ReadHistory(shared, kept=2)}
         self._sampler = gevent.spawn(self._sample_for_ever)
 
     def close(self) -> None:
@@ -77,7 +78,10 @@ class Console:
         report = REPORTS[name]
         if report.for_admins:
             require_admin(caller, f"run SHOW {name.upper()}")
-        rows = report.rows(Sources(self._bus, self._shared, self._averages, self._read_history, caller))
+        shared = self._shared.for_cluster(caller.cluster)
+        if caller.cluster not in self._read_histories:
+            self._read_histories[caller.cluster] = ReadHistory(shared, kept=2)
+        rows = report.rows(Sources(self._bus, shared, self._averages, self._read_histories[caller.cluster], caller))
         return Result(f"SELECT {len(rows)}" if name.startswith("pool_") else "SHOW", report.columns, rows)
 
     def _steer(self, command: AdminCommand, caller: Caller) -> Result:
@@ -125,7 +129,8 @@ class Console:
             gevent.sleep(min(period - time.time() % period, _LONGEST_NAP))
             if (now := time.time()) // period != last // period:
                 self._averages.sample(self._shared.counters.database_totals(), time.monotonic())
-                self._read_history.sample()
+                for history in self._read_histories.values():
+                    history.sample()
                 last = now
 
 

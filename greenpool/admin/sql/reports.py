@@ -76,7 +76,9 @@ REPORTS: dict[str, ShowCommand] = {
     "pool_health_check_stats": ShowCommand(
         "how each node's health checks went",
         text_columns(nodes.POOL_HEALTH_CHECK_STATS),
-        lambda s: nodes.pool_health_check_stats(s.shared.view.read(), s.bus.call(CONTROL, "health_stats")),
+        lambda s: nodes.pool_health_check_stats(
+            s.shared.view.read(), s.bus.call(CONTROL, "health_stats", s.caller.cluster)
+        ),
     ),
     "pool_processes": ShowCommand(
         "the workers and their clients",
@@ -87,7 +89,9 @@ REPORTS: dict[str, ShowCommand] = {
     "pool_pools": ShowCommand(
         "the workers' server connections",
         text_columns(processes.POOL_POOLS),
-        lambda s: processes.pool_pools(take_census(s.bus, s.shared), s.caller.settings.backends, time.time()),
+        lambda s: processes.pool_pools(
+            take_census(s.bus, s.shared), s.caller.cluster, s.caller.settings.backends, time.time()
+        ),
         for_admins=True,
     ),
     "pool_status": ShowCommand(

@@ -39,12 +39,13 @@ def pool_processes(census: Census) -> list[Row]:
     return rows
 
 
-def pool_pools(census: Census, node_ids: Iterable[int], now: float) -> list[Row]:
+def pool_pools(census: Census, cluster: str, node_ids: Iterable[int], now: float) -> list[Row]:
     """A row for each server connection, and an empty slot where a worker has none to a node."""
     clients = {(client.worker, client.id): client for client in census.clients}
     slots: dict[tuple[int, int], list[ServerReport]] = {}
     for server in census.servers:
-        slots.setdefault((server.worker, server.node), []).append(server)
+        if server.cluster == cluster:
+            slots.setdefault((server.worker, server.node), []).append(server)
     rows = []
     for worker, node in ((worker, node) for node in node_ids for worker in census.workers):
         servers = slots.get((worker.index, node), [])

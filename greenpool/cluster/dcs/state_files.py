@@ -94,6 +94,19 @@ class StateFiles:
             log.warning("could not write %s: %s", path, error.strerror, extra={"hint": hint})
 
 
+class NoStateFiles(StateFiles):
+    """For a cluster whose state is found out anew at each start."""
+
+    def read_down(self) -> None:
+        return None
+
+    def read_cluster_state(self, settings: Settings) -> None:
+        return None
+
+    def save(self, state: ClusterState, settings: Settings) -> None:
+        return
+
+
 def _read(path: Path) -> bytes | None:
     try:
         return read_state(path)

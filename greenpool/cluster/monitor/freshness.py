@@ -86,7 +86,7 @@ class Freshness:
     def run(self) -> None:
         while True:
             guarded(self._turn)
-            gevent.sleep(PAUSE if len(self._cluster.nodes) > 1 else 1.0)
+            gevent.sleep(PAUSE if len(self._cluster.nodes) > 1 and not self._cluster.idle else 1.0)
 
     @property
     def _covers_all(self) -> bool:
@@ -105,7 +105,7 @@ class Freshness:
         if self._settings is not self._cluster.settings:
             self._settings = self._cluster.settings
             self._refused = dict.fromkeys(self._refused, 0)
-        due = self._due()
+        due = 0 if self._cluster.idle else self._due()
         owed = [node for node in self._cluster.state.attached if self._owes(node, due)] if due else []
         primary_epoch = self._present_epoch() if owed else None
         self._set_enough(primary_away=bool(owed) and (primary_epoch is None or self._primary_stopped))
@@ -187,7 +187,7 @@ class Freshness:
 
     def _follow(self, node: int, primary_epoch: _PrimaryEpoch) -> None:
         before, tries = 0, 0
-        while self._owes(node, self._due()) and primary_epoch == self._present_epoch():
+        while not self._cluster.idle and self._owes(node, self._due()) and primary_epoch == self._present_epoch():
             if self._sampler:
                 self._sampler.join(PAUSE)
             try:

@@ -14,9 +14,10 @@ from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import NodeError, Refused
 from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.tasks import guarded
+from greenpool.config.databases import ANY
 from greenpool.config.table.fleet import has_peers
 from greenpool.ipc.invalidations import Invalidations
-from greenpool.ipc.write_times import DATABASE_SLOTS, EVERY_DATABASE
+from greenpool.ipc.write_times import DATABASE_SLOTS, EVERY_DATABASE, database_slot
 
 if TYPE_CHECKING:
     from greenpool.querycache.memcached_roster import Roster
@@ -33,6 +34,7 @@ class Invalidation:
     def __init__(self, cluster: ClusterContext, links: NodeLinks) -> None:
         self._cluster, self._links = cluster, links
         self._write_times, self._inflight_writes = cluster.shared.write_times, cluster.shared.inflight_writes
+        self.links = {cluster.config.cluster: links}  # of every cluster, by its name
         self._roster: Roster | None = None
         self._settled = 0  # the latest doubt when none was left
         self._idle: set[tuple[int, tuple[int, int]]] = set()
@@ -92,7 +94,7 @@ class Invalidation:
         if latest == self._settled:
             return
         held, doubts, now = self._inflight_writes.held(), self._inflight_writes.doubts(), self._write_times.now()
-        running = self._running({pid for _, pid in doubts.values()}) if doubts else set()
+        running = self._running(list(doubts.values())) if doubts else set()
         if running is None:
             running = {pid for database, pid in doubts.values() if now < held.get(database, now) + _BLIND_WAIT}
         # Twice in a row: a backend is briefly idle between a procedure's transactions, and before it reads a query.
@@ -114,19 +116,26 @@ class Invalidation:
         if not held and not doubts:
             self._settled = latest
 
-    def _running(self, pids: set[int]) -> set[int] | None:
-        """Those backends of the primary that are in a transaction. None if it cannot be asked."""
-        if (primary := self._cluster.state.primary) is None:
-            return None
-        try:
-            rows = self._links[primary].query(_IN_TRANSACTION, "{" + ",".join(map(str, pids)) + "}")
-        except NodeError:
-            return None
-        return {int(pid or 0) for (pid,) in rows}
+    def _running(self, doubts: list[tuple[int, int]]) -> set[int] | None:
+        """Those backends that are in a transaction. None if a primary that may have one of them cannot be asked.
+
+        A doubt does not name its cluster, so each one that may have its database is asked.
+        """
+        config, slots = self._cluster.config, {database for database, _ in doubts}
+        names = {config.cluster} if self._cluster.nodes else set()
+        for entry in config.databases.values():
+            if entry.name == ANY or not slots.isdisjoint({EVERY_DATABASE, database_slot(entry.dbname or entry.name)}):
+                names.update(entry.cluster_names)
+        pids = "{" + ",".join(str(pid) for _, pid in doubts) + "}"
+        asked = [gevent.spawn(_in_transaction, self.links[name], pids) for name in names if name in self.links]
+        answers = [greenlet.get() for greenlet in asked]
+        return None if None in answers else {pid for answer in answers for pid in answer or ()}
 
     def _identify(self) -> None:
         """Copies of one database share its system identifier, so the servers' addresses count too."""
         cluster, settings = self._cluster, self._cluster.settings
+        if not cluster.nodes and cluster.config.clusters:  # a result's key names its entry's hosts
+            self._system_id = ""
         if self._system_id is None and cluster.state.primary is not None:
             try:
                 rows = self._links[cluster.state.primary].query("SELECT system_identifier FROM pg_control_system()")
@@ -137,6 +146,16 @@ class Invalidation:
                 return
         if self._system_id is not None:
             places = sorted((backend.host, backend.port) for backend in settings.backends.values())
-            local = any(host.startswith(("/", "127.")) or host in ("", "localhost", "::1") for host, _ in places)
+            hosts = [*places, *(host for spec in cluster.config.clusters.values() for host in spec.hosts)]
+            local = any(host.startswith(("/", "127.")) or host in ("", "localhost", "::1") for host, _ in hosts)
             whose = self._system_id, places, socket.gethostname() if local else "", settings.memqcache_expire
             self._namespace = int.from_bytes(blake2b(ascii(whose).encode(), digest_size=7).digest())
+
+
+def _in_transaction(links: NodeLinks, pids: str) -> set[int] | None:
+    if (primary := links.cluster.state.primary) is None:
+        return None
+    try:
+        return {int(pid or 0) for (pid,) in links[primary].query(_IN_TRANSACTION, pids)}
+    except NodeError:
+        return None

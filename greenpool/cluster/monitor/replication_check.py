@@ -43,7 +43,7 @@ class ReplicationCheck:
         if self._cluster.method.external:
             return True
         streaming = settings.backend_clustering_mode == "streaming_replication"
-        asked_for = bool(settings.sr_check_user and settings.sr_check_period)
+        asked_for = bool(settings.sr_check_user and settings.sr_check_period) and not self._cluster.of_entries
         return streaming and (len(settings.backends) > 1 or asked_for or self._awaits_a_node)
 
     @property
@@ -75,6 +75,8 @@ class ReplicationCheck:
             return 1.0  # failover_max_lag is measured against the last look
         if cluster.state.primary is None and self._awaits_a_node:
             return 1.0
+        if cluster.idle:
+            return period or _FAILBACK_PAUSE
         if cluster.method.external or any(node.excess for node in attached):
             return 1.0 if period or cluster.method.external else _FAILBACK_PAUSE
         return period or (_FAILBACK_PAUSE if settings.auto_failback or self._awaits_a_node else None)

@@ -17,7 +17,7 @@ from greenpool.ipc.view import PrimarySettings
 from greenpool.pool.alignment import PRIVILEGED_CUSTOM, RESULT_SETTINGS
 from greenpool.sql.builtins import setting_name
 
-_PAUSE = 0.25
+_PAUSE, _IDLE_PAUSE = 0.25, 1.0
 _PERIOD, _REFUSED_PERIOD = 1_000_000_000, 30_000_000_000  # nanoseconds; each refusal leaves an error in a server's log
 _MAX_CUSTOM_BYTES = 64 * 1024  # the view has room for four times as much
 _LANGUAGE_SETTINGS = (PRIVILEGED_CUSTOM, "plpgsql.check_asserts")
@@ -60,7 +60,7 @@ class SettingsWatch:
     def run(self) -> None:
         while True:
             guarded(self._turn)
-            gevent.sleep(_PAUSE)
+            gevent.sleep(_IDLE_PAUSE if self._cluster.idle else _PAUSE)
 
     def _turn(self) -> None:
         """Each node is asked by a greenlet of its own. With no clients, none is asked twice."""

@@ -68,12 +68,19 @@ class WriteCheck:
     def verdict(self) -> WriteStatus:
         if known := self._obstacle():
             return known
+        if self._serves_only_entries:
+            return self._paused_in_part() or SERVED
         node = self._cluster.shared.view.read().primary
         assert node is not None
         if self._probe is None or not self._probe.is_current(node):
             self._probe = _Probe(self._cluster, node)
         found = self._probe.verdict()
         return self._obstacle() or (self._paused_in_part() if found is SERVED else None) or found
+
+    @property
+    def _serves_only_entries(self) -> bool:
+        """The loss of one of their clusters is no reason to turn every client away."""
+        return not self._cluster.nodes and bool(self._cluster.config.clusters)
 
     def _obstacle(self) -> WriteStatus | None:
         """What is known without asking."""
@@ -86,6 +93,8 @@ class WriteCheck:
             return _stopped("this member has no serving lease", step)
         if None in cluster.shared.paused():
             return _stopped("all databases are paused", "Run RESUME, or `greenpool resume`, when the work is done.")
+        if self._serves_only_entries:
+            return None
         if view.held:
             return _stopped("a switchover is under way", "Wait for it to end; clients are held meanwhile.")
         if primary is None:

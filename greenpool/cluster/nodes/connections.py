@@ -160,10 +160,10 @@ class NodeLink:
 
 class NodeLinks(dict[int, NodeLink]):
     def __init__(self, cluster: ClusterContext, login: LoginRule = NodeLogin.for_roles) -> None:
-        self._cluster, self._login = cluster, login
+        self.cluster, self._login = cluster, login
 
     def __missing__(self, node: int) -> NodeLink:
-        return self.setdefault(node, NodeLink(self._cluster, node, self._login))
+        return self.setdefault(node, NodeLink(self.cluster, node, self._login))
 
     def close_idle(self) -> None:
         for link in list(self.values()):

@@ -17,7 +17,7 @@ from greenpool.runtime.supervisor.fork import validate_tls
 
 def load_checked(paths: Paths, previous: Config | None = None) -> Config:
     config = load(paths, previous)
-    if previous and previous.settings.backends and not (config.settings.backends or config.settings.patroni_urls):
+    if previous and _names_servers(previous) and not _names_servers(config):
         # As when an editor or a full disk has left the file empty.
         raise ConfigError(f"{paths.config}: names no PostgreSQL server, so a reload would cut every client off")
     try:
@@ -26,6 +26,10 @@ def load_checked(paths: Paths, previous: Config | None = None) -> Config:
     except UserError as error:
         raise ConfigError(in_ini_terms(str(error), config.settings)) from None
     return config
+
+
+def _names_servers(config: Config) -> bool:
+    return bool(config.settings.backends or config.settings.patroni_urls or config.clusters)
 
 
 def _source_digest() -> str:

@@ -38,6 +38,7 @@ class Supervisor:
     ) -> None:
         self._config = config
         self._resources = resources
+        resources.shared.make_room(config.clusters)
         self._signals = signals
         self._bus = SupervisorBus(resources.inboxes)
         self._children = Children(resources, self._bus, debug, discard_status, self._close_in_child)
@@ -209,6 +210,7 @@ class Supervisor:
         return warnings
 
     def _pass_on(self, config: Config) -> list[str]:
+        self._resources.shared.make_room(config.clusters)
         awaited = []
         for process in self._children.processes.values():
             if process.address == WATCHDOG:

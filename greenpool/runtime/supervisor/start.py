@@ -4,9 +4,10 @@ import logging
 import os
 
 from greenpool import log as logs
-from greenpool.config import Config, Paths, Settings, settings_of
+from greenpool.config import Config, Paths, Settings
 from greenpool.config.consistency import log_file_problem
-from greenpool.config.loader import carry_roster
+from greenpool.config.databases import Databases, clusters_of
+from greenpool.config.loader import carry_roster, read_file, resolve
 from greenpool.config.pgbouncer.keys import in_ini_terms
 from greenpool.config.pools import client_limit, node_limit
 from greenpool.config.state_migration import prepare_work_dir
@@ -40,7 +41,7 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
     if detach and (status := launcher.detach()) is not None:
         return status
     signals = SignalQueue()  # from here on a signal waits for the loop, which clears up before it ends
-    _raise_descriptor_limit(config.settings)
+    _raise_descriptor_limit(config)
     warnings: list[str] = []  # the log is not opened before we know that no other server is writing it
     resources = SharedResources.acquire(config.settings, launcher, warnings)
     try:
@@ -59,8 +60,9 @@ def start(paths: Paths, *, detach: bool, debug: bool, discard_status: bool) -> i
 
 
 def _assume_account(paths: Paths) -> None:
-    settings = settings_of(paths)
-    system.raise_descriptor_limit(_descriptors_needed(settings))  # while root still may
+    reading = read_file(resolve(paths).config)
+    settings = reading.settings
+    system.raise_descriptor_limit(_descriptors_needed(settings, reading.databases))  # while root still may
     try:
         change_account(settings)
     except UserError as error:
@@ -90,7 +92,7 @@ def _prepare(config: Config, resources: SharedResources, debug: bool) -> None:
     if resources.launcher.has_scratch and not _logs_elsewhere(config.settings):
         hint = "Set log_file or logging_collector, add syslog to log_destination, redirect stderr to a file, or use -n."
         log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
-    _report_descriptor_limit(config.settings)
+    _report_descriptor_limit(config)
     if not is_witness(config.settings):
         fork.preload()
 
@@ -99,20 +101,24 @@ def _logs_elsewhere(settings: Settings) -> bool:
     return bool(settings.log_file) or settings.logging_collector or "syslog" in settings.log_destination
 
 
-def _descriptors_needed(settings: Settings) -> int:
+def _descriptors_needed(settings: Settings, databases: Databases) -> int:
     """By one worker, since every client may land on the same one."""
+    clusters = clusters_of(databases).values()
     clients = client_limit(settings)
     servers = node_limit(settings) or _USUAL_MAX_CONNECTIONS
-    return clients + servers * len(settings.backends) + _OTHER_DESCRIPTORS
+    nodes = len(settings.backends) + sum(len(cluster.hosts) for cluster in clusters)
+    return clients + servers * nodes + len(clusters) + _OTHER_DESCRIPTORS
 
 
-def _raise_descriptor_limit(settings: Settings) -> None:
-    if (limit := system.raise_descriptor_limit(_descriptors_needed(settings))) < _OTHER_DESCRIPTORS:
+def _raise_descriptor_limit(config: Config) -> None:
+    if (
+        limit := system.raise_descriptor_limit(_descriptors_needed(config.settings, config.databases))
+    ) < _OTHER_DESCRIPTORS:
         raise UserError(f"the limit on open files is {limit}, and greenpool needs {_OTHER_DESCRIPTORS} just to start")
 
 
-def _report_descriptor_limit(settings: Settings) -> None:
-    needed = _descriptors_needed(settings)
+def _report_descriptor_limit(config: Config) -> None:
+    needed = _descriptors_needed(config.settings, config.databases)
     if (limit := system.raise_descriptor_limit(needed)) < needed:
         hint = "Raise the hard limit (ulimit -Hn, or LimitNOFILE in systemd), or lower the limits on connections."
         log.warning("the limit on open files is %d, and a worker may need %d", limit, needed, extra={"hint": hint})

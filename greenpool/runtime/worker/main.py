@@ -50,7 +50,6 @@ class Worker:
         console = Console(child.bus, child.shared, lambda: self._config)
         context = self.context = WorkerContext(child.config, child.shared, child.bus, child.index, console)
         clients = self.clients = Clients(context)
-        self._cluster = context.default_cluster
         self.logins = Logins(clients)
         self._address_clients = AddressClients(clients)
         self.acceptor = ClientAcceptor(context.loop, child.listeners, self._arrive, child.shared.workers.served)
@@ -65,7 +64,7 @@ class Worker:
             "retire": self._retire,
             "view": self._follow_view,
             "ended": self._worker_ended,
-            "share": lambda: self._cluster.pools.reconfigure(context.config),
+            "share": self._follow_share,
             "clients": lambda: connection_list.client_reports(clients),
             "servers": lambda: connection_list.server_reports(context),
             "open_transactions": lambda: connection_list.open_transactions(context),
@@ -104,7 +103,9 @@ class Worker:
             if context.clock.now() - self._last_tick > _TICK * SECOND:
                 self._tick()
         deadline = time.monotonic() + _LAST_WORDS
-        while self._cluster.pools.holds_connections(None) and time.monotonic() < deadline:
+        while (
+            any(cluster.pools.holds_connections(None) for cluster in context.clusters) and time.monotonic() < deadline
+        ):
             self._recycle(None)
             gevent.sleep(_BRISK)
 
@@ -119,10 +120,12 @@ class Worker:
         context, now = self.context, self.context.clock.now()
         try:
             self._follow_view()
-            self._cluster.tidy(now)
+            for cluster in context.clusters:
+                cluster.tidy(now)
+            context.clusters.adopt_orphans()
             self.logins.expire(now)
             self._address_clients.expire(now)
-            for pool in list(self._cluster.pools.active):
+            for pool in context.active_pools():
                 timeouts.check_waiters(context, pool, self._last_tick, now)
             timeouts.check_sessions(self.clients, now)
             self._warm_pools.tick(now)
@@ -133,23 +136,30 @@ class Worker:
 
     def _reconfigure(self, config: Config) -> None:
         self._config = config
+        self.context.clusters.forget_unused({each.identity.target.cluster for each in self.clients.sessions.values()})
         self.context.reconfigure(config)
         self.acceptor.configure(config.settings)
 
+    def _follow_share(self) -> None:
+        for cluster in self.context.clusters:
+            cluster.pools.reconfigure(cluster.pools.config)
+
     def _follow_view(self) -> None:
-        self._cluster.catch_up()
+        for cluster in self.context.clusters:
+            cluster.catch_up()
         self._close_stale()
-        for link in [link for link in self.clients.replication.values() if link.node != self._cluster.view.primary]:
-            link.close()
+        for link in list(self.clients.replication.values()):
+            if link.node != self.context.cluster_of(link.identity.target).view.primary:
+                link.close()
 
     def _close_stale(self) -> None:
-        held = [server for pool in self._cluster.pools.active for server in pool.servers if server.close_needed]
+        held = [server for pool in self.context.active_pools() for server in pool.servers if server.close_needed]
         for session in {session_of(server.client) for server in held}:
             if session is not None and session.slot.session_mode:
                 session.release_stale_servers()
 
     def _worker_ended(self, _address: int) -> None:
-        self._cluster.pools.adopt_orphans()
+        self.context.clusters.adopt_orphans()
         self.context.client_limits.wake_first()
 
     # Ending
@@ -201,12 +211,12 @@ class Worker:
         self._close_stale()
 
     def _recycle(self, database: str | None) -> None:
-        for pool in self._cluster.pools.of(database):
+        for pool in self.context.pools_of(database):
             pool.recycle()
 
     def _free_database(self, database: str) -> None:
-        """Close the connections that no client is using."""
-        pools = self._cluster.pools.of(database)
+        """Close the connections that no client is using. `database` is its name on the server."""
+        pools = [pool for pool in self.context.pools_of(None) if pool.key.target.dbname == database]
         for pool in pools:
             pool.stale_before = self.context.clock.now()
             pool.trim(pool.stale_before)

@@ -38,9 +38,7 @@ class Placer:
 
     def _room(self) -> int:
         """For more clients. A tenth of the descriptors is kept for logins and new server connections."""
-        used = len(self._clients.sessions) + sum(
-            len(pool.servers) for pool in self._context.default_cluster.pools.active
-        )
+        used = len(self._clients.sessions) + sum(len(pool.servers) for pool in self._context.active_pools())
         return resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 9 // 10 - self._own_descriptors - used
 
     def _place(self, now: int) -> bool:

@@ -13,6 +13,7 @@ from greenlet import greenlet
 
 from greenpool.auth.negotiation import negotiate
 from greenpool.auth.server import NeedsPassword
+from greenpool.config.databases import DEFAULT_CLUSTER, UNCHANGED
 from greenpool.config.pools import is_queued
 from greenpool.errors import PgError
 from greenpool.net.peer import Peer
@@ -22,9 +23,11 @@ from greenpool.net.stream import Disconnected, Stream
 from greenpool.pool.connect import describe_tls
 from greenpool.pool.pool import SECOND
 from greenpool.pool.session_settings import SessionSettings, intern_settings
+from greenpool.pool.target import Target
 from greenpool.session import cancel
 from greenpool.session.context import WorkerContext
 from greenpool.session.identity import CONSOLE_DATABASE, Identity, StartupOnly
+from greenpool.session.login.entries import NoDatabase, console_target, for_the_server
 from greenpool.session.login.ignored import without_ignored
 from greenpool.session.login.replication import Replication
 from greenpool.session.login.server_check import ServerCheck
@@ -134,6 +137,8 @@ class Logins:
         if context.stopping:
             raise SHUTTING_DOWN
         startup = without_ignored(startup, context.settings)
+        if startup.database != CONSOLE_DATABASE and context.config.entry(startup.database) is None:
+            context.gate.admit(stream, startup, peer, NoDatabase(startup.database))
         identity = _identify(context, stream, peer, startup)
         if startup.replication:
             self._replicate(stream, startup, identity)
@@ -150,13 +155,13 @@ class Logins:
 
     def _admit(self, stream: Stream, startup: Startup, identity: Identity) -> None:
         context, console = self._context, startup.database == CONSOLE_DATABASE
-        checked_in = context.settings.auth_database or "postgres"  # the console has no database of its own
-        target = context.resolve(checked_in, startup.user) if console else identity.target
+        target = console_target(context, startup.user) if console else identity.target
         cluster = context.cluster_of(target)
         application = startup.settings.get("application_name", "")
         servers = ServerCheck(context, target, identity.startup_only, application, lambda: _check(context, stream))
         servers.for_console = console
         credentials = context.gate.admit(stream, startup, identity.peer, servers)
+        credentials = for_the_server(identity, credentials)
         identity.trusted = not credentials.checked and not credentials.must_verify
         self._mark_authenticated()
         while cluster.view.logins_held and not console:
@@ -169,6 +174,8 @@ class Logins:
             context.client_limits.take(identity, lambda: _check(context, stream))
         try:
             result = servers.verify(credentials, identity.startup)
+            if not console:
+                identity.target = servers.target
             open_session(self._clients, stream, identity, credentials, servers, result)
         except BaseException:
             context.client_limits.leave(identity)
@@ -177,7 +184,7 @@ class Logins:
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
         context, replication = self._context, Replication(self._clients, startup, identity)
         try:
-            credentials = context.gate.admit(stream, startup, identity.peer, replication)
+            credentials = for_the_server(identity, context.gate.admit(stream, startup, identity.peer, replication))
             self._mark_authenticated()
             context.client_limits.take(identity, lambda: None)
             try:
@@ -222,8 +229,13 @@ def _log_arrival(context: WorkerContext, peer: Peer, startup: Startup) -> None:
 
 
 def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Startup) -> Identity:
-    startup_only, session_settings = _split(tuple(startup.settings.items()))
-    target, key = context.resolve(startup.database, startup.user), cancel.new_key(context)
+    key, settings = cancel.new_key(context), startup.settings
+    if startup.database == CONSOLE_DATABASE:
+        target = Target(DEFAULT_CLUSTER, startup.database, startup.user, startup.database)
+    else:
+        target = context.resolve(startup.database, startup.user)
+        settings = {**(context.config.entry(startup.database) or UNCHANGED).session_defaults, **settings}
+    startup_only, session_settings = _split(tuple(settings.items()))
     special = startup.replication or startup.database == CONSOLE_DATABASE
     mode = "transaction" if special else context.config.pool_options(target.alias, target.user).mode
     application = sys.intern(session_settings.text("application_name"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import gevent
 
-from greenpool.auth.credentials import Credentials
+from greenpool.auth.credentials import Credentials, credentials_for
 from greenpool.auth.lookup import Rows
 from greenpool.auth.server import Authenticated, NeedsPassword, connect
 from greenpool.errors import PgError
@@ -39,8 +39,7 @@ class Replication:
         return "trust"
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
-        target = self._identity.target._replace(dbname=database, user=user)
-        check = ServerCheck(self._context, target, (), "", lambda: None)
+        check = ServerCheck(self._context, self._identity.target, (), "", lambda: None)
         return check.query_as(user, database, credentials, sql, params)
 
     def _connect(self, credentials: Credentials) -> Authenticated:
@@ -49,7 +48,8 @@ class Replication:
         node = cluster.view.node(cluster.view.primary)
         if node is None or not node.usable or not cluster.lease.holds_now():
             raise PgError("57P03", "there is no primary to replicate from just now", cluster.no_primary("").detail)
-        timeout = context.settings.for_node("connect_timeout", node.id) / 1000
+        credentials = credentials_for(context.config, target.alias, target.user, credentials)
+        timeout = cluster.settings.for_node("connect_timeout", node.id) / 1000
         try:
             login = connect(
                 *(context.config, node.host, node.port, target.user, target.dbname, credentials),

@@ -61,13 +61,23 @@ class ServerCheck:
         application: str,
         check: Callable[[], None],
     ) -> None:
-        self._context, self._cluster, self._target = context, context.cluster_of(target), target
-        self._login_cache = self._cluster.pools.login_cache
-        self._name = PoolKey(0, target, startup_only)
+        self._context, self._startup_only = context, startup_only
+        self._turn_to(target)
         self._application = application
         self._check = check
         self.since = context.clock.now()
         self.for_console = False  # the client wants only admin commands
+
+    def _turn_to(self, target: Target) -> None:
+        self.target, self._cluster = target, self._context.cluster_of(target)
+        self._login_cache = self._cluster.pools.login_cache
+        self._name = PoolKey(0, target, self._startup_only)
+
+    def _follow_entry(self) -> None:
+        """The entry may have changed while the login waited, or another of its hosts may be up."""
+        clusters, target = self._context.clusters, self.target
+        if not self.for_console and clusters.is_outdated(target, target.user):
+            self._turn_to(clusters.resolve(target.alias, target.user)._replace(user=target.user))
 
     def asks(self) -> str:
         known = self._login_cache.newest(self._name)
@@ -82,7 +92,7 @@ class ServerCheck:
         """Raises the server's refusal. Without session settings, the client has yet to say who it is."""
         if session_settings is not None and (recent := self._within_interval(credentials, session_settings)):
             return recent
-        return self._on_any_node(self._name, lambda key: self._verify(key, credentials, session_settings), credentials)
+        return self._on_any_node(lambda key: self._verify(key, credentials, session_settings), credentials)
 
     def _is_recent(self, when: int, span: float) -> bool:
         return when > max(self._context.logins_changed, self.since - span)
@@ -172,9 +182,9 @@ class ServerCheck:
 
     def _may_administer(self) -> bool:
         """Such a client can act during a PAUSE, so an old password must not do for it."""
-        known = self._login_cache.of_user(self._target.user)
+        known = self._login_cache.of_user(self.target.user)
         superuser = known is not None and known.reported.get(b"is_superuser") == b"on"
-        return superuser or self.for_console or self._target.user in self._context.settings.admin_users
+        return superuser or self.for_console or self.target.user in self._context.settings.admin_users
 
     def _try_settings(
         self, known: AcceptedLogin, borrower: Borrower, server: Server, session_settings: SessionSettings | None
@@ -183,8 +193,8 @@ class ServerCheck:
         if session_settings is None:
             return LoginResult(known)
         if server.guarded and not credentials.checked and not credentials.must_verify:
-            raise NeedsPassword(self._target.user, server.login.asked)
-        server = apply_settings(server, session_settings, credentials, borrower.id, borrower.id)
+            raise NeedsPassword(self.target.user, server.login.asked)
+        server = apply_settings(server, known.starting_with(session_settings), credentials, borrower.id, borrower.id)
         if self._context.settings.login_check_interval:
             known.under = session_settings, dict(server.reported)
         return LoginResult(known, server.reported)
@@ -214,9 +224,15 @@ class ServerCheck:
                 self._log_in(key, credentials, None)
             raise NodeDown("the role or the database keeps changing")
 
-        return self._on_any_node(self._name, connect, None)
+        return self._on_any_node(connect, None)
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
+        """`database` is an entry's name, or else a database beside the client's."""
+        context, alias = self._context, self.target.alias
+        if database not in (CONSOLE_DATABASE, alias) and database in context.config.databases:
+            other = ServerCheck(context, context.resolve(database, user), (), "", self._check)
+            return other.query_as(user, database, credentials, sql, params)
+
         def ask(key: PoolKey) -> Rows:
             known, server = self._login_cache.get(key), None
             while server is None:
@@ -229,20 +245,26 @@ class ServerCheck:
                 except (Superseded, _Busy):
                     known = None
             with _holding(borrower, server):
-                server = apply_settings(server, DEFAULTS, credentials, borrower.id, borrower.id)
+                server = apply_settings(server, server.login.connect_settings, credentials, borrower.id, borrower.id)
                 rows = InternalQuery(server).execute_kept(sql, params, binary=False).sync().rows()
             if not rows and key.node != self._cluster.view.primary:
                 raise PgError("28000", "the standby does not know the user")
             return rows
 
-        dbname = self._target.dbname if database == CONSOLE_DATABASE else database
-        return self._on_any_node(PoolKey(0, self._target._replace(dbname=dbname, user=user)), ask, None)
+        def ask_as_user(key: PoolKey) -> Rows:
+            target = key.target._replace(user=user)
+            if database not in (CONSOLE_DATABASE, alias):
+                target = target._replace(dbname=database, alias=database)
+            return ask(PoolKey(key.node, target))
 
-    def _on_any_node(self, name: PoolKey, work: Callable[[PoolKey], T], credentials: Credentials | None) -> T:
+        return self._on_any_node(ask_as_user, None)
+
+    def _on_any_node(self, work: Callable[[PoolKey], T], credentials: Credentials | None) -> T:
         """Do some work on the first node that answers. With `credentials` it is a login, which may do without one."""
         context = self._context
         while True:
-            trouble = ""
+            self._follow_entry()
+            name, trouble = self._name, ""
             for node in self._nodes():
                 try:
                     return work(name._replace(node=node))
@@ -262,9 +284,9 @@ class ServerCheck:
             self._check()
 
     def _nodes(self) -> list[int]:
-        cluster, target = self._cluster, self._target
+        cluster, target = self._cluster, self.target
         cluster.catch_up()
-        view, settings = cluster.view, self._context.settings
+        view, settings = cluster.view, cluster.settings
         nodes = [node.id for node in view.nodes if node.usable]
         if len(nodes) > 1:
             first = None

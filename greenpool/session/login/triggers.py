@@ -7,22 +7,17 @@ the custom settings that they have made, so the session keeps that connection.
 from dataclasses import dataclass
 
 from greenpool.auth.credentials import Credentials
-from greenpool.pool.internal_query import InternalQuery, reading
+from greenpool.pool.internal_query import reading
 from greenpool.pool.login_cache import AcceptedLogin
-from greenpool.pool.login_queries import current_settings
+from greenpool.pool.login_queries import settings_made
 from greenpool.pool.server import Server
-from greenpool.pool.session_settings import IDENTITY, SessionSettings, intern_settings
+from greenpool.pool.session_settings import SessionSettings, intern_settings
 from greenpool.session.identity import Identity
 from greenpool.session.login.server_check import ServerCheck
 from greenpool.session.session import Session
-from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
-from greenpool.wire.codec import decode, encode
+from greenpool.wire.codec import decode
 
 PIN = "what a login trigger may have made"
-_SET_IN_SESSION = """
-SELECT pg_catalog.convert_to(name, 'SQL_ASCII') FROM pg_catalog.pg_settings
-WHERE source OPERATOR(pg_catalog.=) 'session'
-"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +37,10 @@ def fire(servers: ServerCheck, identity: Identity, credentials: Credentials) -> 
         login.isolation, login.defaults = accepted.isolation, accepted.defaults
         login.role = accepted.baseline.value("role")
         with reading(server):
-            rows = InternalQuery(server).execute(_SET_IN_SESSION).sync().rows()
-            made = {setting_name(decode(name or b"")) for (name,) in rows}
-            values = current_settings(server, sorted({*startup, *made, *IDENTITY} - TRANSACTION_SETTINGS))
+            values = settings_made(server, identity.target.user, [*startup, *server.session_settings.values])
     except BaseException:
         server.pool.retire(server, busy=True)
         raise
-    if values.get("session_authorization") == encode(identity.target.user):
-        del values["session_authorization"]
-    if values.get("role") == login.role and "session_authorization" not in values:
-        del values["role"]
     return Start(accepted, server, intern_settings(values))
 
 

@@ -55,7 +55,7 @@ def _welcome_session(
         raise SHUTTING_DOWN
     accepted, reported = result.accepted, result.reported
     if reported is None:
-        startup = identity.startup.values
+        startup = accepted.starting_with(identity.startup).values
         reported = {name: startup.get(name.decode().lower(), value) for name, value in accepted.reported.items()}
     identity.take_in(accepted)
     if result.current:
@@ -66,6 +66,8 @@ def _welcome_session(
             identity.was_superuser, identity.superuser = identity.superuser, False
     if context.cluster_of(identity.target).view.held and "default_transaction_read_only" not in identity.startup.values:
         reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has set it on the old primary
+    if context.cluster_of(identity.target).has_standbys:  # whichever node has answered, the client has found a primary
+        reported = {name: b"off" if name == b"in_hot_standby" else value for name, value in reported.items()}
     parameters, messages = _welcome(tuple(reported.items()))
     client = Channel(context.loop, stream.sock, stream.leftover())
     session = factory.build(clients, client, identity, credentials, parameters)
@@ -78,7 +80,5 @@ def _welcome_session(
 
 
 @lru_cache(maxsize=1024)
-def _welcome(reported: tuple[tuple[bytes, bytes], ...]) -> tuple[Mapping[bytes, bytes], bytes]:
-    """Whichever node has answered, the client has found a primary."""
-    items = tuple((name, b"off" if name == b"in_hot_standby" else value) for name, value in reported)
+def _welcome(items: tuple[tuple[bytes, bytes], ...]) -> tuple[Mapping[bytes, bytes], bytes]:
     return shared_parameters(items), backend.AUTHENTICATION_OK + b"".join(backend.parameter_status(*i) for i in items)

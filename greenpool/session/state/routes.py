@@ -25,16 +25,17 @@ def catch_up(session: Session) -> None:
 def refresh(session: Session) -> None:
     context, cluster, relay, identity = session.context, session.cluster, session.relay, session.identity
     overrides = session.state.overrides
-    session.settings = context.settings.replace(**overrides) if overrides else context.settings
+    session.settings = cluster.settings.replace(**overrides) if overrides else cluster.settings
     session.routes.configure(session.settings, cluster.routes_version)
     if cluster.view.settings.read_at > identity.settings_as_of:
         parameters.follow_reload(session, cluster.view.settings)
     relay.tracing = tracing.is_wanted(session.settings)
     relay.diverted = context.stopping or context.retiring or context.address_hold.holds(relay.client)
+    relay.diverted |= must_relocate(session)
     level = relay.session_settings.text("client_min_messages").lower()
     session.transaction.set_hides_warnings(level in ("error", "fatal", "panic"))
     if relay.authenticated and identity.baseline:
-        relay.credentials = context.credentials.get((identity.target.user, identity.role_oid), relay.credentials)
+        relay.credentials = context.credentials.get(identity.role, relay.credentials)
     primary = cluster.view.node(cluster.view.primary)
     usable = primary is not None and primary.usable and not cluster.view.held and not session.is_console
     session.slot.set_primary(pool_on(session, primary.id) if primary and usable else None)
@@ -46,6 +47,13 @@ def refresh(session: Session) -> None:
     session.state.scope = table.scope  # so that like sessions hold one copy
     if not session.transaction.noted:
         session.decisions.use(table)
+
+
+def must_relocate(session: Session) -> bool:
+    """A pinned session stays where its state is."""
+    identity = session.identity
+    outdated = not session.is_console and session.context.clusters.is_outdated(identity.target, identity.user)
+    return outdated and not session.slot.pinned
 
 
 def _scope(session: Session) -> DecisionScope:

@@ -12,7 +12,7 @@ from greenpool.pool.server import Server
 from greenpool.pool.session_settings import intern_settings
 from greenpool.routing.decision import Decision
 from greenpool.session.session import Interrupted, Session
-from greenpool.session.state import parameters, routes
+from greenpool.session.state import parameters, relocation, routes
 from greenpool.session.work import reuse
 
 _TRY_AGAIN, _LOOK_AGAIN = 0.1, 0.01
@@ -78,6 +78,7 @@ def reach_primary(session: Session, since: int = 0) -> Server:
     since, trouble = since or session.context.clock.now(), ""
     while True:
         routes.catch_up(session)
+        _follow_entry(session)
         pool = session.slot.primary
         if isinstance(pool, Pool) and session.cluster.lease.holds_now():
             try:
@@ -103,6 +104,14 @@ def reach_primary(session: Session, since: int = 0) -> Server:
             since = session.context.clock.now()
         else:
             _await_primary(session, since, trouble)
+
+
+def _follow_entry(session: Session) -> None:
+    """A transaction that has no server any more simply goes on to the new one. Only the old can tell of a COMMIT."""
+    if session.resolving or (session.server is not None and session.pipeline.is_busy()):
+        return
+    if relocation.follow_entry(session) and not session.in_transaction:
+        raise relocation.Relocated
 
 
 def _await_resume(session: Session) -> None:

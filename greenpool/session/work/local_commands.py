@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from greenpool import log as logs
 from greenpool.config import Settings
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import PgError
 from greenpool.relay import forwarding
 from greenpool.relay.forwarding import NAME_BYTES
@@ -29,8 +30,13 @@ class SessionCaller:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.user, self.database = session.identity.user, session.identity.database
-        self.is_admin = session.identity.superuser or self.user in session.settings.admin_users
-        self.was_superuser = session.identity.was_superuser and session.identity.baseline is None
+        identity = session.identity
+        self.cluster = identity.target.cluster
+        # Whoever administers an entry's server, or is lent an entry's role, does not thereby administer greenpool.
+        at_home = self.cluster == DEFAULT_CLUSTER and identity.target.user == self.user
+        own_role = at_home and bool(session.settings.backends)
+        self.is_admin = (identity.superuser and own_role) or (at_home and self.user in session.settings.admin_users)
+        self.was_superuser = identity.was_superuser and identity.baseline is None and own_role
         self.read_node = session.routes.drawn
 
     @property

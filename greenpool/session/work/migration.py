@@ -2,11 +2,12 @@
 
 import random
 
+from greenpool.errors import PgError
 from greenpool.ipc.bus import BusError
 from greenpool.relay.parts.pending_reply import PreparedStatement
 from greenpool.session.session import Clients, Session
 from greenpool.session.session_state import SessionSnapshot
-from greenpool.session.state import routes
+from greenpool.session.state import relocation, routes
 from greenpool.session.work import close
 
 
@@ -39,8 +40,19 @@ def divert_now(session: Session) -> None:
         close.end(session, close.SHUTTING_DOWN, quietly=True)
     elif session.context.address_hold.holds(session.client) and session.at_rest():
         return  # its request waits in the inbox, until the session is ended or the relay is resumed
+    elif routes.must_relocate(session):
+        _relocate(session)
     elif not send_away(session):
         session.relay.diverted = False
+        session.relay.resume()
+
+
+def _relocate(session: Session) -> None:
+    try:
+        relocation.follow_entry(session)
+    except PgError as error:
+        close.end(session, error)
+    else:
         session.relay.resume()
 
 
@@ -69,7 +81,7 @@ def snapshot(session: Session) -> SessionSnapshot:
     return SessionSnapshot(
         identity=identity,
         credentials=relay.credentials,
-        credentials_proved=session.context.proved.get((identity.target.user, identity.role_oid), 0),
+        credentials_proved=session.context.proved.get(identity.role, 0),
         unverified=relay.unverified,
         session_settings=relay.session_settings,
         reported=state.reported,

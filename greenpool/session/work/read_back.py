@@ -218,6 +218,7 @@ def _pin(session: Session, reason: str) -> None:
         reason = ""
     if bool(reason) != session.slot.pinned:
         session.log(logging.DEBUG, f"pinned to its connection by {reason}" if reason else "no longer pinned")
+        session.routes.invalidate()  # its database may have moved meanwhile
     session.slot.pin(reason)
 
 

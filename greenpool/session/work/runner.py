@@ -12,6 +12,7 @@ from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.pool import Pool
 from greenpool.session.session import ClientGone, Interrupted, Session
 from greenpool.session.state import routes
+from greenpool.session.state.relocation import Relocated
 from greenpool.session.work import acquire, close, errors, retry
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 def run_work(session: Session, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:
     try:
         _attempt(session, work, arguments)
-    except ClientGone:
+    except (ClientGone, Relocated):
         pass
     except Exception as error:
         session.slot.discard()
@@ -65,6 +66,7 @@ def logged_in(session: Session, accepted: AcceptedLogin) -> None:
     relay, identity = session.relay, session.identity
     session.slot.leave_queue()
     identity.take_in(accepted)
+    relay.session_settings = accepted.starting_with(relay.session_settings)
     session.context.learn_credentials(identity, relay.credentials, session.context.clock.now())
     relay.take_defaults(identity.defaults)
     session.decisions.forget_one_offs()

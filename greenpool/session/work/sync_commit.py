@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import gevent
 
+from greenpool.auth.credentials import credentials_for
 from greenpool.auth.server import connect
 from greenpool.errors import PgError
 from greenpool.pool.internal_query import ServerLost
@@ -173,9 +174,10 @@ def _ask_elsewhere(session: Session, busy: Server) -> list[_Reply]:
         return []
     try:
         target = pool.key.target
+        credentials = credentials_for(context.config, target.alias, target.user, session.relay.credentials)
         done = connect(
-            *(context.config, node.host, node.port, target.user, target.dbname, session.relay.credentials),
-            timeout=context.settings.for_node("connect_timeout", node.id) / 1000 or None,
+            *(context.config, node.host, node.port, target.user, target.dbname, credentials),
+            timeout=session.settings.for_node("connect_timeout", node.id) / 1000 or None,
             parameters={"synchronous_commit": level} if level else {},
             address=node.address,
         )

@@ -62,7 +62,7 @@ def _read(session: Session, server: Server, coverage: WriteCoverage) -> tuple[Wr
         return coverage.with_trouble(statistics.why_useless, began), set()
     if statistics.transactions:
         session.cluster.note_backends(clock.now())
-        for pid in session.cluster.direct_writes.own_backends(server.pool.node, clock.now()):
+        for pid in session.cluster.direct_writes.own_backends(server.pool.account.node, clock.now()):
             statistics.transactions.pop(pid, None)
     return coverage.with_statistics(statistics, began, clock.now())
 

@@ -4,7 +4,7 @@ import pytest
 
 from greenpool.catalog.dependencies import Dependencies
 from greenpool.config import Settings
-from greenpool.ipc.write_times import BYTES, WriteTimes
+from greenpool.ipc.write_times import BYTES, STANDBYS_BYTES, WriteTimes
 from greenpool.routing import policy, reasons
 from greenpool.routing.batch import BatchSummary
 from greenpool.routing.choose import MAX_MOVES, choose
@@ -26,7 +26,7 @@ class Client:
     """A session with a standby that has replayed everything so far."""
 
     def __init__(self, times=None, standby=STANDBY, isolation="read committed", **parameters):
-        self.times = times or WriteTimes(memoryview(bytearray(BYTES)))
+        self.times = times or WriteTimes(memoryview(bytearray(BYTES)), memoryview(bytearray(STANDBYS_BYTES)))
         self.transaction, self.routes = Transaction(), Routes(0)
         self.routes.configure(Settings().replace(**parameters), 0)
         self.routes.set_standby(standby, isolation)

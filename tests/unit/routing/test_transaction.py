@@ -2,7 +2,7 @@
 
 import pytest
 
-from greenpool.ipc.write_times import BYTES, WriteTimes
+from greenpool.ipc.write_times import BYTES, STANDBYS_BYTES, WriteTimes
 from greenpool.routing.transaction import IDLE, IN_TRANSACTION, Transaction
 from tests.unit.routing.test_choose import decide
 
@@ -37,7 +37,7 @@ def test_whether_what_was_sent_can_commit(status, statements, may_commit):
     [("DELETE FROM a", True, "a"), ("DELETE FROM a", False, "ab"), ("CREATE SCHEMA s", True, "ab")],
 )
 def test_a_stamp_reaches_the_tables_that_may_have_been_written(sql, by_table, stamped):
-    times = WriteTimes(memoryview(bytearray(BYTES)))
+    times = WriteTimes(memoryview(bytearray(BYTES)), memoryview(bytearray(STANDBYS_BYTES)))
     after(sql, by_table=by_table).stamp(times, 0, 0)
     assert "".join(name for name in "ab" if times.written(0, decide(f"TABLE {name}").reads)) == stamped
     assert bool(times.catalog_generation(0)) == sql.startswith("CREATE")

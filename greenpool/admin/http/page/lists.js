@@ -38,7 +38,8 @@ export function showLists({ pools, waiting, pinned, cluster, time }) {
   const headings = ["Database", "Clients", "Waiting", "Pinned", "In use", "Idle"];
   show("pools", rows.length ? table(headings, rows) : nothing("There are no connections."));
 
-  const events = cluster.events.toReversed().map((event) =>
+  const elsewhere = cluster.clusters.flatMap(({ name, events }) => events.map((event) => ({ ...event, text: `cluster ${name}: ${event.text}` })));
+  const events = [...cluster.events, ...elsewhere].sort((a, b) => a.time - b.time).toReversed().map((event) =>
     html(event.level === "info" ? "li" : "li.warn-text", html("time", moment(event.time)), html("span", capital(event.text))),
   );
   show("events", events.length ? html("ul", events) : nothing("Nothing has happened yet."));

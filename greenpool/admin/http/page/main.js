@@ -1,5 +1,6 @@
 import { offerActions } from "./actions.js";
 import { showCharts } from "./charts.js";
+import { showClusters } from "./clusters.js";
 import { show } from "./dom.js";
 import { showLists } from "./lists.js";
 import { showReads } from "./reads.js";
@@ -26,6 +27,7 @@ async function refresh() {
   document.body.classList.remove("stale");
   show("identity", `${status.proxy.host}:${status.proxy.port} · version ${status.cluster.version}`);
   headline(...verdict(status));
+  showClusters(status);
   showCharts(status);
   showReads(status);
   showLists(status);

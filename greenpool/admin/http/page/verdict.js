@@ -19,6 +19,11 @@ function* problems({ proxy, cluster, pools }) {
   for (const node of cluster.nodes.filter((node) => !node.serving)) {
     yield [node.id === cluster.primary ? "bad" : "warn", `node ${node.id} is not serving: ${node.note || node.status}`];
   }
+  for (const other of cluster.clusters) {
+    const away = other.nodes.filter((node) => !node.serving);
+    if (other.problem) yield ["bad", `cluster ${other.name} is not serving: ${other.problem}`];
+    else for (const node of away) yield ["warn", `${node.host}:${node.port} is not serving: ${node.note || node.status}`];
+  }
   const missing = watchdog && watchdog.RemoteNodeCount - watchdog.AliveNodeCount;
   if (missing > 0) yield ["warn", `out of touch with ${count(missing, "watchdog member")}`];
   for (const warning of watchdog?.Warnings ?? []) yield ["warn", warning];
@@ -36,7 +41,8 @@ export function banner(tone, first, ...others) {
 export function verdict(status) {
   const found = [...problems(status)].sort(([a], [b]) => a.localeCompare(b));
   if (found.length) return [banner(found[0][0], ...found.flatMap(([, ...texts]) => texts)), capital(found[0][1].split(":")[0])];
-  const { primary, nodes } = status.cluster;
+  const { primary, nodes, clusters } = status.cluster;
+  if (!nodes.length) return [banner("good", "all is well", `serving ${count(clusters.length, "cluster")}`), ""];
   const others = nodes.length > 1 ? `, and ${count(nodes.length - 1, "other node")} can take reads` : "";
   return [banner("good", "all is well", `node ${primary} takes the writes${others}`), ""];
 }
