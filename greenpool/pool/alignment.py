@@ -55,7 +55,8 @@ def given_at_once(wanted: Values) -> dict[str, str]:
 def to_give(wanted: Values, found: Values, given: Collection[str], superuser: bool) -> dict[str, str]:
     """All the start-up parameters that a connection needs, which got `found` when those in `given` were given."""
     needed = {}
-    for name, value in wanted.items():
+    # PostgreSQL respells default_text_search_config by the quote_all_identifiers of that moment, so it goes last.
+    for name, value in sorted(wanted.items(), key=lambda item: item[0] == "default_text_search_config"):
         if name not in given and found.get(name, value) == value:  # the standby's version may not have it
             continue
         if value is None:

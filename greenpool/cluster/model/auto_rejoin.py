@@ -17,7 +17,7 @@ STUCK_STANDBY_SECONDS = 15.0  # a few rounds of wal_retrieve_retry_interval
 _LONGEST_PAUSE = 300.0
 
 
-class Step(Enum):
+class RejoinStep(Enum):
     NONE = auto()  # all is well
     WAIT = auto()
     LEAVE = auto()  # until an operator acts
@@ -27,7 +27,7 @@ class Step(Enum):
     ATTACH = auto()
 
 
-class Server(Enum):
+class LocalServer(Enum):
     RUNNING = auto()
     STOPPING = auto()
     STOPPED = auto()  # by a smart or a fast shutdown
@@ -39,7 +39,7 @@ class Server(Enum):
 class LocalNode:
     """What the node's data folder shows."""
 
-    server: Server
+    server: LocalServer
     system_id: str = ""
     standby: bool = False  # it would start as one
     restoring: bool = False  # it has a recovery.signal
@@ -48,7 +48,7 @@ class LocalNode:
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class RejoinSituation:
     state: ClusterState
     seen: Mapping[int, Observation]  # the nodes that answer this member
     local: LocalNode
@@ -62,12 +62,12 @@ class Situation:
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
-    step: Step
+class RejoinDecision:
+    step: RejoinStep
     reason: str
 
 
-def progress(node: int, now: Situation) -> object:
+def progress(node: int, now: RejoinSituation) -> object:
     """A value that changes whenever something moves that a decision waits for."""
     seen = now.seen.get(node)
     replayed = seen.held if seen and seen.in_recovery and not seen.streaming else None
@@ -82,32 +82,34 @@ def is_kept_out(node: int, state: ClusterState) -> bool:
     return node not in state.attached and state.detachment(node).cause in (Cause.OPERATOR, Cause.NEW)
 
 
-def decide(node: int, now: Situation) -> Decision:
+def decide(node: int, now: RejoinSituation) -> RejoinDecision:
     state, local = now.state, now.local
     if node in state.attached and node in now.seen:
-        return Decision(Step.NONE, "is in service")
+        return RejoinDecision(RejoinStep.NONE, "is in service")
     if is_kept_out(node, state):
-        return Decision(Step.LEAVE, f"is left alone, because it is detached: {state.detachment(node).reason}")
+        return RejoinDecision(
+            RejoinStep.LEAVE, f"is left alone, because it is detached: {state.detachment(node).reason}"
+        )
     if local.locked:
-        return Decision(Step.WAIT, "waits for a rejoin that is at work in its data folder")
+        return RejoinDecision(RejoinStep.WAIT, "waits for a rejoin that is at work in its data folder")
     if now.paused:
-        return Decision(Step.WAIT, "waits for the PAUSE to end")
+        return RejoinDecision(RejoinStep.WAIT, "waits for the PAUSE to end")
     if not now.leased:
-        return Decision(Step.WAIT, "waits until this member has a serving lease")
+        return RejoinDecision(RejoinStep.WAIT, "waits until this member has a serving lease")
     if reason := _operators_matter(node, now):
-        return Decision(Step.LEAVE, f"is left alone, because {reason}")
-    return _for_running(node, now) if local.server is Server.RUNNING else _for_dead(node, now)
+        return RejoinDecision(RejoinStep.LEAVE, f"is left alone, because {reason}")
+    return _for_running(node, now) if local.server is LocalServer.RUNNING else _for_dead(node, now)
 
 
-def _operators_matter(node: int, now: Situation) -> str:
+def _operators_matter(node: int, now: RejoinSituation) -> str:
     local, state = now.local, now.state
-    if local.server is Server.MISSING and not local.half_written:
+    if local.server is LocalServer.MISSING and not local.half_written:
         return f"its data folder holds no database. `greenpool rejoin {node}` fills it"
     if local.system_id and state.system_id and local.system_id != state.system_id:
         return "its data folder holds another database"
     if local.restoring:
         return "it is being restored from a backup"
-    if local.server is Server.STOPPING or (local.server is Server.STOPPED and not now.unfinished):
+    if local.server is LocalServer.STOPPING or (local.server is LocalServer.STOPPED and not now.unfinished):
         replaced = node in state.fenced and state.primary is not None
         return "it was shut down on purpose. " + (
             f"`greenpool rejoin {node}` makes it a standby" if replaced else "Start it when it is to return"
@@ -115,52 +117,56 @@ def _operators_matter(node: int, now: Situation) -> str:
     return ""
 
 
-def _for_running(node: int, now: Situation) -> Decision:
+def _for_running(node: int, now: RejoinSituation) -> RejoinDecision:
     state, seen = now.state, now.seen.get(node)
     if node in state.attached:
-        return Decision(Step.WAIT, "runs, and has yet to answer")
+        return RejoinDecision(RejoinStep.WAIT, "runs, and has yet to answer")
     if not (seen.in_recovery if seen else now.local.standby):
         if seen and state.primary is not None and seen.timeline >= state.timeline:
-            return Decision(Step.LEAVE, "is left alone, because it is a primary that greenpool has not replaced")
+            return RejoinDecision(
+                RejoinStep.LEAVE, "is left alone, because it is a primary that greenpool has not replaced"
+            )
         return _rejoin(now, "is an old primary")
     if follows_primary(node, state, Poll(now.seen)):
         if now.started or node in state.fenced or state.detachment(node).cause is Cause.REPLACED:
-            return Decision(Step.ATTACH, "streams from the primary")
-        return Decision(Step.WAIT, "streams from the primary, and waits for the leader to attach it")
+            return RejoinDecision(RejoinStep.ATTACH, "streams from the primary")
+        return RejoinDecision(RejoinStep.WAIT, "streams from the primary, and waits for the leader to attach it")
     replaying = seen.replaying if seen else not now.unfinished
     if replaying or now.unchanged_for < STUCK_STANDBY_SECONDS:
-        return Decision(Step.WAIT, "runs as a standby, and has yet to stream from the primary")
+        return RejoinDecision(RejoinStep.WAIT, "runs as a standby, and has yet to stream from the primary")
     return _rejoin(now, "is a standby that does not stream from the primary")
 
 
-def _for_dead(node: int, now: Situation) -> Decision:
+def _for_dead(node: int, now: RejoinSituation) -> RejoinDecision:
     state, local = now.state, now.local
     if now.unchanged_for < DEAD_SECONDS:
-        return Decision(Step.WAIT, "has just stopped")
+        return RejoinDecision(RejoinStep.WAIT, "has just stopped")
     if local.half_written:
         return _rejoin(now, "was left half written by a rejoin")
     if local.standby and not now.unfinished:
-        return Decision(Step.START_STANDBY, "is a standby that has died")
+        return RejoinDecision(RejoinStep.START_STANDBY, "is a standby that has died")
     if not local.standby and now.promotes and may_run_as_primary(node, state, now.seen):
         stays = state.attached == {node} or not now.may_fail_over
         if stays or (state.primary is None and now.unchanged_for >= STUCK_FAILOVER_SECONDS):
-            return Decision(Step.START_PRIMARY, "is the primary, has died, and no other node can take its place")
-        return Decision(Step.WAIT, "waits for the failover")
+            return RejoinDecision(
+                RejoinStep.START_PRIMARY, "is the primary, has died, and no other node can take its place"
+            )
+        return RejoinDecision(RejoinStep.WAIT, "waits for the failover")
     if node in state.attached:
-        return Decision(Step.WAIT, "waits to be detached")
+        return RejoinDecision(RejoinStep.WAIT, "waits to be detached")
     return _rejoin(now, "has an unfinished rejoin" if local.standby else "is an old primary")
 
 
-def _rejoin(now: Situation, reason: str) -> Decision:
+def _rejoin(now: RejoinSituation, reason: str) -> RejoinDecision:
     state = now.state
     if state.pending:
-        return Decision(Step.WAIT, "waits for the change of primary to end")
+        return RejoinDecision(RejoinStep.WAIT, "waits for the change of primary to end")
     primary = None if state.primary is None else now.seen.get(state.primary)
     if primary is None or state.basis is not Basis.ASKED or not timelines.is_current_primary(primary, state):
-        return Decision(Step.WAIT, "waits for a primary that answers this member")
+        return RejoinDecision(RejoinStep.WAIT, "waits for a primary that answers this member")
     if primary.timeline != state.timeline:
-        return Decision(Step.WAIT, "waits until the primary's timeline is agreed")
-    return Decision(Step.REJOIN, reason)
+        return RejoinDecision(RejoinStep.WAIT, "waits until the primary's timeline is agreed")
+    return RejoinDecision(RejoinStep.REJOIN, reason)
 
 
 def follows_primary(node: int, state: ClusterState, poll: Poll) -> bool:

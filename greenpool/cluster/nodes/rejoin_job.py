@@ -9,7 +9,7 @@ from contextlib import suppress
 from greenpool.auth.credentials import stored_credentials
 from greenpool.auth.node_login import NodeLogin
 from greenpool.cluster.context import ClusterContext
-from greenpool.cluster.model.auto_rejoin import Step
+from greenpool.cluster.model.auto_rejoin import RejoinStep
 from greenpool.cluster.rejoin import job
 from greenpool.config import Config, json_codec
 from greenpool.config.certificates import backend_ssl_mode
@@ -17,7 +17,7 @@ from greenpool.config.escapes import escapes, expand
 
 
 class RejoinJob:
-    def __init__(self, cluster: ClusterContext, node: int, step: Step) -> None:
+    def __init__(self, cluster: ClusterContext, node: int, step: RejoinStep) -> None:
         settings, state = cluster.settings, cluster.state
         backend = settings.backends[node]
         values = escapes(settings, node, state.primary, state.main, state.last_primary)
@@ -31,7 +31,7 @@ class RejoinJob:
             backend.application_name,
             command,
             variables,
-            _source(cluster.config, state.primary) if step is Step.REJOIN and state.primary is not None else {},
+            _source(cluster.config, state.primary) if step is RejoinStep.REJOIN and state.primary is not None else {},
             state.timeline,
             node in state.rewindable,
         )

@@ -15,7 +15,7 @@ from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.executor import Executor
 from greenpool.cluster.failover.detach import attach
 from greenpool.cluster.model import auto_rejoin
-from greenpool.cluster.model.auto_rejoin import Decision, LocalNode, Server, Situation, Step
+from greenpool.cluster.model.auto_rejoin import LocalNode, LocalServer, RejoinDecision, RejoinSituation, RejoinStep
 from greenpool.cluster.model.observation import NodeError, Observation
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.rejoin_job import RejoinJob
@@ -33,9 +33,9 @@ _SETTLED_SECONDS = 10.0  # in service for that long, a node's earlier attempts a
 _QUIET_SECONDS = 2.0  # a shorter wait is not logged
 _IN_SERVICE = "is in service"
 _DOING = {
-    Step.START_STANDBY: "is being started",
-    Step.START_PRIMARY: "is being started",
-    Step.REJOIN: "is being made a standby",
+    RejoinStep.START_STANDBY: "is being started",
+    RejoinStep.START_PRIMARY: "is being started",
+    RejoinStep.REJOIN: "is being made a standby",
 }
 _REWIND_WORKS = """
 SELECT current_setting('full_page_writes') = 'on'
@@ -165,7 +165,7 @@ class _Keeper:
 
     def turn(self) -> None:
         cluster, job = self._cluster, self._job
-        if job and job.step is Step.REJOIN and cluster.state.primary not in (None, job.primary):
+        if job and job.step is RejoinStep.REJOIN and cluster.state.primary not in (None, job.primary):
             job.call_off()
         if not self.busy:
             self._task = cluster.spawn(self._look_after)
@@ -173,9 +173,9 @@ class _Keeper:
     def _seen(self) -> dict[int, Observation]:
         return {node: health.seen for node, health in self._cluster.nodes.items() if health.seen}
 
-    def _situation(self, local: LocalNode) -> Situation:
+    def _situation(self, local: LocalNode) -> RejoinSituation:
         cluster = self._cluster
-        return Situation(
+        return RejoinSituation(
             cluster.state,
             self._seen(),
             local,
@@ -192,17 +192,17 @@ class _Keeper:
         answers = cluster.nodes[node].seen is not None
         if answers and not self._reviewed:
             self._review()
-        local = LocalNode(Server.RUNNING)
+        local = LocalNode(LocalServer.RUNNING)
         if not answers or node not in cluster.state.attached:
             folder = Path(cluster.settings.backends[node].data_directory)
             found = gevent.get_hub().threadpool.apply(_try_to_look, (folder,))  # its disk may hang
             if isinstance(found, str):
-                self._carry_out(Decision(Step.LEAVE, f"is left alone, because {found}"), None)
+                self._carry_out(RejoinDecision(RejoinStep.LEAVE, f"is left alone, because {found}"), None)
                 return
             local = found
         if node not in cluster.nodes or not self.wanted:
             return
-        if self._unfinished and answers and local.server is Server.RUNNING and not local.locked:
+        if self._unfinished and answers and local.server is LocalServer.RUNNING and not local.locked:
             self._mark(unfinished=False)
         now = self._situation(local)
         if (progress := auto_rejoin.progress(node, now)) != self._progress:
@@ -223,17 +223,17 @@ class _Keeper:
             if problem := gevent.get_hub().threadpool.apply(_foreseen_problem, (folder, command)):
                 self._tell(f"could not be brought back if it failed: {problem}", logging.WARNING)
 
-    def _carry_out(self, decision: Decision, now: Situation | None) -> None:
+    def _carry_out(self, decision: RejoinDecision, now: RejoinSituation | None) -> None:
         cluster, step = self._cluster, decision.step
-        self.hurried = step not in (Step.NONE, Step.LEAVE)
-        if step is Step.NONE:
+        self.hurried = step not in (RejoinStep.NONE, RejoinStep.LEAVE)
+        if step is RejoinStep.NONE:
             self._started = False
             cluster.events.clear(self._topic)
             if self._say(decision.reason) > _SETTLED_SECONDS:
                 self._attempts = 0
-        elif step in (Step.WAIT, Step.LEAVE) or now is None:
+        elif step in (RejoinStep.WAIT, RejoinStep.LEAVE) or now is None:
             waited = self._say(decision.reason)
-            if waited > _QUIET_SECONDS or step is Step.LEAVE:
+            if waited > _QUIET_SECONDS or step is RejoinStep.LEAVE:
                 self._warn(decision.reason)
             if self._started and waited < _SETTLED_SECONDS:  # it is about to answer, or to stream
                 cluster.check_due.set()
@@ -242,26 +242,26 @@ class _Keeper:
             prospects = step, state.primary, state.timeline, self._node in state.rewindable, id(cluster.config)
             if prospects != self._prospects and self._failure:
                 self._attempts, self._next_attempt = 0, 0.0
-            if time.monotonic() >= self._next_attempt or (step is Step.ATTACH and not self._failure):
+            if time.monotonic() >= self._next_attempt or (step is RejoinStep.ATTACH and not self._failure):
                 self._prospects = prospects
                 self._attempt(decision, now)
             else:
                 self.hurried = False
                 self._say(self._failure or f"{decision.reason}, soon after it was last brought back")
 
-    def _attempt(self, decision: Decision, now: Situation) -> None:
+    def _attempt(self, decision: RejoinDecision, now: RejoinSituation) -> None:
         node, kind, text = self._node, "failed", "the attempt was cut short"
         try:
-            if decision.step is not Step.ATTACH:
+            if decision.step is not RejoinStep.ATTACH:
                 kind, text = self._run_job(decision, now)
-            if decision.step is Step.ATTACH or (decision.step is Step.REJOIN and kind == "done"):
+            if decision.step is RejoinStep.ATTACH or (decision.step is RejoinStep.REJOIN and kind == "done"):
                 self._cluster.dcs.ask_leader("attach_rejoined", node)
                 kind = "done"
         except UserError as error:
             kind, text = "unattached", str(error)
         finally:
             self._job = None
-            self._attempts += decision.step is not Step.ATTACH or kind != "done"
+            self._attempts += decision.step is not RejoinStep.ATTACH or kind != "done"
             self._next_attempt = time.monotonic() + auto_rejoin.retry_pause(self._attempts)
             self._cluster.check_due.set()
         text = _one_line(text)
@@ -276,7 +276,7 @@ class _Keeper:
             self._say(self._failure)
             self._warn(self._failure)
 
-    def _run_job(self, decision: Decision, now: Situation) -> tuple[str, str]:
+    def _run_job(self, decision: RejoinDecision, now: RejoinSituation) -> tuple[str, str]:
         job = self._job = RejoinJob(self._cluster, self._node, decision.step)
         doing = f"{decision.reason}, and {_DOING[decision.step]}"
         if not self._failure:
@@ -288,7 +288,7 @@ class _Keeper:
             objection = self._objection(question, job, now)
             if not objection and not begun:
                 begun = True
-                self._mark(unfinished=self._unfinished or decision.step is not Step.START_STANDBY)
+                self._mark(unfinished=self._unfinished or decision.step is not RejoinStep.START_STANDBY)
                 self._say(doing)
                 self._tell(doing)
             return objection
@@ -306,7 +306,7 @@ class _Keeper:
         if kind == "tell":
             log.info("auto_rejoin of node %d: %s", self._node, _one_line(text))
 
-    def _objection(self, question: str, job: RejoinJob, then: Situation) -> str:
+    def _objection(self, question: str, job: RejoinJob, then: RejoinSituation) -> str:
         """The job's steps take time, so before each one the decision is made again, on the newest state."""
         node = self._node
         if node not in self._cluster.nodes:
@@ -326,7 +326,7 @@ class _Keeper:
         if decision.step is not job.step:
             return f"it now {decision.reason}"
         basis = now.state.primary, now.state.timeline, node in now.state.rewindable
-        same = job.step is not Step.REJOIN or basis == (job.primary, job.job.timeline, job.job.rewindable)
+        same = job.step is not RejoinStep.REJOIN or basis == (job.primary, job.job.timeline, job.job.rewindable)
         return "" if same else "the cluster has changed meanwhile"
 
     def _mark(self, unfinished: bool) -> None:
@@ -357,7 +357,7 @@ def _try_to_look(folder: Path) -> LocalNode | str:
 def _foreseen_problem(folder: Path, command: str) -> str:
     """For a node that answers."""
     try:
-        if look_at(folder).server is Server.MISSING:
+        if look_at(folder).server is LocalServer.MISSING:
             return f"its data folder {folder} holds no database"
         launch_of(folder, command)
     except (UserError, OSError) as error:

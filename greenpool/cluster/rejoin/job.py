@@ -46,7 +46,7 @@ _NOT_INHERITED = ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_", "GREENPOOL_", "PGPOOL
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    step: str  # the name of a Step
+    step: str  # the name of a RejoinStep
     node: int
     folder: str
     port: int

@@ -35,7 +35,7 @@ class SourceFacts:
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class SourceSlot:
     physical: bool
     active: bool
     invalid: bool  # the server has given it up, for the WAL that it held back or for lying idle
@@ -99,11 +99,11 @@ class Source:
             return None
         return None if row["data"] is None else bool(row["data"] == data.hex())
 
-    def slot(self, name: str) -> Slot | None:
+    def slot(self, name: str) -> SourceSlot | None:
         rows = self._rows(f"""
             SELECT slot_type = 'physical' AS physical, active, wal_status IS NOT DISTINCT FROM 'lost' AS invalid
             FROM pg_replication_slots WHERE slot_name = E{conninfo.literal(name)}""")
-        return Slot(**rows[0]) if rows else None
+        return SourceSlot(**rows[0]) if rows else None
 
     def create_slot(self, name: str) -> None:
         self._psql(f"SELECT pg_create_physical_replication_slot(E{conninfo.literal(name)}, true)")

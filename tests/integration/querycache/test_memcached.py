@@ -172,7 +172,8 @@ def test_a_standby_that_lags_behind_another_instances_write_fills_nothing(join, 
     cluster = make_cluster()
     cluster.primary.psql(TABLE)
     cluster.catch_up()
-    (a, watch_a), (b, watch_b) = join("postgres", cluster), join("postgres", cluster, **ON_STANDBY)
+    a, watch_a = join("postgres", cluster)
+    b, watch_b = join("postgres", cluster, **ON_STANDBY, read_your_writes="all")
     watch_a.cached(a, "SELECT 1")
     assert watch_b.rows(b, READ) == [("0",)]
     with replay_paused(cluster.standby):

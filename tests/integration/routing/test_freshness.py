@@ -67,8 +67,8 @@ def test_a_write_made_directly_is_read_two_seconds_later(proxy, cluster, make_da
     await_reads_from(client, cluster.standby)
 
 
-def test_a_standby_goes_on_answering_while_the_primary_is_stopped(proxy, counting, connect):
-    client = connect(proxy(counting, backend_weight0=0, failover_wait_timeout=1))
+def test_under_all_a_standby_goes_on_answering_while_the_primary_is_stopped(proxy, counting, connect):
+    client = connect(proxy(counting, read_your_writes="all", backend_weight0=0, failover_wait_timeout=1))
     await_reads_from(client, counting.standby)
     counting.primary.stop()
     let_the_promised_time_pass()

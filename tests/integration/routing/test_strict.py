@@ -189,7 +189,7 @@ def test_a_long_read_that_was_sent_ahead_in_vain_is_cancelled_on_the_standby(pro
     with replay_paused(cluster.standby):
         read(client)
         direct.query("UPDATE counter SET n = 1")
-        assert client.value(slow_if_stale.format(0)) == "1"
+        assert client.query(slow_if_stale.format(0)) == [("1", "")]
 
 
 def test_a_pipeline_that_ends_a_failed_transaction_does_not_read_stale(proxy, cluster, make_database, connect):

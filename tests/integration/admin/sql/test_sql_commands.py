@@ -14,12 +14,13 @@ from greenpool.sql import admin
 from tests.support import messages, wait_until
 from tests.support.client import Client, ServerError
 from tests.support.forked import ForkedInstance
+from tests.support.modes import ON_STANDBY
 
 PARAMETERS = {
     "worker_processes": 2,
     "client_placement": "spread",
     "pool_mode": "transaction",
-    "backend_weight0": 0,
+    **ON_STANDBY,
     "health_check_period": 1,
     "health_check_max_retries": 5,
     "health_check_timeout1": 30,

@@ -8,9 +8,9 @@ import pytest
 from greenpool.cluster.model.auto_rejoin import (
     CommitRules,
     LocalNode,
-    Server,
-    Situation,
-    Step,
+    LocalServer,
+    RejoinSituation,
+    RejoinStep,
     decide,
     objection_to_discarding,
     retry_pause,
@@ -29,56 +29,62 @@ SECOND = replace(LEADING, primary=1, timeline=2)
 FAILED = SECOND.detach([0], Cause.FAILED, "it failed")
 REPLACED = FAILED.fence(0)
 
-CRASHED, RUNNING = LocalNode(Server.CRASHED, "7"), LocalNode(Server.RUNNING, "7")
-STOPPED = LocalNode(Server.STOPPED, "7")
+CRASHED, RUNNING = LocalNode(LocalServer.CRASHED, "7"), LocalNode(LocalServer.RUNNING, "7")
+STOPPED = LocalNode(LocalServer.STOPPED, "7")
 DEAD_STANDBY, STANDBY = replace(CRASHED, standby=True), replace(RUNNING, standby=True)
-ACTS = {Step.START_STANDBY, Step.START_PRIMARY, Step.REJOIN, Step.ATTACH}
+ACTS = {RejoinStep.START_STANDBY, RejoinStep.START_PRIMARY, RejoinStep.REJOIN, RejoinStep.ATTACH}
 
 
 def situation(state, local, seen, unchanged_for=1.0, **more):
-    return Situation(state, seen, local, unchanged_for=unchanged_for, **more)
+    return RejoinSituation(state, seen, local, unchanged_for=unchanged_for, **more)
 
 
 CASES = {
-    "in service": (situation(SECOND, STANDBY, {0: FOLLOWING, 1: NEW}), Step.NONE),
-    "old primary, dead": (situation(REPLACED, CRASHED, {1: NEW}), Step.REJOIN),
-    "old primary, running": (situation(REPLACED, RUNNING, {0: OLD, 1: NEW}), Step.REJOIN),
-    "old primary, frozen": (situation(REPLACED, RUNNING, {1: NEW}), Step.REJOIN),
-    "old primary, shut down": (situation(REPLACED, STOPPED, {1: NEW}), Step.LEAVE),
-    "old primary, shutting down": (situation(REPLACED, LocalNode(Server.STOPPING), {1: NEW}), Step.LEAVE),
-    "old primary, shut down by us": (situation(REPLACED, STOPPED, {1: NEW}, unfinished=True), Step.REJOIN),
-    "the new primary is silent": (situation(REPLACED, CRASHED, {}, 999), Step.WAIT),
-    "the new primary has gone back": (situation(REPLACED, CRASHED, {1: OLD}), Step.WAIT),
-    "the state is behind": (situation(REPLACED, CRASHED, {1: replace(NEW, timeline=3)}), Step.WAIT),
-    "a switchover": (situation(replace(REPLACED, pending=Promotion(1, 2, True)), CRASHED, {1: NEW}), Step.WAIT),
-    "promoted by hand": (situation(REPLACED, RUNNING, {0: replace(NEW, timeline=3), 1: NEW}), Step.LEAVE),
-    "another database": (situation(REPLACED, replace(CRASHED, system_id="8"), {1: NEW}), Step.LEAVE),
-    "an unmounted disk": (situation(REPLACED, LocalNode(Server.MISSING), {1: NEW}), Step.LEAVE),
-    "a copy cut short": (situation(REPLACED, LocalNode(Server.MISSING, half_written=True), {1: NEW}), Step.REJOIN),
-    "a rewind cut short": (situation(REPLACED, replace(DEAD_STANDBY, half_written=True), {1: NEW}), Step.REJOIN),
-    "a restore": (situation(FAILED, replace(CRASHED, restoring=True), {1: NEW}), Step.LEAVE),
-    "standby, dead": (situation(FAILED, DEAD_STANDBY, {1: NEW}), Step.START_STANDBY),
-    "standby, dead with the primary": (situation(SECOND, DEAD_STANDBY, {}), Step.START_STANDBY),
-    "standby, dead just now": (situation(FAILED, DEAD_STANDBY, {1: NEW}, 0.1), Step.WAIT),
-    "standby, shut down": (situation(FAILED, replace(STOPPED, standby=True), {1: NEW}), Step.LEAVE),
-    "standby, connecting": (situation(FAILED, STANDBY, {0: STRANDED, 1: NEW}), Step.WAIT),
-    "standby, stuck": (situation(FAILED, STANDBY, {0: STRANDED, 1: NEW}, 20), Step.REJOIN),
-    "standby, replaying": (situation(FAILED, STANDBY, {0: replace(STRANDED, replaying=True), 1: NEW}, 20), Step.WAIT),
-    "standby, back by itself": (situation(FAILED, STANDBY, {0: FOLLOWING, 1: NEW}), Step.WAIT),
-    "standby, started by us": (situation(FAILED, STANDBY, {0: FOLLOWING, 1: NEW}, started=True), Step.ATTACH),
-    "old primary, streaming": (situation(REPLACED, STANDBY, {0: FOLLOWING, 1: NEW}), Step.ATTACH),
-    "primary, with a standby": (situation(LEADING, CRASHED, {1: STRANDED}, 999), Step.WAIT),
-    "primary, the last node": (situation(ALONE, CRASHED, {}), Step.START_PRIMARY),
-    "primary, kept": (situation(LEADING, CRASHED, {1: STRANDED}, may_fail_over=False), Step.START_PRIMARY),
-    "primary, with a rival": (situation(ALONE, CRASHED, {1: NEW}), Step.WAIT),
-    "failover begun": (situation(LOST, CRASHED, {1: STRANDED}), Step.WAIT),
-    "failover stuck": (situation(LOST, CRASHED, {1: STRANDED}, 6), Step.START_PRIMARY),
-    "failover by a script": (situation(LOST, CRASHED, {1: STRANDED}, 6, promotes=False), Step.WAIT),
-    "successor chosen": (situation(replace(LOST, pending=Promotion(0, 1)), CRASHED, {}, 6), Step.WAIT),
-    "successor lost": (situation(replace(LOST, pending=Promotion(0, started=True)), CRASHED, {}, 6), Step.WAIT),
+    "in service": (situation(SECOND, STANDBY, {0: FOLLOWING, 1: NEW}), RejoinStep.NONE),
+    "old primary, dead": (situation(REPLACED, CRASHED, {1: NEW}), RejoinStep.REJOIN),
+    "old primary, running": (situation(REPLACED, RUNNING, {0: OLD, 1: NEW}), RejoinStep.REJOIN),
+    "old primary, frozen": (situation(REPLACED, RUNNING, {1: NEW}), RejoinStep.REJOIN),
+    "old primary, shut down": (situation(REPLACED, STOPPED, {1: NEW}), RejoinStep.LEAVE),
+    "old primary, shutting down": (situation(REPLACED, LocalNode(LocalServer.STOPPING), {1: NEW}), RejoinStep.LEAVE),
+    "old primary, shut down by us": (situation(REPLACED, STOPPED, {1: NEW}, unfinished=True), RejoinStep.REJOIN),
+    "the new primary is silent": (situation(REPLACED, CRASHED, {}, 999), RejoinStep.WAIT),
+    "the new primary has gone back": (situation(REPLACED, CRASHED, {1: OLD}), RejoinStep.WAIT),
+    "the state is behind": (situation(REPLACED, CRASHED, {1: replace(NEW, timeline=3)}), RejoinStep.WAIT),
+    "a switchover": (situation(replace(REPLACED, pending=Promotion(1, 2, True)), CRASHED, {1: NEW}), RejoinStep.WAIT),
+    "promoted by hand": (situation(REPLACED, RUNNING, {0: replace(NEW, timeline=3), 1: NEW}), RejoinStep.LEAVE),
+    "another database": (situation(REPLACED, replace(CRASHED, system_id="8"), {1: NEW}), RejoinStep.LEAVE),
+    "an unmounted disk": (situation(REPLACED, LocalNode(LocalServer.MISSING), {1: NEW}), RejoinStep.LEAVE),
+    "a copy cut short": (
+        situation(REPLACED, LocalNode(LocalServer.MISSING, half_written=True), {1: NEW}),
+        RejoinStep.REJOIN,
+    ),
+    "a rewind cut short": (situation(REPLACED, replace(DEAD_STANDBY, half_written=True), {1: NEW}), RejoinStep.REJOIN),
+    "a restore": (situation(FAILED, replace(CRASHED, restoring=True), {1: NEW}), RejoinStep.LEAVE),
+    "standby, dead": (situation(FAILED, DEAD_STANDBY, {1: NEW}), RejoinStep.START_STANDBY),
+    "standby, dead with the primary": (situation(SECOND, DEAD_STANDBY, {}), RejoinStep.START_STANDBY),
+    "standby, dead just now": (situation(FAILED, DEAD_STANDBY, {1: NEW}, 0.1), RejoinStep.WAIT),
+    "standby, shut down": (situation(FAILED, replace(STOPPED, standby=True), {1: NEW}), RejoinStep.LEAVE),
+    "standby, connecting": (situation(FAILED, STANDBY, {0: STRANDED, 1: NEW}), RejoinStep.WAIT),
+    "standby, stuck": (situation(FAILED, STANDBY, {0: STRANDED, 1: NEW}, 20), RejoinStep.REJOIN),
+    "standby, replaying": (
+        situation(FAILED, STANDBY, {0: replace(STRANDED, replaying=True), 1: NEW}, 20),
+        RejoinStep.WAIT,
+    ),
+    "standby, back by itself": (situation(FAILED, STANDBY, {0: FOLLOWING, 1: NEW}), RejoinStep.WAIT),
+    "standby, started by us": (situation(FAILED, STANDBY, {0: FOLLOWING, 1: NEW}, started=True), RejoinStep.ATTACH),
+    "old primary, streaming": (situation(REPLACED, STANDBY, {0: FOLLOWING, 1: NEW}), RejoinStep.ATTACH),
+    "primary, with a standby": (situation(LEADING, CRASHED, {1: STRANDED}, 999), RejoinStep.WAIT),
+    "primary, the last node": (situation(ALONE, CRASHED, {}), RejoinStep.START_PRIMARY),
+    "primary, kept": (situation(LEADING, CRASHED, {1: STRANDED}, may_fail_over=False), RejoinStep.START_PRIMARY),
+    "primary, with a rival": (situation(ALONE, CRASHED, {1: NEW}), RejoinStep.WAIT),
+    "failover begun": (situation(LOST, CRASHED, {1: STRANDED}), RejoinStep.WAIT),
+    "failover stuck": (situation(LOST, CRASHED, {1: STRANDED}, 6), RejoinStep.START_PRIMARY),
+    "failover by a script": (situation(LOST, CRASHED, {1: STRANDED}, 6, promotes=False), RejoinStep.WAIT),
+    "successor chosen": (situation(replace(LOST, pending=Promotion(0, 1)), CRASHED, {}, 6), RejoinStep.WAIT),
+    "successor lost": (situation(replace(LOST, pending=Promotion(0, started=True)), CRASHED, {}, 6), RejoinStep.WAIT),
     "died as it was promoted": (
         situation(replace(LOST, pending=Promotion(1, 0, started=True)), CRASHED, {}, 6),
-        Step.START_PRIMARY,
+        RejoinStep.START_PRIMARY,
     ),
 }
 ACTIVE = [name for name, (_, step) in CASES.items() if step in ACTS]
@@ -98,16 +104,16 @@ def test_nothing_is_done_without_the_right_to(name):
     assert "at work" in decide(0, replace(now, local=replace(now.local, locked=True))).reason
     for cause in (Cause.OPERATOR, Cause.NEW):
         state = now.state.attach(0).detach([0], cause, "it is wanted so")
-        assert decide(0, replace(now, state=state)).step is Step.LEAVE
+        assert decide(0, replace(now, state=state)).step is RejoinStep.LEAVE
 
 
 def test_a_replaced_primary_is_never_started_as_one():
     states = [now.state for now, _ in CASES.values()]
     states = [state.fence(0) for state in states] + [state for state in states if state.primary == 1]
     sights = [{}, {1: STRANDED}, {1: NEW}]
-    for state, server, seen, unfinished in itertools.product(states, Server, sights, (False, True)):
+    for state, server, seen, unfinished in itertools.product(states, LocalServer, sights, (False, True)):
         now = situation(state, LocalNode(server), seen, 999, unfinished=unfinished, may_fail_over=False)
-        assert decide(0, now).step is not Step.START_PRIMARY, now
+        assert decide(0, now).step is not RejoinStep.START_PRIMARY, now
 
 
 @pytest.mark.parametrize(
