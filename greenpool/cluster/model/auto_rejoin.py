@@ -27,7 +27,7 @@ class RejoinStep(Enum):
     ATTACH = auto()
 
 
-class LocalServer(Enum):
+class ServerState(Enum):
     RUNNING = auto()
     STOPPING = auto()
     STOPPED = auto()  # by a smart or a fast shutdown
@@ -39,7 +39,7 @@ class LocalServer(Enum):
 class LocalNode:
     """What the node's data folder shows."""
 
-    server: LocalServer
+    server: ServerState
     system_id: str = ""
     standby: bool = False  # it would start as one
     restoring: bool = False  # it has a recovery.signal
@@ -98,18 +98,18 @@ def decide(node: int, now: RejoinSituation) -> RejoinDecision:
         return RejoinDecision(RejoinStep.WAIT, "waits until this member has a serving lease")
     if reason := _operators_matter(node, now):
         return RejoinDecision(RejoinStep.LEAVE, f"is left alone, because {reason}")
-    return _for_running(node, now) if local.server is LocalServer.RUNNING else _for_dead(node, now)
+    return _for_running(node, now) if local.server is ServerState.RUNNING else _for_dead(node, now)
 
 
 def _operators_matter(node: int, now: RejoinSituation) -> str:
     local, state = now.local, now.state
-    if local.server is LocalServer.MISSING and not local.half_written:
+    if local.server is ServerState.MISSING and not local.half_written:
         return f"its data folder holds no database. `greenpool rejoin {node}` fills it"
     if local.system_id and state.system_id and local.system_id != state.system_id:
         return "its data folder holds another database"
     if local.restoring:
         return "it is being restored from a backup"
-    if local.server is LocalServer.STOPPING or (local.server is LocalServer.STOPPED and not now.unfinished):
+    if local.server is ServerState.STOPPING or (local.server is ServerState.STOPPED and not now.unfinished):
         replaced = node in state.fenced and state.primary is not None
         return "it was shut down on purpose. " + (
             f"`greenpool rejoin {node}` makes it a standby" if replaced else "Start it when it is to return"

@@ -15,7 +15,7 @@ from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.executor import Executor
 from greenpool.cluster.failover.detach import attach
 from greenpool.cluster.model import auto_rejoin
-from greenpool.cluster.model.auto_rejoin import LocalNode, LocalServer, RejoinDecision, RejoinSituation, RejoinStep
+from greenpool.cluster.model.auto_rejoin import LocalNode, RejoinDecision, RejoinSituation, RejoinStep, ServerState
 from greenpool.cluster.model.observation import NodeError, Observation
 from greenpool.cluster.nodes import queries
 from greenpool.cluster.nodes.rejoin_job import RejoinJob
@@ -192,7 +192,7 @@ class _Keeper:
         answers = cluster.nodes[node].seen is not None
         if answers and not self._reviewed:
             self._review()
-        local = LocalNode(LocalServer.RUNNING)
+        local = LocalNode(ServerState.RUNNING)
         if not answers or node not in cluster.state.attached:
             folder = Path(cluster.settings.backends[node].data_directory)
             found = gevent.get_hub().threadpool.apply(_try_to_look, (folder,))  # its disk may hang
@@ -202,7 +202,7 @@ class _Keeper:
             local = found
         if node not in cluster.nodes or not self.wanted:
             return
-        if self._unfinished and answers and local.server is LocalServer.RUNNING and not local.locked:
+        if self._unfinished and answers and local.server is ServerState.RUNNING and not local.locked:
             self._mark(unfinished=False)
         now = self._situation(local)
         if (progress := auto_rejoin.progress(node, now)) != self._progress:
@@ -357,7 +357,7 @@ def _try_to_look(folder: Path) -> LocalNode | str:
 def _foreseen_problem(folder: Path, command: str) -> str:
     """For a node that answers."""
     try:
-        if look_at(folder).server is LocalServer.MISSING:
+        if look_at(folder).server is ServerState.MISSING:
             return f"its data folder {folder} holds no database"
         launch_of(folder, command)
     except (UserError, OSError) as error:

@@ -6,7 +6,7 @@ import socket
 import struct
 from pathlib import Path
 
-from greenpool.cluster.model.auto_rejoin import LocalNode, LocalServer
+from greenpool.cluster.model.auto_rejoin import LocalNode, ServerState
 from greenpool.cluster.rejoin.folder import LocalServer
 from greenpool.cluster.rejoin.lock import is_locked
 from greenpool.cluster.rejoin.programs import account
@@ -49,11 +49,11 @@ def _look_at(folder: Path) -> LocalNode:
     # In this order: a server that shuts down marks pg_control before it removes its pid file.
     status, control = LocalServer(folder).status(), _read_control(folder)
     if status:
-        server = LocalServer.STOPPING if status == "stopping" else LocalServer.RUNNING
+        server = ServerState.STOPPING if status == "stopping" else ServerState.RUNNING
     elif control is None:
-        server = LocalServer.MISSING
+        server = ServerState.MISSING
     else:
-        server = LocalServer.STOPPED if control[1] in _SHUT_DOWN else LocalServer.CRASHED
+        server = ServerState.STOPPED if control[1] in _SHUT_DOWN else ServerState.CRASHED
     own_files = OwnFiles(folder, Path(account(folder.stat().st_uid).pw_dir))
     return LocalNode(
         server,

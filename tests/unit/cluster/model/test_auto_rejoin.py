@@ -8,9 +8,9 @@ import pytest
 from greenpool.cluster.model.auto_rejoin import (
     CommitRules,
     LocalNode,
-    LocalServer,
     RejoinSituation,
     RejoinStep,
+    ServerState,
     decide,
     objection_to_discarding,
     retry_pause,
@@ -29,8 +29,8 @@ SECOND = replace(LEADING, primary=1, timeline=2)
 FAILED = SECOND.detach([0], Cause.FAILED, "it failed")
 REPLACED = FAILED.fence(0)
 
-CRASHED, RUNNING = LocalNode(LocalServer.CRASHED, "7"), LocalNode(LocalServer.RUNNING, "7")
-STOPPED = LocalNode(LocalServer.STOPPED, "7")
+CRASHED, RUNNING = LocalNode(ServerState.CRASHED, "7"), LocalNode(ServerState.RUNNING, "7")
+STOPPED = LocalNode(ServerState.STOPPED, "7")
 DEAD_STANDBY, STANDBY = replace(CRASHED, standby=True), replace(RUNNING, standby=True)
 ACTS = {RejoinStep.START_STANDBY, RejoinStep.START_PRIMARY, RejoinStep.REJOIN, RejoinStep.ATTACH}
 
@@ -45,7 +45,7 @@ CASES = {
     "old primary, running": (situation(REPLACED, RUNNING, {0: OLD, 1: NEW}), RejoinStep.REJOIN),
     "old primary, frozen": (situation(REPLACED, RUNNING, {1: NEW}), RejoinStep.REJOIN),
     "old primary, shut down": (situation(REPLACED, STOPPED, {1: NEW}), RejoinStep.LEAVE),
-    "old primary, shutting down": (situation(REPLACED, LocalNode(LocalServer.STOPPING), {1: NEW}), RejoinStep.LEAVE),
+    "old primary, shutting down": (situation(REPLACED, LocalNode(ServerState.STOPPING), {1: NEW}), RejoinStep.LEAVE),
     "old primary, shut down by us": (situation(REPLACED, STOPPED, {1: NEW}, unfinished=True), RejoinStep.REJOIN),
     "the new primary is silent": (situation(REPLACED, CRASHED, {}, 999), RejoinStep.WAIT),
     "the new primary has gone back": (situation(REPLACED, CRASHED, {1: OLD}), RejoinStep.WAIT),
@@ -53,9 +53,9 @@ CASES = {
     "a switchover": (situation(replace(REPLACED, pending=Promotion(1, 2, True)), CRASHED, {1: NEW}), RejoinStep.WAIT),
     "promoted by hand": (situation(REPLACED, RUNNING, {0: replace(NEW, timeline=3), 1: NEW}), RejoinStep.LEAVE),
     "another database": (situation(REPLACED, replace(CRASHED, system_id="8"), {1: NEW}), RejoinStep.LEAVE),
-    "an unmounted disk": (situation(REPLACED, LocalNode(LocalServer.MISSING), {1: NEW}), RejoinStep.LEAVE),
+    "an unmounted disk": (situation(REPLACED, LocalNode(ServerState.MISSING), {1: NEW}), RejoinStep.LEAVE),
     "a copy cut short": (
-        situation(REPLACED, LocalNode(LocalServer.MISSING, half_written=True), {1: NEW}),
+        situation(REPLACED, LocalNode(ServerState.MISSING, half_written=True), {1: NEW}),
         RejoinStep.REJOIN,
     ),
     "a rewind cut short": (situation(REPLACED, replace(DEAD_STANDBY, half_written=True), {1: NEW}), RejoinStep.REJOIN),
@@ -111,7 +111,7 @@ def test_a_replaced_primary_is_never_started_as_one():
     states = [now.state for now, _ in CASES.values()]
     states = [state.fence(0) for state in states] + [state for state in states if state.primary == 1]
     sights = [{}, {1: STRANDED}, {1: NEW}]
-    for state, server, seen, unfinished in itertools.product(states, LocalServer, sights, (False, True)):
+    for state, server, seen, unfinished in itertools.product(states, ServerState, sights, (False, True)):
         now = situation(state, LocalNode(server), seen, 999, unfinished=unfinished, may_fail_over=False)
         assert decide(0, now).step is not RejoinStep.START_PRIMARY, now
 
