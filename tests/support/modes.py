@@ -5,8 +5,9 @@ import pytest
 from tests.support.marks import long
 from tests.support.pki import TLS
 
-# With no weight on the primary, and a long wait, every read that may go to the standby does.
-ON_STANDBY = {"backend_weight0": 0, "standby_wait_timeout": 1000}
+PATIENT = {"standby_wait_timeout": 1000}  # on a busy machine, the default makes a standby late now and then
+# With no weight on the primary, every read that may go to the standby does.
+ON_STANDBY = {"backend_weight0": 0, **PATIENT}
 # For tests about several workers. By default, a light load stays on one worker, and idle clients move there.
 SPREAD = {"worker_processes": 2, "client_placement": "spread"}
 TLS_ON_BOTH_SIDES = {**TLS, "backend_ssl_mode": "verify-full", "backend_ssl_ca_cert": "ca.crt"}

@@ -5,7 +5,7 @@ import pytest
 from tests.support import messages, wait_until
 from tests.support.client import Client, checked
 from tests.support.marks import long, needs_extension
-from tests.support.modes import ROLES, both_pool_modes
+from tests.support.modes import ON_STANDBY, ROLES, both_pool_modes
 from tests.support.observe import port_of, waiting_clients
 
 SETUP = f"""{ROLES}
@@ -266,7 +266,7 @@ HARMLESS = {
 def test_a_harmless_extension_costs_nothing(cluster, shared_proxy, make_database, connect, name):
     kind, value, condition = HARMLESS[name]
     database = make_database(f'CREATE EXTENSION "{name}"; CREATE TABLE t (v {kind}); INSERT INTO t VALUES ({value})')
-    instance = shared_proxy(pool_mode="transaction", default_pool_size=1, backend_weight0=0, worker_processes=1)
+    instance = shared_proxy(pool_mode="transaction", default_pool_size=1, worker_processes=1, **ON_STANDBY)
     client, other = connect(instance, database), connect(instance, database)
     read = f"SELECT inet_server_port() FROM t WHERE {condition}"
     wait_until(lambda: port_of(client, read) == cluster.standby.port, "the standby to answer")

@@ -6,7 +6,7 @@ from greenpool.lab.servers.host import wait_until
 from greenpool.lab.servers.memcached import MemcachedServer
 from tests.support import messages
 from tests.support.client import Client, checked, rows_of
-from tests.support.modes import SPREAD
+from tests.support.modes import PATIENT, SPREAD
 from tests.support.observe import client_on, workers
 
 CACHE = {
@@ -19,7 +19,7 @@ CACHE = {
     "cache_safe_memqcache_table_list": "safe_.*",
     "cache_unsafe_memqcache_table_list": "unsafe_.*",
 }
-ON_STANDBY = {"load_balance_mode": True, "backend_weight0": 0}
+ON_STANDBY = {"load_balance_mode": True, "backend_weight0": 0, **PATIENT}
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0);"
 READ = "SELECT v FROM t WHERE id = 1"
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import sqlstates
-from tests.support.modes import SPREAD, session_mode_when_long
+from tests.support.modes import ON_STANDBY, SPREAD, session_mode_when_long
 from tests.support.observe import accepted, await_sleeper, client_on, waiting_clients, workers
 
 NAP = "SELECT pg_sleep(60)"
@@ -15,7 +15,7 @@ NAP = "SELECT pg_sleep(60)"
 
 @session_mode_when_long
 def test_cancel_through_any_worker_to_any_node(proxy, cluster, database, pool_mode):
-    instance = proxy(pool_mode=pool_mode, backend_weight0=0, write_function_list="nextval", **SPREAD)
+    instance = proxy(pool_mode=pool_mode, **ON_STANDBY, write_function_list="nextval", **SPREAD)
     pids = workers(instance)
     with client_on(instance, pids[0], pids, database) as client:
         for sql, server in ((NAP, cluster.standby), (f"/*NO LOAD BALANCE*/ {NAP}", cluster.primary)):

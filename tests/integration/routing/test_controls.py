@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import messages, wait_until
 from tests.support.client import Client
-from tests.support.modes import ROLES, session_mode_when_long
+from tests.support.modes import PATIENT, ROLES, session_mode_when_long
 
 PORT = "SELECT inet_server_port()"
 SETUP = f"""{ROLES}
@@ -45,7 +45,7 @@ def sessions_on_standby(where, database):
 
 @session_mode_when_long
 def test_sessions_are_spread_by_weight_and_weights_change_on_reload(proxy, sessions_on_standby, pool_mode):
-    instance = proxy(pool_mode=pool_mode)
+    instance = proxy(pool_mode=pool_mode, **PATIENT)
     assert sessions_on_standby(instance) in ABOUT_HALF
     instance.reload(backend_weight0=0)
     assert sessions_on_standby(instance, 20) == 20

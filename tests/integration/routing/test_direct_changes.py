@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support import wait_until
-from tests.support.modes import ROLES
+from tests.support.modes import ON_STANDBY, ROLES
 
 PROMISE = 2.0
 SETUP = f"""{ROLES}
@@ -76,7 +76,7 @@ def test_the_cache_outlives_what_changes_no_fact(proxy, prepared, connect):
 
 def test_reads_go_on_while_the_primarys_pool_is_full(cluster, proxy, prepared, connect, where):
     database, _ = prepared
-    instance = proxy(pool_mode="transaction", default_pool_size=1, backend_weight0=0, worker_processes=1)
+    instance = proxy(pool_mode="transaction", default_pool_size=1, worker_processes=1, **ON_STANDBY)
     reader, holder, read = connect(instance, database), connect(instance, database), "SELECT inet_server_port() FROM t"
     wait_until(lambda: where(reader, read) == "standby", "the standby to answer")
     holder.query("BEGIN READ WRITE")

@@ -38,27 +38,29 @@ def control_stopped(instance):
     return stopped([pid])
 
 
-def test_twenty_sessions_count_to_twenty(proxy, counting):
+@pytest.mark.parametrize("level", [None, "all"])
+def test_twenty_sessions_count_to_twenty(proxy, counting, level):
     counting.standby.configure(recovery_min_apply_delay="300ms")
-    instance = proxy(counting, backend_weight0=0)
+    instance = proxy(counting, backend_weight0=0, read_your_writes=level)
     for _ in range(20):
         with Client(instance) as client:
             client.query("UPDATE counter SET n = $1", int(client.value(READ)) + 1)
     assert counting.primary.psql(READ) == "20"
 
 
-def test_a_write_from_before_the_start_is_read(proxy, cluster, make_database, connect):
+@pytest.mark.parametrize("level", [None, "all"])
+def test_a_write_from_before_the_start_is_read(proxy, cluster, make_database, connect, level):
     database = make_database(COUNTER)
     with replay_paused(cluster.standby):
         cluster.primary.psql("UPDATE counter SET n = 1", database)
-        client = connect(proxy(backend_weight0=0), database)
+        client = connect(proxy(backend_weight0=0, read_your_writes=level), database)
         assert client.value(READ) == "1"
     await_reads_from(client, cluster.standby)
 
 
-def test_a_write_made_directly_is_read_two_seconds_later(proxy, cluster, make_database, connect):
+def test_under_all_a_write_made_directly_is_read_two_seconds_later(proxy, cluster, make_database, connect):
     database = make_database(COUNTER)
-    client = connect(instance := proxy(backend_weight0=0), database)
+    client = connect(instance := proxy(backend_weight0=0, read_your_writes="all"), database)
     await_reads_from(client, cluster.standby)
     with replay_paused(cluster.standby), control_stopped(instance):  # the bound needs neither
         cluster.primary.psql("UPDATE counter SET n = 1", database)
@@ -79,10 +81,11 @@ def test_under_all_a_standby_goes_on_answering_while_the_primary_is_stopped(prox
     ("user", "parameters"),
     [
         ("postgres", {"memory_cache_enabled": True}),
+        ("postgres", {"read_your_writes": "all"}),
         pytest.param("postgres", {"read_your_writes": "session"}, marks=long),
         pytest.param("barred", {}, marks=long),
     ],
-    ids=["cache", "session", "user who may not ask"],
+    ids=["cache", "all", "session", "user who may not ask"],
 )
 def test_a_standby_that_reopens_at_an_earlier_position_is_not_read(proxy, counting, connect, user, parameters):
     primary, standby = counting.servers
@@ -114,7 +117,7 @@ def test_a_standby_that_reopens_at_an_earlier_position_is_not_read(proxy, counti
 def test_a_refusal_of_the_wal_functions_is_logged_and_not_pressed(proxy, counting, connect, function, node):
     counting.primary.psql("CREATE ROLE checker LOGIN")
     counting.catch_up()
-    instance = proxy(counting, backend_weight0=0, sr_check_user="checker", sr_check_period=600)
+    instance = proxy(counting, backend_weight0=0, read_your_writes="all", sr_check_user="checker", sr_check_period=600)
     await_reads_from(client := connect(instance), counting.standby)
     counting.primary.psql(f"REVOKE EXECUTE ON FUNCTION {function} FROM PUBLIC")
     refusal = f"permission denied for function {function}"

@@ -6,7 +6,7 @@ from tests.support import wait_until
 from tests.support.client import Client, rows_of
 from tests.support.marks import long
 from tests.support.messages import SYNC, extended, query
-from tests.support.modes import session_mode_when_long
+from tests.support.modes import ON_STANDBY, session_mode_when_long
 from tests.support.observe import await_sleeper, port_of, replay_paused
 
 SETUP = """
@@ -123,7 +123,7 @@ def test_a_read_cancelled_by_a_recovery_conflict_is_answered_by_the_primary(prox
         "RETURN inet_server_port(); END'"
     )
     cluster.catch_up()
-    instance = proxy(cluster, pool_mode=pool_mode, backend_weight0=0, write_function_list="nextval")
+    instance = proxy(cluster, pool_mode=pool_mode, **ON_STANDBY, write_function_list="nextval")
     sql = "SELECT slow_on_standby() FROM t"
     for opening, request in (("", query(sql)), ("", extended(sql) + SYNC), ("BEGIN", query(sql))):
         with Client(instance) as client:

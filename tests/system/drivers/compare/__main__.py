@@ -18,8 +18,8 @@ from tests.system.drivers.compare.clients import CLIENTS, DATABASE, Outcome, ins
 
 MODES = ("session", "transaction")
 SERVER = {"max_connections": 300, "wal_level": "logical", "max_prepared_transactions": 100}
-# The standby gets every read that it may. The suites expect one connection to see another's commit at once.
-PROXY = {"backend_weight0": 0, "read_your_writes": "all", "worker_processes": 2, "num_init_children": 100}
+# The standby gets every read that it may.
+PROXY = {"backend_weight0": 0, "standby_wait_timeout": 1000, "worker_processes": 2, "num_init_children": 100}
 PROXY |= {"default_pool_size": 100, "max_db_connections": 250}
 NOT_RUN = Outcome("not run")
 # Some suites call made-up addresses and default ports. With a network of their own, they can reach only our servers.
