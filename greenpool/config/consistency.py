@@ -4,7 +4,7 @@ import ipaddress
 import os
 
 from greenpool.config.auto_rejoin import check_auto_rejoin
-from greenpool.config.fencing import nodes_of
+from greenpool.config.fencing import is_fenced_pair, nodes_of
 from greenpool.config.fleet_rules import check_fleet
 from greenpool.config.param import Index
 from greenpool.config.reader import Reading
@@ -172,6 +172,12 @@ def _fencing(reading: Reading) -> None:
         return
     if not settings.fence_command.strip():
         _error(reading, "wd_fencing", "needs a fence_command that powers a host off")
+    elif is_fenced_pair(settings) and ("wd_fence_timeout", None) not in reading.places:
+        text = (
+            f"allows the fence {settings.wd_fence_timeout:g} s. If your device takes longer, a cut link can power both "
+            "hosts off: time it, and set wd_fence_timeout"
+        )
+        _warn(reading, "wd_fencing", text)
     removal = ("wd_remove_shutdown_nodes", "wd_lost_node_removal_timeout", "wd_no_show_node_removal_timeout")
     for name in ("enable_consensus_with_half_votes", *removal):
         if getattr(settings, name):

@@ -227,6 +227,7 @@ class _Procedure:
 
     def run(self, ready: Callable[[], None]) -> RejoinResult:
         self._ask(ready)
+        self._was_running |= bool(self._folder.processes())  # a booting host may have started it meanwhile
         self._stop()
         self._provide_slot()
         self._keep_wal()

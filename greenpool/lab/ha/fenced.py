@@ -15,6 +15,7 @@ from greenpool.lab.network import Lab, Site
 from greenpool.lab.servers import host as machine
 from greenpool.runtime.system import python_command
 
+_FENCE_TIMEOUT = 2  # the switch is quicker than the devices for which the sample allows
 _SAMPLES = (Path(greenpool.__file__).parents[1] / "etc", Path("/usr/share/doc/greenpool/examples"))
 
 
@@ -58,7 +59,8 @@ class FencedPair(PairLayout):
         return [str(_sample_script()), host, str(self.switch.directory)]
 
     def _without_third(self) -> dict[str, object]:
-        return {"wd_fencing": True, "fence_command": " ".join(f'"{word}"' for word in self.fence_words("%h"))}
+        command = " ".join(f'"{word}"' for word in self.fence_words("%h"))
+        return {"wd_fencing": True, "fence_command": command, "wd_fence_timeout": _FENCE_TIMEOUT}
 
     def fences(self) -> list[power.Fence]:
         return power.read_journal(self.switch.directory)

@@ -28,7 +28,6 @@ PARAMETERS: Mapping[str, object] = {
     "port": PROXY_PORT,
     "pool_mode": "transaction",
     "max_db_connections": 40,
-    "read_your_writes": "all",
     "failover_method": "builtin",
     "sr_check_user": "postgres",
     "sr_check_period": 1,

@@ -101,6 +101,7 @@ def test_a_fence_that_hangs_ends_even_if_its_watchdog_is_frozen_or_killed(member
         ({}, 0, "until you run `greenpool serve-alone`"),
         ({"enable_consensus_with_half_votes": True}, 0, "as it also would if only the link were cut"),
         ({"fence_command": "stop-postgresql %h"}, 0, "if fence_command powers a whole host off, set wd_fencing"),
+        ({"wd_fencing": True, "fence_command": "x"}, 0, "time it, and set wd_fence_timeout"),
         ({"wd_fencing": True}, 1, "needs a fence_command"),
         ({"wd_fencing": True, "fence_command": "x", "enable_consensus_with_half_votes": True}, 1, "without a fence"),
         ({"wd_fencing": True, "fence_command": "x", "wd_backend_node0": 7}, 1, "there is no node 7"),

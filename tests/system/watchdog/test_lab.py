@@ -190,8 +190,9 @@ def test_the_sample_for_real_hosts_is_the_labs_configuration(lab, tmp_path, layo
         return {name: value for name, value in (plain | numbered).items() if not any(p in str(value) for p in places)}
 
     sample, ours = values(tmp_path / "pgpool.conf"), values(pair.proxies[last].conf)
-    # The lab has its own ports, names and roles, and one worker.
+    # The lab has its own ports, names and roles, one worker, and a quick fence.
     assert {name.rstrip("012") for name in sample | ours if sample.get(name) != ours.get(name)} == {
         *("port", "pgpool_port", "pcp_port", "pcp_listen_addresses", "http_port", "backend_application_name"),
         *("sr_check_user", "health_check_user", "recovery_user", "auth_user", "wd_authkey", "worker_processes"),
+        *(["wd_fence_timeout"] if layout is FencedPair else []),
     }
