@@ -11,6 +11,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -21,11 +22,20 @@ from gevent.event import Event
 from greenpool_watchdog import clock, ipc
 from greenpool_watchdog.calls import Calls, Respond, failure
 from greenpool_watchdog.core.machine import Machine
+from greenpool_watchdog.core.messages import Version
 from greenpool_watchdog.core.succession import NoSuccessor
 
 log = logging.getLogger(__name__)
 
 MAX_PAYLOAD = 100_000  # of the cluster state or of a call, so that it fits in a frame however it is escaped
+
+
+@dataclass(frozen=True, slots=True)
+class _Proposal:
+    number: int
+    spell: int
+    record: str
+    asked: float
 
 
 class ControlConnection:
@@ -42,6 +52,7 @@ class ControlConnection:
         self._wanted = Event()
         self._numbers = count()
         self._running: dict[int, Respond] = {}
+        self._proposal: _Proposal | None = None
 
     def serve(self) -> None:
         """Returns or raises OSError when control has gone."""
@@ -71,6 +82,25 @@ class ControlConnection:
 
     def close(self) -> None:
         self._sock.close()
+
+    def propose(self, now: float) -> None:
+        """Before each step. A change goes out only once a quorum has answered since control asked for it.
+
+        A leader that has gone deaf is still heard. It takes its standby for dead, and would store that none is
+        synchronous, after which the others could not fail over.
+        """
+        machine, proposal = self._machine, self._proposal
+        if proposal is None:
+            return
+        if not machine.governs or machine.leader_term != proposal.spell:
+            self._end_proposal(None)
+        elif machine.is_answered_since(proposal.asked):
+            self._end_proposal(machine.propose(proposal.record, now))
+
+    def _end_proposal(self, version: Version | None) -> None:
+        if proposal := self._proposal:
+            self._proposal = None
+            self._post({"op": "reply", "number": proposal.number, "body": version})
 
     def publish(self, info: dict[str, Any], now: float) -> None:
         """Only the latest state waits to be sent, so a control process that is stuck costs no memory."""
@@ -153,10 +183,12 @@ class ControlConnection:
 
     def _on_propose(self, number: int, spell: int, record: str) -> None:
         """Replies with the new version, or with none if the proposal cannot be made just now."""
-        machine, version = self._machine, None
-        if machine.governs and machine.leader_term == spell and isinstance(record, str) and len(record) <= MAX_PAYLOAD:
-            version = machine.propose(record, clock.now())
-        self._post({"op": "reply", "number": number, "body": version})
+        self._end_proposal(None)  # control has given that one up
+        self._proposal = _Proposal(number, spell, record, clock.now())
+        if isinstance(record, str) and len(record) <= MAX_PAYLOAD:
+            self._machine.beat_now(self._proposal.asked)
+        else:
+            self._end_proposal(None)
 
     def _on_call(self, number: int, member: int, body: str) -> None:
         def respond(reply: str) -> None:

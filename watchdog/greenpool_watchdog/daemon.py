@@ -24,7 +24,7 @@ from greenpool_watchdog.ipc import LocalSocket
 from greenpool_watchdog.links import Links
 from greenpool_watchdog.network_checks import NetworkChecks
 from greenpool_watchdog.packet_filter import PacketFilter
-from greenpool_watchdog.probes import Probes
+from greenpool_watchdog.probes import Probes, time_to_fail
 from greenpool_watchdog.state_file import StateFile
 from greenpool_watchdog.tasks import running, wait_for
 
@@ -128,6 +128,8 @@ class Daemon:
     def _step(self) -> float:
         machine, now = self.machine, clock.now()
         self._gather_inputs(now)
+        if self._control:
+            self._control.propose(now)
         step = machine.step(now)
         if machine.quorum.can_tie and now >= machine.quorum.half.check_due:
             self._network_checks.check_now()
@@ -155,7 +157,7 @@ class Daemon:
         if control and machine.proxy_answers(now):
             suspects = {node for node in suspects if not self.settings.for_node("health_check_period", node)}
         # When a host falls silent its database may be next: begin now, so that our opinion is there when it is asked.
-        wary = not machine.proxy_answers(now) and machine.quorum.someone_is_late(now)
+        wary = not machine.proxy_answers(now) and machine.quorum.someone_is_late(now, time_to_fail(self.settings))
         self._probes.watch(set(self.settings.backends) if wary else suspects, machine.view.record)
         machine.down = dict.fromkeys(self._probes.down & suspects, 1) | (control.down if control else {})
         hosts = {node: member for member, node in machine.quorum.rules.nodes}

@@ -65,6 +65,19 @@ class Probes:
             gevent.sleep(self.settings.for_node("health_check_retry_delay", node.id) if retrying else 1)
 
 
+def time_to_fail(settings: Settings) -> float:
+    """The longest that another member's health check takes to report a node which has fallen silent."""
+
+    def of(node: int) -> float:
+        period, timeout, retries, delay = (
+            settings.for_node(f"health_check_{name}", node)
+            for name in ("period", "timeout", "max_retries", "retry_delay")
+        )
+        return float(period + (retries + 1) * (timeout or _DEFAULT_TIMEOUT) + retries * delay)
+
+    return max(map(of, settings.backends), default=0.0)
+
+
 def _epoch_of(state: str) -> object:
     """The state also changes as the primary writes, and a slow probe must outlast that. Its epoch then stays."""
     try:

@@ -106,6 +106,10 @@ class Machine:
         """The proxy now serves by that view. None: it is not known what it serves by."""
         self.views.serving_by = version
 
+    def beat_now(self, now: float) -> None:
+        """The voters answer a leader's status at once."""
+        self._next_beat = now
+
     def propose(self, record: str, now: float) -> Version:
         """Start a new epoch. Only while `governs`."""
         assert self.governs
@@ -159,6 +163,11 @@ class Machine:
             if status.role is ElectionRole.LEADER
         ]
         return max(leaders)[1] if leaders else None
+
+    def is_answered_since(self, moment: float) -> bool:
+        """A quorum has answered something that this member sent at that time or later."""
+        quorum = self.quorum
+        return 1 + sum(quorum.peers[member].confirmed >= moment for member in quorum.present) >= quorum.needed
 
     def is_committed(self) -> bool:
         """A quorum has stored the view."""

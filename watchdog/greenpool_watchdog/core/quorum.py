@@ -74,10 +74,10 @@ class Quorum:
         absent_for = now - self._absent_since.setdefault(peer.id, now)
         return Membership.REVOKED_LOST if 0 < rules.remove_lost_after <= absent_for else Membership.MEMBER
 
-    def someone_is_late(self, now: float) -> bool:
-        """A member has missed a beat, and the lease that it may have has not yet run out."""
-        timing = self.rules.timing
-        return any(2 * timing.beat < now - peer.heard < timing.promise for peer in self.peers.values() if not peer.left)
+    def someone_is_late(self, now: float, grace: float) -> bool:
+        """A member has missed a beat, and the lease that it may have ran out less than `grace` ago, if at all."""
+        timing, silences = self.rules.timing, [now - peer.heard for peer in self.peers.values() if not peer.left]
+        return any(2 * timing.beat < silence < timing.promise + grace for silence in silences)
 
     @property
     def voters(self) -> int:
