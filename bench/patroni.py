@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from greenpool.errors import PgError, UserError
 from greenpool.lab.clients import TABLE, LabConnection
 from greenpool.lab.drill import longest_pause
-from greenpool.lab.fleet.clients import FleetWriter
+from greenpool.lab.fleet.clients import fleet_writer
 from greenpool.lab.fleet.layout import etcd_on
 from greenpool.lab.fleet.services import PatroniMember, missing, tool
 from greenpool.lab.ha.layout import outwait
@@ -96,7 +96,7 @@ class PatroniPair:
         The clients try both servers, so they find the new primary sooner than a balancer would.
         """
         victim = self.primary()
-        writers = {site: FleetWriter(self.client, site.address, port=DATABASE_PORT) for site in self.members}
+        writers = {site: fleet_writer(self.client, site.address, port=DATABASE_PORT) for site in self.members}
         (survivor,) = writers.keys() - {victim}
         with ExitStack() as stack:
             for writer in writers.values():

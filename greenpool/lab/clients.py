@@ -118,19 +118,34 @@ def _is_redirection(error: OSError | PgError) -> bool:
 class Client(Background):
     """Inserts rows, each with a number of its own, and notes what became of every attempt."""
 
-    server_name = "current_setting('cluster_name')"
-
     def __init__(
-        self, site: Site, address: str, pause: float = 0.05, patience: float = 1.0, port: int = PROXY_PORT
+        self,
+        site: Site,
+        address: str,
+        pause: float = 0.05,
+        patience: float = 1.0,
+        port: int = PROXY_PORT,
+        server_name: str = "current_setting('cluster_name')",
     ) -> None:
         self._site, self._address, self._port, self.pause, self._patience = site, address, port, pause, patience
+        self._server_name = server_name
+        self._session: LabConnection | None = None  # of a client that stays connected for as long as that works
         self.attempts: list[Attempt] = []  # in the order of their end
+
+    def stop(self) -> None:
+        super().stop()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if session := self._session:
+            self._session = None
+            session.close()
 
     def _connect(self) -> LabConnection:
         return LabConnection(self._site, self._address, self._patience, self._port)
 
     def _insert(self, session: LabConnection, number: int) -> str:
-        return session.query(f"INSERT INTO writes VALUES ({number}) RETURNING {self.server_name}")
+        return session.query(f"INSERT INTO writes VALUES ({number}) RETURNING {self._server_name}")
 
     def served(self, since: float = 0) -> list[Attempt]:
         """The acknowledged writes of the clients that came after that time."""
@@ -162,22 +177,7 @@ class Writer(Client):
         self.attempts.append(Attempt(number, began, time.monotonic(), server, problem, redirected))
 
 
-class _Resident(Client):
-    """Keeps one connection for as long as that works."""
-
-    _session: LabConnection | None = None
-
-    def stop(self) -> None:
-        super().stop()
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        if session := self._session:
-            self._session = None
-            session.close()
-
-
-class Application(_Resident):
+class Application(Client):
     """Is inside a transaction most of the time, so that whatever happens meets an open one."""
 
     _THINKING = 0.2
@@ -199,7 +199,7 @@ class Application(_Resident):
             self.attempts.append(Attempt(number, began, time.monotonic(), server))
 
 
-class Probe(_Resident):
+class Probe(Client):
     """Commits on a host's PostgreSQL from that host itself, past greenpool and every cut.
 
     It waits for a commit however long that takes, since an acknowledgement that comes late is still one.

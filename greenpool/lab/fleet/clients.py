@@ -4,6 +4,7 @@ import struct
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from greenpool.errors import PgError
 from greenpool.lab.clients import Background, LabConnection, Writer
@@ -12,10 +13,8 @@ from greenpool.lab.services import DATABASE_PORT, PROXY_PORT
 from greenpool.wire import backend, codec, frontend
 
 _SLEEP = "DO $$ BEGIN RAISE NOTICE 'asleep'; PERFORM pg_sleep(10); END $$"
-
-
-class FleetWriter(Writer):
-    server_name = "host(inet_server_addr())"  # Patroni gives all its servers one cluster_name
+# Patroni gives all its servers one cluster_name.
+fleet_writer = partial(Writer, server_name="host(inet_server_addr())")
 
 
 class ConnectionWatch(Background):

@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from greenpool.lab.clients import Client, Load
+from greenpool.lab.clients import Client, Load, Writer
 from greenpool.lab.drill import Drill, Outcome, prepare
-from greenpool.lab.fleet.clients import ConnectionWatch, FleetWriter, IdleSessions, cancel_works, delays
+from greenpool.lab.fleet.clients import ConnectionWatch, IdleSessions, cancel_works, delays, fleet_writer
 from greenpool.lab.fleet.layout import BUDGET, FleetLayout
 from greenpool.lab.fleet.services import PATRONI_TIMES
 from greenpool.lab.network import Site
@@ -157,9 +157,9 @@ class FleetDrill(Drill[FleetLayout]):
         super().__init__(fleet, name, self._fault.victim(fleet), clients)
         self._pause: float | None = None
 
-    def _writers(self) -> Iterator[FleetWriter]:
-        yield FleetWriter(self.layout.client, self.layout.client_address, 0.05, patience=3)
-        yield from (FleetWriter(site, site.address, 0.2, patience=10) for site in self.layout.proxies)
+    def _writers(self) -> Iterator[Writer]:
+        yield fleet_writer(self.layout.client, self.layout.client_address, 0.05, patience=3)
+        yield from (fleet_writer(site, site.address, 0.2, patience=10) for site in self.layout.proxies)
 
     def _recover(self) -> None:
         time.sleep(self._fault.seconds)

@@ -59,13 +59,14 @@ class PairDrill(Drill[PairLayout]):
         resumed = fault.seconds is not None or self._writes_resume()
         ended = self._note(fault.ending.format(self.victim))
         fault.end(pair, self.victim)
+        since = self._note("both have booted") if fault.total else self.struck
         self._flaw = outwait(pair.flaw, _HEALING_TIMEOUT)
         if not self._flaw:
             self._whole_after = self._note("the lab is whole") - ended
             time.sleep(_AFTERMATH)
             self._flaw = outwait(pair.flaw, _HEALING_TIMEOUT)
         if resumed and self._writes_resume():
-            self._outage = longest_pause(self.writer.served(), ended if fault.total else self.struck, time.monotonic())
+            self._outage = longest_pause(self.writer.served(), since, time.monotonic())
 
     def _failures(self) -> list[str]:
         """A client that was told to reconnect has not failed, provided that its statement did not run."""

@@ -27,7 +27,7 @@ class PairFault:
     seconds: float | None = None  # until then; None is as long as the drill is told, and until writes are back
     victim: Literal["primary", "standby", "leader", "target"] = "target"
     planned: bool = False  # no transaction may fail, and no host may be fenced
-    total: bool = False  # nothing is left that could serve, so the outage counts from the fault's end
+    total: bool = False  # nothing is left that could serve, so the outage counts from when the hosts have booted
 
 
 def other_host(pair: PairLayout, site: Site) -> Site:
@@ -53,6 +53,8 @@ def _mend_network(pair: PairLayout, site: Site) -> None:
 def _boot_both(pair: PairLayout, site: Site) -> None:
     for host in pair.databases:
         pair.boot(host)
+    for host in pair.databases:
+        pair.proxies[host].await_start()
 
 
 def _crash(pair: PairLayout, site: Site) -> None:
