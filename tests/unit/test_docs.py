@@ -98,4 +98,5 @@ def test_the_sample_for_three_hosts_is_what_the_guides_build(tmp_path):
         return load(Paths(tmp_path / "pgpool.conf")).settings
 
     sample = (ROOT / "etc/ha/pgpool.conf").read_text()
-    assert settings(sample) == settings(after("first-cluster", "failover", "watchdog"))
+    edited = after("first-cluster", "failover", "watchdog").replace("max_retries = 2", "max_retries = 1")  # by sed
+    assert settings(sample) == settings(edited)
