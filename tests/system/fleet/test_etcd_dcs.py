@@ -95,6 +95,7 @@ def test_without_etcd_reads_go_on_and_nothing_is_written_or_promoted_until_it_re
         "max_db_connections": 4,
         "fleet_share_connections": True,
         "backend_weight0": 0,
+        "read_your_writes": "all",
         "pool_mode": "transaction",
     }
     instances = start_all(
