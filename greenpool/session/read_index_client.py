@@ -41,6 +41,7 @@ class ReadIndexClient(Actor):
         self._timer: ListeningChannel | None = None
         self._due = self._armed = 0  # when the timer must ring at the latest, and when it is set to
         self._turn = 0  # when this worker may ask the primary
+        self._fastest = self._took = _PRIMARY_PATIENCE  # the primary's quickest answer on this link, and its last
         self._snapshot, self._committed, self._timeline = b"", 0, 0  # as the primary last gave them
         self._row: object = None
         self._open = OpenTransactions()  # by that row
@@ -98,6 +99,8 @@ class ReadIndexClient(Actor):
         row = link.take_answer()
         if row is None:
             return False
+        self._took = now - link.asked
+        self._fastest = min(self._fastest, self._took)
         if row is not self._row or not self._snapshot:
             self._read_row(row)
         self._index.note_primary(self._committed, link.asked, now)
@@ -131,14 +134,19 @@ class ReadIndexClient(Actor):
             pass
         elif not link.is_open:
             self._snapshot = b""  # it may have restarted
+            self._fastest = self._took = _PRIMARY_PATIENCE
             link.open(self._config, node)
             self._ring_at(link.opened + _PRIMARY_PATIENCE)
         else:
-            self._turn = self._turn or self._shared.write_times.reserve_question(now, _ASK_EVERY)
+            self._turn = self._turn or self._shared.write_times.reserve_question(now, self._spacing())
             if self._turn <= now:
                 self._turn = 0
                 link.ask()
             self._ring_at(self._turn or link.asked + _PRIMARY_PATIENCE)
+
+    def _spacing(self) -> int:
+        """An answer that is slower than it can be has queued for a CPU. Fewer questions leave more of it to reads."""
+        return _ASK_EVERY + min(2 * (self._took - self._fastest), _ASK_EVERY)
 
     def _lose_primary(self) -> None:
         if self.has_primary:
