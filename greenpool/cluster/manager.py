@@ -15,6 +15,7 @@ from greenpool.cluster.failover import startup
 from greenpool.cluster.failover.command import CommandMethod
 from greenpool.cluster.failover.detach import node_failed
 from greenpool.cluster.failover.reconciler import Reconciler, take_over
+from greenpool.cluster.model import safety
 from greenpool.cluster.model.cluster_state import Basis, ClusterState
 from greenpool.cluster.model.health import NodeHealth
 from greenpool.cluster.model.observation import Poll, Silent
@@ -231,12 +232,15 @@ class Manager:
             raise UserError(f"the cluster's state cannot be used: {error}") from None
 
     def took_lead(self) -> None:
-        self.cluster.spawn(self._lead)
+        self.cluster.spawn(self._lead, self.cluster.dcs.may_be_behind)
 
-    def _lead(self) -> None:
+    def _lead(self, may_be_behind: bool) -> None:
         cluster = self.cluster
+        if may_be_behind and cluster.state.managed and cluster.state.confirmations:
+            text = "no standby counts as synchronous for now, since other members may have let commits go on without it"
+            cluster.events.tell(text, logging.WARNING)
         if cluster.settings.use_watchdog:  # there may be no state yet
-            cluster.change(lambda state: state, always=True)
+            cluster.change(lambda state: safety.outdated(state) if may_be_behind else state, always=True)
         if cluster.state.pending:
             cluster.events.tell("taking up a change of primary that was left unfinished")
             self._executor.run(take_over)

@@ -111,6 +111,7 @@ class ControlConnection:
             "record": machine.view.record,
             "serve_until": max(0.0, machine.views.serve_until) if may_serve else None,  # None: no news
             "informed": machine.in_touch >= machine.quorum.blocking,  # if not, the view may be an old one from disk
+            "may_be_behind": machine.may_be_behind,
             "leaving": machine.leaving,
             "spell": machine.leader_term,
             "leads_until": max(0.0, machine.election.lease_end),

@@ -40,6 +40,11 @@ class Dcs(ABC):
     def leads(self) -> bool:
         """Whether this member may commit a state and run commands."""
 
+    @property
+    def may_be_behind(self) -> bool:
+        """Whether this member leads without a quorum, on a state that others may have changed without it."""
+        return False
+
     @abstractmethod
     def start(self, listener: DcsListener) -> None:
         """Called once, after the first view is published. Must not wait for other processes."""

@@ -5,6 +5,7 @@ import logging
 import struct
 from pathlib import Path
 
+from greenpool.cluster.model import safety
 from greenpool.cluster.model.cluster_state import ClusterState
 from greenpool.config import ConfigError, Settings
 from greenpool.config.state_files import read_state, write_state
@@ -65,6 +66,8 @@ class StateFiles:
         except (ValueError, KeyError, AttributeError, RecursionError) as error:
             log.warning("%s cannot be used: %s; the nodes are checked afresh", self.state_path, error)
             return None
+        if stored.get("shared") and not settings.use_watchdog:  # the other members may have gone on without this one
+            state = safety.outdated(state)
         return state.only(same) if same else None
 
     def save(self, state: ClusterState, settings: Settings) -> None:
@@ -74,7 +77,8 @@ class StateFiles:
         """
         if self._attached is not None and state.attached - self._attached:
             self._save_status(state.attached | self._attached, settings)
-        self._write(self.state_path, json.dumps({**state.to_json(), "nodes": _places(settings)}, indent=2) + "\n")
+        stored = {**state.to_json(), "nodes": _places(settings), "shared": settings.use_watchdog}
+        self._write(self.state_path, json.dumps(stored, indent=2) + "\n")
         self._save_status(state.attached, settings)
         self._attached = state.attached
 

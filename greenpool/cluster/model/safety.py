@@ -84,6 +84,11 @@ def unwatched(state: ClusterState) -> ClusterState:
     return replace(state, evidence=replace(state.evidence, final=False))
 
 
+def outdated(state: ClusterState) -> ClusterState:
+    """For a state that may not be the latest: since then, commits may have gone on without its synchronous standbys."""
+    return state.unproven() if state.managed else state
+
+
 def as_witnessed(ours: ClusterState, shared: ClusterState, position: int | None) -> ClusterState:
     """A shared state may have lain on disk while all members were down, so we trust only a loss that we witnessed.
 
@@ -127,7 +132,8 @@ def risk(node: int, state: ClusterState, poll: Poll, limits: Limits, readings: R
         behind = readings.end - seen.held
         return f"node {node} lacks {behind} bytes of the primary's WAL" if behind > 0 else ""
     if limits.proof and not state.confirmations:
-        return f"no standby was synchronous when the primary was lost, so node {node} may lack acknowledged commits"
+        why = "no standby was synchronous when the primary was lost, as far as greenpool knows"
+        return f"{why}, so node {node} may lack acknowledged commits"
     successors = {other: theirs for other, theirs in poll.standbys().items() if timelines.shares_history(theirs, state)}
     for other in sorted(successors.keys() - {node}):
         if successors[other].replaying and other in state.attached | state.synchronous:

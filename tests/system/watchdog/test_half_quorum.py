@@ -30,6 +30,27 @@ def test_a_host_that_boots_and_cannot_hear_its_peer_acknowledges_no_write(make_p
 
 
 @long
+def test_a_host_that_was_away_and_serves_alone_does_not_promote_its_stale_standby(make_pair):
+    ha = make_pair("", enable_consensus_with_half_votes=False, failover_wait_timeout=1)
+    old = ha.primary()
+    away = other_proxy(ha, old)
+
+    def serve_alone(site):
+        wait_until(lambda: ha.proxies[site].command("serve-alone", "--yes").returncode == 0, "the quorum to be missed")
+
+    ha.power_off(away)
+    serve_alone(old)
+    wait_until(lambda: ha.primary_through(ha.address), "a commit that the standby lacks", 60)
+    ha.power_off(old)
+    ha.boot(away)
+    serve_alone(away)
+    wait_until(lambda: "may lack acknowledged commits" in ha.proxies[away].status().get("problem", ""), "a refusal", 60)
+    assert ha.databases[away].psql("SELECT pg_is_in_recovery()") == "t"
+    assert ha.proxies[away].command("promote", "1", "--accept-loss").returncode == 0
+    assert ha.primary() is away
+
+
+@long
 def test_a_host_that_is_cut_off_from_its_gateway_stops_acknowledging_its_own_clients(make_pair, lab, tmp_path):
     gateway = lab.site("gateway", 1)
     script = tmp_path / "knock.py"  # as slow to fail as ping, which not every machine has

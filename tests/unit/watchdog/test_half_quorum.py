@@ -51,6 +51,26 @@ def test_one_of_a_pair_that_was_away_takes_no_write_until_it_hears_the_other(abs
     assert world.writers() == {0: 1, 1: 1} and not first.machine.doubt
 
 
+@pytest.mark.parametrize(
+    ("members", "absence", "behind"), [(2, "", False), (2, "reboot", True), (2, "freeze", True), (3, "", True)]
+)
+def test_the_last_member_knows_whether_the_others_could_have_changed_the_view(members, absence, behind):
+    world = running(members=members)
+    last, *others = world.hosts
+    if absence:
+        getattr(last, absence)()
+    world.run(8)
+    for other in others:
+        other.reboot()
+    if absence:
+        last.thaw() if absence == "freeze" else last.start()
+    world.run(8)
+    assert not last.machine.may_be_behind
+    last.run(last.machine.serve_alone)
+    world.run(8)
+    assert last.machine.may_be_behind == behind
+
+
 def test_two_of_four_that_start_without_the_others_take_no_write():
     world = running(members=4)
     for host in world.hosts:

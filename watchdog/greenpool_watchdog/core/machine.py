@@ -221,6 +221,12 @@ class Machine:
         sure = quorum.decides_alone or not quorum.can_tie or quorum.in_touch >= quorum.majority
         return "" if sure else quorum.half.doubt
 
+    @property
+    def may_be_behind(self) -> bool:
+        """It serves alone, and the others may have stored a later view. Of three or more, they never needed it."""
+        quorum = self.quorum
+        return quorum.alone and (len(quorum.rules.members) > 2 or bool(quorum.half.doubt))
+
     def proxy_answers(self, now: float) -> bool:
         return now < self._proxy_answered + self.quorum.rules.timing.deadtime
 

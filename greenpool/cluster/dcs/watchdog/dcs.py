@@ -56,6 +56,10 @@ class WatchdogDcs(LeasedDcs):
         # By the clock too: after a freeze, our greenlets run before the watchdog's news has been read.
         return self._status is not None and self._leader_term is not None and self._now() < self._status["leads_until"]
 
+    @property
+    def may_be_behind(self) -> bool:
+        return bool(self._status and self._status.get("may_be_behind"))
+
     def start(self, listener: DcsListener) -> None:
         self._listener = listener
         self._tasks = [gevent.spawn(self._connection.run), gevent.spawn(self._report_liveness)]

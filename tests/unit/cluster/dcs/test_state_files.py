@@ -33,7 +33,7 @@ def test_the_record_of_format_1_is_read_and_written():
     )
     assert ClusterState.from_json({**FORMAT_1, "a later key": 1}) == state
     written = state.to_json()
-    assert written["pending"].pop("lossless") is False
+    assert [written["pending"].pop(later) for later in ("lossless", "proven")] == [False, False]
     assert {key: written[key] for key in FORMAT_1} == FORMAT_1
     with pytest.raises(ValueError, match="format 2"):
         ClusterState.from_json({**FORMAT_1, "format": 2})
@@ -54,7 +54,7 @@ def test_a_bad_line_in_pgpool_status_is_named(tmp_path):
 
 def test_a_power_cut_between_the_two_files_never_looks_like_an_operators_edit(tmp_path, monkeypatch):
     backends = {number: SimpleNamespace(host="db", port=number) for number in range(3)}
-    settings = SimpleNamespace(work_dir=tmp_path, port=9999, backends=backends)
+    settings = SimpleNamespace(work_dir=tmp_path, port=9999, backends=backends, use_watchdog=False)
     saved, write, moments = state_files.StateFiles(settings), state_files.write_atomically, []
     saved.save(ClusterState(attached=frozenset({0, 1})), settings)
 
@@ -67,3 +67,13 @@ def test_a_power_cut_between_the_two_files_never_looks_like_an_operators_edit(tm
         saved.save(ClusterState(attached=frozenset(attached)), settings)
     assert len(moments) >= 6 and not any(moments)
     assert saved.read_down() == {0}
+
+
+@pytest.mark.parametrize(("then", "now", "kept"), [(False, False, True), (True, True, True), (True, False, False)])
+def test_a_former_member_does_not_count_on_the_synchronous_standby_that_it_last_heard_of(tmp_path, then, now, kept):
+    backends = {number: SimpleNamespace(host="db", port=number) for number in range(2)}
+    settings = SimpleNamespace(work_dir=tmp_path, port=9999, backends=backends, use_watchdog=then)
+    state = ClusterState(primary=0, attached=frozenset({0, 1}), managed=True).proven({1: "db1"}, True)
+    state_files.StateFiles(settings).save(state, settings)
+    settings.use_watchdog = now
+    assert state_files.StateFiles(settings).read_cluster_state(settings) == (state if kept else state.unproven())
