@@ -32,6 +32,7 @@ def build_view(
         logins_held=logins_held,
         balancing=state.basis is not Basis.ASSUMED and settings.backend_clustering_mode != "raw",
         problem=problem,
+        shows_wal=state.timeline > 0,
     )
 
 

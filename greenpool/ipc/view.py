@@ -60,6 +60,7 @@ class ClusterView:
     balancing: bool = True  # False when the roles could not be asked: everything goes to the primary
     problem: str = ""  # why there is no primary; clients that give up waiting are told
     settings: PrimarySettings = field(default_factory=PrimarySettings)
+    shows_wal: bool = False  # a primary has told its WAL position, which some hosted servers refuse to do
 
     def node(self, node_id: int | None) -> NodeView | None:
         return next((node for node in self.nodes if node.id == node_id), None)

@@ -57,7 +57,7 @@ class WorkerCluster(RelayCluster):
     def _choose_marking(self) -> None:
         physical = self._settings.backend_clustering_mode == "streaming_replication"
         nodes = sum(node.status != "unused" for node in self.view.nodes)
-        self.marks_commits = self._settings.resolve_commits and physical and nodes > 1
+        self.marks_commits = self._settings.resolve_commits and physical and nodes > 1 and self.view.shows_wal
 
     def _routes(self, view: ClusterView) -> object:
         """The parts of a view that sessions' routes depend on."""

@@ -1,11 +1,21 @@
 """A COMMIT whose answer is lost with the primary gets its true outcome, where the next primary can tell."""
 
+import itertools
 import os
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.integration.cluster.helpers import CHECKS, await_log, await_primary, break_replication
+from tests.integration.cluster.helpers import (
+    CHECKS,
+    MANAGED,
+    await_log,
+    await_primary,
+    await_synchronous,
+    break_replication,
+)
 from tests.support import wait_until
 from tests.support.client import END, Client, checked, kinds, sqlstates
 from tests.support.marks import long
@@ -231,3 +241,44 @@ def test_only_writing_transactions_are_asked_about(make_cluster, proxy, connect)
 
     primary.psql("GRANT EXECUTE ON FUNCTION pg_current_wal_insert_lsn TO PUBLIC")
     assert questions(proxy(cluster, **FOLLOWING, resolve_commits=False), *one_write) == 0
+
+    primary.psql("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC")  # as a hosted server hides its WAL
+    cluster.catch_up()
+    assert questions(proxy(cluster, **FOLLOWING, sr_check_user="ann"), *one_write) == 0
+
+
+@long
+def test_under_load_every_answer_agrees_with_the_new_primary(pair, proxy, connect):
+    old, new = pair.servers
+    instance = proxy(pair, **MANAGED, pool_mode="transaction")
+    await_synchronous(instance, 1)
+    answers, numbers, done = {}, itertools.count(1), threading.Event()
+
+    def write(client):
+        while not done.is_set():
+            number = next(numbers)
+            statements = ["BEGIN", *[insert(0)] * (number % 2), insert(number)]
+            if any(sqlstates(client.exchange(query(sql))) for sql in statements):
+                client.query("ROLLBACK")
+            else:
+                answers[number] = "".join(sqlstates(client.exchange(COMMIT)))
+
+    def await_commits():
+        goal = len(answers) + 200
+        wait_until(lambda: len(answers) > goal, "commits")
+
+    with ThreadPoolExecutor(12) as pool:
+        writers = [pool.submit(write, connect(instance)) for _ in range(12)]
+        try:
+            await_commits()
+            old.kill()
+            await_primary(instance, 1)
+            await_commits()
+        finally:
+            done.set()
+    for writer in writers:
+        writer.result()
+    kept = set(map(int, stored(new).split()))
+    assert set(answers.values()) <= {"", "40001", "08007"}
+    assert not [number for number, answer in answers.items() if answer == "40001" and number in kept]
+    assert not [number for number, answer in answers.items() if not answer and number not in kept]

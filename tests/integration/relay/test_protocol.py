@@ -66,6 +66,42 @@ CONVERSATIONS = {
         TABLE,
         expect="25P01.*25001.*25P02.*25006.*COMMIT PREPARED.*'28'",
     ),
+    "statements that take no snapshot": Conversation(
+        [
+            step
+            for sql in (
+                *("LOCK t", "LOCK TABLE t, pg_am IN ACCESS SHARE MODE", "SET CONSTRAINTS ALL DEFERRED", "NOTIFY n"),
+                *("UNLISTEN *", "CHECKPOINT", "SHOW work_mem", "SET LOCAL search_path = public; LOCK public.t"),
+            )
+            for step in ("BEGIN READ WRITE", sql, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "COMMIT")
+        ],
+        TABLE,
+        expect="LOCK TABLE.*CHECKPOINT",
+    ),
+    "pipelines that end a transaction which has written": Conversation(
+        [
+            step
+            for ending in (
+                synced(extended("UPDATE t SET s = 'b'"), extended("COMMIT")),
+                synced(extended("INSERT INTO t VALUES (1)"), extended("COMMIT")),
+                synced(extended("INSERT INTO t VALUES (1)"), SYNC, extended("COMMIT")),
+                synced(extended("UPDATE t SET s = 'c'"), extended("COMMIT"), extended("BEGIN"), extended(COUNT)),
+                Step(query("UPDATE t SET s = 'd'") + query("SELECT 1 / 0") + query("COMMIT"), count=3),
+                Step(extended("UPDATE t SET s = 'e'") + query("COMMIT")),
+                synced(COPY_IN, copy_data("50\tf\n"), COPY_DONE, extended("COMMIT")),
+                synced(COPY_IN, copy_data("50\tg\n"), COPY_DONE, extended("COMMIT")),
+            )
+            for step in (
+                "BEGIN",
+                "UPDATE t SET s = 'a' WHERE i = 1",
+                ending,
+                "ROLLBACK",
+                "SELECT min(s), max(s) FROM t",
+            )
+        ],
+        TABLE,
+        expect="23505.*23505.*ROLLBACK.*22012.*COPY 1.*23505",
+    ),
     "extended queries": Conversation(
         [
             synced(),
