@@ -6,7 +6,7 @@ from dataclasses import replace
 from greenpool.cluster.failover import actions, forecast, requests
 from greenpool.cluster.failover.detach import attach
 from greenpool.cluster.failover.switchover import switch_over
-from greenpool.cluster.model import timelines
+from greenpool.cluster.model import auto_rejoin, timelines
 from tests.unit.cluster.failover.simulation import World
 
 
@@ -156,13 +156,20 @@ class Script:
     def promote_by_hand(self, node):
         self.world.promote_by_hand(self._server(node))
 
-    def rejoin(self):
-        """Make a standby of each running server that cannot stream from the primary."""
+    def rejoin(self, unattended=False):
+        """Make a standby of each running server that cannot stream from the primary, and that auto_rejoin may."""
         leader = self.world.leader
         if leader and (primary := leader.target()) and not leader.state.pending:
             for server in self.world.servers:
-                if server is not primary and server.answers and not server.broken and server.source is not primary:
+                astray = server is not primary and server.answers and not server.broken and server.source is not primary
+                if astray and not (unattended and _objection_to_rejoining(server, primary, leader.state)):
                     server.rebuild_from(primary)
+
+
+def _objection_to_rejoining(server, primary, state):
+    commits = sum(record.commit and not primary.holds(record, index) for index, record in enumerate(server.wal))
+    rules = auto_rejoin.CommitRules(bool(server.setting), server.read_only)
+    return auto_rejoin.objection_to_discarding(commits, False, server.id in state.rewindable, rules)
 
 
 def play(script, seed, setup):
@@ -252,7 +259,8 @@ def play_schedule(seed):
 
     Once everything has been started and mended, clients must get a primary with no operator. Once the other nodes
     are its standbys again, its crash must end in a failover. A script's failover is promised neither.
-    Under synchronous_mode, commits must also go on soon after the loss of a standby, and after that failover.
+    Under synchronous_mode, commits must also go on soon after the loss of a standby, and after that failover. The old
+    primary must then become a synchronous standby by the rules of auto_rejoin.
     """
     world = random_world(seed)
     script = Script(world)
@@ -277,9 +285,9 @@ def play_schedule(seed):
         if not world.run(seconds, until=condition):
             world.fail(kind, f"{world.leader.problem}\n{world.stored}")
 
-    def whole():
+    def whole(unattended=False):
         if served():
-            script.rejoin()
+            script.rejoin(unattended)
         calm = served() and not world.stored.pending and not (world.leader and world.leader.primary_lock.held)
         protected = not world.managed or len(world.stored.synchronous) == len(world.servers) - 1
         return calm and protected and len(world.stored.attached) == len(world.servers)
@@ -301,4 +309,6 @@ def play_schedule(seed):
     if may_commit:
         since = world.now
         require(2 if world.settings.synchronous_mode == "on" else 10, "commits stall", commits)
+    if world.managed:
+        require(30, "no healing", lambda: whole(unattended=True))
     return world

@@ -15,6 +15,7 @@ may_confirm, confirmations = functools.cache(may_confirm), functools.cache(confi
 class WalRecord:
     timeline: int
     time: float
+    commit: bool = False
 
 
 class Server:
@@ -76,7 +77,7 @@ class Server:
             self.replayed += 1
 
     def write(self):
-        self.wal.append(WalRecord(self.wal[-1].timeline, self.world.now))
+        self.wal.append(WalRecord(self.wal[-1].timeline, self.world.now, commit=True))
 
     def configure(self, setting):
         def load():

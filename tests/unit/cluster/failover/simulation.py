@@ -5,7 +5,7 @@ They are what docs/failover.md promises, judged from the servers' real WAL and f
 - The proxies send their clients to one writable primary at most.
 - A server that takes over lacks no more of the acknowledged commits than the settings allow.
 - Under synchronous_mode an automatic failover loses none, not even of a client that bypasses the proxies, and the old
-  primary can never acknowledge another.
+  primary can never acknowledge another. Whenever standbys are stored as synchronous, one of them has every such commit.
 - A former primary is stored as rewindable only if none of its acknowledged commits is lost.
 
 The DCS is ideal but slow: it has one leader at most, and the other proxies learn of a commit a little later.
@@ -230,6 +230,10 @@ class World:
         for old in self.servers:
             if old.deposed and old.can_acknowledge and any(o.can_acknowledge for o in self.servers if o is not old):
                 self.fail("two that acknowledge", f"node {old.id} has been replaced, and can acknowledge commits")
+        if self.managed and self.stored.confirmations and self.acknowledged:
+            last, claimed = self.acknowledged[-1], sorted(self.stored.synchronous)
+            if not any(self.servers[node].holds(last.record, last.index) for node in claimed):
+                self.fail("managed loss", f"none of the synchronous standbys {claimed} has the last commit")
         for server in targets:
             if server is not self.primary or server.starts != self._primary_starts:
                 self._check_loss(server)

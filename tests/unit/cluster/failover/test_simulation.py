@@ -166,6 +166,7 @@ def test_an_invariant_breaks_only_without_its_rule(monkeypatch, rule):
         pytest.param((reattach, "as_primary", lambda *_, **__: ""), "no primary", id="a primary's return"),
         pytest.param((reattach, "as_standby", lambda *_: ""), "nodes stay out", id="a standby's return"),
         pytest.param((keeper.SynchronousKeeper, "_choose", everyone), "commits stall", id="dropping a standby"),
+        pytest.param((safety, "holds_every_commit", lambda *_: False), "no healing", id="the proof for a rewind"),
         pytest.param((safety, "still_receiving", lambda *_: "never"), "no failover", id="any promotion"),
     ],
 )
