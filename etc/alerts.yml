@@ -59,6 +59,22 @@ groups:
           summary: "Node {{ $labels.node }} is behind the primary"
           description: "Its reads fall to the other nodes, and a failover to it would take longer or lose commits."
 
+      - alert: GreenpoolNoSynchronousStandby
+        expr: greenpool_lacks_synchronous_standby == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no synchronous standby"
+          description: "If the primary is lost now, no failover is automatic. `greenpool status` says why."
+
+      - alert: GreenpoolSlotsAtRisk
+        expr: greenpool_slots_at_risk > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A failover would lose replication slots"
+          description: "`greenpool status` on {{ $labels.instance }} names them, and says why."
+
       - alert: GreenpoolMemberLost
         expr: greenpool_watchdog_members_alive < greenpool_watchdog_members
         for: 2m

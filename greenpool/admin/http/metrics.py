@@ -174,6 +174,10 @@ def _failover(cluster: ClusterContext, state: dict[str, Any]) -> Iterator[Metric
     yield _single("has_primary", "1 if there is a node that takes writes.", state["primary"] is not None)
     yield _single("epoch", "Rises with each change of the primary or of a node's state.", state["epoch"])
     yield _single("failover_in_progress", "1 during a failover or a switchover.", bool(state["in_progress"]))
+    about = "1 while greenpool is to keep a standby synchronous, and none is."
+    yield _single("lacks_synchronous_standby", about, state["synchronous_mode"] != "off" and not state["synchronous"])
+    at_risk = {risk["slot"] for risk in state.get("slots_at_risk", ())}
+    yield _single("slots_at_risk", "Replication slots that some standby could not take over.", len(at_risk))
     yield _counter("primary_changes", "Failovers and switchovers.", "", [[tally["new primary", None]]])
     detached = [(node, tally["detached", node]) for node in cluster.nodes]
     yield _counter("node_detachments", "Times that a node was taken out of service.", "node", detached)

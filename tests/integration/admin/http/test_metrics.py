@@ -1,7 +1,9 @@
 import re
 
+from tests.integration.cluster.helpers import MANAGED, await_synchronous
 from tests.integration.runtime.helpers import settled
 from tests.support import REPOSITORY, free_port, wait_until
+from tests.support.marks import long
 from tests.support.modes import SPREAD
 from tests.support.observe import client_on, workers
 
@@ -63,3 +65,15 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_there_are(serve):
     alerts = set(re.findall(r"greenpool_(\w+)", (REPOSITORY / "etc/alerts.yml").read_text()))
     assert served <= manual
     assert alerts <= served
+
+
+@long
+def test_what_a_failover_would_lack_is_counted(serve, make_cluster):
+    cluster = make_cluster(wal_level="logical")
+    web = serve(cluster, **MANAGED)
+    await_synchronous(web.instance, 1)
+    assert (web.metric("lacks_synchronous_standby"), web.metric("slots_at_risk")) == (0, 0)
+    cluster.primary.psql("SELECT pg_create_logical_replication_slot('feed', 'test_decoding')")
+    wait_until(lambda: web.metric("slots_at_risk") == 1, "the slot to be counted")
+    cluster.standby.kill()
+    wait_until(lambda: web.metric("lacks_synchronous_standby") == 1, "the standby to be dropped")
