@@ -92,7 +92,7 @@ def commit_waits(server):
 
 def test_waiters_give_up_at_failover_wait_timeout_while_reads_go_on(pair, proxy, connect):
     hung = {"failover_command": "exec sleep 20", "failover_command_timeout": 20, "failover_wait_timeout": 1}
-    instance = proxy(pair, **CHECKS, **hung, pool_mode="transaction")
+    instance = proxy(pair, **CHECKS, **hung, pool_mode="transaction", read_your_writes="all")
     client = connect(instance)
     client.query("SELECT count(*) FROM t")
     await_serving(instance, 1)

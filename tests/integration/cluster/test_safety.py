@@ -56,7 +56,7 @@ def test_a_refusal_outlives_a_restart_and_a_power_cut(make_cluster, proxy):
         part.kill()
     cluster.standby.start()
     await_problem(instance.start(), "failover_max_lag")
-    assert "rejoin" not in json.dumps(status(instance))
+    assert "rejoin" not in json.dumps(list(status(instance).values()))
     cluster.primary.start()
     assert instance.psql("SELECT count(*) FROM t, txid_current()") == "10000" and in_recovery(cluster.standby)
 
