@@ -7,7 +7,7 @@ from bench.rig import Rig
 
 # By module, which also names a group of suites. They are imported late, since some need libraries that others do not.
 MODULES = {
-    "queries": ("protocols", "balanced", "writes", "logins", "workers", "crowd", "session", "tls"),
+    "queries": ("protocols", "balanced", "writes", "commits", "logins", "workers", "crowd", "session", "tls"),
     "bulk": ("bulk",),
     "clients": ("idle", "shapes"),
     "catalog": ("relcache", "far", "functions", "partitions"),

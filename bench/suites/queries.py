@@ -46,6 +46,24 @@ def writes(rig: Rig) -> None:
         rig.primary.psql("VACUUM ANALYZE")  # or the loads that follow would read through the dead rows
 
 
+def commits(rig: Rig) -> None:
+    """The cost of resolve_commits, where it asks the primary questions and where it asks none."""
+    loads = {
+        "read-write -c1": (2, rig.pgbench(1, queries=7)),
+        "read-write -c8": (2, rig.pgbench(8, queries=7)),
+        "-S -c8": (2, rig.pgbench(8, "-S")),
+        "read-write -c8, one node": (1, rig.pgbench(8, queries=7)),
+    }
+    servers = [rig.primary, rig.standby()]
+    proxies = {
+        nodes: {on: rig.greenpool(servers[:nodes], load_balance_mode=False, resolve_commits=on) for on in ("on", "off")}
+        for nodes in (1, 2)
+    }
+    for load, (nodes, measure) in loads.items():
+        rig.target(rig.compare(load, proxies[nodes], measure, "off"), CPU, "off", "on")
+    rig.primary.psql("VACUUM ANALYZE")
+
+
 def logins(rig: Rig) -> None:
     """A new connection for every query: pgbench -S -C -c10, also with num_init_children = 900."""
     measure = rig.pgbench(10, "-S", "-C")
