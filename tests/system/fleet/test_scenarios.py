@@ -10,6 +10,10 @@ from greenpool.lab.network import Lab
 from tests.conftest import WATCHED
 from tests.support.fleet import KEY, require_etcd
 from tests.support.marks import long, require_lab
+from tests.system.watchdog.test_moving import (  # noqa: F401
+    test_a_smart_stop_moves_the_address_first,
+    test_the_command_and_a_drain_fail_no_transaction,
+)
 from tests.system.watchdog.test_scenarios import *  # noqa: F403
 
 pytestmark = long
