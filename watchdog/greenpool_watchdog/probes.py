@@ -31,19 +31,17 @@ class Probes:
         self.settings = settings
         self.down: set[int] = set()
         self._state = ""
-        self._epoch: object = None
         self._logged: set[int] = set()
         self._changed = changed
         self._watchers: dict[int, gevent.Greenlet[..., None]] = {}
 
     def watch(self, nodes: set[int], state: str) -> None:
-        """Probe these and no others. What was found in another epoch may be about a node repaired since."""
-        epoch = self._epoch if state == self._state else _epoch_of(state)
+        """Probe these and no others."""
         nodes = nodes & self.settings.backends.keys()
-        for node in self._watchers.keys() - (nodes if epoch == self._epoch else set()):
+        for node in self._watchers.keys() - (nodes if _findings_hold(self._state, state) else set()):
             self._watchers.pop(node).kill(block=False)
             self.down.discard(node)
-        self._state, self._epoch = state, epoch
+        self._state = state
         self._logged &= nodes
         for node in nodes - self._watchers.keys():
             self._watchers[node] = gevent.spawn(self._watch, self.settings.backends[node])
@@ -78,12 +76,18 @@ def time_to_fail(settings: Settings) -> float:
     return max(map(of, settings.backends), default=0.0)
 
 
-def _epoch_of(state: str) -> object:
-    """The state also changes as the primary writes, and a slow probe must outlast that. Its epoch then stays."""
+def _findings_hold(old: str, new: str) -> bool:
+    """Whether no node can have been repaired and attached between two cluster states.
+
+    The state also changes as the primary writes and when a leader takes over, and a slow probe must outlast that.
+    """
+    if old == new:
+        return True
     try:
-        return json.loads(state)["epoch"]
+        before, after = json.loads(old), json.loads(new)
+        return after["epoch"] - before["epoch"] in (0, 1) and before["attached"] == after["attached"]
     except (ValueError, KeyError, TypeError, RecursionError):
-        return state
+        return False
 
 
 def probe(node: Backend, settings: Settings) -> str:

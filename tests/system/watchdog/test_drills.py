@@ -14,6 +14,7 @@ LASTING = 12  # seconds: a fenced host boots, and runs for longer than a lease, 
 # With the leader on the standby's host. Planned work and the loss of the network as a whole differ little there.
 APART = [
     *((name, "primary") for name in ("kill", "kill-primary", "power-off", "freeze", "cut", "one-way", "switchover")),
+    ("split", "primary"),
     *((name, "leader") for name in ("kill", "power-off", "freeze", "cut", "split", "one-way", "blackout", "stop")),
 ]
 

@@ -182,9 +182,21 @@ class Election:
             self._impaired_since = None
         elif self._impaired_since is None:
             self._impaired_since = now
-        elif now - self._impaired_since >= self.timing.lease and self._has_successor():
+        elif self._expects_no_failover(self._impaired_since, now) and self._has_successor():
             return "it cannot reach the primary, and another member can"
         return ""
+
+    def _expects_no_failover(self, impaired_since: float, now: float) -> bool:
+        """The others get a lease's time to find the primary down too, unless it is one of our links that has failed.
+
+        That shows when we have lost every other proxy, and a member that knows of our trouble still hears a sound one.
+        """
+        quorum = self.quorum
+        proxies = [peer for peer in quorum.peers.values() if peer.id not in quorum.rules.witnesses]
+        informed = [status for each, status in quorum.present.items() if quorum.peers[each].confirmed >= impaired_since]
+        parted = all(now >= peer.lost_at + 2 * self.timing.beat for peer in proxies)
+        overdue = now - impaired_since >= self.timing.lease
+        return overdue or (parted and any(status.sees_unimpaired for status in informed))
 
     def _has_successor(self) -> bool:
         informed = any(status.sees_unimpaired for status in self.quorum.present.values())

@@ -72,6 +72,10 @@ class Fencing:
         recent = now < self._vote_taken_at + 2 * self._quorum.rules.timing.promise
         return self._fenced.member if self._fenced and recent else None
 
+    def is_off(self, peer: RemoteMember) -> bool:
+        """Its host was powered off, and no later run of it has been heard."""
+        return self._fenced is not None and (self._fenced.member, self._fenced.run) == (peer.id, peer.run)
+
     def advance(self, now: float, leader: int | None, unfit: bool, leaving: bool) -> None:
         quorum, timing = self._quorum, self._quorum.rules.timing
         if now - self._advanced > timing.deadtime / 2:  # it may be we who were silent

@@ -238,6 +238,7 @@ class Machine:
         self.fencing.advance(now, self.leader, bool(self.unfit(now)), self.leaving)
         fenced = self.fencing.just_fenced(now)
         self._powered_off = {node for member, node in self.quorum.rules.nodes if member == fenced}
+        self.election.owed -= {peer.id for peer in self.quorum.peers.values() if self.fencing.is_off(peer)}
         fitness = self._fitness(now)
         self.election.advance(fitness, self.view, now)
         if self.leads and not self.governs and self.election.votes() >= self.quorum.needed:

@@ -19,7 +19,7 @@ class ElectionRole(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """The cluster view. `record` is the cluster state as JSON, of which the watchdog reads only the epoch."""
+    """The cluster view. `record` is the cluster state as JSON, of which the election reads nothing."""
 
     term: int = 0
     epoch: int = 0

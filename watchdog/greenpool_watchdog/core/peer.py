@@ -67,9 +67,13 @@ class RemoteMember:
         return Admission.ACCEPTED
 
     @property
+    def in_touch_at(self) -> float:
+        """When messages last flowed both ways: being heard is not enough."""
+        return min(self.heard, self.confirmed + self.timing.beat)
+
+    @property
     def lost_at(self) -> float:
-        """When it will count as lost. Messages must flow both ways: being heard is not enough."""
-        return min(self.heard, self.confirmed + self.timing.beat) + self.timing.deadtime
+        return self.in_touch_at + self.timing.deadtime
 
     @property
     def left(self) -> bool:

@@ -76,7 +76,7 @@ class Quorum:
 
     def someone_is_late(self, now: float, grace: float) -> bool:
         """A member has missed a beat, and the lease that it may have ran out less than `grace` ago, if at all."""
-        timing, silences = self.rules.timing, [now - peer.heard for peer in self.peers.values() if not peer.left]
+        timing, silences = self.rules.timing, [now - peer.in_touch_at for peer in self.peers.values() if not peer.left]
         return any(2 * timing.beat < silence < timing.promise + grace for silence in silences)
 
     @property
