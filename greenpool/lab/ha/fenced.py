@@ -15,7 +15,7 @@ from greenpool.lab.network import Lab, Site
 from greenpool.lab.servers import host as machine
 from greenpool.runtime.system import python_command
 
-_FENCE_TIMEOUT = 2  # the switch is quicker than the devices for which the sample allows
+_FENCE_TIMEOUT = 1  # the switch takes a few hundredths of a second, far less than the sample allows
 _SAMPLES = (Path(greenpool.__file__).parents[1] / "etc", Path("/usr/share/doc/greenpool/examples"))
 
 
