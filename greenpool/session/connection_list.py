@@ -113,13 +113,15 @@ def open_transactions(context: WorkerContext) -> int:
     """On the primary. A statement in flight counts, and so does our own work."""
     cluster = context.default_cluster
     cluster.catch_up()
-    holders = (s.client for pool in cluster.pools.active if pool.node == cluster.view.primary for s in pool.servers)
-    return sum(_has_work(holder) for holder in holders if isinstance(holder, Relay))
+    servers = (server for pool in cluster.pools.active if pool.node == cluster.view.primary for server in pool.servers)
+    return sum(_has_work(server.client, server) for server in servers if isinstance(server.client, Relay))
 
 
-def _has_work(relay: Relay) -> bool:
+def _has_work(relay: Relay, server: Server) -> bool:
     if relay.closed:  # its connection is being cleaned
         return True
+    if relay.slot.server is not server:  # a spare of a session whose transaction may itself wait for the switchover
+        return False
     if relay.transaction.on_standby and not relay.parked:
         return False
     return relay.transaction.status != IDLE or relay.pipeline.is_busy() or relay.session.concluding

@@ -21,6 +21,7 @@ from tests.integration.cluster.helpers import (
 )
 from tests.support import wait_until
 from tests.support.client import ServerError
+from tests.support.modes import ON_STANDBY
 from tests.support.observe import port_of, replay_paused
 
 WRITE = "INSERT INTO t VALUES (1) RETURNING current_setting('port')"
@@ -63,6 +64,23 @@ def test_open_transactions_end_first_and_the_old_primary_rejoins(make_cluster, p
     call(instance, "switchover", 0)
     assert port_of(early, WRITE) == old.port
     wait_until(lambda: other.psql("SELECT count(*) FROM t") == "4")
+
+
+def test_a_transaction_that_waits_to_leave_its_standby_does_not_hold_it_up(pair, proxy, connect):
+    instance = proxy(pair, **BUILTIN, **ON_STANDBY, pool_mode="session")
+    reader, writer = connect(instance), connect(instance)
+    reader.query(WRITE)
+    reader.query("BEGIN")
+    assert port_of(reader) == pair.standby.port
+    writer.query(f"BEGIN; {WRITE}")
+    with ThreadPoolExecutor() as pool:
+        switch = pool.submit(call, instance, "switchover", 1)
+        wait_until(lambda: status(instance)["in_progress"] == "switchover")
+        reader.begin(WRITE)
+        wait_until(lambda: any(row["state"] == "waiting" for row in writer.table("SHOW CLIENTS")))
+        writer.query("COMMIT")
+        switch.result()
+    assert reader.finish() == [(str(pair.standby.port),)]
 
 
 def test_it_goes_back_when_a_step_fails(pair, proxy, connect):
