@@ -43,6 +43,11 @@ class Script:
     def crash(self, node):
         self._server(node).crash()
 
+    def crash_in_commit(self, node):
+        """With a commit record that no standby has, which a rejoin must discard."""
+        self._server(node).write()
+        self.crash(node)
+
     def crash_after(self, node, seconds):
         self.world.after(float(seconds), lambda: self.play(f"crash {node}"))
 
@@ -216,6 +221,7 @@ def random_fault(world):
                 f"{block_all}; on SetSynchronous {rng.choice([blow, 'power_cut'])}; run 4; mend; run {seconds}",
                 f"late_changes 0.5; {block_all}; run 4; mend; run {seconds + 2}; {block_all}; run 1; crash primary",
                 f"crash {node}; run 3; start {node}; on SetSynchronous lag {node} 4; run {seconds}; crash primary",
+                f"direct_clients; bounce {node} 4; run 4; on SetSynchronous kill_proxies 8; run 4; block {other}",
                 f"direct_clients; hide primary; hide {node}; run {seconds + 2}",
                 f"crash {node}; run {seconds}; power_cut",
             ]
@@ -304,7 +310,7 @@ def play_schedule(seed):
         require(5, "commits stall", commits)
         script.play("run 1; mend")
         require(30, "nodes stay out", whole)
-    script.play("run 3; crash primary")
+    script.play("run 3; crash_in_commit primary" if world.managed else "run 3; crash primary")
     require(10, "no failover", lambda: all(proxy.target() for proxy in world.proxies))
     if may_commit:
         since = world.now
