@@ -106,6 +106,10 @@ class Machine:
         """The proxy now serves by that view. None: it is not known what it serves by."""
         self.views.serving_by = version
 
+    def beat_now(self, now: float) -> None:
+        """The voters answer a leader's status at once."""
+        self._next_beat = now
+
     def propose(self, record: str, now: float) -> Version:
         """Start a new epoch. Only while `governs`."""
         assert self.governs
@@ -160,6 +164,11 @@ class Machine:
         ]
         return max(leaders)[1] if leaders else None
 
+    def is_answered_since(self, moment: float) -> bool:
+        """A quorum has answered something that this member sent at that time or later."""
+        quorum = self.quorum
+        return 1 + sum(quorum.peers[member].confirmed >= moment for member in quorum.present) >= quorum.needed
+
     def is_committed(self) -> bool:
         """A quorum has stored the view."""
         return self.governs and self.views.is_committed()
@@ -212,6 +221,12 @@ class Machine:
         sure = quorum.decides_alone or not quorum.can_tie or quorum.in_touch >= quorum.majority
         return "" if sure else quorum.half.doubt
 
+    @property
+    def may_be_behind(self) -> bool:
+        """It serves alone, and the others may have stored a later view. Of three or more, they never needed it."""
+        quorum = self.quorum
+        return quorum.alone and (len(quorum.rules.members) > 2 or bool(quorum.half.doubt))
+
     def proxy_answers(self, now: float) -> bool:
         return now < self._proxy_answered + self.quorum.rules.timing.deadtime
 
@@ -223,6 +238,7 @@ class Machine:
         self.fencing.advance(now, self.leader, bool(self.unfit(now)), self.leaving)
         fenced = self.fencing.just_fenced(now)
         self._powered_off = {node for member, node in self.quorum.rules.nodes if member == fenced}
+        self.election.owed -= {peer.id for peer in self.quorum.peers.values() if self.fencing.is_off(peer)}
         fitness = self._fitness(now)
         self.election.advance(fitness, self.view, now)
         if self.leads and not self.governs and self.election.votes() >= self.quorum.needed:

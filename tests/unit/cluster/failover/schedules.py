@@ -6,7 +6,7 @@ from dataclasses import replace
 from greenpool.cluster.failover import actions, forecast, requests
 from greenpool.cluster.failover.detach import attach
 from greenpool.cluster.failover.switchover import switch_over
-from greenpool.cluster.model import timelines
+from greenpool.cluster.model import auto_rejoin, timelines
 from tests.unit.cluster.failover.simulation import World
 
 
@@ -42,6 +42,11 @@ class Script:
 
     def crash(self, node):
         self._server(node).crash()
+
+    def crash_in_commit(self, node):
+        """With a commit record that no standby has, which a rejoin must discard."""
+        self._server(node).write()
+        self.crash(node)
 
     def crash_after(self, node, seconds):
         self.world.after(float(seconds), lambda: self.play(f"crash {node}"))
@@ -156,13 +161,20 @@ class Script:
     def promote_by_hand(self, node):
         self.world.promote_by_hand(self._server(node))
 
-    def rejoin(self):
-        """Make a standby of each running server that cannot stream from the primary."""
+    def rejoin(self, unattended=False):
+        """Make a standby of each running server that cannot stream from the primary, and that auto_rejoin may."""
         leader = self.world.leader
         if leader and (primary := leader.target()) and not leader.state.pending:
             for server in self.world.servers:
-                if server is not primary and server.answers and not server.broken and server.source is not primary:
+                astray = server is not primary and server.answers and not server.broken and server.source is not primary
+                if astray and not (unattended and _objection_to_rejoining(server, primary, leader.state)):
                     server.rebuild_from(primary)
+
+
+def _objection_to_rejoining(server, primary, state):
+    commits = sum(record.commit and not primary.holds(record, index) for index, record in enumerate(server.wal))
+    rules = auto_rejoin.CommitRules(bool(server.setting), server.read_only)
+    return auto_rejoin.objection_to_discarding(commits, False, server.id in state.rewindable, rules)
 
 
 def play(script, seed, setup):
@@ -209,6 +221,7 @@ def random_fault(world):
                 f"{block_all}; on SetSynchronous {rng.choice([blow, 'power_cut'])}; run 4; mend; run {seconds}",
                 f"late_changes 0.5; {block_all}; run 4; mend; run {seconds + 2}; {block_all}; run 1; crash primary",
                 f"crash {node}; run 3; start {node}; on SetSynchronous lag {node} 4; run {seconds}; crash primary",
+                f"direct_clients; bounce {node} 4; run 4; on SetSynchronous kill_proxies 8; run 4; block {other}",
                 f"direct_clients; hide primary; hide {node}; run {seconds + 2}",
                 f"crash {node}; run {seconds}; power_cut",
             ]
@@ -252,7 +265,8 @@ def play_schedule(seed):
 
     Once everything has been started and mended, clients must get a primary with no operator. Once the other nodes
     are its standbys again, its crash must end in a failover. A script's failover is promised neither.
-    Under synchronous_mode, commits must also go on soon after the loss of a standby, and after that failover.
+    Under synchronous_mode, commits must also go on soon after the loss of a standby, and after that failover. The old
+    primary must then become a synchronous standby by the rules of auto_rejoin.
     """
     world = random_world(seed)
     script = Script(world)
@@ -277,9 +291,9 @@ def play_schedule(seed):
         if not world.run(seconds, until=condition):
             world.fail(kind, f"{world.leader.problem}\n{world.stored}")
 
-    def whole():
+    def whole(unattended=False):
         if served():
-            script.rejoin()
+            script.rejoin(unattended)
         calm = served() and not world.stored.pending and not (world.leader and world.leader.primary_lock.held)
         protected = not world.managed or len(world.stored.synchronous) == len(world.servers) - 1
         return calm and protected and len(world.stored.attached) == len(world.servers)
@@ -296,9 +310,11 @@ def play_schedule(seed):
         require(5, "commits stall", commits)
         script.play("run 1; mend")
         require(30, "nodes stay out", whole)
-    script.play("run 3; crash primary")
+    script.play("run 3; crash_in_commit primary" if world.managed else "run 3; crash primary")
     require(10, "no failover", lambda: all(proxy.target() for proxy in world.proxies))
     if may_commit:
         since = world.now
         require(2 if world.settings.synchronous_mode == "on" else 10, "commits stall", commits)
+    if world.managed:
+        require(30, "no healing", lambda: whole(unattended=True))
     return world
