@@ -277,7 +277,8 @@ class Manager:
         bus, limit = self.cluster.bus, self.cluster.settings.client_idle_limit_in_recovery
         if limit:
             bus.gather("drop_clients", max(limit, 0))
-        return sum(load.clients for load in self.cluster.shared.workers.loads())
+        elsewhere = sum(bus.gather("other_clients")) if self.cluster.config.clusters else 0  # they need not leave
+        return max(sum(load.clients for load in self.cluster.shared.workers.loads()) - elsewhere, 0)
 
     def _stop_soon(self, mode: str) -> None:
         """Not at once: our answer, and the same request to the other members, must get out first."""

@@ -42,6 +42,9 @@ class Clients:
         self.with_own_idle_limit: set[Session] = set()
         self.holding_sequences: set[Session] = set()  # those that may be keeping a connection for those values
 
+    def of_cluster(self, name: str) -> list["Session"]:
+        return [session for session in self.sessions.values() if session.identity.target.cluster == name]
+
 
 class Session:
     __slots__ = (

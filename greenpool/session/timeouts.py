@@ -5,6 +5,7 @@ from functools import cache
 
 from greenpool import log as logs
 from greenpool.config import PoolOptions
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_USER
 from greenpool.ipc.counters import DATABASE_COUNTERS
@@ -101,7 +102,7 @@ def _expired(session: Session, options: PoolOptions, now: int) -> PgError | None
 def drop_idle(clients: Clients, seconds: int) -> None:
     """For online recovery: end the clients that have been silent this long; with 0, all of them."""
     now = clients.context.clock.now()
-    for session in list(clients.sessions.values()):
+    for session in clients.of_cluster(DEFAULT_CLUSTER):
         silent = not session.pipeline.owed and not session.relay.parked
         if not seconds or (silent and now - session.timer.active > seconds * SECOND):
             close.end(session, PgError("57P01", "terminating connection due to online recovery"))

@@ -11,6 +11,7 @@ from gevent.event import Event
 
 from greenpool.admin.sql import Console
 from greenpool.config import Config
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.inbox import close_all
 from greenpool.pool.pool import SECOND
 from greenpool.runtime.child import Child
@@ -74,6 +75,7 @@ class Worker:
             "free_database": self._free_database,
             "logins_changed": lambda when: setattr(context, "logins_changed", when),
             "drop_clients": lambda seconds: timeouts.drop_idle(clients, seconds),
+            "other_clients": lambda: len(clients.sessions) - len(clients.of_cluster(DEFAULT_CLUSTER)),
             "drop_idle_clients": self._drop_idle_clients,
             "move_address": self._address_clients.obey,
             "address_moved": self._address_clients.release,

@@ -174,3 +174,10 @@ def test_an_online_restart_takes_up_changed_entries(proxy, cluster, elsewhere):
         assert instance.command("restart", "--online").returncode == 0
         wait_until(lambda: place(moves)[0] == elsewhere.port, "the session to move")
         assert place(stays)[0] == cluster.primary.port
+
+
+def test_a_graceful_detach_leaves_the_clients_of_other_clusters_alone(proxy, cluster, elsewhere):
+    instance = serve(proxy, {"app": on(elsewhere)}, cluster, client_idle_limit_in_recovery=-1)
+    with Client(instance, "app") as client:
+        assert instance.command("detach", "--gracefully", "1").returncode == 0
+        assert place(client)[0] == elsewhere.port

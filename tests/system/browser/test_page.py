@@ -2,7 +2,8 @@ import pytest
 
 from tests.integration.admin.http.web import PASSWORD, USER
 from tests.integration.cluster.helpers import BUILTIN, break_replication, in_recovery
-from tests.support import wait_until
+from tests.integration.databases.entries import pools_conf
+from tests.support import free_port, wait_until
 from tests.support.marks import long
 from tests.system.browser.browser import open_browser, resize
 
@@ -61,6 +62,18 @@ def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, conn
         assert browser.execute_script("return document.documentElement.scrollWidth") <= width
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert all(url.startswith(web.url) for url in fetched)
+    assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
+
+
+def test_the_page_shows_each_cluster_of_the_entries(browser, serve, cluster):
+    entries = {"<i>shop": {"servers": cluster.servers}, "lost": {"host": "127.0.0.1", "port": free_port()}}
+    web = serve([], {"pools.conf": pools_conf(entries)}, health_check_period=1)
+    page = Page(browser, web)
+    page.await_text("#verdict", f"127.0.0.1:{entries['lost']['port']} is not serving")
+    page.await_text("#clusters", f"{cluster.standby.port}standbyup")
+    assert f"<i>shop127.0.0.1:{cluster.primary.port}primaryup" in page.text("#clusters")
+    resize(browser, 360, 800)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
     assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
 
 
