@@ -2,19 +2,17 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import NoReturn
 
 import gevent
 
-from greenpool.admin.tables.traffic import Averages, Totals
+from greenpool.admin.tables.traffic import Averages
 from greenpool.config import Settings
 from greenpool.ipc.counters import Counters
 
 log = logging.getLogger(__name__)
 
-_ALL = ""
 _LOOK_AGAIN = 5.0  # seconds, so that a reload need not wait out a long period
 _FIGURES = {
     "xact_count": "{} xacts/s",
@@ -37,16 +35,9 @@ def log_stats(counters: Counters, settings: Callable[[], Settings]) -> NoReturn:
         if not settings().log_stats:
             averages, sampled = None, now
         elif averages is None:
-            averages, sampled = Averages(_summed(counters), now), now
+            averages, sampled = Averages(counters.database_totals(), now), now
         elif now - sampled >= period:
-            averages.sample(_summed(counters), now)
-            sampled = now
-            log.info("stats: %s", ", ".join(text.format(averages.of(_ALL, name)) for name, text in _FIGURES.items()))
+            averages.sample(totals := counters.database_totals(), now)
+            figures, sampled = averages.of(totals), now
+            log.info("stats: %s", ", ".join(text.format(figures[name]) for name, text in _FIGURES.items()))
         gevent.sleep(min(sampled + period - now, _LOOK_AGAIN))
-
-
-def _summed(counters: Counters) -> Totals:
-    total: Counter[str] = Counter()
-    for counts in counters.database_totals().values():
-        total.update(counts)
-    return {_ALL: total}

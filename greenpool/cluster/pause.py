@@ -1,4 +1,4 @@
-"""PAUSE and RESUME. They are kept in the cluster's state, so they hold on every member, even one that joins later."""
+"""PAUSE, RESUME and KILL. A pause is in the cluster's state, so it holds on every member, even one that joins later."""
 
 import os
 from collections.abc import Callable
@@ -23,6 +23,8 @@ class Pause:
         cluster.peers.handle("resume_as_leader", self._resume_as_leader)
         cluster.peers.handle("pause_holders", self._holders_here)
         cluster.peers.handle("resume", self.resume)
+        cluster.peers.handle("kill", lambda database: cluster.bus.gather("kill", database))
+        cluster.bus.handle("kill", lambda database: cluster.peers.ask_all("kill", database))
         cluster.bus.handle("pause", lambda database: cluster.dcs.ask_leader("pause_as_leader", database))
         cluster.bus.handle("unpause", lambda database: cluster.dcs.ask_leader("unpause_as_leader", database))
         cluster.bus.handle("resume", self.resume)

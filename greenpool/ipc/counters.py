@@ -58,6 +58,9 @@ class Counters:
     def _node_total(self, node: int, counter: int) -> int:
         return self._node_words.total(node * _NODE_BYTES // 8 + counter, _NODES_ROW_BYTES // 8, MAX_WORKERS)
 
+    def database_names(self) -> list[str]:
+        return [name for entry in range(MAX_COUNTED_DATABASES) if (name := self._name(entry))]
+
     def database_totals(self) -> dict[str, dict[str, int]]:
         totals = {}
         for entry in range(MAX_COUNTED_DATABASES):

@@ -30,6 +30,8 @@ class ClientReport:
     server: int | None  # the ServerReport.id of the connection that it is using
     read_node: int | None
     prepared_statements: int
+    pool_user: str  # the role whose pool serves it, which differs from `user` if the database's entry forces one
+    buffered: tuple[int, int]  # bytes that were received and wait to be passed on, and bytes that wait to be sent
 
 
 @record("server_report")
@@ -56,6 +58,7 @@ class ServerReport:
     uses: int
     prepared_statements: int
     cluster: str = DEFAULT_CLUSTER  # the one that `node` is in
+    buffered: tuple[int, int] = (0, 0)
 
 
 @record("health_report")

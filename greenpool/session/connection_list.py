@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections import Counter
 from contextlib import suppress
 
 import gevent
@@ -14,7 +15,7 @@ from greenpool.pool.server import Server
 from greenpool.relay.relay import Relay
 from greenpool.routing.transaction import IDLE
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import Identity
+from greenpool.session.identity import CONSOLE_DATABASE, Identity
 from greenpool.session.session import Clients, Session, session_of
 from greenpool.transport.channel import Channel
 
@@ -72,11 +73,33 @@ def _client(
     return ClientReport(
         *(identity.pid, context.index, identity.user, identity.database, application),
         *(identity.peer.host or "unix", identity.peer.port, *local, identity.tls),
-        pool_mode=identity.pool_mode,
+        pool_mode="statement" if identity.database == CONSOLE_DATABASE else identity.pool_mode,
+        pool_user=_pool_user(identity),
+        buffered=(channel.inbox.size, channel.outbox.size) if channel else (0, 0),
         state=state,
         connected=identity.connected,
         **values,  # type: ignore[arg-type]
     )
+
+
+def _pool_user(identity: Identity) -> str:
+    """PgBouncer shows all of the console's clients in one pool."""
+    return CONSOLE_DATABASE if identity.database == CONSOLE_DATABASE else identity.target.user
+
+
+def headcount(clients: Clients, logins: int) -> tuple[dict[tuple[str, str, str], int], dict[tuple[str, str], int], int]:
+    """Clients by database, user and pool's user; servers by database and user; and the clients that are logging in."""
+    context, queue = clients.context, clients.context.client_limits.queue
+    identities = (
+        *(session.identity for session in clients.sessions.values()),
+        *(link.identity for link in clients.replication.values()),
+        *(place.identity for place in queue),
+    )
+    servers: Counter[tuple[str, str]] = Counter()
+    for pool in context.active_pools():
+        servers[pool.key.target.alias, pool.key.target.user] += len(pool.servers) + len(pool.opening)
+    by_name = Counter((identity.database, identity.user, _pool_user(identity)) for identity in identities)
+    return dict(by_name), dict(+servers), logins - len(queue)
 
 
 def _server_id(server: Server) -> int:
@@ -86,7 +109,21 @@ def _server_id(server: Server) -> int:
 def server_reports(context: WorkerContext) -> list[ServerReport]:
     offset = time.time() - context.clock.now() / SECOND
     pools = context.active_pools()
-    return [_server(context, pool, server, offset) for pool in pools for server in pool.servers]
+    opening = [_opening(context, pool) for pool in pools for _ in pool.opening]
+    return [_server(context, pool, server, offset) for pool in pools for server in pool.servers] + opening
+
+
+def _opening(context: WorkerContext, pool: Pool) -> ServerReport:
+    target, now = pool.key.target, time.time()
+    return ServerReport(
+        *(0, context.index, pool.node, target.user, target.alias, "", "", 0, "", 0, "", pool.mode, "new", now, now),
+        close_needed=False,
+        backend_pid=0,
+        client=None,
+        uses=0,
+        prepared_statements=0,
+        cluster=target.cluster,
+    )
 
 
 def _server(context: WorkerContext, pool: Pool, server: Server, offset: float) -> ServerReport:
@@ -107,6 +144,7 @@ def _server(context: WorkerContext, pool: Pool, server: Server, offset: float) -
         uses=server.uses,
         prepared_statements=sum(name != identity for name, identity in server.prepared.items()),
         cluster=pool.key.target.cluster,
+        buffered=(server.inbox.size, server.outbox.size),
     )
 
 

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from greenpool.config import Settings
 
+PGBOUNCER_VERSION = "1.25.0"  # whose commands and columns the admin database has
+
 
 @dataclass(frozen=True, slots=True)
 class Column:
@@ -37,6 +39,10 @@ class Caller(Protocol):
     @property
     def is_admin(self) -> bool:
         """A PostgreSQL superuser, or one of admin_users."""
+
+    @property
+    def may_monitor(self) -> bool:
+        """An administrator, or one of stats_users."""
 
     @property
     def was_superuser(self) -> bool:

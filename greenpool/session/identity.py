@@ -34,6 +34,7 @@ class Identity:
     application: str = ""  # its application_name at login, before application_name_add_host
     trusted: bool = False  # it was asked for no proof
     superuser: bool = False
+    own_account: bool = False  # the console's user pgbouncer, from the account that greenpool runs as
     isolation: str = "read committed"  # the server's default
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
     baseline: Baseline | None = None  # None until a server has judged the login

@@ -10,6 +10,22 @@ REPORTS = frozenset(
         *("pool_backend_stats", "pool_cache", "pool_reads", "pools", "clients", "servers", "stats", "help"),
     )
 )
+CONSOLE_REPORTS = frozenset(  # only in the admin database: elsewhere these names are left to PostgreSQL
+    (
+        *("version", "lists", "config", "databases", "users", "totals", "stats_totals", "stats_averages", "state"),
+        *("mem", "sockets", "active_sockets", "dns_hosts", "dns_zones", "peers", "peer_pools"),
+    )
+)
+DRIVER_SETTINGS = {  # drivers set or show these as they connect. The admin database has these values for good
+    "application_name": "",
+    "client_encoding": "UTF8",
+    "datestyle": "ISO",
+    "default_transaction_isolation": "read committed",
+    "extra_float_digits": "1",
+    "intervalstyle": "postgres",
+    "standard_conforming_strings": "on",
+    "timezone": "GMT",
+}
 
 _SPACE = re.compile(r"(?:[ \t\n\r\f\v]+|--[^\n\r]*)*")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
@@ -29,6 +45,19 @@ class Verb(Enum):
     RELOAD = "RELOAD"
     RECONNECT = "RECONNECT"
     INVALID = "invalid"  # meant for greenpool, but written wrongly
+
+    # Only in the admin database
+    DISABLE = "DISABLE"
+    ENABLE = "ENABLE"
+    KILL = "KILL"
+    KILL_CLIENT = "KILL_CLIENT"
+    WAIT_CLOSE = "WAIT_CLOSE"
+    SHUTDOWN = "SHUTDOWN"
+    SET_FOR_ALL = "SET"
+    SHOW_DRIVER_SETTING = "SHOW of a driver's setting"
+    SET_DRIVER_SETTING = "SET of a driver's setting"
+    TAKE_OVER = "SUSPEND and SHOW FDS"  # by which one PgBouncer takes another's sockets
+    EMPTY = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +79,66 @@ def parse_admin(text: str) -> AdminCommand | None:
     if first == "reload":
         return tokens.alone(AdminCommand(Verb.RELOAD), "RELOAD")
     if first in ("pause", "resume", "reconnect"):
-        words, usage, timeout = tokens.rest(), f"{first.upper()} [database]", None
-        if first == "pause":
-            usage += " [TIMEOUT seconds]"
-            if len(words) > 1 and words[-2].lower() == "timeout" and _is_word(words[-1]):
-                words, timeout = words[:-2], _unquote(words[-1])
-        if len(words) > 1 or not all(_is_word(word) and _unquote(word) for word in words):
-            return _invalid(usage)
-        return tokens.alone(AdminCommand(Verb(first.upper()), "".join(map(_unquote, words)), timeout), usage)
+        return _database_command(Verb(first.upper()), tokens)
     return None
+
+
+def parse_console(text: str) -> AdminCommand | None:
+    """For the admin database, which also takes the rest of PgBouncer's commands. None if the text is no command."""
+    tokens = _Tokens(text)
+    match first := tokens.next().lower():
+        case "" | ";":
+            return AdminCommand(Verb.EMPTY) if tokens.is_spent() else None
+        case "show":
+            return parse_admin(text) or _console_show(_name(tokens.next()), tokens)
+        case "set":
+            return _console_set(tokens)
+        case "disable" | "enable" | "kill" | "wait_close":
+            return _database_command(Verb(first.upper()), tokens)
+        case "kill_client":
+            number = _unquote(tokens.next())
+            if not re.fullmatch("[0-9]{1,19}", number):
+                return _invalid("KILL_CLIENT id")
+            return tokens.alone(AdminCommand(Verb.KILL_CLIENT, value=number), "KILL_CLIENT id")
+        case "shutdown":
+            mode, usage = " ".join(tokens.rest()).lower(), "SHUTDOWN [WAIT_FOR_SERVERS | WAIT_FOR_CLIENTS]"
+            if mode not in ("", "wait_for_servers", "wait_for_clients"):
+                return _invalid(usage)
+            return tokens.alone(AdminCommand(Verb.SHUTDOWN, value=mode), usage)
+        case "suspend":
+            return AdminCommand(Verb.TAKE_OVER)
+    return parse_admin(text)
+
+
+def _database_command(verb: Verb, tokens: "_Tokens") -> AdminCommand:
+    words, timeout, needs_name = tokens.rest(), None, verb in (Verb.DISABLE, Verb.ENABLE)
+    usage = f"{verb.value} {'database' if needs_name else '[database]'}"
+    if verb is Verb.PAUSE:
+        usage += " [TIMEOUT seconds]"
+        if len(words) > 1 and words[-2].lower() == "timeout" and _is_word(words[-1]):
+            words, timeout = words[:-2], _unquote(words[-1])
+    if not needs_name <= len(words) <= 1 or not all(_is_word(word) and _unquote(word) for word in words):
+        return _invalid(usage)
+    return tokens.alone(AdminCommand(verb, "".join(map(_unquote, words)), timeout), usage)
+
+
+def _console_show(name: str, tokens: "_Tokens") -> AdminCommand | None:
+    if name in CONSOLE_REPORTS or name in DRIVER_SETTINGS:
+        verb = Verb.SHOW if name in CONSOLE_REPORTS else Verb.SHOW_DRIVER_SETTING
+        return tokens.alone(AdminCommand(verb, name), f"SHOW {name.upper()}")
+    return AdminCommand(Verb.TAKE_OVER) if name == "fds" else None
+
+
+def _console_set(tokens: "_Tokens") -> AdminCommand:
+    words, usage = tokens.rest(), "SET name {TO | =} {value | 'value'}"
+    for_driver = words[1:] if words and words[0].lower() == "session" else words
+    name = _name(for_driver[0]) if len(for_driver) > 1 else ""
+    name = {"time": "timezone", "names": "client_encoding"}.get(name, name)
+    if name in DRIVER_SETTINGS:
+        return tokens.alone(AdminCommand(Verb.SET_DRIVER_SETTING, name), usage)
+    if len(words) != 3 or words[1].lower() not in ("to", "=") or not (_is_word(words[0]) and _is_word(words[2])):
+        return _invalid(usage)
+    return tokens.alone(AdminCommand(Verb.SET_FOR_ALL, _name(words[0]), _unquote(words[2])), usage)
 
 
 def _pgpool_command(tokens: "_Tokens") -> AdminCommand:
@@ -131,11 +211,15 @@ class _Tokens:
         """The command, if nothing follows it. Pgpool-II would drop a following statement without a word."""
         if self.rest():
             return _invalid(usage)
-        while (token := self.next()) == ";":
-            pass
-        if token:
+        if not self.is_spent():
             return AdminCommand(Verb.INVALID, value=f"{command.verb.value} must be the only statement in its query")
         return command
+
+    def is_spent(self) -> bool:
+        """Whether only semicolons are left."""
+        while (token := self.next()) == ";":
+            pass
+        return not token
 
     def _skip_space(self) -> None:
         while True:

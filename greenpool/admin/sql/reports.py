@@ -1,25 +1,28 @@
 """What SHOW can show."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from greenpool import __version__
-from greenpool.admin.tables import nodes, parameters, pools, processes, reads, traffic
-from greenpool.admin.tables.cells import Row
-from greenpool.admin.tables.census import all_clients, all_servers, take_census
+from greenpool.admin.tables import databases, nodes, parameters, pools, processes, reads, traffic
+from greenpool.admin.tables.cells import INT4, INT8, NUMERIC, TEXT, NullableRow, Row
+from greenpool.admin.tables.census import all_clients, all_servers, take_census, take_headcount
+from greenpool.config import Config
+from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.bus import CONTROL, Bus
 from greenpool.ipc.memory import Shared
 from greenpool.querycache.usage import usage
-from greenpool.session.console import Caller, Column
+from greenpool.session.console import PGBOUNCER_VERSION, Caller, Column
 
-_INT8, _INT4, _TEXT, _NUMERIC = 20, 23, 25, 1700
+_PEER_POOLS = ("peer_id", "cl_active_cancel_req", "cl_waiting_cancel_req", "sv_active_cancel", "sv_login")
 
 
 @dataclass(frozen=True, slots=True)
 class Sources:
     bus: Bus
     shared: Shared
+    config: Config
     averages: traffic.Averages
     read_history: reads.ReadHistory
     caller: Caller
@@ -29,18 +32,26 @@ class Sources:
 class ShowCommand:
     about: str
     columns: Sequence[Column]
-    rows: Callable[[Sources], list[Row]]
-    for_admins: bool = False  # it shows other users' sessions
+    rows: Callable[[Sources], Sequence[NullableRow]]
+    for_admins: bool = False  # and stats_users: it shows other users' sessions, or the configuration
 
 
 def text_columns(names: Sequence[str]) -> list[Column]:
     return [Column(name) for name in names]
 
 
-def _typed_columns(names: Sequence[str]) -> list[Column]:
+def _typed_columns(types: Mapping[str, int]) -> list[Column]:
     """PgBouncer's monitors do arithmetic on what the driver gives them, so the types must be its types."""
-    types = dict.fromkeys(pools.INTEGER_COLUMNS, _INT4) | dict.fromkeys(traffic.STATS[1:], _NUMERIC) | {"id": _INT8}
-    return [Column(name, types.get(name, _TEXT)) for name in names]
+    return [Column(name, type_oid) for name, type_oid in types.items()]
+
+
+def _figure_columns(names: Sequence[str]) -> list[Column]:
+    return [Column(names[0]), *(Column(name, NUMERIC) for name in names[1:])]
+
+
+def _dns_hosts(sources: Sources) -> list[Row]:
+    clusters = (DEFAULT_CLUSTER, *sources.config.clusters)
+    return databases.dns_hosts([sources.shared.for_cluster(name).view.read() for name in clusters])
 
 
 def _help(_sources: Sources) -> list[Row]:
@@ -54,6 +65,16 @@ def _help(_sources: Sources) -> list[Row]:
         ("RESUME [database]", "end a pause"),
         ("RECONNECT [database]", "replace each server connection when it is next free"),
         ("RELOAD", "read the configuration files again"),
+        ("WAIT_CLOSE [database]", "wait until the connections that are to be replaced have closed"),
+        ("DISABLE database", "refuse new clients"),
+        ("ENABLE database", "take them again"),
+        ("KILL [database]", "end its clients and server connections at once, and pause it"),
+        ("KILL_CLIENT id", "end one client"),
+        ("SET name = value", "change a parameter for everyone, until the next reload"),
+        (
+            "SHUTDOWN [WAIT_FOR_SERVERS | WAIT_FOR_CLIENTS]",
+            "stop at once, after the transactions, or after the clients",
+        ),
     ]
 
 
@@ -107,26 +128,105 @@ REPORTS: dict[str, ShowCommand] = {
     "pool_version": ShowCommand("the version", [Column("pool_version")], lambda _: [(f"{__version__} (greenpool)",)]),
     "pools": ShowCommand(
         "clients and servers counted by database and user",
-        _typed_columns(pools.POOLS),
-        lambda s: pools.pools(take_census(s.bus, s.shared)),
+        _typed_columns(pools.with_types(pools.POOLS)),
+        lambda s: pools.pools(take_census(s.bus, s.shared), s.config),
         for_admins=True,
     ),
     "clients": ShowCommand(
         "each client, and what pins it",
-        _typed_columns(pools.CLIENTS),
+        _typed_columns(pools.with_types(pools.CLIENTS)),
         lambda s: pools.clients(all_clients(s.bus)),
         for_admins=True,
     ),
     "servers": ShowCommand(
         "each server connection",
-        _typed_columns(pools.SERVERS),
+        _typed_columns(pools.with_types(pools.SERVERS)),
         lambda s: pools.servers(all_servers(s.bus)),
         for_admins=True,
     ),
     "stats": ShowCommand(
         "traffic for each database",
-        _typed_columns(traffic.STATS),
+        _figure_columns(traffic.STATS),
         lambda s: traffic.stats(s.shared.counters.database_totals(), s.averages),
+    ),
+    "stats_totals": ShowCommand(
+        "the totals of SHOW STATS",
+        _figure_columns(traffic.STATS_HALF),
+        lambda s: traffic.stats_totals(s.shared.counters.database_totals()),
+    ),
+    "stats_averages": ShowCommand(
+        "the averages of SHOW STATS",
+        _figure_columns(traffic.STATS_HALF),
+        lambda s: traffic.stats_averages(s.shared.counters.database_totals(), s.averages),
+    ),
+    "totals": ShowCommand(
+        "traffic over all databases",
+        _figure_columns(("name", "value")),
+        lambda s: traffic.grand_totals(s.shared.counters.database_totals(), s.averages),
+    ),
+    "databases": ShowCommand(
+        "each database's server, limits and connections",
+        _typed_columns(databases.DATABASES),
+        lambda s: databases.databases(s.config, s.shared, take_headcount(s.bus)),
+        for_admins=True,
+    ),
+    "users": ShowCommand(
+        "each user's limits and connections",
+        _typed_columns(databases.USERS),
+        lambda s: databases.users(s.config, take_headcount(s.bus)),
+        for_admins=True,
+    ),
+    "lists": ShowCommand(
+        "how many databases, users, pools, clients and servers there are",
+        _typed_columns(databases.LISTS),
+        lambda s: databases.lists(s.config, s.shared, take_headcount(s.bus), len(_dns_hosts(s))),
+        for_admins=True,
+    ),
+    "config": ShowCommand(
+        "parameters, under PgBouncer's names",
+        text_columns(parameters.CONFIG),
+        lambda s: parameters.pgbouncer_keys(s.config),
+        for_admins=True,
+    ),
+    "state": ShowCommand(
+        "whether all databases are paused", _typed_columns(databases.STATE), lambda s: databases.state(s.shared)
+    ),
+    "mem": ShowCommand(
+        "each worker's memory",
+        _typed_columns(processes.MEM),
+        lambda s: processes.memory(s.shared.workers.loads()),
+        for_admins=True,
+    ),
+    "sockets": ShowCommand(
+        "clients and server connections, with the bytes in their buffers",
+        _typed_columns(pools.with_types(pools.SOCKETS)),
+        lambda s: pools.sockets(take_census(s.bus, s.shared), only_active=False),
+        for_admins=True,
+    ),
+    "active_sockets": ShowCommand(
+        "those whose buffers are not empty",
+        _typed_columns(pools.with_types(pools.SOCKETS)),
+        lambda s: pools.sockets(take_census(s.bus, s.shared), only_active=True),
+        for_admins=True,
+    ),
+    "dns_hosts": ShowCommand(
+        "the address of each server's host name", _typed_columns(databases.DNS_HOSTS), _dns_hosts, for_admins=True
+    ),
+    "dns_zones": ShowCommand(
+        "no rows, since no zone is watched",
+        _typed_columns({"zonename": TEXT, "serial": INT8, "count": INT4}),
+        lambda _: [],
+    ),
+    "peers": ShowCommand(
+        "no rows, since the workers need no peering",
+        _typed_columns({"peer_id": INT4, "host": TEXT, "port": INT4, "pool_size": INT4}),
+        lambda _: [],
+    ),
+    "peer_pools": ShowCommand("no rows, likewise", _typed_columns(dict.fromkeys(_PEER_POOLS, INT4)), lambda _: []),
+    "version": ShowCommand(
+        "the PgBouncer whose columns these are, and greenpool's version",
+        [Column("version")],
+        lambda _: [(f"PgBouncer {PGBOUNCER_VERSION} (greenpool {__version__})",)],
     ),
     "help": ShowCommand("this list", text_columns(("command", "purpose")), _help),
 }

@@ -1,6 +1,7 @@
 """Who is connected, over all workers."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
@@ -15,6 +16,28 @@ class Census:
     workers: list[WorkerLoad]
     clients: list[ClientReport]
     servers: list[ServerReport]
+
+
+@dataclass(slots=True)
+class Headcount:
+    """Much cheaper to take than a census. The keys are a database and a user."""
+
+    clients: Counter[tuple[str, str]] = field(default_factory=Counter)
+    servers: Counter[tuple[str, str]] = field(default_factory=Counter)
+    pools: set[tuple[str, str]] = field(default_factory=set)
+    logging_in: int = 0
+
+
+def take_headcount(bus: Bus) -> Headcount:
+    count = Headcount()
+    for clients, servers, logging_in in bus.gather("headcount"):
+        for (database, user, pool_user), number in clients.items():
+            count.clients[database, user] += number
+            count.pools.add((database, pool_user))
+        count.servers.update(servers)
+        count.pools.update(servers)
+        count.logging_in += logging_in
+    return count
 
 
 def take_census(bus: Bus, shared: Shared) -> Census:

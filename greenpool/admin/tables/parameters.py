@@ -1,18 +1,20 @@
-"""The configuration as tables: SHOW POOL_STATUS and PGPOOL SHOW."""
+"""The configuration as tables: SHOW POOL_STATUS, SHOW CONFIG and PGPOOL SHOW."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from greenpool.admin.tables.cells import Row, local_time, row
+from greenpool.admin.tables.cells import NullableRow, Row, local_time, row
 from greenpool.admin.tables.nodes import all_nodes, delay_text, weight_share
-from greenpool.config import Settings
+from greenpool.config import Config, Settings
 from greenpool.config.param import Index, Param
+from greenpool.config.pgbouncer.keys import shown_keys
 from greenpool.config.table import PARAMS
 from greenpool.ipc.inflight_writes import HITS, MISSES
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import NodeView
 
 ITEMS = ("item", "value", "description")
+CONFIG = ("key", "value", "default", "changeable")
 GROUPS = ("backend", "health_check", "watchdog", "heartbeat")
 MASK = "*****"
 
@@ -37,6 +39,11 @@ def pool_status(settings: Settings, shared: Shared, admin: bool = True) -> list[
     )
     rows.append(row("memqcache_cache_hits", shared.inflight_writes.total(HITS), "Reads that it answered."))
     return rows + [cells for node in all_nodes(shared.view.read()) for cells in _node_status(settings, node)]
+
+
+def pgbouncer_keys(config: Config) -> list[NullableRow]:
+    keys = shown_keys(config.settings, config.paths.config)
+    return [(key, value, default, "yes" if changeable else "no") for key, value, default, changeable in keys]
 
 
 def shown_value(settings: Settings, param: Param[Any], index: int | None, admin: bool) -> str:

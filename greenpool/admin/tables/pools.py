@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from greenpool.admin.tables.cells import Row, local_time, row
+from greenpool.admin.tables.cells import INT4, INT8, TEXT, NullableRow, Row, local_time, nullable_row, row
 from greenpool.admin.tables.census import Census
+from greenpool.admin.tables.databases import host_balancing
+from greenpool.config import Config
 from greenpool.ipc.reports import ClientReport, ServerReport
 
 _POOL_COUNTS = (
@@ -19,13 +21,19 @@ SERVERS = (
     *("prepared_statements", "id"),
 )
 CLIENTS = (*SERVERS, "pin")
-INTEGER_COLUMNS = frozenset(
+_BUFFERS = ("recv_pos", "pkt_pos", "pkt_remain", "send_pos", "send_remain", "pkt_avail", "send_avail")
+SOCKETS = (*SERVERS, *_BUFFERS)
+_INTEGERS = frozenset(
     (
         *_POOL_COUNTS,
         *("maxwait", "maxwait_us", "port", "local_port", "wait", "wait_us", "close_needed", "remote_pid"),
-        "prepared_statements",
+        *("prepared_statements", *_BUFFERS),
     )
 )
+
+
+def with_types(names: Iterable[str]) -> dict[str, int]:
+    return {name: INT8 if name == "id" else INT4 if name in _INTEGERS else TEXT for name in names}
 
 
 @dataclass(slots=True)
@@ -42,19 +50,22 @@ def pool_use(clients: Iterable[ClientReport], servers: Iterable[ServerReport]) -
     for server in servers:
         pool = use[server.database, server.user]
         pool.mode = server.pool_mode
-        pool.counts["sv_login" if server.state == "new" else f"sv_{server.state}"] += 1
+        pool.counts[_counted_as(server)] += 1
     for client in clients:
-        pool = use[client.database, client.user]
+        pool = use[client.database, client.pool_user]
         pool.mode = client.pool_mode
-        pool.counts["cl_waiting" if waits(client) else "cl_active"] += 1
+        pool.counts[_counted_as(client)] += 1
         pool.pinned += bool(client.pin)
         pool.longest_wait = max(pool.longest_wait, client.waited if waits(client) else 0.0)
     return {key: use[key] for key in sorted(use)}
 
 
-def pools(census: Census) -> list[Row]:
+def pools(census: Census, config: Config) -> list[NullableRow]:
     return [
-        row(*key, *(pool.counts[name] for name in _POOL_COUNTS), *_split(pool.longest_wait), pool.mode, None)
+        nullable_row(
+            *(*key, *(pool.counts[name] for name in _POOL_COUNTS), *_split(pool.longest_wait)),
+            *(pool.mode, host_balancing(config, key[0])),
+        )
         for key, pool in pool_use(census.clients, census.servers).items()
     ]
 
@@ -81,6 +92,25 @@ def servers(reports: list[ServerReport]) -> list[Row]:
         )
         for server in reports
     ]
+
+
+def sockets(census: Census, only_active: bool) -> list[Row]:
+    """The active ones are those whose buffers hold bytes."""
+    state = SERVERS.index("state")
+    reports: list[ClientReport | ServerReport] = [*census.clients, *census.servers]
+    rows = []
+    for report, cells in zip(reports, clients(census.clients) + servers(census.servers), strict=True):
+        unread, unsent = report.buffered
+        if unread or unsent or not only_active:
+            buffers = row(unread, 0, 0, 0, unsent, unread, unsent)
+            rows.append((*cells[:state], _counted_as(report), *cells[state + 1 : len(SERVERS)], *buffers))
+    return rows
+
+
+def _counted_as(report: ClientReport | ServerReport) -> str:
+    if isinstance(report, ClientReport):
+        return "cl_waiting" if waits(report) else "cl_active"
+    return "sv_login" if report.state == "new" else f"sv_{report.state}"
 
 
 def waits(client: ClientReport) -> bool:

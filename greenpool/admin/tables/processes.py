@@ -3,9 +3,12 @@
 There, a process has one client. Here it has many, so a worker's pid appears once for each.
 """
 
+import mmap
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
-from greenpool.admin.tables.cells import Row, local_time, row
+from greenpool.admin.tables.cells import INT4, TEXT, Row, local_time, row
 from greenpool.admin.tables.census import Census
 from greenpool.ipc.reports import ClientReport, ServerReport
 from greenpool.ipc.workers import WorkerLoad
@@ -18,6 +21,7 @@ POOL_POOLS = (
     *("client_disconnection_time", "client_idle_duration", "majorversion", "minorversion", "pool_counter"),
     *("pool_backendpid", "pool_connected", "status", "load_balance_node", "client_host", "client_port", "statement"),
 )
+MEM = {"name": TEXT, **dict.fromkeys(("size", "used", "free", "memtotal"), INT4)}
 
 _NO_CLIENT = "Wait for connection"
 _STATUS = {"idle": "Idle", "idle in transaction": "Idle in transaction", "queued": "Connecting"}
@@ -44,7 +48,7 @@ def pool_pools(census: Census, cluster: str, node_ids: Iterable[int], now: float
     clients = {(client.worker, client.id): client for client in census.clients}
     slots: dict[tuple[int, int], list[ServerReport]] = {}
     for server in census.servers:
-        if server.cluster == cluster:
+        if server.cluster == cluster and server.state != "new":
             slots.setdefault((server.worker, server.node), []).append(server)
     rows = []
     for worker, node in ((worker, node) for node in node_ids for worker in census.workers):
@@ -55,6 +59,16 @@ def pool_pools(census: Census, cluster: str, node_ids: Iterable[int], now: float
         if not servers:
             rows.append(row(*_process(worker), 0, node, *[None] * 5, *[0] * 6, _NO_CLIENT, 0, *[None] * 3))
     return sorted(rows, key=lambda cells: (int(cells[0]), int(cells[3]), int(cells[4])))
+
+
+def memory(workers: Iterable[WorkerLoad]) -> list[Row]:
+    """In the columns of PgBouncer's SHOW MEM: the pages that each worker has in memory."""
+    rows = []
+    for worker in workers:
+        with suppress(OSError):  # it has just ended
+            pages = int(Path(f"/proc/{worker.pid}/statm").read_text().split()[1])
+            rows.append(row(f"worker_{worker.index}", mmap.PAGESIZE, pages, 0, min(pages * mmap.PAGESIZE, 2**31 - 1)))
+    return rows
 
 
 def _process(worker: WorkerLoad) -> Row:

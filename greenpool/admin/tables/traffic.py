@@ -1,6 +1,6 @@
-"""PgBouncer's SHOW STATS, and Pgpool-II's SHOW POOL_CACHE."""
+"""PgBouncer's SHOW STATS and its variants, and Pgpool-II's SHOW POOL_CACHE."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from greenpool.admin.tables.cells import Row, row
 from greenpool.querycache.usage import Usage
@@ -17,6 +17,12 @@ STATS = (
     *(f"total_{name}" for name in _COUNTERS),
     *(f"avg_{name.replace('received', 'recv')}" for name in _COUNTERS),
 )
+STATS_HALF = ("database", *(f"bytes_{name}" if name in ("received", "sent") else name for name in _COUNTERS))
+_IN_TOTALS = {  # the counters that SHOW TOTALS names otherwise
+    "received": "client_bytes",
+    "sent": "server_bytes",
+    **{name: f"ps_{name}" for name in ("client_parse_count", "server_parse_count", "bind_count")},
+}
 POOL_CACHE = (
     *("num_cache_hits", "num_selects", "cache_hit_ratio", "num_hash_entries", "used_hash_entries"),
     *("num_cache_entries", "used_cache_entries_size", "free_cache_entries_size", "fragment_cache_entries_size"),
@@ -35,25 +41,46 @@ class Averages:
         self._older, self._newer = self._newer, totals
         self._seconds, self._sampled = now - self._sampled, now
 
-    def of(self, database: str, counter: str) -> int:
-        """A count for each second, or a time in microseconds for each event."""
-        if counter in _TIME_PER:
-            return self._growth(database, counter) // max(self._growth(database, _TIME_PER[counter]), 1) // 1000
-        return round(self._growth(database, counter) / self._seconds) if self._seconds > 0 else 0
+    def of(self, databases: Collection[str]) -> dict[str, int]:
+        """Over these together: counts for each second, and times in microseconds for each event."""
+        newer, older = _summed(self._newer, databases), _summed(self._older, databases)
+        growth = {name: newer[name] - older[name] for name in _COUNTERS}
 
-    def _growth(self, database: str, counter: str) -> int:
-        return self._newer.get(database, {}).get(counter, 0) - self._older.get(database, {}).get(counter, 0)
+        def average(name: str) -> int:
+            if name in _TIME_PER:
+                return growth[name] // max(growth[_TIME_PER[name]], 1) // 1000
+            return round(growth[name] / self._seconds) if self._seconds > 0 else 0
+
+        return {name: average(name) for name in _COUNTERS}
+
+
+def _summed(totals: Totals, databases: Collection[str]) -> dict[str, int]:
+    parts = [totals[database] for database in databases if database in totals]
+    return {name: sum(part[name] for part in parts) for name in _COUNTERS}
+
+
+def _since_start(counts: Mapping[str, int]) -> list[int]:
+    return [counts[name] // 1000 if name in _TIME_PER else counts[name] for name in _COUNTERS]
 
 
 def stats(totals: Totals, averages: Averages) -> list[Row]:
     return [
-        row(
-            database,
-            *(counts[name] // 1000 if name in _TIME_PER else counts[name] for name in _COUNTERS),
-            *(averages.of(database, name) for name in _COUNTERS),
-        )
-        for database, counts in sorted(totals.items())
+        row(database, *_since_start(totals[database]), *averages.of([database]).values()) for database in sorted(totals)
     ]
+
+
+def stats_totals(totals: Totals) -> list[Row]:
+    return [row(database, *_since_start(totals[database])) for database in sorted(totals)]
+
+
+def stats_averages(totals: Totals, averages: Averages) -> list[Row]:
+    return [row(database, *averages.of([database]).values()) for database in sorted(totals)]
+
+
+def grand_totals(totals: Totals, averages: Averages) -> list[Row]:
+    names = [f"{kind}_{_IN_TOTALS.get(name, name)}" for kind in ("total", "avg") for name in _COUNTERS]
+    values = *_since_start(_summed(totals, totals)), *averages.of(totals).values()
+    return [row(*pair) for pair in zip(names, values, strict=True)]
 
 
 def pool_cache(use: Usage) -> list[Row]:

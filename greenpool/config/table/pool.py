@@ -50,7 +50,11 @@ class PoolingParams:
         own=True,
     )
     min_pool_size = Param(
-        Integer(), 0, RELOAD, "Connections to the primary that a pool keeps open while it has a client.", own=True
+        Integer(),
+        0,
+        RELOAD,
+        "Connections to the primary that a pool keeps open, if it has a client or a forced user.",
+        own=True,
     )
     reserve_pool_size = Param(
         Integer(), 0, RELOAD, "Connections that a pool may open beyond its size when clients wait long.", own=True

@@ -50,6 +50,12 @@ def shut(sockets: list[socket.socket]) -> None:
                 os.unlink(sock.getsockname())
 
 
+def shut_tcp(sockets: list[socket.socket]) -> None:
+    for sock in [sock for sock in sockets if sock.family != socket.AF_UNIX]:
+        sockets.remove(sock)
+        sock.close()
+
+
 def describe(sock: socket.socket) -> str:
     name = sock.getsockname()
     if isinstance(name, bytes):

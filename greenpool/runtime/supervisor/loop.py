@@ -10,13 +10,14 @@ import time
 from greenpool import __version__
 from greenpool import log as logs
 from greenpool.config import Config
+from greenpool.config.databases import CONSOLE
 from greenpool.config.loader import with_roster
 from greenpool.errors import UserError
 from greenpool.ipc.inbox import CONTROL, RETRY_SECONDS, SUPERVISOR, Message
 from greenpool.runtime.supervisor import command_socket, listeners, online_restart
 from greenpool.runtime.supervisor.bus import SupervisorBus
 from greenpool.runtime.supervisor.children import WATCHDOG, Children, Process
-from greenpool.runtime.supervisor.configuration import CONFIG_CODE, load_checked
+from greenpool.runtime.supervisor.configuration import CONFIG_CODE, load_checked, with_parameter
 from greenpool.runtime.supervisor.connection_gate import ConnectionGate
 from greenpool.runtime.supervisor.resources import SharedResources
 from greenpool.runtime.supervisor.signals import SignalQueue
@@ -27,7 +28,9 @@ log = logging.getLogger(__name__)
 _TICK = 0.5
 _RELOAD_SECONDS = 10.0
 _VACATE_SECONDS = 45.0  # for the control process to move the virtual IP away, before a smart stop goes on regardless
+_NO_CLIENT_SECONDS = 1.5 * _TICK  # one on its way to another worker is not counted for a moment
 _BOOT_ATTEMPTS = 5
+_NAME_BYTES, _MOST_DISABLED = 63, 900  # so that the names fit shared memory
 _STOP_MODES: dict[int, str] = {signal.SIGTERM: "smart", signal.SIGINT: "fast", signal.SIGQUIT: "fast"}
 _PGBOUNCER_STOP_MODES: dict[int, str] = {signal.SIGTERM: "patient", signal.SIGINT: "smart"}
 
@@ -44,7 +47,8 @@ class Supervisor:
         self._children = Children(resources, self._bus, debug, discard_status, self._close_in_child)
         self._manager = WorkerManager(self._children, config.settings)
         self._stopping = ""  # or the mode
-        self._signalled = False  # one of PgBouncer's gentle signals to stop has come
+        self._awaits_clients = False  # a "patient" stop, which turns into a smart one when the last client has left
+        self._client_seen = 0.0
         self._vacate_until = 0.0
         self._gate = ConnectionGate(resources.listeners.clients)
         self._status = 0
@@ -75,6 +79,8 @@ class Supervisor:
             self._on_failed_boot(process)
         self._children.kill_overdue()
         self._gate.expire()
+        if self._awaits_clients and not self._stopping and not self._has_clients():
+            self._stop("smart")
         if self._stopping:
             if time.monotonic() < self._vacate_until and CONTROL in self._children.processes:
                 return
@@ -89,8 +95,7 @@ class Supervisor:
         if number == signal.SIGHUP:
             self._reload()
         elif as_pgbouncer and number in _PGBOUNCER_STOP_MODES:
-            self._stop("fast" if self._stopping or self._signalled else _PGBOUNCER_STOP_MODES[number])
-            self._signalled = True
+            self._stop("fast" if self._stopping or self._awaits_clients else _PGBOUNCER_STOP_MODES[number])
         elif as_pgbouncer and number in (signal.SIGUSR1, signal.SIGUSR2):
             self._bus.cast(CONTROL, "pause" if number == signal.SIGUSR1 else "resume", None)
         elif number in _STOP_MODES:
@@ -150,7 +155,7 @@ class Supervisor:
         if name == "ready":
             self._children.mark_ready(*args)
         elif name == "stop":
-            self._stop("smart" if args[0] == "smart" else "fast")
+            self._stop(args[0] if args[0] in ("smart", "patient") else "fast")
         elif name == "vacated":
             self._vacate_until = 0.0
         elif name == "gate" and args[0]:
@@ -159,6 +164,10 @@ class Supervisor:
             self._gate.open()
         elif name == "reload":
             result = self._reload()
+        elif name == "set":
+            result = self._set(*args)
+        elif name == "disable":
+            result = self._disable(*args)
         elif name == "roster":  # Patroni's members have changed. The files are not read: they may be half edited
             self._config = with_roster(self._config, args[0])
             for problem in self._pass_on(self._config):
@@ -183,6 +192,9 @@ class Supervisor:
     def _stop(self, mode: str) -> None:
         if self._stopping in (mode, "fast"):
             return
+        if mode == "patient":
+            self._await_clients()
+            return
         self._stopping = mode
         log.info("%s stop: %s", mode, "open transactions may finish" if mode == "smart" else "ending all sessions")
         self._resources.launcher.notify("STOPPING=1")
@@ -192,6 +204,47 @@ class Supervisor:
             self._bus.cast(CONTROL, "stopping", mode)
         vacates = control and control.ready and not control.dismissed and settings.use_watchdog and settings.delegate_ip
         self._vacate_until = time.monotonic() + _VACATE_SECONDS if vacates and mode == "smart" else 0.0
+
+    def _await_clients(self) -> None:
+        """The ports are given up, so that a successor can have them. The Unix sockets stay, for the admin database."""
+        if self._stopping or self._awaits_clients:
+            return
+        self._awaits_clients, self._client_seen = True, time.monotonic()
+        log.info("no more clients are taken, and greenpool stops when the last has left")
+        listeners.shut_tcp(self._resources.listeners.clients)
+        self._disable(None, True)
+        if CONTROL in self._children.processes:
+            self._bus.cast(CONTROL, "stopping", "smart")
+
+    def _has_clients(self) -> bool:
+        shared = self._resources.shared
+        clients = sum(load.clients + load.queued for load in shared.workers.loads())
+        if clients > shared.client_counts.total(("database", CONSOLE)):
+            self._client_seen = time.monotonic()
+        return time.monotonic() < self._client_seen + _NO_CLIENT_SECONDS
+
+    def _disable(self, database: str | None, disabled: bool) -> UserError | None:
+        shared = self._resources.shared
+        names = shared.disabled() | {database} if disabled else shared.disabled() - {database}
+        if database is not None and (len(os.fsencode(database)) > _NAME_BYTES or len(names) > _MOST_DISABLED):
+            return UserError(f"at most {_MOST_DISABLED} databases can be disabled, of {_NAME_BYTES} bytes to a name")
+        shared.set_disabled(names)
+        workers = self._children.workers()
+        for worker in workers:
+            if not worker.ready:
+                self._bus.cast(worker.address, "disabled")
+        ready = [worker.address for worker in workers if worker.ready]
+        problems = self._bus.call_all(ready, "disabled", timeout=_RELOAD_SECONDS)
+        return UserError("; ".join(problems)) if problems else None
+
+    def _set(self, name: str, text: str) -> list[str] | UserError:
+        """The console's SET. The files are not read, so the next reload undoes it."""
+        try:
+            self._config = with_parameter(self._config, name, text)
+        except (UserError, OSError) as error:
+            return UserError(str(error))
+        logs.setup(self._config.settings, "main", self._children.debug)
+        return self._pass_on(self._config, from_files=False)
 
     def _reload(self) -> list[str] | UserError:
         """The warnings, or the reason why nothing has changed."""
@@ -209,12 +262,12 @@ class Supervisor:
         log.info("the configuration was reloaded")
         return warnings
 
-    def _pass_on(self, config: Config) -> list[str]:
+    def _pass_on(self, config: Config, from_files: bool = True) -> list[str]:
         self._resources.shared.make_room(config.clusters)
         awaited = []
         for process in self._children.processes.values():
             if process.address == WATCHDOG:
-                if process.ready:  # before that it has no handler, and reads the files anyway
+                if process.ready and from_files:  # before that it has no handler, and reads the files anyway
                     self._children.signal(process, signal.SIGHUP)
             elif process.config_code == CONFIG_CODE:  # one of an older version drains on the settings that it has
                 self._bus.cast(process.address, "reconfigure", config)
@@ -227,7 +280,8 @@ class Supervisor:
     def _restart(self, caller: socket.socket) -> UserError:
         """Replace this program by the installed one. Returns only if that is refused."""
         try:
-            if self._stopping or self._children.first or self._requester or self._children.watchdog_pipe is not None:
+            stopping = self._stopping or self._awaits_clients
+            if stopping or self._children.first or self._requester or self._children.watchdog_pipe is not None:
                 raise UserError("the server is starting, stopping or restarting just now; try again")
             if self._gate.is_shut:
                 raise UserError("the virtual IP is being moved just now; try again")

@@ -61,11 +61,11 @@ class ClientAcceptor:
     def start(self) -> None:
         self._listen(True)
 
-    def close(self) -> None:
-        for listener in self._listeners:
+    def close(self, keep_unix: bool = False) -> None:
+        for listener in [it for it in self._listeners if not (keep_unix and it.socket.family == socket.AF_UNIX)]:
             listener.channel.detach()
             listener.socket.close()
-        self._listeners = []
+            self._listeners.remove(listener)
 
     def on_readable(self, sock: socket.socket) -> None:
         if self.in_reserve:

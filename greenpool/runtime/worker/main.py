@@ -18,7 +18,7 @@ from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.address_clients import AddressClients
 from greenpool.runtime.worker.placer import Placer
-from greenpool.session import cancel, connection_list, factory, pause, timeouts
+from greenpool.session import cancel, connection_list, factory, kill, pause, timeouts
 from greenpool.session.context import WorkerContext
 from greenpool.session.login.logins import Logins
 from greenpool.session.session import Clients, session_of
@@ -72,6 +72,11 @@ class Worker:
             "paused": lambda: pause.follow(context),
             "pause_holders": lambda database: pause.holders(context, database),
             "reconnect": self._reconnect,
+            "headcount": lambda: connection_list.headcount(clients, self.logins.under_way),
+            "kill": self._kill,
+            "kill_client": lambda client_id: kill.kill_client(clients, client_id),
+            "yet_to_close": lambda database: kill.yet_to_close(context, database),
+            "disabled": self._follow_disabled,
             "free_database": self._free_database,
             "logins_changed": lambda when: setattr(context, "logins_changed", when),
             "drop_clients": lambda seconds: timeouts.drop_idle(clients, seconds),
@@ -207,6 +212,15 @@ class Worker:
         factory.adopt(self.clients, snapshot, fds[0])
 
     # Admin commands on the pools
+
+    def _kill(self, database: str | None) -> None:
+        pause.follow(self.context)
+        kill.kill_database(self.clients, database)
+
+    def _follow_disabled(self) -> None:
+        self.logins.disabled = self.context.shared.disabled()
+        if None in self.logins.disabled:
+            self.acceptor.close(keep_unix=True)
 
     def _reconnect(self, database: str | None) -> None:
         self._recycle(database)

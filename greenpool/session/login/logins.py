@@ -27,11 +27,12 @@ from greenpool.pool.target import Target
 from greenpool.session import cancel
 from greenpool.session.context import WorkerContext
 from greenpool.session.identity import CONSOLE_DATABASE, Identity, StartupOnly
+from greenpool.session.login import console as console_login
 from greenpool.session.login.entries import NoDatabase, console_target, for_the_server
 from greenpool.session.login.ignored import without_ignored
 from greenpool.session.login.replication import Replication
 from greenpool.session.login.server_check import ServerCheck
-from greenpool.session.login.welcome import SHUTTING_DOWN, open_session
+from greenpool.session.login.welcome import SHUTTING_DOWN, open_console, open_session
 from greenpool.session.session import Clients
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.transport.waiting import at_most, has_hung_up
@@ -60,6 +61,7 @@ class Logins:
         self._clients, self._context = clients, clients.context
         self._pending: dict[greenlet, int] = {}  # oldest first, with the time of arrival
         self.under_way = 0
+        self.disabled = self._context.shared.disabled()
 
     def accept(self, fd: int, address: Any) -> None:
         family = (
@@ -137,6 +139,12 @@ class Logins:
         if context.stopping:
             raise SHUTTING_DOWN
         startup = without_ignored(startup, context.settings)
+        if None in self.disabled and startup.database != CONSOLE_DATABASE:
+            raise SHUTTING_DOWN
+        if startup.database in self.disabled:
+            raise PgError(
+                "57P03", f'database "{startup.database}" is disabled', hint="An administrator can run ENABLE."
+            )
         if startup.database != CONSOLE_DATABASE and context.config.entry(startup.database) is None:
             context.gate.admit(stream, startup, peer, NoDatabase(startup.database))
         identity = _identify(context, stream, peer, startup)
@@ -160,6 +168,9 @@ class Logins:
         application = startup.settings.get("application_name", "")
         servers = ServerCheck(context, target, identity.startup_only, application, lambda: _check(context, stream))
         servers.for_console = console
+        if console and console_login.needs_no_server(context.config, startup.user):
+            self._admit_to_console(stream, startup, identity, servers)
+            return
         credentials = context.gate.admit(stream, startup, identity.peer, servers)
         credentials = for_the_server(identity, credentials)
         identity.trusted = not credentials.checked and not credentials.must_verify
@@ -179,6 +190,16 @@ class Logins:
             open_session(self._clients, stream, identity, credentials, servers, result)
         except BaseException:
             context.client_limits.leave(identity)
+            raise
+
+    def _admit_to_console(self, stream: Stream, startup: Startup, identity: Identity, servers: ServerCheck) -> None:
+        console_login.admit(self._context, stream, startup, identity, servers)
+        self._mark_authenticated()
+        self._context.client_limits.force(identity)
+        try:
+            open_console(self._clients, stream, identity)
+        except BaseException:
+            self._context.client_limits.leave(identity)
             raise
 
     def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:

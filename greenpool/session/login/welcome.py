@@ -9,16 +9,26 @@ from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.net.stream import Stream
 from greenpool.session import factory
+from greenpool.session.console import PGBOUNCER_VERSION
 from greenpool.session.identity import CONSOLE_DATABASE, Identity
 from greenpool.session.login import triggers
 from greenpool.session.login.server_check import LoginResult, ServerCheck
-from greenpool.session.session import Clients
+from greenpool.session.session import Clients, Session
 from greenpool.session.session_state import shared_parameters
 from greenpool.transport.channel import Channel
 from greenpool.wire import backend
 
 SHUTTING_DOWN = PgError("57P03", "the database system is shutting down", severity="FATAL")
 _LOGINS = DATABASE_COUNTERS.index("logins")
+_CONSOLE_PARAMETERS = {
+    b"server_version": f"{PGBOUNCER_VERSION}/bouncer".encode(),  # by which monitors choose the columns to expect
+    b"server_encoding": b"UTF8",
+    b"client_encoding": b"UTF8",
+    b"DateStyle": b"ISO",
+    b"TimeZone": b"GMT",
+    b"integer_datetimes": b"on",
+    b"standard_conforming_strings": b"on",
+}
 
 
 def open_session(
@@ -40,6 +50,26 @@ def open_session(
     except BaseException:
         start.server.pool.retire(start.server)
         raise
+
+
+def open_console(clients: Clients, stream: Stream, identity: Identity) -> None:
+    """For a login to the admin database that no server has judged."""
+    if clients.context.stopping:
+        raise SHUTTING_DOWN
+    reported = {**_CONSOLE_PARAMETERS, b"application_name": identity.startup.values.get("application_name", b"")}
+    factory.start(_greet(clients, stream, identity, Credentials(), reported))
+
+
+def _greet(
+    clients: Clients, stream: Stream, identity: Identity, credentials: Credentials, reported: Mapping[bytes, bytes]
+) -> Session:
+    """Nothing is sent before the caller lets the hub run."""
+    parameters, messages = _welcome(tuple(reported.items()))
+    client = Channel(clients.context.loop, stream.sock, stream.leftover())
+    session = factory.build(clients, client, identity, credentials, parameters)
+    client.write(messages + backend.backend_key_data(identity.pid, identity.key[4:]) + backend.ready_for_query())
+    session.relay.stats.tally(_LOGINS, 1)
+    return session
 
 
 def _welcome_session(
@@ -68,14 +98,10 @@ def _welcome_session(
         reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has set it on the old primary
     if context.cluster_of(identity.target).has_standbys:  # whichever node has answered, the client has found a primary
         reported = {name: b"off" if name == b"in_hot_standby" else value for name, value in reported.items()}
-    parameters, messages = _welcome(tuple(reported.items()))
-    client = Channel(context.loop, stream.sock, stream.leftover())
-    session = factory.build(clients, client, identity, credentials, parameters)
+    session = _greet(clients, stream, identity, credentials, reported)
     session.relay.unverified = result.reported is None
     if start is not None:
         triggers.hand_over(start, session)
-    client.write(messages + backend.backend_key_data(identity.pid, identity.key[4:]) + backend.ready_for_query())
-    session.relay.stats.tally(_LOGINS, 1)
     factory.start(session)
 
 

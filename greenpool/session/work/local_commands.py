@@ -12,11 +12,10 @@ from greenpool.relay.forwarding import NAME_BYTES
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
 from greenpool.session import tracing
 from greenpool.session.console import Column, Result
+from greenpool.session.identity import CONSOLE_DATABASE, Identity
 from greenpool.session.session import Session
 from greenpool.session.state import cache_identity, routes, statements
 from greenpool.session.work import errors, explain
-from greenpool.sql.analyze import analyze
-from greenpool.sql.facts import Kind
 from greenpool.wire import backend
 from greenpool.wire.codec import Reader, decode
 
@@ -30,13 +29,8 @@ class SessionCaller:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.user, self.database = session.identity.user, session.identity.database
-        identity = session.identity
-        self.cluster = identity.target.cluster
-        # Whoever administers an entry's server, or is lent an entry's role, does not thereby administer greenpool.
-        at_home = self.cluster == DEFAULT_CLUSTER and identity.target.user == self.user
-        own_role = at_home and bool(session.settings.backends)
-        self.is_admin = (identity.superuser and own_role) or (at_home and self.user in session.settings.admin_users)
-        self.was_superuser = identity.was_superuser and identity.baseline is None and own_role
+        self.cluster = session.identity.target.cluster
+        self.is_admin, self.may_monitor, self.was_superuser = _rights(session.identity, session.settings)
         self.read_node = session.routes.drawn
 
     @property
@@ -73,6 +67,20 @@ class SessionCaller:
 
     def forget_cached(self, text: str) -> bool:
         return cache_identity.forget(self._session, text)
+
+
+def _rights(identity: Identity, settings: Settings) -> tuple[bool, bool, bool]:
+    """Whether the client is an administrator, whether it is a monitor, and whether it was a superuser last time."""
+    if settings.auth_type == "server":
+        # Whoever administers an entry's server, or is lent an entry's role, does not thereby administer greenpool.
+        by_name = identity.target.cluster == DEFAULT_CLUSTER and identity.target.user == identity.user
+        by_role = by_name and bool(settings.backends)
+    else:  # as in PgBouncer, whose rules for the admin database must not be got round through another
+        by_name, by_role = identity.database == CONSOLE_DATABASE, False
+    is_admin = (by_role and identity.superuser) or (by_name and identity.user in settings.admin_users)
+    is_admin |= identity.own_account
+    may_monitor = is_admin or (by_name and (identity.user in settings.stats_users or settings.auth_type == "any"))
+    return is_admin, may_monitor, by_role and identity.was_superuser and identity.baseline is None
 
 
 class _Portal(PendingReply):
@@ -152,16 +160,8 @@ def _bind(session: Session, body: Reader) -> None:
     session.relay.say(backend.BIND_COMPLETE)
 
 
-def _ignored(session: Session, text: bytes) -> Result | None:
-    """Drivers send these on connecting, to the console too."""
-    if not session.is_console or len(text) > 1000:
-        return None
-    kinds = {part.kind for part in analyze(text).statements}
-    return Result("SET") if kinds == {Kind.SET} else Result("") if kinds == {Kind.EMPTY} else None
-
-
 def _describe(session: Session, text: bytes, formats: list[int]) -> bytes:
-    columns = None if _ignored(session, text) else session.context.console.columns(decode(text), SessionCaller(session))
+    columns = session.context.console.columns(decode(text), SessionCaller(session))
     return backend.NO_DATA if columns is None else _description(columns, formats)
 
 
@@ -174,7 +174,7 @@ def _execute(session: Session, portal: _Portal, limit: int, describe: bool = Fal
     if result is None:
         tracing.log_statement(session, portal.text)
         caller = SessionCaller(session)
-        result = _ignored(session, portal.text) or session.context.console.run(decode(portal.text), caller)
+        result = session.context.console.run(decode(portal.text), caller)
         portal.result = result
         if logs.is_sent_to_client("NOTICE", session.settings.client_min_messages):
             session.relay.say(b"".join(backend.notice_response(PgError("00000", notice)) for notice in result.notices))

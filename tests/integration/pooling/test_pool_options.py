@@ -203,3 +203,23 @@ def test_a_shorter_server_lifetime_holds_for_open_connections(pooler, cluster, d
     assert backends(cluster.primary, database)
     pooler(f"[{database}]\nserver_lifetime = 0.2")
     wait_until(lambda: not backends(cluster.primary, database), "the connection to expire")
+
+
+def test_an_entry_that_forces_a_user_keeps_its_minimum_without_a_client(pooler, cluster, database):
+    pooler(f"[warm]\ndbname = {database}\nuser = ann\nmin_pool_size = 2")
+    wait_until(lambda: len(backends(cluster.primary, database, "usename = 'ann'")) == 2, "2 connections")
+
+
+def test_each_alias_has_its_own_limit_and_pause(pooler, cluster, database, connect):
+    instance = pooler("".join(f"[{name}]\ndbname = {database}\nmax_db_connections = 1\n" for name in ("one", "two")))
+    one, two, console = (
+        connect(instance, name, "ann" if name != "pgbouncer" else "postgres") for name in ("one", "two", "pgbouncer")
+    )
+    one.query(HOLD)
+    two.query(HOLD)
+    one.query("COMMIT")
+    console.query("PAUSE one")  # it does not wait for the other's transaction
+    one.begin("SELECT 1")
+    wait_until(lambda: waiting_clients(console) == 1)
+    console.query("RESUME one")
+    assert (one.finish(), two.status, len(backends(cluster.primary, database))) == ([("1",)], "T", 2)

@@ -52,9 +52,10 @@ def rows_for(client, command, database):
 
 
 def test_every_report_works_on_both_protocols_and_the_virtual_database(connect):
-    assert set(REPORTS) == admin.REPORTS
-    for client in (connect(), connect("pgbouncer")):
-        for name, report in REPORTS.items():
+    assert set(REPORTS) == admin.REPORTS | admin.CONSOLE_REPORTS
+    for client, names in ((connect(), admin.REPORTS), (connect("pgbouncer"), REPORTS)):
+        for name in names:
+            report = REPORTS[name]
             assert all(len(row) == len(report.columns) for row in client.query(f"show {name};"))
             replies = client.exchange(messages.extended(f"SHOW {name}"), messages.SYNC)
             (described,) = (reply.columns for reply in replies if reply.kind == "T")
@@ -70,6 +71,13 @@ def test_a_driver_gets_numbers_where_pgbouncer_gives_them(shared_proxy, binary):
         assert max(row[2] for row in session.execute("SHOW POOLS", binary=binary)) >= 1
         assert max(row[3] for row in session.execute("SHOW STATS", binary=binary)) >= 1
         assert session.info.backend_pid in [row[20] for row in session.execute("SHOW CLIENTS", binary=binary)]
+    with psycopg.connect(
+        host=shared_proxy.host, port=shared_proxy.port, user="postgres", dbname="pgbouncer", autocommit=True
+    ) as console:
+        for name in admin.CONSOLE_REPORTS:
+            cursor = console.execute(f"SHOW {name}", binary=binary)
+            numeric = [column.type_code != 25 for column in cursor.description]
+            assert all([not isinstance(value, str | None) for value in row] == numeric for row in cursor)
 
 
 def test_a_command_leaves_the_transaction_as_it_is(connect):

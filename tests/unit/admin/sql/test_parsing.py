@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from greenpool.sql.admin import AdminCommand, Verb, parse_admin
+from greenpool.sql.admin import AdminCommand, Verb, parse_admin, parse_console
 from tests.support.marks import SEED
 
 
@@ -58,6 +58,37 @@ def test_other_statements_are_left_to_postgresql(text):
 def test_a_malformed_command_says_what_was_expected(text, said):
     command = parse_admin(text)
     assert command.verb is Verb.INVALID and said in command.value
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("show Databases;", (Verb.SHOW, "databases")),
+        ("KILL", (Verb.KILL,)),
+        ('disable "my shop"', (Verb.DISABLE, "my shop")),
+        ("kill_client 1073741825;", (Verb.KILL_CLIENT, "", "1073741825")),
+        ("Shutdown Wait_For_Clients", (Verb.SHUTDOWN, "", "wait_for_clients")),
+        ("SET Default_Pool_Size=5", (Verb.SET_FOR_ALL, "default_pool_size", "5")),
+        ("set admin_users to 'a, o''b'", (Verb.SET_FOR_ALL, "admin_users", "a, o'b")),
+        ("set server_reset_query = ''", (Verb.SET_FOR_ALL, "server_reset_query", "")),
+        ("SET NAMES 'UTF8'", (Verb.SET_DRIVER_SETTING, "client_encoding")),
+        (" ; -- ping", (Verb.EMPTY,)),
+    ],
+)
+def test_commands_of_the_admin_database_alone(text, command):
+    assert (parse_console(text), parse_admin(text)) == (AdminCommand(*command), None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("DISABLE", "ENABLE a b", "KILL a; KILL b", "KILL_CLIENT", "KILL_CLIENT -1", "KILL_CLIENT " + "9" * 5000),
+        *("SHUTDOWN now", "SHUTDOWN; SELECT 1", "SET", "SET a", "SET a = 'open", "SET a = 1, 2", "SHOW mem x"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_malformed_console_command_is_not_carried_out(text):
+    assert parse_console(text).verb is Verb.INVALID
 
 
 def test_only_a_leading_keyword_makes_a_command():
