@@ -32,7 +32,10 @@ class Endpoint:
     def of(cls, settings: Settings) -> "Endpoint":
         hosts = [*settings.pcp_socket_dir, *settings.pcp_listen_addresses]
         if not hosts:
-            raise UserError("the server has no admin port: pcp_socket_dir and pcp_listen_addresses are both empty")
+            why = "pcp_socket_dir and pcp_listen_addresses are both empty"
+            if settings.ini is not None:
+                why = "to open it, set pcp_port in the section [greenpool], add a login to pcp.conf, and restart"
+            raise UserError(f"the server has no admin port: {why}")
         return cls(_EVERY_ADDRESS.get(hosts[0], hosts[0]), settings.pcp_port, server_accounts(settings))
 
     @property

@@ -3,7 +3,7 @@
 import difflib
 from typing import Any
 
-from greenpool.config.database_keys import Pair, build_entry
+from greenpool.config.database_keys import KEYS, Pair, build_entry
 from greenpool.config.databases import ANY
 from greenpool.config.errors import excerpt
 from greenpool.config.kinds import BadValue, Context
@@ -83,7 +83,7 @@ def _user_option(pair: Pair, reading: Reading) -> tuple[str, Any]:
         raise BadValue(f"has an unknown key; passwords belong in auth_file. Allowed: {', '.join(OPTIONS)}")
     context = Context(warn=lambda text: reading.findings.warn(pair.place, pair.key, text))
     try:
-        return pair.key, PARAMS[OPTIONS[pair.key]].kind.parse(pair.text, context)
+        return pair.key, (KEYS.get(pair.key) or PARAMS[OPTIONS[pair.key]].kind).parse(pair.text, context)
     except BadValue as problem:
         raise BadValue(f"{pair.key}: {problem}") from None
 

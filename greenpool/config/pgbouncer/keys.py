@@ -108,7 +108,7 @@ _ROWS = (
     IniKey("client_tls_protocols", "secure", "ssl_min_protocol_version", kinds.Protocols()),
     _ClientSslMode("client_tls_sslmode", "disable"),
     IniKey("conffile", None, unused="a reload always reads the file that -f names"),
-    IniKey("default_pool_size", "20"),
+    IniKey("default_pool_size", "20", kind=Integer()),  # 0 is no limit
     IniKey(
         "disable_pqexec",
         "0",
@@ -244,7 +244,8 @@ def shown_value(key: IniKey, settings: Settings) -> str | None:
         return written
     if PARAMS[key.params[0]].secret:
         return "*****" if getattr(settings, key.params[0]) else None
-    if "_tls_" in key.name and not key.name.endswith("_file") and written is not None:
+    has_spellings = type(key.kind) in (kinds.Words, kinds.Spaced) or ("_tls_" in key.name and "_file" not in key.name)
+    if has_spellings and written is not None:
         meant = key.read(written, Context())
         if all(getattr(settings, name) == value for name, value in meant.items()):
             return written

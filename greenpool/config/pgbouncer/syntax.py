@@ -35,8 +35,8 @@ class IniLine:
 
 
 def is_ini(path: Path) -> bool:
-    """By its content, since no pgpool.conf can hold such a line. Raises ConfigError if it cannot be read."""
-    return any(map(_SIGN.match, read_lines(path)))
+    """By a line that no pgpool.conf can hold, or by its name. Raises ConfigError if it cannot be read."""
+    return any(map(_SIGN.match, read_lines(path))) or path.name == "pgbouncer.ini"
 
 
 def unquote(text: str) -> str:

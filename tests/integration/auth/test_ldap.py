@@ -64,6 +64,14 @@ def test_every_way_to_bind(start, ports):
     assert "-pw" not in instance.log()
 
 
+def test_auth_type_takes_its_directory_from_auth_ldap_options(guarded, proxy, ports):
+    options = f"ldapserver=127.0.0.1 ldapport={ports.plain} {SIMPLE}"
+    files = {"userlist.txt": '"sam" "sam-pw"\n'}
+    instance = proxy(guarded, files, auth_type="ldap", auth_ldap_options=options, auth_file="userlist.txt")
+    assert psql(instance, "sam", "directory-pw") == "sam"
+    assert FAILED in refusal(instance, "sam", "sam-pw")
+
+
 def test_an_empty_password_is_not_an_anonymous_bind(start, ports):
     instance = start(f"ldapserver=127.0.0.1 ldapport={ports.plain} {SIMPLE}")
     with pytest.raises(ServerError, match=FAILED):

@@ -37,6 +37,13 @@ def instance(guarded, proxy, tmp_path):
     return proxy(guarded, files, prefix=prefix, enable_pool_hba=True)
 
 
+def test_auth_type_asks_the_service_pgbouncer(instance, tmp_path):
+    (tmp_path / "pgpool").rename(tmp_path / "pgbouncer")
+    instance.reload(enable_pool_hba=False, auth_type="pam")
+    assert psql(instance, "sam", "sam-pw") == "sam"
+    assert FAILED in refusal(instance, "sam", "guess")
+
+
 def test_password_and_account_are_both_checked(instance, tmp_path):
     assert psql(instance, "sam", "sam-pw") == "sam"
     assert (tmp_path / "calls").read_text() == "auth sam 127.0.0.1\naccount sam 127.0.0.1\n"
