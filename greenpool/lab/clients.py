@@ -61,6 +61,8 @@ class LabConnection:
                 value = backend.read_data_row(body)[0] or b""
             elif kind == b"E":
                 error = backend.read_error(body)
+                if error.severity == "FATAL":  # a server that closes with our request unread resets the connection
+                    break
             elif kind == b"Z" and error is None:
                 return value.decode()
             elif kind == b"Z":
