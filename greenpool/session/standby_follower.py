@@ -52,10 +52,10 @@ class StandbyFollower:
         return True
 
     def ask(self, config: Config, view: NodeView, limit: int, now: int) -> None:
-        link, patience = self.link, max(limit, _ANSWER_PATIENCE)
+        link, patience, login_patience = self.link, max(limit, _ANSWER_PATIENCE), max(limit, _LOGIN_PATIENCE)
         checking = self._follow_check(now)
         if link.is_asking or link.is_opening:
-            deadline = link.opened + _LOGIN_PATIENCE if link.is_opening else link.asked + patience
+            deadline = link.opened + login_patience if link.is_opening else link.asked + patience
             self.late |= now >= deadline
             if not self.late:
                 self._ring_at(deadline)
@@ -65,7 +65,7 @@ class StandbyFollower:
             pass
         elif not link.is_open:
             link.open(config, view)
-            self._ring_at(link.opened + _LOGIN_PATIENCE)
+            self._ring_at(link.opened + login_patience)
         elif checking or now >= (next_poll := link.asked + (_POLL_LATE_EVERY if self.late else _POLL_EVERY)):
             self._send()
             self._ring_at(link.asked + patience)
