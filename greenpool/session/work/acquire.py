@@ -76,9 +76,12 @@ def avoid_standby(session: Session, pool: Pool, error: Exception) -> None:
 def reach_primary(session: Session, since: int = 0) -> Server:
     """Waits out a restart, a failover or a switchover."""
     since, trouble = since or session.context.clock.now(), ""
+    stays = session.in_transaction  # with the database that it has read from, unless that cannot serve it
     while True:
         routes.catch_up(session)
-        _follow_entry(session)
+        if not stays or session.slot.primary is None:
+            _follow_entry(session)
+        stays = False
         pool = session.slot.primary
         if isinstance(pool, Pool) and session.cluster.lease.holds_now():
             try:

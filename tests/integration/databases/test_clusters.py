@@ -165,6 +165,23 @@ def test_a_transaction_and_a_pinned_session_stay_until_they_can_move(proxy, clus
         assert place(idle)[0] == cluster.primary.port
 
 
+def test_a_transaction_that_has_read_from_a_standby_writes_to_the_same_database(proxy, cluster, elsewhere):
+    weights = {"backend_weight0": 0, "standby_wait_timeout": 1000}
+    instance = serve(proxy, {"app": on()}, cluster, **weights)
+    with Client(instance, "app") as client:
+
+        def begin_on_a_standby():
+            client.query("ROLLBACK")
+            client.query("BEGIN")
+            return port_of(client) != cluster.primary.port
+
+        wait_until(begin_on_a_standby, "a transaction on a standby")
+        reload(instance, {"app": on(elsewhere)})
+        assert place(client)[0] == cluster.primary.port
+        client.query("COMMIT")
+        assert place(client)[0] == elsewhere.port
+
+
 @long
 def test_an_online_restart_takes_up_changed_entries(proxy, cluster, elsewhere):
     instance = serve(proxy, {"moves": on(cluster.primary), "stays": on(*cluster.servers)})
