@@ -34,10 +34,12 @@ class WarmPools:
         if now < self._due or context.stopping or context.retiring or not context.config.sets_anywhere("min_pool_size"):
             return
         self._due = now + _EVERY
-        relays = {session.slot.primary: session.relay for session in self._clients.sessions.values()}
-        for pool, relay in relays.items():
-            if isinstance(pool, Pool) and pool.key.baseline is not None:
-                pool.fill_to_minimum(relay.credentials)
+        for pool, session in {each.slot.primary: each for each in self._clients.sessions.values()}.items():
+            if not isinstance(pool, Pool) or pool.key.baseline is None:
+                continue
+            # An idle session learns that its database has moved only at its next statement.
+            if not context.clusters.is_outdated(pool.key.target, session.identity.user):
+                pool.fill_to_minimum(session.relay.credentials)
         first = min((load.index for load in context.shared.workers.loads() if not load.retiring), default=None)
         targets = self._forced_targets() if context.index == first else []
         self._clientless = [found for target in targets if (found := self._pool_of(target, now))]

@@ -210,6 +210,18 @@ def test_an_entry_that_forces_a_user_keeps_its_minimum_without_a_client(pooler, 
     wait_until(lambda: len(backends(cluster.primary, database, "usename = 'ann'")) == 2, "2 connections")
 
 
+def test_an_idle_client_does_not_fill_the_pool_that_its_entry_has_left(pooler, cluster, make_database, connect):
+    old, new = make_database(), make_database()
+    instance = pooler(f"[moves]\ndbname = {old}\nmin_pool_size = 2")
+    connect(instance, "moves", "ann").query("SELECT 1")
+    wait_until(lambda: len(backends(cluster.primary, old)) == 2, "2 connections")
+    forced = f"[warm]\ndbname = {new}\nuser = ann\nmin_pool_size = "
+    for size in range(1, 4):  # each takes a round of filling
+        pooler(f"[moves]\ndbname = postgres\nmin_pool_size = 2\n{forced}{size}")
+        wait_until(lambda size=size: len(backends(cluster.primary, new)) >= size, "another pool to be filled")
+    assert not backends(cluster.primary, old)
+
+
 def test_each_alias_has_its_own_limit_and_pause(pooler, cluster, database, connect):
     instance = pooler("".join(f"[{name}]\ndbname = {database}\nmax_db_connections = 1\n" for name in ("one", "two")))
     one, two, console = (
