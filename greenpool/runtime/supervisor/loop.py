@@ -229,12 +229,13 @@ class Supervisor:
         if database is not None and (len(os.fsencode(database)) > _NAME_BYTES or len(names) > _MOST_DISABLED):
             return UserError(f"at most {_MOST_DISABLED} databases can be disabled, of {_NAME_BYTES} bytes to a name")
         shared.set_disabled(names)
-        workers = self._children.workers()
-        for worker in workers:
-            if not worker.ready:
+        awaited = []
+        for worker in self._children.workers():
+            if worker.ready and not worker.dismissed:  # one that is dismissed may end without answering
+                awaited.append(worker.address)
+            else:
                 self._bus.cast(worker.address, "disabled")
-        ready = [worker.address for worker in workers if worker.ready]
-        problems = self._bus.call_all(ready, "disabled", timeout=_RELOAD_SECONDS)
+        problems = self._bus.call_all(awaited, "disabled", timeout=_RELOAD_SECONDS)
         return UserError("; ".join(problems)) if problems else None
 
     def _set(self, name: str, text: str) -> list[str] | UserError:

@@ -12,8 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import free_port, messages, wait_until
 from tests.support.client import END, Client, ServerError, sqlstates
 from tests.support.forked import ForkedInstance
+from tests.support.marks import long
 from tests.support.modes import ROLES, SPREAD
-from tests.support.observe import await_sleeper, backends, client_on, waiting_clients, workers
+from tests.support.observe import await_sleeper, backends, client_on, stopped, waiting_clients, worker_of, workers
 
 HOLD = "BEGIN; SELECT txid_current()"
 PARAMETERS = {
@@ -206,6 +207,21 @@ def test_disable_keeps_new_clients_out_until_enable(running, console, database, 
     console.query(f"ENABLE {database}")
     assert connect(running, database).value("SELECT 1") == "1"
     assert console.error("DISABLE pgbouncer") == "55000"
+
+
+@long
+def test_disable_outlasts_an_online_restart_and_waits_for_no_old_worker(proxy, cluster, database, connect):
+    instance = proxy(pool_mode="transaction", worker_processes=1)
+    pinned = connect(instance)
+    pinned.query("LISTEN news")
+    old_worker = worker_of(instance, pinned)
+    connect(instance, "pgbouncer").query(f"DISABLE {database}")
+    assert instance.command("restart", "--online").returncode == 0
+    assert refusal(instance, database) == "57P03"
+    console = connect(instance, "pgbouncer")
+    with stopped([old_worker]):
+        console.query(f"ENABLE {database}")
+    assert connect(instance, database).value("SELECT 1") == "1"
 
 
 @pytest.mark.parametrize("named", [True, False])
