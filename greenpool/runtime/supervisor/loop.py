@@ -135,6 +135,9 @@ class Supervisor:
             return
         self._resources.launcher.trim_scratch()
         if self._requester:
+            for worker in self._children.workers():
+                if worker.dismissed and worker.config_code == CONFIG_CODE:
+                    self._bus.cast(worker.address, "entries", self._config)
             log.info("greenpool %s has taken over; the old workers end as their clients leave", __version__)
             self._tell_requester(list(self._config.warnings))
 

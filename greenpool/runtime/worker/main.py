@@ -4,6 +4,7 @@ import gc
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import gevent
@@ -61,6 +62,7 @@ class Worker:
         self._last_tick = context.clock.now()
         handlers: dict[str, Callable[..., object]] = {
             "config": self._reconfigure,
+            "entries": self._follow_entries,
             "stop": self._stop,
             "retire": self._retire,
             "view": self._follow_view,
@@ -146,6 +148,11 @@ class Worker:
         self.context.clusters.forget_unused({each.identity.target.cluster for each in self.clients.sessions.values()})
         self.context.reconfigure(config)
         self.acceptor.configure(config.settings)
+
+    def _follow_entries(self, config: Config) -> None:
+        """After an online restart. The sessions that cannot leave this worker must not go on writing to old servers."""
+        if config.databases != self._config.databases:
+            self._reconfigure(replace(self._config, databases=config.databases))
 
     def _follow_share(self) -> None:
         for cluster in self.context.clusters:

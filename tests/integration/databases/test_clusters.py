@@ -183,9 +183,10 @@ def test_a_transaction_that_has_read_from_a_standby_writes_to_the_same_database(
 
 
 @long
-def test_an_online_restart_takes_up_changed_entries(proxy, cluster, elsewhere):
-    instance = serve(proxy, {"moves": on(cluster.primary), "stays": on(*cluster.servers)})
-    with Client(instance, "moves") as moves, Client(instance, "stays") as stays:
+@pytest.mark.parametrize("tls", [False, True])
+def test_an_online_restart_takes_up_changed_entries(proxy, cluster, elsewhere, tls):
+    instance = serve(proxy, {"moves": on(cluster.primary), "stays": on(*cluster.servers)}, files=TLS_FILES, **TLS)
+    with Client(instance, "moves", tls=tls) as moves, Client(instance, "stays", tls=tls) as stays:
         assert place(moves) == place(stays)
         instance.write("pools.conf", pools_conf({"moves": on(elsewhere), "stays": on(*cluster.servers)}))
         assert instance.command("restart", "--online").returncode == 0
