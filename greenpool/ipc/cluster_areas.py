@@ -11,7 +11,8 @@ from greenpool.ipc.limits import MAX_AREAS
 from greenpool.native.atomic_array import AtomicArray
 
 _NAMES, _CONFIGURED = 0, MAX_AREAS  # for each area: a hash of its cluster's name, and when a file last had that
-BYTES = 8 * 2 * MAX_AREAS
+_SEEN_DOWN = 2 * MAX_AREAS  # and when a worker last found the cluster down
+BYTES = 8 * 3 * MAX_AREAS
 
 
 class ClusterAreas:
@@ -37,9 +38,17 @@ class ClusterAreas:
         for name, area in zip([name for name in wanted if name not in taken], oldest_first, strict=False):
             if self._words.get(_NAMES + area):
                 reused.append(area)
+            self._words.put(_SEEN_DOWN + area, 0)
             self._words.put(_NAMES + area, name)
             self._words.put(_CONFIGURED + area, now)
         return reused
+
+    def note_down(self, cluster: str) -> None:
+        self._words.put(_SEEN_DOWN + self.find(cluster), self._words.now())
+
+    def last_down(self, cluster: str) -> int:
+        """0 if it never was."""
+        return self._words.get(_SEEN_DOWN + self.find(cluster))
 
     def _taken(self) -> dict[int, int]:
         return {name: area for area in range(1, MAX_AREAS) if (name := self._words.get(_NAMES + area))}

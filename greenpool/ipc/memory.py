@@ -64,7 +64,7 @@ class Shared:
         self.key = bytes(memory[16:32])  # a secret of this instance, for keyed hashes
         self.made = int.from_bytes(memory[32:40])  # Unix time, from which the counters count
         self.workers = workers.Workers(regions[0])
-        self._area_numbers = cluster_areas.ClusterAreas(regions[1])
+        self.cluster_areas = cluster_areas.ClusterAreas(regions[1])
         self.clock = Clock()
         self._write_times, self._counters = regions[2], regions[3]
         self._map_area(0)
@@ -101,12 +101,12 @@ class Shared:
 
     def for_cluster(self, name: str) -> "Shared":
         """Of a cluster that is in the configuration, or was."""
-        return self.area(0 if name == DEFAULT_CLUSTER else self._area_numbers.find(name))
+        return self.area(0 if name == DEFAULT_CLUSTER else self.cluster_areas.find(name))
 
     def make_room(self, clusters: Collection[str]) -> None:
         """The supervisor calls it before any child hears of these clusters."""
-        reused = self._area_numbers.assign(clusters)
-        last = max(map(self._area_numbers.find, clusters), default=0)
+        reused = self.cluster_areas.assign(clusters)
+        last = max(map(self.cluster_areas.find, clusters), default=0)
         if os.fstat(self.fd).st_size < (size := self._areas_start + (last + 1) * self._area_bytes):
             os.ftruncate(self.fd, size)
         for area in map(self.area, reused):

@@ -62,11 +62,20 @@ class WorkerClusters:
         names = entry.cluster_names
         if len(names) == 1:
             return names[0]
+        if entry.load_balance_hosts == "disable":
+            return self._steadiest(names)
         first = self._turns.get(entry.name, 0)
         order = [(first + step) % len(names) for step in range(len(names))]
         chosen = next((turn for turn in order if self._is_usable(names[turn])), order[0])
-        self._turns[entry.name] = chosen + (entry.load_balance_hosts == "round-robin")
+        self._turns[entry.name] = chosen + 1
         return names[chosen]
+
+    def _steadiest(self, names: tuple[str, ...]) -> str:
+        """The first of the hosts that have been up longest. So every worker takes the same, until that one fails."""
+        areas, usable = self._shared.cluster_areas, list(filter(self._is_usable, names))
+        for name in set(names).difference(usable) if usable else ():
+            areas.note_down(name)
+        return min(usable or names, key=areas.last_down)
 
     def _is_usable(self, name: str) -> bool:
         """So is one that has yet to be asked."""
@@ -80,6 +89,8 @@ class WorkerClusters:
         names = entry.cluster_names
         if target.cluster not in names:
             return True
+        if len(names) > 1 and entry.load_balance_hosts == "disable":
+            return self._steadiest(names) != target.cluster
         return len(names) > 1 and not self._is_usable(target.cluster) and any(map(self._is_usable, names))
 
     # Reloads and housekeeping

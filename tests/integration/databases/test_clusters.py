@@ -13,7 +13,7 @@ from tests.support import free_port, messages, wait_until
 from tests.support.client import Client, rows_of
 from tests.support.marks import long
 from tests.support.modes import SPREAD, both_pool_modes
-from tests.support.observe import backends, in_parallel, port_of, waiting_clients
+from tests.support.observe import backends, client_on, in_parallel, port_of, waiting_clients, workers
 from tests.support.pki import TLS, TLS_FILES
 
 
@@ -89,6 +89,21 @@ def test_a_host_that_is_down_loses_its_turn_and_its_clients(proxy, make_cluster,
         assert (place(early)[0], early.value("SHOW work_mem")) == (elsewhere.port, "7MB")
     mortal.start()
     wait_until(lambda: instance.psql("SHOW port", "app") == str(mortal.port), "it to get its turn again")
+
+
+def test_without_balancing_all_workers_and_clients_keep_to_one_host(proxy, make_cluster, elsewhere):
+    mortal = make_cluster(0).primary
+    instance = serve(proxy, {"app": on(mortal, elsewhere, load_balance_hosts="disable")}, **SPREAD)
+    pids = workers(instance)
+    busy, idle = (client_on(instance, pid, pids, "app") for pid in pids)
+    with busy, idle:
+        assert place(busy)[0] == place(idle)[0] == mortal.port
+        mortal.stop()
+        wait_until(lambda: busy.error("SELECT txid_current()") is None, "writes to go on")
+        mortal.start()
+        wait_until(lambda: clusters(instance)[name_of(mortal)]["nodes"][0]["serving"], "the first host to answer")
+        with client_on(instance, pids[1], pids, "app") as late:
+            assert [place(each)[0] for each in (busy, idle, late)] == [elsewhere.port] * 3
 
 
 def test_a_cluster_that_hangs_delays_no_other(proxy, cluster):
