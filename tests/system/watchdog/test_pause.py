@@ -4,10 +4,10 @@ import pytest
 
 from tests.integration.cluster.helpers import BUILTIN, await_checks, states, status
 from tests.support import wait_until
-from tests.support.client import sqlstates
+from tests.support.client import END, sqlstates
 from tests.support.fleet import etcd_parameters, in_touch, start_all
 from tests.support.marks import long
-from tests.support.observe import waiting_clients
+from tests.support.observe import backends, waiting_clients
 
 SETTINGS = {**BUILTIN, "pool_mode": "transaction", "load_balance_mode": False}
 
@@ -50,3 +50,21 @@ def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(request, make_cl
         client.finish()
     assert cluster.primary.psql("SELECT count(*) FROM t") == "3"
     assert [(status(member)["primary"], states(member)) for member in members] == [(0, ["up", "up"])] * 3
+
+
+@long
+def test_kill_ends_the_clients_of_every_member(cluster, database, trio, connect):
+    members = trio(cluster, pool_mode="transaction", load_balance_mode=False)
+    wait_until(lambda: all(status(member)["writes"]["state"] == "served" for member in members), "writes to be served")
+    clients = [connect(member, database) for member in members]
+    for client in clients:
+        client.query("BEGIN; SELECT txid_current()")
+    connect(members[1], "pgbouncer").query(f"KILL {database}")
+    assert [sqlstates(client.until(END)) for client in clients] == [["57P01"]] * 3
+    wait_until(lambda: not backends(cluster.primary, database), "the server connections to close")
+    late = connect(members[2], database)
+    late.begin("SELECT 1")
+    console = connect(members[2], "pgbouncer")
+    wait_until(lambda: waiting_clients(console) == 1, "a new client to wait")
+    connect(members[0], "pgbouncer").query(f"RESUME {database}")
+    assert late.finish() == [("1",)]
