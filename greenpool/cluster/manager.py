@@ -86,8 +86,9 @@ class Manager:
 
     def start(self, first: bool, discard_status: bool) -> None:
         """Publish the first view, and begin to watch."""
-        cluster = self.cluster
-        if first or not cluster.shared.view.version or (cluster.of_entries and not cluster.shared.view.read().nodes):
+        cluster, view = self.cluster, self.cluster.shared.view.read()
+        unwatched = cluster.of_entries and (view.held or not view.nodes)  # see Shared.make_room
+        if first or not cluster.shared.view.version or unwatched:
             self._start_afresh(discard_status)
         else:
             self._carry_on()

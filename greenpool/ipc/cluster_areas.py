@@ -12,6 +12,7 @@ from greenpool.native.atomic_array import AtomicArray
 
 _NAMES, _CONFIGURED = 0, MAX_AREAS  # for each area: a hash of its cluster's name, and when a file last had that
 _SEEN_DOWN = 2 * MAX_AREAS  # and when a worker last found the cluster down
+_LAST_ASSIGNED = _CONFIGURED  # the word of area 0, which is in every configuration
 BYTES = 8 * 3 * MAX_AREAS
 
 
@@ -31,6 +32,7 @@ class ClusterAreas:
         """Only the supervisor calls it. Returns the areas that were taken from the clusters that left longest ago."""
         taken, now = self._taken(), self._words.now()
         wanted = dict.fromkeys(map(_hash, clusters))
+        self._words.put(_LAST_ASSIGNED, now)
         for name in wanted.keys() & taken.keys():
             self._words.put(_CONFIGURED + taken[name], now)
         oldest_first = sorted(range(1, MAX_AREAS), key=lambda area: self._words.get(_CONFIGURED + area))
@@ -42,6 +44,12 @@ class ClusterAreas:
             self._words.put(_NAMES + area, name)
             self._words.put(_CONFIGURED + area, now)
         return reused
+
+    def left(self, clusters: Iterable[str]) -> list[int]:
+        """The areas of those that an earlier configuration had, but not the last."""
+        taken, last = self._taken(), self._words.get(_LAST_ASSIGNED)
+        areas = (taken[name] for name in map(_hash, clusters) if name in taken)
+        return [area for area in areas if self._words.get(_CONFIGURED + area) < last]
 
     def note_down(self, cluster: str) -> None:
         self._words.put(_SEEN_DOWN + self.find(cluster), self._words.now())

@@ -6,6 +6,7 @@ import mmap
 import os
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import UserError
@@ -105,6 +106,11 @@ class Shared:
 
     def make_room(self, clusters: Collection[str]) -> None:
         """The supervisor calls it before any child hears of these clusters."""
+        for area in map(self.area, self.cluster_areas.left(clusters)):
+            # Nobody has watched it, so it may have another primary. New transactions wait until its hosts are asked.
+            if len((known := area.view.read()).nodes) > 1:
+                area.write_times.set_enough(0)
+                area.view.publish(replace(known, held=True))
         reused = self.cluster_areas.assign(clusters)
         last = max(map(self.cluster_areas.find, clusters), default=0)
         if os.fstat(self.fd).st_size < (size := self._areas_start + (last + 1) * self._area_bytes):

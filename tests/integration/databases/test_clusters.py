@@ -55,6 +55,28 @@ def test_the_primary_is_found_and_a_promotion_followed(proxy, make_cluster):
     assert "Databases:  shop" in instance.command("status").stdout
 
 
+@long
+@pytest.mark.parametrize("command", [("reload",), ("restart", "--online")])
+def test_a_cluster_that_comes_back_is_asked_before_it_is_written_to(proxy, make_cluster, elsewhere, command):
+    old, new = make_cluster().servers
+    instance = serve(proxy, {"shop": on(old, new)})
+    with Client(instance, "shop") as client:
+        assert place(client)[0] == old.port
+        reload(instance, {"shop": on(elsewhere)})
+        new.promote()  # the old primary runs on
+
+        def write():
+            while (port := place(client)[0]) == elsewhere.port:
+                pass
+            return port
+
+        instance.write("pools.conf", pools_conf({"shop": on(old, new)}))
+        assert list(in_parallel(lambda job: job(), [write, lambda: instance.command(*command).returncode])) == [
+            new.port,
+            0,
+        ]
+
+
 def test_hosts_take_turns_within_one_pool_size(proxy, cluster, database, elsewhere):
     elsewhere.psql(f"CREATE DATABASE {database}")
     hosts = cluster.primary, elsewhere
