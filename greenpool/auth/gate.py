@@ -96,6 +96,8 @@ class _Login:
         self.startup = startup
         self.server = server
         self.as_pgbouncer = config.settings.auth_type != "server"
+        self.is_for_console = startup.database == _CONSOLE
+        self.has_forced_user = config.forces_user(startup.database)
 
     @cached_property
     def passwords(self) -> Passwords:
@@ -121,8 +123,12 @@ class _Login:
     def as_the_server_would(self) -> Credentials:
         """A pooled connection has passed the server's check already, so the check falls to us."""
         asked = self.server.asks()
-        if asked == "trust":
+        if asked == "trust" and not self.has_forced_user:
             return _NO_PROOF
+        if asked == "trust":  # what the server trusts is greenpool, as that one role
+            return self._by_password("md5" if self.secret and self.secret.md5 else "scram-sha-256")
+        if self.has_forced_user and self.secret is not None:
+            return self._by_password(asked)
         if self.secret is None and self.settings.allow_clear_text_frontend_auth and not self.settings.enable_pool_hba:
             return self._for_the_server_to_judge()
         # A server that asks for a clear password may have LDAP or PAM behind it, of which auth_query knows nothing.
@@ -135,8 +141,7 @@ class _Login:
             self._check_certificate(rule, applicant)
         if rule.method == "peer":
             self._check_name("the system user", user_maps.system_user(self.stream), rule, applicant)
-        entry = self.config.entry(self.startup.database) if self.startup.database != _CONSOLE else None
-        if rule.method == "trust" and not self.as_pgbouncer and not (entry and entry.user):
+        if rule.method == "trust" and not self.as_pgbouncer and not self.has_forced_user:
             return self.as_the_server_would()
         if rule.method in ("trust", "cert", "peer"):
             return self._without_password()
@@ -166,8 +171,7 @@ class _Login:
     def _without_password(self) -> Credentials:
         """PgBouncer admits only users that it knows, even where it needs no password of them."""
         if self.settings.auth_type == "any":
-            entry = self.config.entry(self.startup.database)
-            if self.startup.database != _CONSOLE and not (entry and entry.user):
+            if self.config.entry(self.startup.database) and not (self.has_forced_user or self.is_for_console):
                 raise _fatal("28000", f'auth_type is any, so the entry for "{self.startup.database}" needs user=')
             return Credentials(checked=True)
         if self.as_pgbouncer and self.secret is None and ("*", self.startup.user) not in self.config.pools:

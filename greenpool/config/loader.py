@@ -103,6 +103,10 @@ class Config:
         is_open = self.settings.ini is None and (self.settings.backends or self.settings.patroni_urls)
         return self.databases.get(database) or self.databases.get(ANY) or (UNCHANGED if is_open else None)
 
+    def forces_user(self, database: str) -> bool:
+        """Whether all clients of this name work as the role that its entry gives."""
+        return database != CONSOLE and bool((self.entry(database) or UNCHANGED).user)
+
     def pool_options(self, database: str, user: str) -> PoolOptions:
         """`database` is the name that clients give."""
         return options_for(self.settings, self.pools, database, user, (self.entry(database) or UNCHANGED).limits)

@@ -35,6 +35,7 @@ class Identity:
     trusted: bool = False  # it was asked for no proof
     superuser: bool = False
     own_account: bool = False  # the console's user pgbouncer, from the account that greenpool runs as
+    forced_user: bool = False  # its entry gave the role, so even a client of that name may not have proved to be it
     isolation: str = "read committed"  # the server's default
     defaults: tuple[bytes, ...] = ()  # and those that matter to the query cache
     baseline: Baseline | None = None  # None until a server has judged the login

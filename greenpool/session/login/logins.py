@@ -266,7 +266,9 @@ def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Start
     tls = describe_tls(stream.sock) if stream.tls else ""
     names = sys.intern(startup.user), sys.intern(startup.database), target
     pooling = mode, is_queued(context.settings, mode)
-    return Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, *pooling, application)
+    identity = Identity(*names, startup_only, session_settings, peer, key, time.time(), tls, *pooling, application)
+    identity.forced_user = context.config.forces_user(startup.database)
+    return identity
 
 
 def _origin(stream: Stream, peer: Peer, port: int) -> str:

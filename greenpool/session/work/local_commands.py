@@ -73,7 +73,7 @@ def _rights(identity: Identity, settings: Settings) -> tuple[bool, bool, bool]:
     """Whether the client is an administrator, whether it is a monitor, and whether it was a superuser last time."""
     if settings.auth_type == "server":
         # Whoever administers an entry's server, or is lent an entry's role, does not thereby administer greenpool.
-        by_name = identity.target.cluster == DEFAULT_CLUSTER and identity.target.user == identity.user
+        by_name = identity.target.cluster == DEFAULT_CLUSTER and not identity.forced_user
         by_role = by_name and bool(settings.backends)
     else:  # as in PgBouncer, whose rules for the admin database must not be got round through another
         by_name, by_role = identity.database == CONSOLE_DATABASE, False

@@ -81,6 +81,17 @@ def test_a_trust_rule_admits_to_a_forced_user_without_making_an_administrator(pr
     with Client(instance, "app", "anyone") as client, Client(instance, "root", "anyone") as root:
         assert client.value("SELECT session_user") == "entry_owner"
         assert root.error("RELOAD") == "42501"
+    with Client(instance, "root", "postgres") as namesake:
+        assert namesake.error("RELOAD") == "42501"
+
+
+def test_a_server_that_trusts_the_forced_user_spares_no_client_its_proof(proxy, cluster):
+    entries = {"root": {"dbname": "postgres", "user": "postgres"}}
+    instance = serve(proxy, entries, [cluster.primary], USERS, allow_clear_text_frontend_auth=True)
+    with Client(instance, "root", "visitor", password="knock") as client:
+        assert client.value("SELECT session_user") == "postgres"
+    for user in ("visitor", "stranger", "postgres"):
+        assert refusal(instance, "root", user, password="guess").sqlstate == "28P01"
 
 
 def test_an_entry_has_its_own_auth_user_query_and_database(proxy, cluster, make_database, roles):
