@@ -108,8 +108,16 @@ class _Login:
         return lookup.find_role(self.config, self.startup, self.server)
 
     @property
+    def has_lookup(self) -> bool:
+        """The console has no server of its own, and whoever runs some entry's server must not choose its passwords."""
+        settings = self.settings
+        if self.as_pgbouncer and self.is_for_console and not settings.backends:
+            return bool(settings.auth_user and settings.auth_database and self.config.entry(settings.auth_database))
+        return bool(settings.auth_user)
+
+    @property
     def is_looked_up(self) -> bool:
-        return bool(self.settings.auth_user) and self.startup.user not in self.passwords.entries
+        return self.has_lookup and self.startup.user not in self.passwords.entries
 
     @cached_property
     def secret(self) -> Secret | None:
@@ -187,8 +195,10 @@ class _Login:
         return Challenge(self.stream, self.startup.user, secret, salt_key, iterations).method(method)()
 
     def _why_unknown(self) -> str:
-        if self.settings.auth_user:
+        if self.has_lookup:
             return "auth_query found no such role, or it may not log in"
+        if self.settings.auth_user:
+            return "the user is not in auth_file, and the console's users are looked up only if auth_dbname is an entry"
         if self.as_pgbouncer or self.passwords.userlist:
             return f"the user is not in {self.passwords.path or 'any auth_file'}, and no auth_user is set"
         if self.passwords.entries:

@@ -70,8 +70,11 @@ def find_role(config: Config, startup: Startup, server: ServerSide) -> LoginRole
         raise _failed(startup, "it must give at most one row, of a name and a password")
     if not rows or rows[0][0] is None:  # a function with OUT parameters gives a row of nulls for nobody
         return None
-    _, stored, *may_connect = rows[0]
+    name, stored, *may_connect = rows[0]
     secret = read_server_secret(stored) if stored else Secret(problem="the role has no password, or it has expired")
+    if name != startup.user and not entry.user and config.settings.auth_type != "server":
+        # PgBouncer would log in under that name. One role's password must not open another's pool.
+        secret = Secret(problem="auth_query gave the row of another name")
     as_another = entry.user not in (None, startup.user)
     return LoginRole(secret, may_connect != ["f"] or startup.replication == "true" or as_another)
 
@@ -84,7 +87,8 @@ def find_memberships(config: Config, startup: Startup, server: ServerSide) -> se
 
 def _run(config: Config, startup: Startup, server: ServerSide, sql: str, params: list[str]) -> list[list[str | None]]:
     user = config.settings.auth_user
-    database = config.settings.auth_database or ("postgres" if startup.replication == "true" else startup.database)
+    names_none = startup.replication == "true" and startup.database not in config.databases
+    database = config.settings.auth_database or ("postgres" if names_none else startup.database)
     try:
         rows = server.query_as(user, database, stored_credentials(config, user), sql, params)
     except PgError as error:

@@ -9,6 +9,7 @@ import gevent
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.server import NeedsPassword
+from greenpool.config.databases import ANY
 from greenpool.errors import PgError
 from greenpool.ipc.write_times import database_slot
 from greenpool.pool.baseline import Superseded
@@ -227,9 +228,9 @@ class ServerCheck:
         return self._on_any_node(connect, None)
 
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
-        """`database` is an entry's name, or else a database beside the client's."""
+        """`database` is the entry that auth_dbname names, or else a database beside the client's."""
         context, alias = self._context, self.target.alias
-        if database not in (CONSOLE_DATABASE, alias) and database in context.config.databases:
+        if database not in (CONSOLE_DATABASE, alias) and self._is_auth_entry(database):
             other = ServerCheck(context, context.resolve(database, user), (), "", self._check)
             return other.query_as(user, database, credentials, sql, params)
 
@@ -258,6 +259,12 @@ class ServerCheck:
             return ask(PoolKey(key.node, target))
 
         return self._on_any_node(ask_as_user, None)
+
+    def _is_auth_entry(self, database: str) -> bool:
+        """As in PgBouncer, the entry * of a pgbouncer.ini stands for any name here too."""
+        config = self._context.config.for_login(CONSOLE_DATABASE if self.for_console else self.target.alias)
+        has_entry = database in config.databases or (config.settings.ini is not None and ANY in config.databases)
+        return has_entry and database == config.settings.auth_database
 
     def _on_any_node(self, work: Callable[[PoolKey], T], credentials: Credentials | None) -> T:
         """Do some work on the first node that answers. With `credentials` it is a login, which may do without one."""

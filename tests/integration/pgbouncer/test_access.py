@@ -1,0 +1,50 @@
+"""Under a pgbouncer.ini: which server vouches for a client, and what an ordinary client may see."""
+
+from tests.integration.pgbouncer.sites import GENERAL, SHOP
+from tests.support.client import Client, ServerError
+
+FINDER = '"finder" "finder-pw"\n'
+# Every name has the port of the server that is asked as its password.
+BY_PORT = "auth_user = finder\nauth_query = SELECT $1::text, current_setting('port')\n"
+AS_APP = "user=app password='app''s pw'"
+
+
+def serve(from_ini, databases, more="", users=FINDER):
+    return from_ini({"pgbouncer.ini": f"{databases}{GENERAL}worker_processes = 1\n{more}", "userlist.txt": users})
+
+
+def gets_in(instance, database, user, password, **options):
+    try:
+        Client(instance, database, user, password=str(password), **options).close()
+    except ServerError as error:
+        assert error.sqlstate == "28P01"
+        return False
+    return True
+
+
+def test_only_the_server_of_auth_dbname_vouches_for_the_consoles_users(from_ini, values):
+    databases = f"[databases]\nshop = host=127.0.0.1 port=$a {AS_APP}\n* = host=127.0.0.1 port=$b\n"
+    instance = serve(from_ini, databases, BY_PORT)
+    assert gets_in(instance, "shop", "admin", values["a"])
+    assert not any(gets_in(instance, "pgbouncer", "admin", values[server]) for server in "ab")
+
+    instance.rewrite({"pgbouncer.ini": f"{databases}{GENERAL}worker_processes = 1\n{BY_PORT}auth_dbname = books\n"})
+    assert instance.command("reload").returncode == 0
+    for database in ("pgbouncer", "shop"):
+        assert gets_in(instance, database, "admin", values["b"])
+        assert not gets_in(instance, database, "admin", values["a"])
+
+
+def test_a_replication_client_is_looked_up_on_its_own_server(from_ini, values):
+    here = "host=127.0.0.1 port=$a user=finder"
+    instance = serve(from_ini, f"[databases]\nshop = {here}\n* = {here}\npostgres = host=127.0.0.1 port=$b\n", BY_PORT)
+    for database in ("shop", "replication"):
+        assert not gets_in(instance, database, "ann", values["b"], replication="true")
+
+
+def test_the_row_of_another_name_lets_nobody_in(from_ini):
+    databases = f"{SHOP}forced = host=127.0.0.1 port=$a dbname=shop {AS_APP}\n"
+    instance = serve(from_ini, databases, "auth_user = finder\nauth_query = SELECT 'ann', 'ann-pw' WHERE $1 <> ''\n")
+    assert gets_in(instance, "shop", "ann", "ann-pw")
+    assert gets_in(instance, "forced", "visitor", "ann-pw")
+    assert not gets_in(instance, "shop", "postgres", "ann-pw")
