@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import gevent
 
 from greenpool.admin.sql import parameters
-from greenpool.admin.sql.access import require_monitor
+from greenpool.admin.sql.access import require_monitor, require_monitor_as_pgbouncer
 from greenpool.admin.sql.reports import REPORTS, Sources, text_columns
 from greenpool.admin.sql.steering import Steering
 from greenpool.admin.tables.reads import ReadHistory
@@ -21,6 +21,7 @@ from greenpool.session.identity import CONSOLE_DATABASE
 from greenpool.sql.admin import DRIVER_SETTINGS, AdminCommand, Verb, parse_admin, parse_console
 
 _EXPLAIN_COLUMNS = text_columns(("question", "answer", "reason"))
+_ABOUT_ALL_DATABASES = ("stats", "pool_status")
 _LONGEST_NAP = 2.0  # so that a reload of stats_period is noticed
 
 
@@ -87,6 +88,8 @@ class Console:
         report = REPORTS[name]
         if report.for_admins:
             require_monitor(caller, f"run SHOW {name.upper()}")
+        elif name in _ABOUT_ALL_DATABASES:
+            require_monitor_as_pgbouncer(caller, f"run SHOW {name.upper()}")
         shared = self._shared.for_cluster(caller.cluster)
         if caller.cluster not in self._read_histories:
             self._read_histories[caller.cluster] = ReadHistory(shared, kept=2)

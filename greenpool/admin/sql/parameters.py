@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from greenpool.admin.sql.access import require_admin
+from greenpool.admin.sql.access import require_admin, require_monitor_as_pgbouncer
 from greenpool.admin.sql.reports import text_columns
 from greenpool.admin.tables import parameters as tables
 from greenpool.config.errors import excerpt
@@ -17,6 +17,8 @@ from greenpool.session.console import Caller, Column, Result
 
 def show(name: str, caller: Caller) -> Result:
     settings = caller.settings
+    if name == "all" or name in tables.GROUPS or _look_up(name)[0].change is not SESSION:
+        require_monitor_as_pgbouncer(caller, "show the configuration")
     if name == "all":
         items = tables.everything(settings)
     elif name in tables.GROUPS:

@@ -1,6 +1,8 @@
 """Under a pgbouncer.ini: which server vouches for a client, and what an ordinary client may see."""
 
-from tests.integration.pgbouncer.sites import GENERAL, SHOP
+import pytest
+
+from tests.integration.pgbouncer.sites import GENERAL, SHOP, USERS
 from tests.support.client import Client, ServerError
 
 FINDER = '"finder" "finder-pw"\n'
@@ -48,3 +50,12 @@ def test_the_row_of_another_name_lets_nobody_in(from_ini):
     assert gets_in(instance, "shop", "ann", "ann-pw")
     assert gets_in(instance, "forced", "visitor", "ann-pw")
     assert not gets_in(instance, "shop", "postgres", "ann-pw")
+
+
+@pytest.mark.parametrize("database", ["shop", "pgbouncer"])
+def test_the_configuration_and_all_databases_figures_are_only_for_the_console(from_ini, database):
+    instance = serve(from_ini, SHOP, "stats_users = ann\n", USERS)
+    with Client(instance, database, "ann", password="ann-pw") as client:
+        assert client.query("PGPOOL SHOW client_min_messages")
+        for command in ("SHOW STATS", "SHOW POOL_STATUS", "PGPOOL SHOW ALL", "PGPOOL SHOW admin_users"):
+            assert client.query(command) if database == "pgbouncer" else client.error(command) == "42501"
