@@ -188,8 +188,9 @@ class Logins:
             if not console:
                 identity.target = servers.target
             open_session(self._clients, stream, identity, credentials, servers, result)
-        except BaseException:
+        except BaseException as error:
             context.client_limits.leave(identity)
+            _log_password_refused(identity, error)
             raise
 
     def _admit_to_console(self, stream: Stream, startup: Startup, identity: Identity, servers: ServerCheck) -> None:
@@ -210,8 +211,9 @@ class Logins:
             context.client_limits.take(identity, lambda: None)
             try:
                 replication.open(stream, credentials)
-            except BaseException:
+            except BaseException as error:
                 context.client_limits.leave(identity)
+                _log_password_refused(identity, error)
                 raise
         except BaseException:
             replication.close()
@@ -238,6 +240,14 @@ def _refuse(stream: Stream, peer: Peer, error: PgError) -> None:
     with suppress(OSError, ValueError), at_most(1):
         stream.send(backend.error_response(error.fatal()))
     stream.close()
+
+
+def _log_password_refused(identity: Identity, error: BaseException) -> None:
+    """By the server, after the gate has admitted the client. The password may be the entry's."""
+    if isinstance(error, PgError) and error.sqlstate == "28P01" and not isinstance(error, NeedsPassword):
+        who = {"user": identity.user, "database": identity.database}
+        text = 'refused user "%s" from %s: the server of "%s" did not take the password for "%s"'
+        log.info(text, identity.user, identity.peer, identity.database, identity.target.user, extra=who)
 
 
 def _log_arrival(context: WorkerContext, peer: Peer, startup: Startup) -> None:

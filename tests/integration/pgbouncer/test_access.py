@@ -3,6 +3,7 @@
 import pytest
 
 from tests.integration.pgbouncer.sites import GENERAL, SHOP, USERS
+from tests.support import wait_until
 from tests.support.client import Client, ServerError
 
 FINDER = '"finder" "finder-pw"\n'
@@ -59,3 +60,10 @@ def test_the_configuration_and_all_databases_figures_are_only_for_the_console(fr
         assert client.query("PGPOOL SHOW client_min_messages")
         for command in ("SHOW STATS", "SHOW POOL_STATUS", "PGPOOL SHOW ALL", "PGPOOL SHOW admin_users"):
             assert client.query(command) if database == "pgbouncer" else client.error(command) == "42501"
+
+
+def test_the_log_tells_of_an_entrys_wrong_password_without_showing_it(from_ini):
+    instance = serve(from_ini, "[databases]\nshop = host=127.0.0.1 port=$a user=app password=outdated\n", users=USERS)
+    assert not gets_in(instance, "shop", "ann", "ann-pw")
+    wait_until(lambda: 'the server of "shop" did not take the password for "app"' in instance.log())
+    assert "outdated" not in instance.log()
