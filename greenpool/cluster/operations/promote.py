@@ -34,6 +34,8 @@ class PromoteNode(Operation):
         self._check_replication()
         if cluster.method.has_command(cluster.settings, "follow_primary_command"):
             return f"node {new} is the primary"
+        if cluster.settings.auto_rejoin:
+            return f"node {new} is the primary; auto_rejoin will make node {old} its standby, if its host has a member"
         return f"node {new} is the primary; to make node {old} its standby, run `greenpool rejoin {old}` on its host"
 
     def _require_roles(self, node: int | None) -> None:
