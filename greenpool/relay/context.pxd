@@ -17,7 +17,7 @@ cdef class RelayContext:
     cdef readonly Shaper shaper
     cdef readonly BatchSummary batch
     cdef readonly int index
-    cdef public bint stamps_tables, draws_each_time
+    cdef public bint stamps_tables, draws_each_time, refuses_simple_queries
     cdef int64_t _token
 
     cpdef int64_t token(self) except? -1

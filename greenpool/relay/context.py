@@ -18,6 +18,7 @@ class RelayContext:
         self.index = index
         self.stamps_tables = False  # someone asks which tables were written, and not only whether any was
         self.draws_each_time = False  # statement_level_load_balance
+        self.refuses_simple_queries = False  # disable_pqexec
         self._token = os.getpid() << 40
 
     def token(self) -> int:

@@ -111,6 +111,8 @@ def _dispatch(relay: Relay, kind: int, total: int) -> bool:
 
 def _query(relay: Relay, kind: int, total: int) -> bool:
     """Query, or FunctionCall."""
+    if relay.context.refuses_simple_queries and kind == ord("Q") and not relay.session.is_console:
+        return _violate(relay, "simple queries are not allowed, since disable_pqexec is on")
     inbox, text = relay.client.inbox, b""
     decision: Decision | None
     if kind == ord("F"):

@@ -84,6 +84,7 @@ class WorkerContext(RelayContext):
         settings = self.settings
         self.stamps_tables = settings.read_your_writes != "off" or settings.memory_cache_enabled
         self.draws_each_time = settings.statement_level_load_balance
+        self.refuses_simple_queries = settings.disable_pqexec
         try:
             self.loop.batch = (self.loop.batch or Batch()) if settings.io_uring else None
         except OSError as error:

@@ -26,7 +26,6 @@ class IniKey:
     kind: ValueType[Any] | None = None  # if it is not the parameter's
     _: KW_ONLY
     unused: str = ""  # why it sets no parameter
-    refused: str = ""  # why it may not be turned on
     differs: str = ""  # how its meaning differs from PgBouncer's
     verbatim: bool = False  # ; and # are part of the value
 
@@ -40,10 +39,7 @@ class IniKey:
 
     def read(self, text: str, context: Context) -> dict[str, Any]:
         """The values of its parameters. Raises BadValue."""
-        value = self.notation.parse(text, context)
-        if self.refused and value:
-            raise BadValue(f"cannot be turned on: {self.refused}")
-        return dict.fromkeys(self.params, value)
+        return dict.fromkeys(self.params, self.notation.parse(text, context))
 
     def spell(self, settings: Settings) -> str:
         return self.notation.plain(getattr(settings, self.params[0]))
@@ -109,13 +105,7 @@ _ROWS = (
     _ClientSslMode("client_tls_sslmode", "disable"),
     IniKey("conffile", None, unused="a reload always reads the file that -f names"),
     IniKey("default_pool_size", "20", kind=Integer()),  # 0 is no limit
-    IniKey(
-        "disable_pqexec",
-        "0",
-        kind=Switch(),
-        unused="it is off",
-        refused="greenpool cannot refuse simple queries; remove the line if you can do without that",
-    ),
+    IniKey("disable_pqexec", "0", kind=Switch()),
     IniKey("dns_max_ttl", "15", kind=Seconds(), unused=_DNS),
     IniKey("dns_nxdomain_ttl", "15", kind=Seconds(), unused=_DNS),
     IniKey("dns_zone_check_period", "0", kind=Seconds(), unused=_DNS),
@@ -278,9 +268,9 @@ def changes_for(settings: Settings, name: str, text: str) -> dict[str, Any]:
     name, context = name.lower(), Context(Path())
     if name not in INI_KEYS and (name not in PARAMS or PARAMS[name].index is Index.REQUIRED):
         raise BadValue("there is no such setting")
-    key = INI_KEYS.get(name) or IniKey(name, None, unused=PARAMS[name].inert, refused=PARAMS[name].refused)
+    key = INI_KEYS.get(name) or IniKey(name, None, unused=PARAMS[name].refused or PARAMS[name].inert)
     if key.unused:
-        raise BadValue(f"it would have no effect: {key.refused or key.unused}")
+        raise BadValue(f"it would have no effect: {key.unused}")
     if not _is_changeable(key):
         raise BadValue("it cannot change without a restart")
     return key.read(text, context)

@@ -85,6 +85,13 @@ class PoolingParams:
     application_name_add_host = Param(
         Boolean(), "off", RELOAD, "Adds the client's address and port to the application_name of its login.", own=True
     )
+    disable_pqexec = Param(
+        Boolean(),
+        "off",
+        RELOAD,
+        "Ends a client that sends a simple query, which could hold several statements. The console still takes them.",
+        own=True,
+    )
     connection_cache = Param(Boolean(), "on", RESTART, "Keeps a server connection for the next client.")
     reset_query_list = Param(
         ListOf(";"), "ABORT; DISCARD ALL", RELOAD, "Cleans a server connection after a session-mode client."

@@ -57,6 +57,16 @@ def test_a_reload_applies_a_good_file_and_nothing_of_a_bad_one(from_ini, values)
     assert "s pw" not in log.read_text() + instance.log() + instance.command("check").stdout
 
 
+def test_disable_pqexec_ends_a_client_at_a_simple_query_except_on_the_console(from_ini):
+    instance = from_ini(files(more="disable_pqexec = 1\nstats_users = ann\n"))
+    with ann(instance) as client:
+        assert client.value("SELECT $1::int", 7) == "7"
+        with pytest.raises(ServerError, match=r"FATAL 08P01 .* disable_pqexec"):
+            client.query("SELECT 1")
+    with Client(instance, "pgbouncer", "ann", password="ann-pw") as console:
+        assert console.value("SHOW VERSION").startswith("PgBouncer")
+
+
 def test_an_online_restart_keeps_clients_and_relative_names(from_ini, values):
     instance = from_ini(files(more="auth_file = userlist.txt\n"), in_folder=True)
     assert (instance.directory / "pid").read_text() == f"{instance.pid}\n"

@@ -102,7 +102,6 @@ def test_files_as_people_type_them_read_the_same(saved):
         ("pgbouncer", "listen_port = many", "not a number"),
         ("pgbouncer", "listen_port: 6432", "expected name = value"),
         ("pgbouncer", "pkt_buf = large", "not a number"),
-        ("pgbouncer", "disable_pqexec = 1", "cannot be turned on"),
         ("pgbouncer", "client_tls_protocols = tlsv1.1", "no longer safe"),
         ("pgbouncer", "server_tls_sslmode = verify-ca", "needs server_tls_ca_file"),
         ("pgbouncer", "auth_file = \u201cusers\u201d", "typographic"),
