@@ -34,6 +34,8 @@ def begin_batch(relay: Relay) -> bool:
 def _may_follow(relay: Relay) -> bool:
     """A batch may follow those in flight only if nothing about them could change how it is to be treated."""
     server, primary = relay.slot.server, relay.slot.primary
+    if relay.slot.statement_mode:  # one of them may open a transaction block, which this one must not commit
+        return False
     if relay.pipeline.batch_waits or server is None or primary is None or server.pool is not primary:
         return False
     if relay.routes.version != relay.cluster.routes_version or primary.waiters or primary.budget.anyone_waits():

@@ -99,7 +99,13 @@ def test_the_reserve_serves_only_those_who_have_waited(pooler, cluster, database
 
 
 @pytest.mark.parametrize(
-    "begin", [messages.query("BEGIN; INSERT INTO t VALUES (0)"), messages.extended("BEGIN") + messages.SYNC]
+    "begin",
+    [
+        messages.query("BEGIN; INSERT INTO t VALUES (0)"),
+        messages.query("BEGIN; INSERT INTO t VALUES (0)") + messages.query("COMMIT"),
+        messages.extended("BEGIN") + messages.SYNC,
+    ],
+    ids=["simple", "with its commit behind it", "extended"],
 )
 def test_statement_mode_ends_a_client_that_opens_a_transaction(pooler, make_database, connect, begin):
     database = make_database("CREATE TABLE t (i int)")
