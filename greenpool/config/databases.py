@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 ANY = "*"  # the entry for every name that has none of its own
-CONSOLE = "pgbouncer"  # a name that no entry can have
+CONSOLE = "pgbouncer"  # where monitors send their commands; no entry can have this name
 DEFAULT_CLUSTER = "default"  # the nodes that pgpool.conf lists
 DEFAULT_PORT = 5432
 MAX_CLUSTERS = 500

@@ -90,7 +90,11 @@ class PoolQueue:
                     break
                 if server.session_settings is waiter.session_settings and not server.private_to and not server.ran_by:
                     best = index
-        server = self.idle.pop(best)
+        server = self.idle[best]
+        if server.ended or server.inbox.size:  # in this very turn of the loop, so the watcher has yet to see it
+            server.pool.lost_while_idle(server)
+            return self.take(waiter)
+        self.idle.pop(best)
         self.budget.set_idle(server.slot, False)
         self._lend(server, waiter)
         return server

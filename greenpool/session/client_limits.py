@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from gevent.event import Event
 
 from greenpool.config import Config
+from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
 from greenpool.ipc.bus import Bus, BusError
 from greenpool.ipc.client_counts import Name
 from greenpool.ipc.memory import Shared
-from greenpool.session.identity import CONSOLE_DATABASE, Identity
+from greenpool.session.identity import Identity
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +129,7 @@ class ClientLimits:
 def _names(identity: Identity) -> list[Name]:
     """An administrator must get in however many clients that user has."""
     database = "database", identity.database
-    return [database] if identity.database == CONSOLE_DATABASE else [database, ("user", identity.user)]
+    return [database] if identity.database == CONSOLE else [database, ("user", identity.user)]
 
 
 def _too_many(name: str, limit: int) -> PgError:

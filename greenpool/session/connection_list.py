@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import gevent
 
+from greenpool.config.databases import CONSOLE
 from greenpool.ipc.reports import ClientReport, ServerReport
 from greenpool.pool.connect import endpoints
 from greenpool.pool.pool import SECOND, Pool
@@ -15,7 +16,7 @@ from greenpool.pool.server import Server
 from greenpool.relay.relay import Relay
 from greenpool.routing.transaction import IDLE
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import CONSOLE_DATABASE, Identity
+from greenpool.session.identity import Identity
 from greenpool.session.session import Clients, Session, session_of
 from greenpool.transport.channel import Channel
 
@@ -73,7 +74,7 @@ def _client(
     return ClientReport(
         *(identity.pid, context.index, identity.user, identity.database, application),
         *(identity.peer.host or "unix", identity.peer.port, *local, identity.tls),
-        pool_mode="statement" if identity.database == CONSOLE_DATABASE else identity.pool_mode,
+        pool_mode="statement" if identity.database == CONSOLE else identity.pool_mode,
         pool_user=_pool_user(identity),
         buffered=(channel.inbox.size, channel.outbox.size) if channel else (0, 0),
         state=state,
@@ -84,7 +85,7 @@ def _client(
 
 def _pool_user(identity: Identity) -> str:
     """PgBouncer shows all of the console's clients in one pool."""
-    return CONSOLE_DATABASE if identity.database == CONSOLE_DATABASE else identity.target.user
+    return CONSOLE if identity.database == CONSOLE else identity.target.user
 
 
 def headcount(clients: Clients, logins: int) -> tuple[dict[tuple[str, str, str], int], dict[tuple[str, str], int], int]:

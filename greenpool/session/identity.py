@@ -11,8 +11,6 @@ from greenpool.pool.session_settings import SessionSettings
 from greenpool.pool.target import Target
 from greenpool.transport.channel import Channel
 
-CONSOLE_DATABASE = "pgbouncer"  # where PgBouncer's monitors send their commands
-
 StartupOnly = tuple[tuple[str, str], ...]  # start-up settings that cannot be set later
 RoleKey = tuple[str, str, int]  # its cluster, name and oid
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import gevent
 
+from greenpool.config.databases import CONSOLE
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import CONSOLE_DATABASE, Identity
+from greenpool.session.identity import Identity
 from greenpool.session.session import Clients
 from greenpool.session.work import close
 
@@ -18,7 +19,7 @@ def kill_database(clients: Clients, database: str | None) -> None:
     """The database is paused already, so no connection takes the place of those that close."""
 
     def is_meant(identity: Identity) -> bool:
-        return identity.database != CONSOLE_DATABASE and database in (None, identity.database)
+        return identity.database != CONSOLE and database in (None, identity.database)
 
     _end_clients(clients, is_meant)
     deadline = time.monotonic() + _CLOSING_SECONDS

@@ -8,6 +8,7 @@ from gevent.event import Event
 from greenpool import log as logs
 from greenpool.catalog.dependencies import Dependencies
 from greenpool.config import Settings
+from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
 from greenpool.pool.internal_query import InternalQuery, InternalResult
 from greenpool.pool.pool import Pool
@@ -15,7 +16,7 @@ from greenpool.pool.server import Server
 from greenpool.relay.relay import Relay
 from greenpool.routing.transaction import IDLE
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import CONSOLE_DATABASE, Identity, ReplicationClient
+from greenpool.session.identity import Identity, ReplicationClient
 from greenpool.session.session_state import PendingChanges, SessionState
 from greenpool.sql.facts import Facts
 from greenpool.transport.channel import Channel
@@ -92,7 +93,7 @@ class Session:
 
     @property
     def is_console(self) -> bool:
-        return self.identity.database == CONSOLE_DATABASE
+        return self.identity.database == CONSOLE
 
     @property
     def application(self) -> str:

@@ -25,7 +25,9 @@ _FROM_SERVER = _by_letter(
     t:ParameterDescription"""
 )
 # All that follows goes, since where a password ends hangs on how it was quoted.
-_PASSWORD = re.compile(r"(passw(?:or)?d\b\s*(?:/\*.*?\*/\s*)*(?:=|to\b|(?=(?:[eu]&?)?['$]))).*", re.IGNORECASE | re.DOTALL)
+_PASSWORD = re.compile(
+    r"(passw(?:or)?d\b\s*(?:/\*.*?\*/\s*)*(?:=|to\b|(?=(?:[eu]&?)?['$]))).*", re.IGNORECASE | re.DOTALL
+)
 
 
 def is_wanted(settings: Settings) -> bool:

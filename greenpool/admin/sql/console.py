@@ -12,12 +12,11 @@ from greenpool.admin.sql.steering import Steering
 from greenpool.admin.tables.reads import ReadHistory
 from greenpool.admin.tables.traffic import Averages
 from greenpool.config import Config
-from greenpool.config.databases import DEFAULT_CLUSTER
+from greenpool.config.databases import CONSOLE, DEFAULT_CLUSTER
 from greenpool.errors import PgError
 from greenpool.ipc.bus import Bus, BusError
 from greenpool.ipc.memory import Shared
 from greenpool.session.console import Caller, Column, Result
-from greenpool.session.identity import CONSOLE_DATABASE
 from greenpool.sql.admin import DRIVER_SETTINGS, AdminCommand, Verb, parse_admin, parse_console
 
 _EXPLAIN_COLUMNS = text_columns(("question", "answer", "reason"))
@@ -111,7 +110,7 @@ class Console:
 
 
 def _parse(text: str, caller: Caller) -> AdminCommand:
-    command = parse_console(text) if caller.database == CONSOLE_DATABASE else parse_admin(text)
+    command = parse_console(text) if caller.database == CONSOLE else parse_admin(text)
     if command is None:
         raise PgError("42601", "this database takes only admin commands", hint="SHOW HELP lists them.")
     if command.verb is Verb.INVALID:

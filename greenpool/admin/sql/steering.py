@@ -8,13 +8,13 @@ from greenpool.admin.sql import pause
 from greenpool.admin.sql.access import require_admin
 from greenpool.admin.tables.census import take_headcount
 from greenpool.config import Config
+from greenpool.config.databases import CONSOLE
 from greenpool.config.errors import excerpt
 from greenpool.config.kinds import BadValue, Context, Seconds
 from greenpool.errors import PgError, UserError
 from greenpool.ipc.bus import CONTROL, SUPERVISOR, Bus, BusError
 from greenpool.ipc.memory import Shared
 from greenpool.session.console import Caller, Result
-from greenpool.session.identity import CONSOLE_DATABASE
 from greenpool.sql.admin import AdminCommand, Verb
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Steering:
 
     def _check_name(self, verb: Verb, database: str) -> None:
         """A pause or a DISABLE can be ended even if a reload has removed the entry."""
-        if database == CONSOLE_DATABASE:
+        if database == CONSOLE:
             raise PgError("55000", f"{verb.value} does not apply to the admin database")
         if not self._config().entry(database) and database not in self._shared.paused() | self._shared.disabled():
             raise PgError("3D000", f"no such database: {database}", hint="SHOW DATABASES lists them.")
@@ -98,7 +98,7 @@ class Steering:
         """Without a name, each database in use is paused by its own, so that each can be resumed alone."""
         names: set[str | None] = {database}
         if database is None:
-            in_use = {name for name, _ in take_headcount(self._bus).pools} - {CONSOLE_DATABASE}
+            in_use = {name for name, _ in take_headcount(self._bus).pools} - {CONSOLE}
             names = set(in_use) if len(in_use) <= _PAUSED_BY_NAME else {None}
         for name in names:
             self._ask(CONTROL, "pause", name)

@@ -6,11 +6,10 @@ from greenpool.admin.tables.cells import INT4, INT8, TEXT, NullableRow, Row, nul
 from greenpool.admin.tables.census import Headcount
 from greenpool.auth.credentials import current_passwords
 from greenpool.config import Config
-from greenpool.config.databases import ANY, DatabaseEntry
+from greenpool.config.databases import ANY, CONSOLE, DatabaseEntry
 from greenpool.ipc.counters import OTHER_DATABASES
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.view import ClusterView
-from greenpool.session.identity import CONSOLE_DATABASE
 
 DATABASES = {
     "name": TEXT,
@@ -39,11 +38,11 @@ def database_names(config: Config, shared: Shared) -> list[str]:
     """The entries, and the other names that clients or admin commands have used."""
     names = {*config.databases, *shared.counters.database_names(), *shared.paused(), *shared.disabled()}
     names -= {ANY, OTHER_DATABASES}
-    return sorted({CONSOLE_DATABASE, *(name for name in names if name and config.entry(name))})
+    return sorted({CONSOLE, *(name for name in names if name and config.entry(name))})
 
 
 def user_names(config: Config, count: Headcount) -> list[str]:
-    names = {*current_passwords(config).entries, *(user for _, user in config.pools), CONSOLE_DATABASE}
+    names = {*current_passwords(config).entries, *(user for _, user in config.pools), CONSOLE}
     names.update(user for _, user in (*count.clients, *count.servers))
     return sorted(names - {ANY})
 
@@ -54,7 +53,7 @@ def databases(config: Config, shared: Shared, count: Headcount) -> list[Nullable
     rows = []
     for name in database_names(config, shared):
         entry = config.entry(name)
-        if entry is None or name == CONSOLE_DATABASE:
+        if entry is None or name == CONSOLE:
             ends = (name, None, config.settings.port, name, name)
             rows.append(nullable_row(*ends, 2, 0, 0, 0, "statement", None, 0, 0, 0, clients[name], 0, 0))
             continue
@@ -72,7 +71,7 @@ def databases(config: Config, shared: Shared, count: Headcount) -> list[Nullable
 
 
 def host_balancing(config: Config, database: str) -> str | None:
-    entry = None if database == CONSOLE_DATABASE else config.entry(database)
+    entry = None if database == CONSOLE else config.entry(database)
     return entry.load_balance_hosts if entry and len(entry.hosts) > 1 else None
 
 

@@ -13,7 +13,7 @@ from greenlet import greenlet
 
 from greenpool.auth.negotiation import negotiate
 from greenpool.auth.server import NeedsPassword
-from greenpool.config.databases import DEFAULT_CLUSTER, UNCHANGED
+from greenpool.config.databases import CONSOLE, DEFAULT_CLUSTER, UNCHANGED
 from greenpool.config.pools import is_queued
 from greenpool.errors import PgError
 from greenpool.net.peer import Peer
@@ -26,7 +26,7 @@ from greenpool.pool.session_settings import SessionSettings, intern_settings
 from greenpool.pool.target import Target
 from greenpool.session import cancel
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import CONSOLE_DATABASE, Identity, StartupOnly
+from greenpool.session.identity import Identity, StartupOnly
 from greenpool.session.login import console as console_login
 from greenpool.session.login.entries import NoDatabase, console_target, for_the_server
 from greenpool.session.login.ignored import without_ignored
@@ -139,13 +139,13 @@ class Logins:
         if context.stopping:
             raise SHUTTING_DOWN
         startup = without_ignored(startup, context.settings)
-        if None in self.disabled and startup.database != CONSOLE_DATABASE:
+        if None in self.disabled and startup.database != CONSOLE:
             raise SHUTTING_DOWN
         if startup.database in self.disabled:
             raise PgError(
                 "57P03", f'database "{startup.database}" is disabled', hint="An administrator can run ENABLE."
             )
-        if startup.database != CONSOLE_DATABASE and context.config.entry(startup.database) is None:
+        if startup.database != CONSOLE and context.config.entry(startup.database) is None:
             context.gate.admit(stream, startup, peer, NoDatabase(startup.database))
         identity = _identify(context, stream, peer, startup)
         if startup.replication:
@@ -162,7 +162,7 @@ class Logins:
             self._admit(stream, startup, identity)
 
     def _admit(self, stream: Stream, startup: Startup, identity: Identity) -> None:
-        context, console = self._context, startup.database == CONSOLE_DATABASE
+        context, console = self._context, startup.database == CONSOLE
         target = console_target(context, startup.user) if console else identity.target
         cluster = context.cluster_of(target)
         application = startup.settings.get("application_name", "")
@@ -261,13 +261,13 @@ def _log_arrival(context: WorkerContext, peer: Peer, startup: Startup) -> None:
 
 def _identify(context: WorkerContext, stream: Stream, peer: Peer, startup: Startup) -> Identity:
     key, settings = cancel.new_key(context), startup.settings
-    if startup.database == CONSOLE_DATABASE:
+    if startup.database == CONSOLE:
         target = Target(DEFAULT_CLUSTER, startup.database, startup.user, startup.database)
     else:
         target = context.resolve(startup.database, startup.user)
         settings = {**(context.config.entry(startup.database) or UNCHANGED).session_defaults, **settings}
     startup_only, session_settings = _split(tuple(settings.items()))
-    special = startup.replication or startup.database == CONSOLE_DATABASE
+    special = startup.replication or startup.database == CONSOLE
     mode = "transaction" if special else context.config.pool_options(target.alias, target.user).mode
     application = sys.intern(session_settings.text("application_name"))
     if context.settings.application_name_add_host:

@@ -9,7 +9,7 @@ import gevent
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.server import NeedsPassword
-from greenpool.config.databases import ANY
+from greenpool.config.databases import ANY, CONSOLE
 from greenpool.errors import PgError
 from greenpool.ipc.write_times import database_slot
 from greenpool.pool.baseline import Superseded
@@ -23,7 +23,7 @@ from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.pool.target import Target
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import CONSOLE_DATABASE, StartupOnly
+from greenpool.session.identity import StartupOnly
 from greenpool.session.timeouts import waited_too_long
 
 _GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
@@ -230,7 +230,7 @@ class ServerCheck:
     def query_as(self, user: str, database: str, credentials: Credentials, sql: str, params: Sequence[str]) -> Rows:
         """`database` is the entry that auth_dbname names, or else a database beside the client's."""
         context, alias = self._context, self.target.alias
-        if database not in (CONSOLE_DATABASE, alias) and self._is_auth_entry(database):
+        if database not in (CONSOLE, alias) and self._is_auth_entry(database):
             other = ServerCheck(context, context.resolve(database, user), (), "", self._check)
             return other.query_as(user, database, credentials, sql, params)
 
@@ -254,7 +254,7 @@ class ServerCheck:
 
         def ask_as_user(key: PoolKey) -> Rows:
             target = key.target._replace(user=user)
-            if database not in (CONSOLE_DATABASE, alias):
+            if database not in (CONSOLE, alias):
                 target = target._replace(dbname=database, alias=database)
             return ask(PoolKey(key.node, target))
 
@@ -262,7 +262,7 @@ class ServerCheck:
 
     def _is_auth_entry(self, database: str) -> bool:
         """As in PgBouncer, the entry * of a pgbouncer.ini stands for any name here too."""
-        config = self._context.config.for_login(CONSOLE_DATABASE if self.for_console else self.target.alias)
+        config = self._context.config.for_login(CONSOLE if self.for_console else self.target.alias)
         has_entry = database in config.databases or (config.settings.ini is not None and ANY in config.databases)
         return has_entry and database == config.settings.auth_database
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from greenpool.auth.credentials import Credentials
+from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.net.stream import Stream
 from greenpool.session import factory
 from greenpool.session.console import PGBOUNCER_VERSION
-from greenpool.session.identity import CONSOLE_DATABASE, Identity
+from greenpool.session.identity import Identity
 from greenpool.session.login import triggers
 from greenpool.session.login.server_check import LoginResult, ServerCheck
 from greenpool.session.session import Clients, Session
@@ -41,7 +42,7 @@ def open_session(
 ) -> None:
     if credentials.must_verify:
         credentials = replace(credentials, checked=True, must_verify=False)
-    if not result.accepted.has_triggers or identity.database == CONSOLE_DATABASE:
+    if not result.accepted.has_triggers or identity.database == CONSOLE:
         return _welcome_session(clients, stream, identity, credentials, result, None)
     start = triggers.fire(servers, identity, credentials)
     try:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from greenpool import log as logs
 from greenpool.config import Settings
-from greenpool.config.databases import DEFAULT_CLUSTER
+from greenpool.config.databases import CONSOLE, DEFAULT_CLUSTER
 from greenpool.errors import PgError
 from greenpool.relay import forwarding
 from greenpool.relay.forwarding import NAME_BYTES
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
 from greenpool.session import tracing
 from greenpool.session.console import Column, Result
-from greenpool.session.identity import CONSOLE_DATABASE, Identity
+from greenpool.session.identity import Identity
 from greenpool.session.session import Session
 from greenpool.session.state import cache_identity, routes, statements
 from greenpool.session.work import errors, explain
@@ -76,7 +76,7 @@ def _rights(identity: Identity, settings: Settings) -> tuple[bool, bool, bool]:
         by_name = identity.target.cluster == DEFAULT_CLUSTER and not identity.forced_user
         by_role = by_name and bool(settings.backends)
     else:  # as in PgBouncer, whose rules for the admin database must not be got round through another
-        by_name, by_role = identity.database == CONSOLE_DATABASE, False
+        by_name, by_role = identity.database == CONSOLE, False
     is_admin = (by_role and identity.superuser) or (by_name and identity.user in settings.admin_users)
     is_admin |= identity.own_account
     may_monitor = is_admin or (by_name and (identity.user in settings.stats_users or settings.auth_type == "any"))

@@ -112,8 +112,10 @@ def test_each_client_gets_the_same_server_database_user_and_limits(from_ini, val
     assert expected["clients"] == site.max_clients
 
     found = observe(from_ini(site.all_files, in_folder=site.in_folder), site, names)
-    for part in ("logins", "clients", "databases"):
+    for part in ("logins", "clients"):
         assert found[part] == expected[part]
+    # PgBouncer stops listing a name under * a moment after its last connection has closed.
+    assert {name: found["databases"].get(name) for name in expected["databases"]} == expected["databases"]
     compared = expected["config"].keys() - NOT_COMPARED
     assert {key: found["config"].get(key, "missing") for key in compared} == {
         k: expected["config"][k] for k in compared

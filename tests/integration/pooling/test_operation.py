@@ -8,7 +8,7 @@ from tests.support import wait_until
 from tests.support.client import END, checked, rows_of
 from tests.support.messages import FLUSH, SYNC, bind, execute, parse, run
 from tests.support.modes import ROLES, SPREAD
-from tests.support.observe import backends, client_on, waiting_clients, workers
+from tests.support.observe import backends, client_on, stopped, waiting_clients, workers
 
 POOLED = {"pool_mode": "transaction", "load_balance_mode": False}
 PID = "SELECT pg_backend_pid()"
@@ -162,3 +162,18 @@ def test_reload_enlarges_the_pool_for_those_who_wait(proxy, database, connect):
     instance.configure(default_pool_size=2)
     admin.query("RELOAD")
     assert waiter.finish() == [("served",)]
+
+
+def test_a_connection_that_ends_just_as_a_statement_arrives_is_not_lent(proxy, cluster, make_database, connect):
+    database = make_database("CREATE TABLE t (i int)")
+    instance = proxy(
+        [cluster.primary], pool_mode="transaction", default_pool_size=1, **SPREAD | {"worker_processes": 1}
+    )
+    client, write = connect(instance, database), "INSERT INTO t VALUES (1) RETURNING pg_backend_pid()"
+    client.query(write)
+    backend = client.value(write)
+    with stopped(workers(instance, 1)):  # so that one turn of its loop finds both, the statement first
+        client.begin(write)
+        assert cluster.primary.psql(f"SELECT pg_terminate_backend({backend}, 20000)") == "t"
+    assert client.finish() != [(backend,)]
+    assert client.value("SELECT count(*) FROM t") == "3"
