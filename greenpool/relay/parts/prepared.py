@@ -1,16 +1,20 @@
 """A session's prepared statements and portals, as the client knows them."""
 
+from typing import Any
+
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
+
+_EMPTY: dict[bytes, Any] = {}  # shared by the sessions that have never needed one of their own
 
 
 class PreparedStatements:
     def __init__(self) -> None:
-        self.named: dict[bytes, PreparedStatement] = {}
+        self.named: dict[bytes, PreparedStatement] = _EMPTY
         self.text_bytes = 0  # of all the named ones
         self.unnamed: PreparedStatement | None = None
         self._confirmed: PreparedStatement | None = None  # the last unnamed one that a server has accepted
         self._checkpoint: PreparedStatement | None = None
-        self.portals: dict[bytes, PendingReply] = {}  # those whose execution must be watched
+        self.portals: dict[bytes, PendingReply] = _EMPTY  # those whose execution must be watched
         self._leftovers: list[bytes] | None = None  # names of closed statements that the server may still have
         self.stand_in: bytes | None = None  # the name of a statement to bind in place of the client's
         self.arranged = False  # the server has been made ready for the message that the relay has stopped at
@@ -21,6 +25,8 @@ class PreparedStatements:
     # Named statements
 
     def add(self, name: bytes, statement: PreparedStatement) -> None:
+        if self.named is _EMPTY:
+            self.named = {}
         self.named[name] = statement
         self.text_bytes += len(statement.text)
 
@@ -68,6 +74,8 @@ class PreparedStatements:
     # Portals
 
     def watch_portal(self, name: bytes, reply: PendingReply) -> None:
+        if self.portals is _EMPTY:
+            self.portals = {}
         self.portals[name] = reply
 
     def close_portal(self, name: bytes) -> None:
