@@ -130,13 +130,14 @@ def _grid(outcomes: Sequence[Outcome]) -> str:
 
 
 def _setup(outcomes: Sequence[Outcome]) -> str:
-    """Where the suites were not all run alike, it gives every value. The saved files say which suite had which."""
+    """Where the suites were not all run alike, it gives up to three values. The saved files have the rest."""
     values: dict[str, dict[str, None]] = {}
     for outcome in outcomes:
         for item, value in outcome.setup.items():
             if item != "Rounds":
                 values.setdefault(item, {})[value] = None
-    text = " ".join(f"{item}: {' or '.join(found)}." for item, found in values.items())
+    shown = {item: " or ".join(found) if len(found) <= 3 else "see each suite's file" for item, found in values.items()}
+    text = " ".join(f"{item}: {value}." for item, value in shown.items())
     return textwrap.fill(text, 120, break_on_hyphens=False)
 
 
