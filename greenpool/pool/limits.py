@@ -35,6 +35,12 @@ def capacity(max_connections: int, reserved: int) -> int:
     return max(1, usable - min(max(5, max_connections // 10), 20, usable // 2))
 
 
+def less_read_index(most: int, settings: Settings, workers: int) -> int:
+    """For strict reads each worker has a connection of its own. The reserve has room for two of those."""
+    asks = settings.read_your_writes == "strict" and settings.load_balance_mode and len(settings.backends) > 1
+    return max(most - max(workers - 2, 0), (most + 1) // 2) if asks else most
+
+
 def limit_of_node(settings: Settings, budget: Budget, node: int) -> int:
     """0 if it follows a server to which no pool has connected yet."""
     return settings.max_db_connections or min(filter(None, (node_limit(settings), budget.capacity(node))), default=0)

@@ -19,6 +19,7 @@ from greenpool.pool.context import PoolContext
 from greenpool.pool.limits import (
     TOO_MANY_CONNECTIONS,
     LimitReached,
+    less_read_index,
     limit_behind,
     limit_of_node,
     pool_size,
@@ -303,7 +304,8 @@ class Pool(PoolQueue):
             self.budget.free(slot)
             raise
         self.refusal, self._refill_at = None, 0
-        self.budget.set_capacity(self.account.node, server.login.capacity)
+        most = less_read_index(server.login.capacity, context.config.settings, len(context.shared.workers.live()))
+        self.budget.set_capacity(self.account.node, most)
         self.drop_misaligned([server])  # the view may have changed meanwhile
         server.slot = slot
         server.connected = server.used = began

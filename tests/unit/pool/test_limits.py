@@ -1,11 +1,22 @@
+from types import SimpleNamespace
+
 import pytest
 
-from greenpool.pool.limits import capacity, spread_lifetime
+from greenpool.pool.limits import capacity, less_read_index, spread_lifetime
 
 
 @pytest.mark.parametrize(("most", "ours"), [(5, 1), (10, 4), (20, 12), (100, 87), (1000, 977)])
 def test_the_reserve(most, ours):
     assert capacity(most, 3) == ours
+
+
+@pytest.mark.parametrize(
+    ("level", "nodes", "workers", "ours"),
+    [("strict", 2, 2, 87), ("strict", 2, 32, 57), ("strict", 2, 64, 44), ("strict", 1, 32, 87), ("all", 2, 32, 87)],
+)
+def test_room_is_left_for_the_workers_own_connections(level, nodes, workers, ours):
+    settings = SimpleNamespace(read_your_writes=level, load_balance_mode=True, backends=range(nodes))
+    assert less_read_index(87, settings, workers) == ours
 
 
 def test_lifetimes_fill_the_last_tenth_and_never_pass_it():
