@@ -10,10 +10,12 @@ from greenpool.cli.main import build_parser
 
 MANUAL_END = r""".SH SIGNALS
 SIGTERM is a smart stop, SIGINT and SIGQUIT a fast one, and SIGHUP a reload.
+With a pgbouncer.ini, signals mean what they do to PgBouncer: SIGTERM waits for the clients to leave, SIGINT waits
+for open transactions, SIGQUIT stops at once, and SIGUSR1 and SIGUSR2 pause and resume.
 .SH FILES
 .TP
 .I /etc/greenpool/pgpool.conf
-The configuration, in the syntax of Pgpool\-II.
+The configuration, in the syntax of Pgpool\-II. The option \-f may name a pgbouncer.ini instead.
 .TP
 .I /etc/default/greenpool
 The options with which the service starts.

@@ -75,7 +75,6 @@ _DNS = "greenpool asks the system's resolver every 2 s, and follows a new addres
 _TLS13 = "TLS 1.3's ciphers come from the system's openssl.cnf"
 _WINDOWS = "it names a service on Windows"
 ONE_INSTANCE = "one greenpool uses every CPU through worker_processes, so run one in place of several PgBouncers"
-_GOES_ON = "the statement fails, and the client stays connected"
 
 _ROWS = (
     IniKey("admin_users", "", kind=kinds.Words()),
@@ -142,9 +141,9 @@ _ROWS = (
     IniKey("pidfile", "", "pid_file_name", kinds.PidFile()),
     IniKey("pkt_buf", "4096", kind=Integer(), unused=_BUFFERS),
     IniKey("pool_mode", "session"),
-    IniKey("query_timeout", "0", differs=_GOES_ON),
+    IniKey("query_timeout", "0"),
     IniKey("query_wait_notify", "5"),
-    IniKey("query_wait_timeout", "120", differs=_GOES_ON),
+    IniKey("query_wait_timeout", "120", differs="the statement fails, and the client stays connected"),
     IniKey("reserve_pool_size", "0"),
     IniKey("reserve_pool_timeout", "5"),
     IniKey("resolv_conf", "", unused=_DNS),

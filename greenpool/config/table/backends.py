@@ -51,7 +51,7 @@ class BackendsParams:
         Real(0, 100_000_000), 0, RELOAD, "Node N's part of the reads, against the other weights.", index=Index.REQUIRED
     )
     backend_data_directory = Param(
-        Text(), "", RELOAD, "Node N's data folder on its own host, for scripts.", index=Index.REQUIRED
+        Text(), "", RELOAD, "Node N's data folder on its own host, for rejoin and for scripts.", index=Index.REQUIRED
     )
     backend_flag = Param(
         BackendFlags(),

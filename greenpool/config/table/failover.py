@@ -191,9 +191,9 @@ class RecoveryParams:
     auto_rejoin_start_command = Param(
         Text(), "", RELOAD, "Run by the shell to start that node; '' finds a way by itself.", own=True
     )
-    recovery_user = Param(Text(), "", RELOAD, "The superuser that calls pgpool_recovery on the primary.")
+    recovery_user = Param(Text(), "", RELOAD, "The superuser that promotes, configures and rebuilds nodes.")
     recovery_password = Param(SecretText(), "", RELOAD, _PASSWORD)
-    recovery_database = Param(Text(), "postgres", RELOAD, "The database that has the pgpool_recovery extension.")
+    recovery_database = Param(Text(), "postgres", RELOAD, "Where recovery_user connects, and pgpool_recovery is.")
     recovery_1st_stage_command = Param(
         Text(), "", RELOAD, "The script that rebuilds a node, kept in the primary's data folder."
     )

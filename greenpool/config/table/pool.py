@@ -80,7 +80,11 @@ class PoolingParams:
         Integer(), 0, RELOAD, "Server connections of one user, over all databases; 0 is no limit.", own=True
     )
     pools_file = Param(
-        OptionalLocation(), "pools.conf", RELOAD, "Modes, limits and timeouts for single databases and users.", own=True
+        OptionalLocation(),
+        "pools.conf",
+        RELOAD,
+        "Database entries, and limits for single databases and users.",
+        own=True,
     )
     application_name_add_host = Param(
         Boolean(), "off", RELOAD, "Adds the client's address and port to the application_name of its login.", own=True
@@ -158,7 +162,7 @@ class TimeoutsParams:
     client_idle_timeout = Param(Seconds(), 0, RELOAD, "Ends a client that is silent between transactions.", own=True)
     idle_transaction_timeout = Param(Seconds(), 0, RELOAD, "Ends a client that is silent in a transaction.", own=True)
     transaction_timeout = Param(Seconds(), 0, RELOAD, "Ends a client whose transaction lasts this long.", own=True)
-    query_timeout = Param(Seconds(), 0, RELOAD, "Stops a query that runs this long.", own=True)
+    query_timeout = Param(Seconds(), 0, RELOAD, "Ends a client whose query runs this long.", own=True)
     query_wait_timeout = Param(Seconds(), 120, RELOAD, "Fails a statement that gets no server connection.", own=True)
     query_wait_notify = Param(Seconds(), 5, RELOAD, "Sends a notice to a client that has waited this long.", own=True)
     connection_life_time = Param(Integer(unit="s"), 0, RESTART, "Closes a server connection unused for this long.")

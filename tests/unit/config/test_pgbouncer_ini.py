@@ -139,13 +139,13 @@ def test_a_bad_line_is_named_with_its_remedy_and_without_its_password(capsys, se
 
 
 def test_check_speaks_in_the_files_own_terms(capsys):
-    read(CLEAN + "pkt_buf = 8192\nquery_timeout = 5\npool_mode = session\nunix_socket_dir = nowhere\n")
+    read(CLEAN + "pkt_buf = 8192\nquery_wait_timeout = 5\npool_mode = session\nunix_socket_dir = nowhere\n")
     assert main(["check", "."]) == 1
     out, errors = capsys.readouterr()
     assert "ok         app = host=one,two port=5433 dbname=shop user=web password=***** pool_size=5\n" in out
     assert "ok         listen_addr = 127.0.0.1,::1\n" in out
     assert "no effect  pkt_buf = 8192\n" in out
-    assert "differs    query_timeout = 5\n" in out
+    assert "differs    query_wait_timeout = 5\n" in out
     assert "10  replaced   pool_mode\n" in out
     assert "unix_socket_dir: the folder" in errors
 
