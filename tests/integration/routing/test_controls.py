@@ -58,7 +58,7 @@ def test_load_balance_mode_off(balancer, sessions_on_standby):
 
 
 def test_a_session_keeps_its_node_unless_balancing_is_by_statement(proxy, connect, where):
-    instance = proxy()
+    instance = proxy(**PATIENT)
     client = connect(instance)
     assert len({where(client) for _ in range(40)}) == 1
     instance.reload(statement_level_load_balance=True)
