@@ -185,7 +185,8 @@ class Instance:
     def kill(self) -> None:
         machine.send_signal(self.processes()[:1], signal.SIGSTOP)  # first, so that it replaces no child
         pids = self.processes()
-        machine.send_signal(pids, signal.SIGKILL)
+        machine.send_signal(pids, signal.SIGSTOP)  # or the watchdog could see the others end, and say goodbye
+        machine.send_signal(pids[::-1], signal.SIGKILL)
         if self.process:
             self.process.wait()
         with suppress(TimeoutError):
