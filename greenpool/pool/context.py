@@ -77,6 +77,11 @@ class PoolContext:
             with suppress(BusError):
                 self.bus.cast(CONTROL, "node_error", self.config.cluster, node, kind, text)
 
+    def note_answer(self, node: int) -> None:
+        """The node has taken a connection, so its next trouble is news, however soon it comes."""
+        for key in [key for key in self._reported if key[0] == node]:
+            del self._reported[key]
+
     def offer_idle(self) -> None:
         """Give idle connections, the longest unused first, to the pools that wait for the budget."""
         now = self.shared.clock.now()

@@ -304,6 +304,7 @@ class Pool(PoolQueue):
             self.budget.free(slot)
             raise
         self.refusal, self._refill_at = None, 0
+        context.note_answer(self.node)
         most = less_read_index(server.login.capacity, context.config.settings, len(context.shared.workers.live()))
         self.budget.set_capacity(self.account.node, most)
         self.drop_misaligned([server])  # the view may have changed meanwhile
@@ -469,6 +470,8 @@ class Pool(PoolQueue):
 
     def lost_while_idle(self, server: Server) -> None:
         self.context.report(self.node, "lost", "an idle connection was closed by the server")
+        if b"\0C57P01\0" in server.inbox.peek(0, server.inbox.size):  # admin_shutdown
+            self.context.report(self.node, "shutdown", "an idle connection was closed by the server")
         self.retire(server)
 
     def recycle(self) -> None:
