@@ -258,6 +258,7 @@ def test_results_outlive_the_bound_beside_writes_and_our_own_long_transactions(p
     instance = proxy(private, **{**CACHE, "memqcache_max_staleness": None})
     client, watch = connect(instance, user="ann"), stack.enter_context(Watch(instance))
     writer, slow = connect(instance), connect(instance)
+    slow.query("SELECT pg_sleep(0.25)")  # first seen inside a transaction, it would count as writing anything
     watch.cached(client, QUIET)
     end = time.monotonic() + 30
     while time.monotonic() < end:
