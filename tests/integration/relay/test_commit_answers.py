@@ -87,6 +87,12 @@ def begin_commit(client, pair, how):
     return number, await_waiter(pair.primary, f"query_start > '{earlier}'")
 
 
+def cancel_once(client, pid):
+    """PostgreSQL signals a backend twice. If that runs between the two, the second cancels what follows the commit."""
+    with stopped([pid]):
+        client.cancel()
+
+
 def count(server, number):
     return int(server.psql(f"SELECT count(*) FROM t WHERE i = {number}"))
 
@@ -103,8 +109,8 @@ def assert_unknown(client, survives):
 def test_a_cancelled_wait_is_no_success(pair, instance, connect, how):
     client = connect(instance)
     with stalled(pair):
-        number, _ = begin_commit(client, pair, how)
-        client.cancel()
+        number, pid = begin_commit(client, pair, how)
+        cancel_once(client, pid)
         assert_unknown(client, COMMITS[how][2])
         assert (count(pair.primary, number), count(pair.standby, number)) == (1, 0)
 
@@ -148,8 +154,7 @@ def test_a_session_that_hides_warnings_waits_on_for_the_standby(pair, instance, 
 def test_a_session_that_hides_warnings_can_still_cancel(pair, instance, connect, how):
     client = connect(instance, user="hushed")
     with stalled(pair):
-        begin_commit(client, pair, how)
-        client.cancel()
+        cancel_once(client, begin_commit(client, pair, how)[1])
         assert_unknown(client, COMMITS[how][2])
 
 
