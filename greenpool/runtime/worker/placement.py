@@ -2,6 +2,9 @@
 
 One busy worker costs less for each query than several that are half idle: it finds more sockets ready at each
 wake-up, and its pool has one queue. So clients are packed on as few workers as their load needs, in order of number.
+
+A client with TLS or in session mode cannot be moved once it has become busy. Where there may be such clients, a worker
+also has a *quota*: that many of them bring the next worker into use, however idle they are.
 """
 
 import random
@@ -14,6 +17,8 @@ from greenpool.ipc.workers import WorkerLoad
 FULL = 0.75  # of a CPU. The load that each worker in use is meant to stay under
 ROOMY = 0.6  # a worker is emptied only if the others would stay under this; the gap prevents flapping
 _UNEVEN = 0.25
+_QUOTAS = 1024  # of all CPUs together: the more CPUs there are to be left idle, the sooner the next is used
+_LEAST_QUOTA = 16
 _SILENCE = 1_000_000_000  # nanoseconds without a report, after which a worker counts as stuck
 
 
@@ -23,33 +28,43 @@ class Move(NamedTuple):
     urgent: bool  # the worker is overloaded, where otherwise it is only being emptied
 
 
-def packs(config: Config) -> bool:
-    """Not where clients could not be moved once they became busy: with TLS, or in session mode."""
+def quota(config: Config, cpus: int) -> int | None:
+    """None if all clients can be moved."""
     modes = {config.settings.pool_mode, *(options.get("pool_mode") for options in config.pools.values())}
     modes.update(entry.pool_mode for entry in config.databases.values())
-    return config.settings.client_placement == "packed" and not config.settings.ssl and "session" not in modes
+    return max(_QUOTAS // cpus, _LEAST_QUOTA) if config.settings.ssl or "session" in modes else None
 
 
 def is_fit(load: WorkerLoad, now: int) -> bool:
     return not load.retiring and load.room > 0 and now - load.reported < _SILENCE
 
 
-def in_use(serving: Sequence[WorkerLoad]) -> Sequence[WorkerLoad]:
+def in_use(serving: Sequence[WorkerLoad], quota: int | None = None) -> Sequence[WorkerLoad]:
     """`serving` are the fit workers, in order of number."""
-    return _enough(serving, FULL)
+    return _enough(serving, FULL, quota)
 
 
-def _enough(serving: Sequence[WorkerLoad], each: float) -> Sequence[WorkerLoad]:
-    return serving[: int(sum(load.busy for load in serving) / each) + 1]
+def accepting(serving: Sequence[WorkerLoad], quota: int | None) -> Sequence[WorkerLoad]:
+    """Those that take new clients. Clients that will have to stay go where there is room, if there is any."""
+    used = in_use(serving, quota)
+    if quota is None:
+        return used
+    cool = [load for load in used if load.busy < FULL] or used
+    return [load for load in cool if load.clients < quota] or cool
 
 
-def move_for(me: WorkerLoad, serving: Sequence[WorkerLoad]) -> Move | None:
+def _enough(serving: Sequence[WorkerLoad], each: float, quota: int | None) -> Sequence[WorkerLoad]:
+    by_number = sum(load.clients for load in serving) // quota if quota else 0
+    return serving[: max(int(sum(load.busy for load in serving) / each), by_number) + 1]
+
+
+def move_for(me: WorkerLoad, serving: Sequence[WorkerLoad], quota: int | None = None) -> Move | None:
     if me.busy >= FULL:
-        lighter = [load for load in in_use(serving) if me.busy - load.busy >= _UNEVEN]
+        lighter = [load for load in in_use(serving, quota) if me.busy - load.busy >= _UNEVEN]
         if lighter:
             target = random.choice(lighter)  # so that several overloaded workers do not all pick one
             return Move(target.index, (me.busy - target.busy) / (2 * me.busy), urgent=True)
-    staying = _enough(serving, ROOMY)
+    staying = _enough(serving, ROOMY, quota)
     if me in staying:
         return None
     target = min(staying, key=lambda load: load.busy)

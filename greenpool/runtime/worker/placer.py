@@ -6,6 +6,7 @@ import time
 
 from greenpool.ipc.workers import WorkerLoad
 from greenpool.pool.pool import SECOND
+from greenpool.runtime import system
 from greenpool.runtime.worker import placement
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.session.session import Clients
@@ -21,7 +22,7 @@ class Placer:
         self._clients, context = clients, clients.context
         self._context, self._acceptor, self._tick = context, acceptor, tick * SECOND
         self._last_tick, self._last_cpu = context.clock.now(), time.process_time()
-        self._busy = 0.0
+        self._busy, self._cpus = 0.0, system.usable_cpus()
         self._in_reserve = False
         self._settled = 0  # no move before this time
         self._move_wanted_since = 0  # since when there has been reason for one
@@ -45,19 +46,20 @@ class Placer:
         """Returns whether to leave new clients to the others."""
         context = self._context
         fit = {load.index: load for load in context.shared.workers.loads() if placement.is_fit(load, now)}
-        packing = placement.packs(context.config) and not (context.stopping or context.retiring)
+        packing = context.settings.client_placement == "packed" and not (context.stopping or context.retiring)
         if not packing or context.index not in fit:
             context.bound_for = None
             return packing and bool(fit)
+        quota = placement.quota(context.config, self._cpus)
         if now > self._settled:
             context.bound_for = None
-            self._consider_moving(fit, now)
-        return fit[context.index] not in placement.in_use(list(fit.values()))
+            self._consider_moving(fit, quota, now)
+        return fit[context.index] not in placement.accepting(list(fit.values()), quota)
 
-    def _consider_moving(self, fit: dict[int, WorkerLoad], now: int) -> None:
+    def _consider_moving(self, fit: dict[int, WorkerLoad], quota: int | None, now: int) -> None:
         """Clients go only to a worker that has shown signs of life since they were first meant to go."""
         me = fit[self._context.index]
-        move = placement.move_for(me, list(fit.values())) if me.clients else None
+        move = placement.move_for(me, list(fit.values()), quota) if me.clients else None
         if move is None:
             self._move_wanted_since = 0
         elif not self._move_wanted_since:

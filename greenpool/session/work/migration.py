@@ -23,7 +23,8 @@ def _can_move(session: Session) -> bool:
 def _is_worth_moving(session: Session) -> bool:
     """Only an overload outweighs a session's currval and lastval, which stay behind on its last connection."""
     slot = session.slot
-    return not (slot.session_mode or slot.pinned) and (session.context.overloaded or not slot.sequences)
+    stays = slot.session_mode or slot.pinned or session.client.tls is not None
+    return not stays and (session.context.overloaded or not slot.sequences)
 
 
 def divert(clients: Clients, target: int, share: float, urgent: bool, most: int, since: int) -> None:

@@ -137,9 +137,9 @@ def test_a_full_worker_passes_busy_clients_to_another(proxy, connect, database, 
 
 
 @pytest.mark.parametrize("files", [{}, {"pools.conf": "[reports]\npool_mode = session\n"}])
-def test_clients_that_could_not_be_moved_are_not_packed(proxy, files):
+def test_workers_have_a_quota_where_clients_could_not_be_moved(proxy, files):
     instance = proxy(**{**PACKED, "pool_mode": "transaction" if files else "session"}, files=files, start=False)
-    assert not placement.packs(load(Paths(instance.conf)))
+    assert [placement.quota(load(Paths(instance.conf)), cpus) for cpus in (2, 16, 128)] == [512, 64, 16]
     instance.write("pools.conf", "")
     instance.configure(pool_mode="transaction")
-    assert placement.packs(load(Paths(instance.conf)))
+    assert placement.quota(load(Paths(instance.conf)), 2) is None

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -39,3 +40,20 @@ def test_any_load_comes_to_rest_with_no_worker_out_of_cpu_and_few_in_use(seed):
 def test_more_workers_take_clients_as_the_load_grows():
     cases = ([0, 0, 0], [0.7, 0, 0], [0.8, 0, 0], [0.4, 0.4, 0], [1, 1, 0], [1, 1, 1])
     assert [len(placement.in_use(loads(busy))) for busy in cases] == [1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("clients", "busy", "accepting"),
+    [
+        ([63, 0, 0], [0.1, 0, 0], [0]),
+        ([64, 0, 0], [0.1, 0, 0], [1]),
+        ([70, 70, 0], [0.1, 0.1, 0], [2]),
+        ([70, 70, 70], [0.1, 0.1, 0.1], [0, 1, 2]),
+        ([8, 0, 0], [0.9, 0, 0], [1]),
+        ([8, 70, 70], [0.9, 0.1, 0.1], [1, 2]),
+        ([8, 8, 8], [1, 1, 1], [0, 1, 2]),
+    ],
+)
+def test_clients_that_must_stay_go_where_there_is_room(clients, busy, accepting):
+    serving = [replace(load, clients=count) for load, count in zip(loads(busy), clients, strict=True)]
+    assert [load.index for load in placement.accepting(serving, quota=64)] == accepting
