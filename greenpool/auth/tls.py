@@ -51,12 +51,9 @@ class ClientTls:
         pem = _PEM_CERTIFICATE.search(certificates.files["ssl_cert"])
         self.binding = end_point_hash(ssl.PEM_cert_to_DER_cert(pem[0].decode())) if pem else None
 
-    def accept(self, stream: Stream) -> ssl.SSLSocket:
-        # The stream owns the new socket before the handshake, so that closing it is enough after any failure.
-        sock = stream.sock = self.context.wrap_socket(stream.sock, server_side=True, do_handshake_on_connect=False)
-        stream.tls, stream.channel_binding = True, self.binding
-        sock.do_handshake()
-        return sock
+    def accept(self, stream: Stream) -> ssl.SSLObject:
+        stream.channel_binding = self.binding
+        return stream.start_tls(self.context)
 
 
 class ServerTls:
@@ -98,10 +95,7 @@ class ServerTls:
         return mode == "verify-full"
 
     def connect(self, stream: Stream, host: str) -> None:
-        sock = stream.sock = self.context.wrap_socket(stream.sock, server_hostname=host, do_handshake_on_connect=False)
-        stream.tls = True
-        sock.do_handshake()
-        certificate = sock.getpeercert(binary_form=True)
+        certificate = stream.start_tls(self.context, host).getpeercert(binary_form=True)
         stream.channel_binding = end_point_hash(certificate) if certificate else None
 
 
@@ -141,7 +135,7 @@ def end_point_hash(certificate: bytes) -> bytes | None:
 
 def common_names(stream: Stream) -> list[str] | None:
     """Of the client's verified certificate; None if it showed none."""
-    certificate = stream.sock.getpeercert() if stream.tls else None  # type: ignore[attr-defined]
+    certificate = stream.sock.ssl.getpeercert() if stream.tls else None
     if not certificate:
         return None
     return [value for part in certificate.get("subject", ()) for name, value in part if name == "commonName"]
@@ -151,7 +145,7 @@ def distinguished_name(stream: Stream) -> str:
     """The subject of the client's certificate, as PostgreSQL spells it: by RFC 2253, with all but ASCII escaped."""
     from cryptography import x509
 
-    subject = x509.load_der_x509_certificate(stream.sock.getpeercert(True)).subject  # type: ignore[attr-defined]
+    subject = x509.load_der_x509_certificate(stream.sock.ssl.getpeercert(True)).subject
     text = subject.rfc4514_string({x509.ObjectIdentifier(oid): name for oid, name in _ATTRIBUTES.items()})
     return "".join(chr(byte) if 32 <= byte < 127 else f"\\{byte:02X}" for byte in text.encode())
 

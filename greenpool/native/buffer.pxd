@@ -23,9 +23,7 @@ cdef class Buffer(_ForPython):
     cpdef int copy_to(self, Buffer other, Py_ssize_t count) except -1
     cpdef int move_to(self, Buffer other, Py_ssize_t count) except -1
     cpdef Py_ssize_t receive(self, int fd) except -3
-    cpdef Py_ssize_t receive_tls(self, object tls) except -3
     cpdef bint send(self, int fd) except -1
-    cpdef int send_tls(self, object tls) except -1
 
     cdef inline const char* _at(self, Py_ssize_t start, Py_ssize_t stop) except NULL:
         if start < 0 or stop < start or stop > self.size:

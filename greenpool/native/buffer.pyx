@@ -6,10 +6,6 @@ from libc.errno cimport EAGAIN, EINTR, errno
 from libc.stdlib cimport free, malloc
 from libc.string cimport memchr, memcpy, memmove
 
-cdef extern from "Python.h":
-    object PyMemoryView_FromMemory(char*, Py_ssize_t, int)
-    int PyBUF_READ, PyBUF_WRITE
-
 cdef extern from "<sys/socket.h>":
     ssize_t c_recv "recv"(int, void*, size_t, int)
     ssize_t c_send "send"(int, const void*, size_t, int)
@@ -17,14 +13,11 @@ cdef extern from "<sys/socket.h>":
 
 cdef enum:
     SCRATCH_BYTES = 96 * 1024  # under malloc's threshold for mapping, so that streaming reuses the heap
-    TLS_RECORD_BYTES = 16 * 1024
     SMALL = 256
     SPARES = 128
 
 # Reads land here first, so that a short message takes a short allocation.
 cdef char scratch[SCRATCH_BYTES]
-cdef object scratch_view = PyMemoryView_FromMemory(scratch, SCRATCH_BYTES, PyBUF_WRITE)
-cdef object scratch_bytes = SCRATCH_BYTES
 
 # Most messages are short, and a turn of the loop holds more of them at once than malloc keeps at hand.
 cdef char* spares[SPARES]
@@ -146,14 +139,6 @@ cdef class Buffer(_ForPython):
         self._put(scratch, count)
         return count
 
-    cpdef Py_ssize_t receive_tls(self, object tls) except -3:
-        """Read one record, whole: nothing is left where epoll cannot see it. Raises what `tls.read` raises."""
-        cdef Py_ssize_t count = tls.read(scratch_bytes, scratch_view)
-        self._put(scratch, count)
-        if count >= TLS_RECORD_BYTES and tls.pending():
-            count += self.receive_tls(tls)
-        return count
-
     cpdef bint send(self, int fd) except -1:
         """Write what the socket will take. False if the connection is broken."""
         cdef ssize_t count = c_send(fd, self._at(0, self.size), self.size, MSG_DONTWAIT | MSG_NOSIGNAL)
@@ -161,9 +146,3 @@ cdef class Buffer(_ForPython):
             return errno == EAGAIN or errno == EINTR
         self.drop(count)
         return True
-
-    cpdef int send_tls(self, object tls) except -1:
-        """Write until empty, or until `tls.write` raises."""
-        while self.size:
-            self.drop(tls.write(PyMemoryView_FromMemory(<char*>self._at(0, self.size), self.size, PyBUF_READ)))
-        return 0

@@ -4,11 +4,14 @@ A stream has no timers of its own: the caller puts one deadline around the whole
 """
 
 import socket
+import ssl
+from typing import Any
 
+from greenpool.net.tls_socket import TlsSocket
 from greenpool.wire.codec import HEADER, violation
 
 DEFAULT_LIMIT = 1 << 20
-_READ_SIZE = 16_384  # a whole TLS record: what OpenSSL kept back would wake nobody who polls the socket later
+_READ_SIZE = 16_384
 _LARGEST_READ = 1 << 18
 
 
@@ -23,11 +26,18 @@ class Stream:
     __slots__ = ("_buffer", "_position", "channel_binding", "sock", "tls")
 
     def __init__(self, sock: socket.socket, ahead: bytes = b"") -> None:
-        self.sock = sock
-        self.tls = False  # if so, `sock` is an SSLSocket
+        self.sock: Any = sock
+        self.tls = False  # if so, `sock` is a TlsSocket
         self.channel_binding: bytes | None = None  # the hash of the certificate that the TLS server showed
         self._buffer = ahead
         self._position = 0
+
+    def start_tls(self, context: ssl.SSLContext, server_hostname: str | None = None) -> ssl.SSLObject:
+        """Shakes hands: as the client of `server_hostname`, or without that as the server."""
+        sock = self.sock = TlsSocket(self.sock, context, server_hostname)
+        self.tls = True
+        sock.do_handshake()
+        return sock.ssl
 
     @property
     def buffered(self) -> int:

@@ -192,7 +192,7 @@ def endpoints(sock: socket.socket) -> tuple[str, int, str, int]:
 
 
 def describe_tls(sock: Any) -> str:
-    cipher = sock.cipher() if hasattr(sock, "cipher") else None
+    cipher = sock.ssl.cipher() if hasattr(sock, "ssl") else None
     return f"{cipher[1]}/{cipher[0]}" if cipher else ""
 
 

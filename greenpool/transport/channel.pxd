@@ -2,6 +2,7 @@ cimport cython
 
 from greenpool.native.io_uring cimport Batch
 from greenpool.native.buffer cimport Buffer
+from greenpool.native.tls cimport TlsRecords
 from greenpool.transport.pacing cimport Pacer
 
 cdef int _IN, _OUT, _HANGUP, _PEER_CLOSED
@@ -21,13 +22,12 @@ cdef class Loop(Pacer)
 cdef class Channel:
     cdef readonly Loop loop
     cdef readonly int fd
-    cdef readonly object sock, tls
+    cdef readonly TlsRecords tls
     cdef readonly Buffer inbox, outbox
     cdef public Actor actor
     cdef public Py_ssize_t needed
     cdef readonly bint ended, broken
-    cdef bint _touched, _read_wants_write, _write_wants_read, _backed_up
-    cdef bint _short_messages, _batched
+    cdef bint _touched, _backed_up, _short_messages, _batched
     cdef int _watched
     cdef Channel _next_touched
 
@@ -35,11 +35,13 @@ cdef class Channel:
     cpdef int touch(self) except -1
     cpdef int write(self, bytes data) except -1
     cdef int _ready(self, int events) except -1
+    cdef inline Buffer _landing(self)
     @cython.locals(count=Py_ssize_t)
     cdef inline int _receive(self) except -1
-    @cython.locals(events=int)
+    cdef inline int _received(self, bint goes_on) except -1
+    cdef inline Buffer _to_send(self)
+    @cython.locals(events=int, unsent=Buffer)
     cpdef int flush(self) except -1
-    cdef inline int _send(self) except -1
     cdef inline int _watch(self, int events) except -1
 
 
@@ -57,7 +59,7 @@ cdef class Loop(Pacer):
     cpdef int schedule(self, Actor actor) except -1
     cdef inline int _note(self, Channel channel) except -1
     cdef inline int _wake(self) except -1
-    @cython.locals(index=int, batched=bint, channel=Channel)
+    @cython.locals(index=int, size=Py_ssize_t, channel=Channel)
     cdef int _serve(self, int count) except -1
     @cython.locals(index=int, channel=Channel)
     cdef inline int _read_together(self, Batch batch, int count) except -1
@@ -66,5 +68,5 @@ cdef class Loop(Pacer):
     cpdef int _turn(self) except -1
     @cython.locals(actor=Actor)
     cdef inline int _run_actors(self) except -1
-    @cython.locals(channel=Channel)
+    @cython.locals(channel=Channel, unsent=Buffer)
     cdef inline int _flush_touched(self) except -1

@@ -6,11 +6,12 @@ so each socket costs one read and one write in a turn, and with io_uring each ki
 
 import posix
 import select
-import ssl
 from typing import Any
 
 from greenpool.native.buffer import Buffer
 from greenpool.native.io_uring import LONGEST_READ, Batch
+from greenpool.native.tls import TlsRecords
+from greenpool.net.tls_socket import TlsSocket
 from greenpool.transport.pacing import Pacer
 
 _IN = select.EPOLLIN
@@ -37,11 +38,10 @@ class Actor:
 
 class Channel:
     def __init__(self, loop: "Loop", sock: Any, leftover: bytes = b"") -> None:
-        """Takes over a connected socket, or a descriptor. Of a plain socket only the descriptor is kept."""
+        """Takes over a connected socket, or a descriptor. Of a socket only the descriptor is kept."""
         self.loop = loop
-        self.tls = None if isinstance(sock, int) else getattr(sock, "_sslobj", None)
-        self.sock = sock if self.tls is not None else None
-        self.fd: int = sock if isinstance(sock, int) else sock.detach() if self.tls is None else sock.fileno()
+        self.tls = TlsRecords(sock.ssl, sock.incoming, sock.outgoing) if isinstance(sock, TlsSocket) else None
+        self.fd: int = sock if isinstance(sock, int) else sock.detach()
         self.inbox = Buffer()
         self.outbox = Buffer()
         self.inbox.append(leftover)
@@ -49,15 +49,17 @@ class Channel:
         self.needed = 0  # lets the inbox pass its bound, for a message that must be seen whole
         self.ended = False  # nothing more will arrive
         self.broken = False  # nothing more can be sent
-        self._touched = self._read_wants_write = self._write_wants_read = self._backed_up = False
+        self._touched = self._backed_up = False
         self._watched = 0
-        self._short_messages = False  # a plain socket's last read was short
+        self._short_messages = False  # the last read was short
         self._batched = False
         self._next_touched: Channel | None = None
         while len(self.loop._channels) <= self.fd:
             self.loop._channels.append(None)
         self.loop._channels[self.fd] = self
         self._watch(_IN | _PEER_CLOSED)
+        if self.tls is not None and self.tls.received.size:  # read ahead during the login
+            self._received(True)
 
     def full(self) -> bool:
         """Whether to stop writing here. If so, the actor runs again once the peer has taken some."""
@@ -78,12 +80,12 @@ class Channel:
         return self.touch()
 
     def _ready(self, events: int) -> int:
-        if events & _OUT or self._write_wants_read:
+        if events & _OUT:
             self.touch()
         if self.ended:
             if events & _HANGUP and self.outbox.size:
                 self.touch()
-        elif events & _HANGUP or self._read_wants_write:
+        elif events & _HANGUP:
             self._receive()  # past the bound, too: the kernel holds only so much, and the end lies behind it
         elif events & _IN:
             if self.inbox.size < _HIGH_WATER or self.inbox.size < self.needed:
@@ -92,64 +94,55 @@ class Channel:
                 self.touch()
         return 0
 
+    def _landing(self) -> Buffer:
+        """What the socket is read into."""
+        return self.inbox if self.tls is None else self.tls.received
+
     def _receive(self) -> int:
-        if self.tls is None:
-            count = self.inbox.receive(self.fd)
-            self._short_messages = 0 < count < _LONGEST_READ
-        else:
-            self._read_wants_write = False
-            try:
-                count = self.inbox.receive_tls(self.tls)
-            except ssl.SSLWantReadError:
-                count = -1
-            except ssl.SSLWantWriteError:
-                count = -1
-                self._read_wants_write = True
+        count = self._landing().receive(self.fd)
+        self._short_messages = 0 < count < _LONGEST_READ
+        return 0 if count < 0 else self._received(count > 0)
+
+    def _received(self, goes_on: bool) -> int:
+        if goes_on and self.tls is not None:
+            goes_on = self.tls.decrypt(self.inbox)
+            if self.tls.unsent.size:
                 self.touch()
-            except OSError:
-                count = 0
-        if count == 0:
+        if not goes_on:
             self.ended = True
             self.touch()
-        if count >= 0 and self.actor is not None:
-            self.loop.schedule(self.actor)
-        return 0
+        return 0 if self.actor is None else self.loop.schedule(self.actor)
+
+    def _to_send(self) -> Buffer:
+        """What the socket is written from."""
+        if self.tls is None:
+            return self.outbox
+        self.tls.settle(self.outbox)
+        if self.outbox.size and not self.broken:
+            self.broken = not self.tls.encrypt(self.outbox)
+        return self.tls.unsent
 
     def flush(self) -> int:
         """Write what can be written, and watch the socket for what is now wanted of it."""
         if self.fd < 0:
             return 0
-        if self.outbox.size:
-            self._send()
+        unsent = self._to_send()
+        if unsent.size and not self.broken:
+            self.broken = not unsent.send(self.fd)
+            unsent = self._to_send()
+        if self.broken:
+            unsent.drop(unsent.size)
+            self.outbox.drop(self.outbox.size)
         if self._backed_up and self.outbox.size < _HIGH_WATER:
             self._backed_up = False
             if self.actor is not None:
                 self.loop.schedule(self.actor)
-        events = _OUT if (self.outbox.size and not self._write_wants_read) or self._read_wants_write else 0
+        events = _OUT if unsent.size else 0
         if not self.ended:
             events |= _PEER_CLOSED
-            if self.inbox.size < _HIGH_WATER or self.inbox.size < self.needed or self._write_wants_read:
+            if self.inbox.size < _HIGH_WATER or self.inbox.size < self.needed:
                 events |= _IN
         return self._watch(events)
-
-    def _send(self) -> int:
-        if self.broken:
-            pass
-        elif self.tls is None:
-            self.broken = not self.outbox.send(self.fd)
-        else:
-            self._write_wants_read = False
-            try:
-                self.outbox.send_tls(self.tls)
-            except ssl.SSLWantWriteError:
-                pass
-            except ssl.SSLWantReadError:
-                self._write_wants_read = True
-            except OSError:
-                self.broken = True
-        if self.broken:
-            self.outbox.drop(self.outbox.size)
-        return 0
 
     def _watch(self, events: int) -> int:
         if events != self._watched:
@@ -161,12 +154,8 @@ class Channel:
         """Close at once. The actor hears of it as it would of the peer's closing."""
         if self.fd < 0:
             return
-        sock, actor = self.sock, self.actor
-        fd = self.detach()
-        if sock is None:
-            posix.close(fd)  # gevent's os.close takes a turn of the hub, for watchers that we do not have
-        else:
-            sock.close()
+        actor = self.actor
+        posix.close(self.detach())  # gevent's os.close takes a turn of the hub, for watchers that we do not have
         if actor is not None:
             self.actor = actor
             self.loop.schedule(actor)
@@ -177,7 +166,7 @@ class Channel:
         self._watch(0)  # closing alone would not do it while another process has a copy
         self.loop._channels[fd] = None
         self.fd = -1
-        self.sock = self.tls = self.actor = None
+        self.tls = self.actor = None
         self.ended = self.broken = True
         self.outbox.drop(self.outbox.size)
         return fd
@@ -239,10 +228,11 @@ class Loop(Pacer):
             if channel is None:
                 self.yield_soon = True
                 continue
-            batched, channel._batched = channel._batched, False
-            if batched and channel.inbox.size and channel.actor is not None:
-                self.schedule(channel.actor)
-            if not (batched and 0 < channel.inbox.size < _LONGEST_READ):
+            size = channel._landing().size if channel._batched else 0
+            channel._batched = False
+            if size:
+                channel._received(True)
+            if not 0 < size < _LONGEST_READ:
                 channel._ready(self._poller.events_at(index))
         return self._turn()
 
@@ -258,7 +248,7 @@ class Loop(Pacer):
                 continue
             if self._poller.events_at(index) == _IN:
                 channel._batched = True
-                batch.add_read(channel.fd, channel.inbox)
+                batch.add_read(channel.fd, channel._landing())
         return batch.read()
 
     def _turn(self) -> int:
@@ -286,8 +276,9 @@ class Loop(Pacer):
         channel = self._first_touched
         if self.batch is not None:
             while channel is not None:
-                if channel.outbox.size and channel.tls is None and not channel.broken:
-                    self.batch.add(channel.fd, channel.outbox)
+                unsent = channel._to_send()
+                if unsent.size and not channel.broken:
+                    self.batch.add(channel.fd, unsent)
                 channel = channel._next_touched
             self.batch.send()
         while self._first_touched is not None:
