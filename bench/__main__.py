@@ -61,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="list the suites and the groups")
     add("--rounds", type=_count, help="turns of each contender at each load (default: 3)")
     add("--seconds", type=_count, help="of a turn (default: 2)")
+    add("--blocks", type=_count, help="of ten short rounds, at most, in the suites that seek precision (default: 8)")
     add("--minutes", type=_count, default=30, help="of the soak (default: 30)")
     add("--threads", type=_count, default=len(os.sched_getaffinity(0)), help="pgbench's (default: one for each CPU)")
     add("--only", type=_pattern, default="", metavar="REGEX", help="contenders to measure, such as 'green|bouncer'")
@@ -126,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     rounds, seconds = args.rounds or (1 if args.quick else 3), args.seconds or (1 if args.quick else 2)
     rig = Rig(rounds, seconds, args.quick, args.threads, output, args.minutes, dict(args.set), args.only, args.rows)
-    rig.baseline = args.baseline
+    rig.baseline, rig.blocks = args.baseline, args.blocks or (1 if args.quick else 8)
     outcomes = []
     with closing(rig):
         for name in names:

@@ -88,13 +88,14 @@ class Direct(Contender):
 
 class Greenpool(Contender):
     instance_class = Instance
+    files: Mapping[str, str] = {}  # beside pgpool.conf
 
     def __init__(self, servers: Sequence[PostgresServer], **parameters: object) -> None:
         defaults = {"pool_mode": "transaction", "default_pool_size": POOL_SIZE, "max_client_conn": MAX_CLIENTS}
         self.servers, self.parameters = servers, defaults | parameters
 
     def new_instance(self) -> Instance:
-        return self.instance_class(self.servers, self.parameters)
+        return self.instance_class(self.servers, self.parameters, self.files)
 
     def __enter__(self) -> Self:
         self.instance = self.new_instance()

@@ -1,5 +1,6 @@
 """Medians, ratios and targets, and how they are printed."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,15 @@ Sample = dict[str, float]  # by metric; a metric's name is its column heading
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """The 95% confidence interval of their median, whatever their distribution. For up to eight, it is their range."""
+    count, ordered = len(values), sorted(values)
+    left_out = 0  # at each end
+    while 40 * sum(math.comb(count, below) for below in range(left_out + 2)) <= 2**count:
+        left_out += 1
+    return ordered[left_out], ordered[-1 - left_out]
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
@@ -52,7 +62,8 @@ class Results:
         median = statistics.median(values)
         cell = number(median)
         if len(values) > 1 and median:
-            cell += f" ±{(max(values) - min(values)) / 2 / abs(median):.0%}"
+            low, high = interval(values)
+            cell += f" ±{(high - low) / 2 / abs(median):.0%}"
         if name != self.baseline and self.ratios(metric, name, self.baseline):
             cell += f" ({self.ratio(metric, name, self.baseline):.2f})"
         return cell
@@ -98,7 +109,7 @@ class Target:
 
     @property
     def spread(self) -> str:
-        return f"{number(min(self.rounds))} to {number(max(self.rounds))}" if len(self.rounds) > 1 else ""
+        return " to ".join(map(number, interval(self.rounds))) if len(self.rounds) > 1 else ""
 
     @property
     def bounds(self) -> str:
@@ -110,7 +121,7 @@ class Target:
 
 
 def target_table(targets: Sequence[Target]) -> list[list[str]]:
-    rows, previous = [["Load", "Figure", "Target", "Measured", "Spread", "Verdict"]], None
+    rows, previous = [["Load", "Figure", "Target", "Measured", "Interval", "Verdict"]], None
     for target in targets:
         load, *middle, verdict = target.row()
         rows.append(["" if load == previous else load, *middle, target.spread, verdict])

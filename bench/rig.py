@@ -20,9 +20,15 @@ from greenpool.lab.servers.postgres import PostgresServer, program, run
 # Each of Pgpool-II's 900 children keeps a connection of its own.
 SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 1200, "max_wal_size": "4GB"}
 SCALE = 8  # pgbench's; one branch for each client of the read-write run
-TPS, MEAN, P99 = "per second", "mean ms", "p99 ms"
+TPS, MEAN, MEDIAN, P99 = "per second", "mean ms", "median ms", "p99 ms"
 FAIRNESS = "least served ÷ median client"
-METRIC_NAMES = {TPS: "throughput", MEAN: "mean latency", P99: "p99 latency", CPU: "CPU per query"}
+METRIC_NAMES = {
+    TPS: "throughput",
+    MEAN: "mean latency",
+    MEDIAN: "median latency",
+    P99: "p99 latency",
+    CPU: "CPU per query",
+}
 FAILURES = (UserError, OSError, subprocess.TimeoutExpired)
 
 Measure = Callable[[Contender], Sample]
@@ -42,6 +48,7 @@ class Rig:
     only: str = ""  # a pattern for the contenders to measure
     rows: str = ""  # and one for the loads
     baseline: Path | None = None  # another checkout, to count instructions beside
+    blocks: int = 1  # of short turns, at most (bench/alternation.py)
     results: list[Results] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     setup: dict[str, str] = field(default_factory=dict)  # what a suite adds to the machine's description
@@ -61,9 +68,18 @@ class Rig:
     @cached_property
     def primary(self) -> PostgresServer:
         server = self._lasting.enter_context(PostgresServer(SERVER_SETTINGS, name="primary")).initdb().start()
-        run([program("pgbench"), *Direct(server).place, "-iq", "-s", 1 if self.quick else SCALE, "postgres"])
-        server.psql("CHECKPOINT")
+        self._fill(server, "postgres")
         return server
+
+    def make_tables(self, database: str) -> None:
+        """Another database with pgbench's tables, until the suite ends."""
+        self.primary.psql(f"CREATE DATABASE {database}")
+        self.stack.callback(self.primary.psql, f"DROP DATABASE {database} WITH (FORCE)")
+        self._fill(self.primary, database)
+
+    def _fill(self, server: PostgresServer, database: str) -> None:
+        run([program("pgbench"), *Direct(server).place, "-iq", "-s", 1 if self.quick else SCALE, database])
+        server.psql("CHECKPOINT")
 
     def standby(self) -> PostgresServer:
         """Only until the suite ends: its replay would take CPU from the others."""

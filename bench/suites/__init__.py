@@ -7,13 +7,13 @@ from bench.rig import Rig
 
 # By module, which also names a group of suites. They are imported late, since some need libraries that others do not.
 MODULES = {
-    "queries": ("protocols", "balanced", "writes", "commits", "logins", "workers", "crowd", "session", "tls"),
+    "queries": ("protocols", "session", "writes", "orm", "latency", "logins", "crowd", "balanced", "commits"),
     "bulk": ("bulk",),
     "clients": ("idle", "shapes"),
     "entries": ("entries",),
     "catalog": ("relcache", "far", "functions", "partitions"),
     "instructions": ("instructions",),
-    "scaling": ("scaling", "overload"),
+    "scaling": ("workers", "scaling", "overload"),
     "cache": ("cache_warm", "cache_cold"),
     "reads": ("reads",),
     "staleness": ("staleness",),
@@ -24,7 +24,7 @@ MODULES = {
 }
 SUITES = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
-GROUPS["headline"] = ("protocols", "balanced", "writes", "logins", "workers", "crowd", "bulk", "idle", "shapes")
+GROUPS["headline"] = ("protocols", "session", "writes", "orm", "latency", "logins", "workers")
 GROUPS["all"] = tuple(name for name in SUITES if name not in ("instructions", "soak", *GROUPS["pairs"]))
 # Those that need a machine with nothing else to do.
 GROUPS["speed"] = tuple(name for name in GROUPS["all"] if SUITES[name] not in ("staleness", "limits", "outages"))

@@ -3,27 +3,46 @@
 import tempfile
 from pathlib import Path
 
-from bench.contenders import PgBouncer, Pgpool
-from bench.rig import CPU, FAIRNESS, P99, TPS, Rig
-from greenpool.lab.servers.postgres import run
+from bench import orm as scripts
+from bench import sites
+from bench.alternation import Load, alternate
+from bench.contenders import PgBouncer
+from bench.results import Results
+from bench.rig import CPU, FAIRNESS, MEDIAN, P99, TPS, Rig
+from bench.sites import PLAIN, SECURE, Site
+from greenpool.errors import UserError
 
 PROTOCOLS = ("simple", "extended", "prepared")
-_LENIENT = "greenpool, login_check_interval = 1"
+
+
+def _against_pgbouncer(rig: Rig, results: Results, throughput: float = 1, cpu: float = 1) -> None:
+    rig.target(results, TPS, "PgBouncer", least=throughput)
+    rig.target(results, CPU, "PgBouncer", most=cpu)
+
+
+def _reads(site: Site, protocol: str) -> Load:
+    return Load(f"-S -c16 -M {protocol}{site.words}", 16, ["-S", "-M", protocol], connection=site.connection)
 
 
 def protocols(rig: Rig) -> None:
-    """pgbench -S -c16 in the simple, extended and prepared protocols."""
-    for protocol in PROTOCOLS:
-        load, contenders = f"-S -c16 -M {protocol}", rig.usual()
-        if protocol != "simple":
-            del contenders["direct"]
-        if protocol == "prepared" and not PgBouncer.tracks_prepared_statements():
-            load += " (PgBouncer in session mode)"
-            contenders["PgBouncer"] = PgBouncer(rig.primary, pool_mode="session")
-        results = rig.compare(load, contenders, rig.pgbench(16, "-S", "-M", protocol))
-        rig.target(results, TPS, "PgBouncer", least=1)
-        rig.target(results, CPU, "PgBouncer", most=1)
-        rig.target(results, TPS, "Pgpool-II", least=2)
+    """pgbench -S -c16 in the simple, extended and prepared protocols, with TLS and SCRAM and without."""
+    if not PgBouncer.tracks_prepared_statements():
+        raise UserError("this needs PgBouncer 1.21 or later; scripts/peers fetches Debian 13's")
+    for site in (SECURE, PLAIN):
+        contenders = (
+            rig.usual("greenpool", "PgBouncer", "Pgpool-II", "direct") if site == PLAIN else sites.contenders(rig, site)
+        )
+        for protocol in PROTOCOLS:
+            _against_pgbouncer(rig, alternate(rig, _reads(site, protocol), contenders), 1.1, 0.85)
+            contenders.pop("direct", None)
+
+
+def session(rig: Rig) -> None:
+    """The same reads in session mode."""
+    for site in (SECURE._replace(pool_mode="session"), Site(pool_mode="session")):
+        contenders = sites.contenders(rig, site)
+        for protocol in PROTOCOLS:
+            _against_pgbouncer(rig, alternate(rig, _reads(site, protocol), contenders))
 
 
 def balanced(rig: Rig) -> None:
@@ -39,11 +58,21 @@ def balanced(rig: Rig) -> None:
 
 
 def writes(rig: Rig) -> None:
-    """pgbench's read-write run, -c8."""
-    results = rig.compare("read-write -c8", rig.usual(), rig.pgbench(8, queries=7))
-    rig.target(results, TPS, "PgBouncer", least=1)
-    if results.samples:
-        rig.primary.psql("VACUUM ANALYZE")  # or the loads that follow would read through the dead rows
+    """pgbench's read-write run, -c8. Each proxy has a database of its own."""
+    databases = {name: f"writes_{name.lower()}" for name in ("greenpool", "PgBouncer")}
+    for database in databases.values():
+        rig.make_tables(database)
+    for site in (SECURE, PLAIN):
+        load = Load(f"read-write -c8{site.words}", 8, queries=7, connection=site.connection, databases=databases)
+        _against_pgbouncer(rig, alternate(rig, load, sites.contenders(rig, site)))
+
+
+def orm(rig: Rig) -> None:
+    """An ORM's transactions: 3,000 long statements with IN lists and comments, and SET LOCAL."""
+    options = scripts.write_scripts(Path(rig.stack.enter_context(tempfile.TemporaryDirectory())))
+    for site in (SECURE, PLAIN):
+        load = Load(f"ORM -c16{site.words}", 16, options, scripts.QUERIES, site.connection, warm_up=8)
+        _against_pgbouncer(rig, alternate(rig, load, sites.contenders(rig, site)))
 
 
 def commits(rig: Rig) -> None:
@@ -65,29 +94,20 @@ def commits(rig: Rig) -> None:
 
 
 def logins(rig: Rig) -> None:
-    """A new connection for every query: pgbench -S -C -c10, also with num_init_children = 900."""
-    measure = rig.pgbench(10, "-S", "-C")
-    lenient = {_LENIENT: rig.greenpool(login_check_interval=1)}
-    results = rig.compare("-S -C -c10", rig.usual("greenpool", "PgBouncer", "Pgpool-II") | lenient, measure)
-    rig.target(results, TPS, "PgBouncer", least=0.8)
-    rig.target(results, TPS, "PgBouncer", _LENIENT)
-    rig.target(results, TPS, "Pgpool-II", least=5)
-    children = 40 if rig.quick else 900
-    contenders = {
-        "greenpool": rig.greenpool(num_init_children=children),
-        "Pgpool-II": Pgpool([rig.primary], num_init_children=children),
-    }
-    results = rig.compare(f"-S -C -c10, num_init_children = {children}", contenders, measure, "Pgpool-II")
-    rig.target(results, TPS, "Pgpool-II", least=5)
+    """A new connection for every query: pgbench -S -C -c10."""
+    for site in (SECURE, Site(scram=True), PLAIN):
+        load = Load(f"-S -C -c10{site.words}", 10, ["-S", "-C"], connection=site.connection)
+        bounds = {"least": 1.3} if site.scram else {}
+        rig.target(alternate(rig, load, sites.contenders(rig, site)), TPS, "PgBouncer", **bounds)
 
 
-def workers(rig: Rig) -> None:
-    """Few clients, -c1 and -c8: several workers against one, and the latency's tail."""
-    contenders = rig.usual("greenpool", "PgBouncer") | {"greenpool, one worker": rig.greenpool(worker_processes=1)}
-    for clients in (1, 8):
-        results = rig.compare(f"-S -c{clients}", contenders, rig.pgbench(clients, "-S"))
-        rig.target(results, TPS, "greenpool, one worker", least=1)
-        rig.target(results, P99, "PgBouncer", most=1.2)
+def latency(rig: Rig) -> None:
+    """One client: pgbench -S -c1."""
+    for site in (SECURE, PLAIN):
+        load = Load(f"-S -c1{site.words}", 1, ["-S"], connection=site.connection)
+        results = alternate(rig, load, sites.contenders(rig, site))
+        rig.target(results, MEDIAN, "PgBouncer", most=1)
+        rig.target(results, P99, "PgBouncer", most=1)
 
 
 def crowd(rig: Rig) -> None:
@@ -98,32 +118,3 @@ def crowd(rig: Rig) -> None:
         rig.target(results, TPS, "PgBouncer", least=1)
         rig.target(results, P99, "PgBouncer", most=1)
         rig.limit(results, FAIRNESS, least=0.5)
-
-
-def session(rig: Rig) -> None:
-    """pgbench -S -c16 in session mode."""
-    contenders = rig.usual() | {
-        "greenpool": rig.greenpool(pool_mode="session"),
-        "PgBouncer": PgBouncer(rig.primary, pool_mode="session"),
-    }
-    results = rig.compare("-S -c16, session mode", contenders, rig.pgbench(16, "-S"))
-    rig.target(results, CPU, "PgBouncer", most=1.3)
-    rig.target(results, TPS, "Pgpool-II", least=1.5)
-
-
-def tls(rig: Rig) -> None:
-    """pgbench -S -c16 when clients use TLS."""
-    directory = rig.stack.enter_context(tempfile.TemporaryDirectory())
-    key, certificate = Path(directory, "server.key"), Path(directory, "server.crt")
-    request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    run([*request, "-subj", "/CN=localhost", "-keyout", key, "-out", certificate])
-    # The peers may run as another user, and a key must belong to the one who reads it.
-    peer_key, peer_certificate = (rig.primary.write(path.name, path.read_text()) for path in (key, certificate))
-    files = {"client_tls_key_file": peer_key, "client_tls_cert_file": peer_certificate}
-    contenders = {
-        "greenpool": rig.greenpool(ssl=True, ssl_key=key, ssl_cert=certificate),
-        "PgBouncer": PgBouncer(rig.primary, client_tls_sslmode="allow", **files),
-        "Pgpool-II": Pgpool([rig.primary], ssl=True, ssl_key=peer_key, ssl_cert=peer_certificate),
-    }
-    measure = rig.pgbench(16, "-S", database="dbname=postgres sslmode=require")
-    rig.target(rig.compare("-S -c16, TLS to the clients", contenders, measure), CPU, "PgBouncer", most=1.3)

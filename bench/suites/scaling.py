@@ -6,6 +6,8 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
+from bench import sites
+from bench.alternation import Load, alternate
 from bench.probe import Probed, changed_lines
 from bench.results import Results, Sample
 from bench.rig import TPS, Rig
@@ -69,6 +71,17 @@ def overload(rig: Rig) -> None:
     measure = rig.pgbench(64, "-f", str(script), seconds=3 * rig.seconds)  # the clients begin each turn packed
     results = rig.compare("-c64, cached statements of 6 kB", contenders, measure, "greenpool, one worker")
     rig.target(results, TPS, "greenpool, one worker", least=1)
+
+
+def workers(rig: Rig) -> None:
+    """256 clients on 20 connections, with 2, 4 and 16 workers against one."""
+    for site in (sites.SECURE, sites.PLAIN):
+        counts = {"16 workers": 16, "4 workers": 4, "2 workers": 2, "1 worker": 1}
+        contenders = {name: sites.greenpool(rig, site, worker_processes=count) for name, count in counts.items()}
+        load = Load(f"-S -c256 on 20 connections{site.words}", 256, ["-S"], connection=site.connection)
+        results = alternate(rig, load, contenders, "1 worker")
+        for name in list(counts)[-2::-1]:
+            rig.target(results, TPS, "1 worker", name, least=0.95)
 
 
 def scaling(rig: Rig) -> None:

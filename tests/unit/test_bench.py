@@ -6,11 +6,12 @@ import pytest
 
 from bench import publish, saving, suites
 from bench.__main__ import run_suite
+from bench.alternation import Load, Transaction, Turn, is_precise, sample_of
 from bench.checker import BACKWARD, COUNTERS, ON_STANDBYS, READS, STALE, Judge
 from bench.contenders import Contender
 from bench.probe import changed_lines
-from bench.results import Results, Target
-from bench.rig import CPU, FAIRNESS, MEAN, P99, TPS, Rig, summarise, turns
+from bench.results import Results, Target, interval
+from bench.rig import CPU, FAIRNESS, MEAN, MEDIAN, P99, TPS, Rig, summarise, turns
 from bench.suites.catalog import catalog_queries
 from bench.suites.instructions import BY_QUERY, BY_SECOND, TOTAL, Count, costs
 from bench.suites.reads import MEDIAN_READ, READS_DONE, read_times, standby_share
@@ -45,6 +46,23 @@ def test_a_ratio_is_taken_within_each_round():
 )
 def test_verdicts(rounds, bounds, verdict):
     assert Target.of("load", "what", rounds, **bounds).verdict == verdict
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(1, (1, 1)), (8, (1, 8)), (10, (2, 9)), (20, (6, 15)), (100, (40, 61))])
+def test_the_interval_of_a_median_has_the_ranks_of_the_sign_test(count, ranks):
+    assert interval(range(count, 0, -1)) == ranks
+
+
+@pytest.mark.parametrize(("noise", "precise"), [(1, True), (2, False)])
+def test_rounds_are_added_until_a_ratio_is_precise(noise, precise):
+    ours = [{TPS: 100 + noise * (-1) ** turn} for turn in range(20)]
+    assert is_precise(Results("load", {"a": ours, "b": [{TPS: 100}] * 20}), "a", "b") == precise
+
+
+def test_a_turn_counts_what_ended_in_it_and_not_the_time_for_which_pgbench_was_stopped():
+    log = [Transaction(9, 0.5, 0), Transaction(10.5, 1.5, 0), Transaction(11, 0.5, 0), Transaction(13, 2, 0)]
+    sample = sample_of(Turn(10, 12, {CPU: 400}), log, Load("load", 1, queries=5))
+    assert sample == {TPS: 1, MEAN: 500, MEDIAN: 500, P99: 500, CPU: 40}
 
 
 def test_pgbench_log_is_summarised_and_a_starved_client_shows():
@@ -115,14 +133,14 @@ def test_a_failure_is_saved_and_published_as_one(rig, tmp_path, monkeypatch):
     assert outcome.failed
     outcome.save(tmp_path)
     page = tmp_path / "page.md"
-    page.write_text("Before\n<!-- bench: figures writes tls -->\nstale\n<!-- /bench -->\nAfter\n")
+    page.write_text("Before\n<!-- bench: figures writes orm -->\nstale\n<!-- /bench -->\nAfter\n")
     text = publish.fill(page, saving.read(tmp_path), tmp_path, tmp_path)
     assert [" ".join(line.split()) for line in text.splitlines() if line and "---" not in line] == [
         "Before",
-        "<!-- bench: figures writes tls -->",
+        "<!-- bench: figures writes orm -->",
         "| Measurement | Result |",
         r"| a\|b | throughput: greenpool ÷ slow = 3; throughput: greenpool ÷ broken = **not measured** |",
-        "Not measured: `python -m bench tls`.",
+        "Not measured: `python -m bench orm`.",
         "`writes` ended in an error, so figures may be lacking.",
         "<!-- /bench -->",
         "After",
