@@ -10,7 +10,7 @@ cdef const unsigned char* _LOWER_CASE
 
 @cython.final
 cdef class Group:
-    cdef Py_ssize_t start, item, previous, row, row_end, commas, comma_in_text
+    cdef Py_ssize_t start, item, previous, row, row_end, cast_end, commas, comma_in_text
     cdef bint names_setting, verbatim, has_value
 
     cdef inline void open(self, Py_ssize_t start, bint names_setting, bint verbatim) noexcept
@@ -24,6 +24,7 @@ cdef class Shaper:
     cdef bytearray scratch
     cdef unsigned char* out
     cdef Py_ssize_t size
+    cdef bint keeps_settings
 
     @cython.locals(room=bytearray)
     cpdef bytes shape(self, bytes text)
@@ -45,9 +46,14 @@ cdef bint _repeats(Shaper shaper, Py_ssize_t earlier, Py_ssize_t later) noexcept
 @cython.locals(i=Py_ssize_t)
 cdef bint _wrote(Shaper shaper, Py_ssize_t start, const unsigned char* expected) noexcept
 cdef bint _is_value(Shaper shaper, Py_ssize_t start) noexcept
+@cython.locals(out=cython.p_uchar, at=Py_ssize_t, is_cast=bint)
+cdef bint _casts_value(Shaper shaper, Group inner) noexcept
+cdef bint _is_typed_string(Shaper shaper, Py_ssize_t start) noexcept
 cdef int _end_item(Shaper shaper, Group group, Py_ssize_t end_in_text) except -1
 cdef int _end_row(Shaper shaper, Group group, Group inner) except -1
 cdef int _drop(Shaper shaper, Group group, Py_ssize_t end_in_text) except -1
 
+@cython.locals(shaper=Shaper, room=bytearray)
+cpdef bytes outline(bytes text)
 @cython.locals(shaper=Shaper)
 cpdef bytes condense(bytes text)

@@ -2,7 +2,8 @@
 
 The shape keeps whatever the facts depend on: the arguments that name a setting, the scanner's flags (hints, a string
 such as 'now', what comes before the first token), and every byte of a text with Unicode escapes. A value or a row that
-repeats the one before it is dropped, so the length of an IN list or of VALUES makes no new shape.
+repeats the one before it is dropped, so the length of an IN list or of VALUES makes no new shape. A comment makes none
+either.
 """
 
 from hashlib import blake2b
@@ -28,6 +29,7 @@ class Group:
         self.previous = -1  # where the item before that begins
         self.row = -1  # the last group inside this one that held a value
         self.row_end = -1
+        self.cast_end = -1  # where the present item ends, if it is a CAST of a value and no more
         self.commas = 0
         self.comma_in_text = 0  # where the token before the last comma ends
         self.names_setting = names_setting  # the arguments of set_config or current_setting
@@ -47,6 +49,7 @@ class Shaper:
         self.groups = [Group()]
         self.cuts: list[tuple[int, int]] | None = None  # for condense: the spans of the text that were dropped
         self.scratch = bytearray(32768)
+        self.keeps_settings = True  # false for outline
 
     def shape(self, text: bytes) -> bytes | None:
         """A keyed 16-byte digest of the shape. None if the text is too large, too deep or not understood."""
@@ -96,6 +99,8 @@ class Shaper:
                 depth -= 1
                 inner = group
                 group = self.groups[depth]
+                if inner.start == group.item + 5 and _casts_value(self, inner):
+                    group.cast_end = self.size
                 _end_row(self, group, inner)
             elif kind == ord(","):
                 if depth > 0:
@@ -104,13 +109,14 @@ class Shaper:
                 group.previous = group.item
                 group.item = self.size
                 group.commas += 1
+                group.cast_end = -1
                 group.comma_in_text = last_end
             elif kind in b"E!)]":
                 _put(self, self.scanner.flags)
                 return kind == ord("E") and depth == 0
             else:
                 _put(self, kind)
-            names_setting = _names_setting(self.scanner, kind)
+            names_setting = _names_setting(self.scanner, kind) and self.keeps_settings
 
     def _group(self, depth: int) -> Group:
         if depth == len(self.groups):
@@ -174,6 +180,27 @@ def _is_value(shaper: Shaper, start: int) -> bool:
     )
 
 
+def _casts_value(shaper: Shaper, inner: Group) -> bool:
+    out, at = shaper.out, inner.start
+    is_cast = (
+        out[at - 5] == ord("c") and out[at - 4] == ord("a") and out[at - 3] == ord("s") and out[at - 2] == ord("t")
+    )
+    return is_cast and out[at - 1] == ord(" ") and out[at + 1] in b"'0$"
+
+
+def _is_typed_string(shaper: Shaper, start: int) -> bool:
+    return shaper.out[shaper.size - 1] == ord("'") and (
+        _wrote(shaper, start, b"date '")
+        or _wrote(shaper, start, b"time '")
+        or _wrote(shaper, start, b"timestamp '")
+        or _wrote(shaper, start, b"timestamptz '")
+        or _wrote(shaper, start, b"timestamp with time zone '")
+        or _wrote(shaper, start, b"interval '")
+        or _wrote(shaper, start, b"uuid '")
+        or _wrote(shaper, start, b"n '")
+    )
+
+
 def _end_item(shaper: Shaper, group: Group, end_in_text: int) -> int:
     """Make all values alike, and drop an item that begins with one and repeats the item before it."""
     if group.names_setting or group.verbatim or group.item == shaper.size:
@@ -181,8 +208,8 @@ def _end_item(shaper: Shaper, group: Group, end_in_text: int) -> int:
     if _is_value(shaper, group.item):
         shaper.size = group.item
         _put(shaper, ord("V"))
-    # An item that begins with a name is never dropped: it could be a column the first time and a table the second.
-    if shaper.out[group.item] in b"V'0$":
+    # No other item that begins with a name is dropped: it could be a column the first time and a table the second.
+    if shaper.out[group.item] in b"V'0$" or group.cast_end == shaper.size or _is_typed_string(shaper, group.item):
         group.has_value = True
         if _repeats(shaper, group.previous, group.item):
             group.row = -1
@@ -214,6 +241,20 @@ def _drop(shaper: Shaper, group: Group, end_in_text: int) -> int:
             start = shaper.cuts.pop()[0]
         shaper.cuts.append((start, end_in_text))
     return 0
+
+
+def outline(text: bytes) -> bytes | None:
+    """The tokens of the shape, with no literal at all. None if the text is too large, too deep or not understood.
+
+    A word, a quoted name or an operator is followed by a space. Any other token is one byte: ' for a string, 0 for a
+    number, $ for a parameter, V for values in a list, or else its kind.
+    """
+    if len(text) > MAX_TEXT_BYTES:
+        return None
+    shaper = Shaper(b"")
+    shaper.keeps_settings = False
+    room = bytearray(3 * len(text) + 1)
+    return bytes(room[: shaper.size - 1]) if shaper._write_shape(text, room) else None
 
 
 def condense(text: bytes) -> bytes:

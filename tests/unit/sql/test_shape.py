@@ -49,6 +49,10 @@ def test_digests_depend_on_the_key():
         ("SELECT 'a'", "SELECT E'it\\'s'", "SELECT $q$ $$ $q$", "SELECT 'a'\n'b'", "SELECT 'unknown snow'"),
         ("SELECT a IN (1)", "SELECT a IN (1, -2, NULL, 'x', true)", "SELECT a IN ($1, $2, $3)"),
         ("SELECT a IN ($1::int)", "SELECT a IN ($1::int, $2::int, $3::int)"),
+        ("SELECT a IN (CAST($1 AS uuid))", "SELECT a IN (cast($1 as uuid), cast($2 as uuid), cast($3 as uuid))"),
+        ("SELECT a IN (DATE '2020-01-01')", "SELECT a IN (date '2020-01-02', date '2020-01-03')"),
+        ("VALUES (CAST(1 AS numeric(4, 2)))", "VALUES (CAST(1 AS numeric(4, 2))), (CAST(2 AS numeric(4, 2)))"),
+        ("SELECT 1 /*controller='a',traceparent='00-5b'*/", "SELECT 1 /*controller='b',traceparent='00-77'*/ -- now"),
         ("SELECT ARRAY[1]", "SELECT ARRAY[1, 2, 3]"),
         ("SELECT (a, b) IN ((1, 2))", "SELECT (a, b) IN ((1, 2), (3, 4), (5, 6))"),
         ("VALUES (DEFAULT, 1, now()) LIMIT 1", "VALUES (DEFAULT, 1, now()), (DEFAULT, 'b', now()) LIMIT 2"),
@@ -82,6 +86,9 @@ def test_texts_of_different_shapes():
             "SELECT a <@ b",
         ),
         *("(SELECT 1, x UNION SELECT 1 FROM b, x UNION SELECT 1 FROM b)", "(SELECT 1, x UNION SELECT 1 FROM b)"),
+        *("SELECT f(CAST(1 AS a))", "SELECT f(CAST(1 AS a), CAST(1 AS b))", "SELECT f(CAST(1 AS a), CAST(x AS a))"),
+        "(SELECT 1, CAST(1 AS a) UNION SELECT 1 FROM b, CAST(1 AS a) UNION SELECT 1 FROM b)",
+        "(SELECT 1, CAST(1 AS a) UNION SELECT 1 FROM b)",
         *("TABLE U&\"!0061\" UESCAPE '!'", "TABLE U&\"!0061\" UESCAPE '?'"),
     ]
     assert len({shape(text.encode()) for text in different} - {None}) == len(different)
@@ -168,7 +175,15 @@ def test_one_shape_means_one_set_of_facts(seed):
 def test_a_long_list_has_the_facts_of_a_short_one(seed):
     rng = random.Random(seed)
     for _ in range(100):
-        item = rng.choice([*texts.VALUES, "(1, f(2), set_config('a.b', '', true))", "(1, (TABLE t), 2 -- c\n)"])
+        item = rng.choice(
+            [
+                *texts.VALUES,
+                "(1, f(2), set_config('a.b', '', true))",
+                "(1, (TABLE t), 2 -- c\n)",
+                "CAST(1 AS d)",
+                "date '1'",
+            ]
+        )
         template = rng.choice(["SELECT a IN ({}) FROM u", "SELECT g({}), h()", "INSERT INTO u VALUES ({}), (f())"])
         short, long = (template.format(" , ".join([item] * count)).encode() for count in (2, rng.choice([700, 3000])))
         assert analyze(short) == analyze(long), short
