@@ -43,7 +43,7 @@ class Counters:
 
     def database_row(self, worker: int, database: str) -> AtomicArray:
         """One worker's counters for a database, in the order of DATABASE_COUNTERS."""
-        return self._database_row(worker, self._entry_for(database))
+        return self._database_row(worker, self.entry_for(database))
 
     def node_totals(self, node: int) -> dict[str, int]:
         return {name: self._node_total(node, counter) for counter, name in enumerate(NODE_COUNTERS)}
@@ -59,7 +59,10 @@ class Counters:
         return self._node_words.total(node * _NODE_BYTES // 8 + counter, _NODES_ROW_BYTES // 8, MAX_WORKERS)
 
     def database_names(self) -> list[str]:
-        return [name for entry in range(MAX_COUNTED_DATABASES) if (name := self._name(entry))]
+        return list(self.database_entries().values())
+
+    def database_entries(self) -> dict[int, str]:
+        return {entry: name for entry in range(MAX_COUNTED_DATABASES) if (name := self._name(entry))}
 
     def database_totals(self) -> dict[str, dict[str, int]]:
         totals = {}
@@ -78,7 +81,8 @@ class Counters:
         length = self._directory.get(entry * _NAME_BYTES // 8 + 1)
         return bytes(self._memory[start : start + length]).decode("utf-8", "surrogateescape")
 
-    def _entry_for(self, database: str) -> int:
+    def entry_for(self, database: str) -> int:
+        """The database's number, which is given out at its first use."""
         name = database.encode("utf-8", "surrogateescape")[: _NAME_BYTES - 16]
         claim = int.from_bytes(hashlib.blake2b(name, digest_size=7).digest()) + 1
         for entry in range(MAX_COUNTED_DATABASES - 1):

@@ -18,6 +18,7 @@ from greenpool.ipc import (
     inflight_writes,
     plain,
     serving_lease,
+    statistics,
     view,
     workers,
     write_times,
@@ -49,7 +50,7 @@ class Shared:
     The view, and what is known and counted of each node, are those of one cluster. `for_cluster` gives another's.
     """
 
-    def __init__(self, fd: int | None = None) -> None:
+    def __init__(self, fd: int | None = None, statistics_fd: int | None = None) -> None:
         sizes = [_whole_pages(size) for size in _REGIONS]
         total = self._areas_start = _HEADER_BYTES + sum(sizes)
         self._area_bytes = sum(map(_whole_pages, _AREA))
@@ -64,6 +65,7 @@ class Shared:
         regions = [memory[_HEADER_BYTES + sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
         self.key = bytes(memory[16:32])  # a secret of this instance, for keyed hashes
         self.made = int.from_bytes(memory[32:40])  # Unix time, from which the counters count
+        self.statistics = statistics.Statistics(self.key, statistics_fd)
         self.workers = workers.Workers(regions[0])
         self.cluster_areas = cluster_areas.ClusterAreas(regions[1])
         self.clock = Clock()

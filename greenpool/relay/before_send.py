@@ -14,6 +14,8 @@ _SET_LOCAL, _END, _SEVERAL = places.SET_LOCAL, places.END, SEVERAL
 
 def is_current(relay: Relay, decision: Decision) -> bool:
     """Whether the catalog has been checked lately enough for this decision."""
+    if relay.shape is not decision.shape:
+        relay.shape = decision.shape
     if relay.timer.active < relay.decisions.table.due or not decision.needs_facts:
         return True
     return relay.hooks.check_catalog(relay.session, decision)
@@ -21,6 +23,8 @@ def is_current(relay: Relay, decision: Decision) -> bool:
 
 def admit(relay: Relay, decision: Decision, statement: PreparedStatement | None) -> bool:
     """Get a server ready for a message about this statement."""
+    if relay.shape is not decision.shape:
+        relay.shape = decision.shape
     if decision.local:
         if relay.settle():
             relay.park(relay.hooks.answer_locally)
@@ -34,6 +38,8 @@ def admit(relay: Relay, decision: Decision, statement: PreparedStatement | None)
         if relay.settle():
             relay.hooks.arrange(relay.session, decision, statement)
         return False
+    if relay.calls is not None:
+        relay.calls.send(relay.timer.active)
     return True
 
 

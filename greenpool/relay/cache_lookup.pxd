@@ -3,7 +3,7 @@ cimport cython
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
 from greenpool.querycache cimport cacheable
-from greenpool.relay cimport forwarding, replies
+from greenpool.relay cimport counting, forwarding, replies
 from greenpool.relay.parts.cache_client cimport CacheClient
 from greenpool.relay.parts.pending_reply cimport PreparedStatement
 from greenpool.relay.relay cimport Relay

@@ -7,7 +7,7 @@ Sync. Its key holds who asks, under which settings, and every byte of it but a p
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.server import Server
 from greenpool.querycache import cacheable
-from greenpool.relay import forwarding, replies
+from greenpool.relay import counting, forwarding, replies
 from greenpool.relay.parts.cache_client import CacheClient
 from greenpool.relay.parts.pending_reply import PreparedStatement
 from greenpool.relay.relay import Relay
@@ -83,6 +83,8 @@ def _look_up(relay: Relay, cache: CacheClient, decision: Decision, text: bytes, 
     forwarding.took(relay, size)
     relay.client.outbox.append(result)
     relay.stats.tally(_SENT, len(result))
+    if relay.calls is not None:
+        counting.answered_by_cache(relay, relay.calls, decision)
     replies.conclude(relay)
     return _HIT
 

@@ -5,6 +5,7 @@ from greenpool.ipc.serving_lease cimport ServingLease
 from greenpool.ipc.write_times cimport WriteTimes
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.native.clock cimport Clock
+from greenpool.relay.parts.calls cimport CallRecorder
 from greenpool.relay.read_index cimport ReadIndex
 from greenpool.routing.batch cimport BatchSummary
 from greenpool.sql.shape cimport Shaper
@@ -16,6 +17,7 @@ cdef class RelayContext:
     cdef readonly Clock clock
     cdef readonly Shaper shaper
     cdef readonly BatchSummary batch
+    cdef readonly CallRecorder recorder
     cdef readonly int index
     cdef public bint stamps_tables, draws_each_time, refuses_simple_queries
     cdef int64_t _token

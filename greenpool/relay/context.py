@@ -3,6 +3,8 @@
 import os
 
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.statement_table import StatementTable
+from greenpool.relay.parts.calls import CallRecorder
 from greenpool.relay.read_index import ReadIndex
 from greenpool.routing.batch import BatchSummary
 from greenpool.sql.shape import Shaper
@@ -15,6 +17,7 @@ class RelayContext:
         self.clock = shared.clock
         self.shaper = Shaper(shared.key)
         self.batch = BatchSummary()  # no relay waits while it uses this
+        self.recorder = CallRecorder(StatementTable(shared.statistics, index))
         self.index = index
         self.stamps_tables = False  # someone asks which tables were written, and not only whether any was
         self.draws_each_time = False  # statement_level_load_balance

@@ -2,7 +2,7 @@ cimport cython
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport cache_lookup, forwarding, lookahead, router, before_send
+from greenpool.relay cimport cache_lookup, counting, forwarding, lookahead, router, before_send
 from greenpool.relay.parts.pending_reply cimport PendingReply, PreparedStatement
 from greenpool.relay.relay cimport Relay
 from greenpool.routing.decision cimport Decision
@@ -27,7 +27,11 @@ cdef bint _bind(Relay relay, Decision decision, PreparedStatement statement, Py_
 cdef bint _must_discard_sequences(Relay relay, Decision decision) except -1
 @cython.locals(at=Py_ssize_t)
 cdef bint _has_user_type(bytes types) except -1
-@cython.locals(inbox=Buffer, name=bytes, watcher=PendingReply, start=Py_ssize_t, stop=Py_ssize_t, idle=bint)
+cdef bytes _portal_at(Relay relay, Py_ssize_t start, Py_ssize_t end)
+@cython.locals(reply=PendingReply)
+cdef PendingReply _reply_to_execute(Relay relay, Py_ssize_t total)
+@cython.locals(inbox=Buffer, name=bytes, watcher=PendingReply, reply=PendingReply, start=Py_ssize_t, stop=Py_ssize_t,
+               idle=bint)
 cpdef bint use_portal(Relay relay, int kind, Py_ssize_t total) except -1
 @cython.locals(stop=Py_ssize_t)
 cpdef bint close_statement(Relay relay, Py_ssize_t total) except -1

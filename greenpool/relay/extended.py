@@ -1,7 +1,7 @@
 """The messages of the extended query protocol. Each function returns whether the relay may go on to the next."""
 
 from greenpool.ipc.counters import DATABASE_COUNTERS
-from greenpool.relay import before_send, cache_lookup, forwarding, lookahead, router
+from greenpool.relay import before_send, cache_lookup, counting, forwarding, lookahead, router
 from greenpool.relay.before_send import MALFORMED
 from greenpool.relay.cache_lookup import HIT
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
@@ -35,6 +35,7 @@ def parse(relay: Relay, total: int) -> bool:
     if decision is None or not (alone or before_send.is_current(relay, decision)):
         return False
     statement = PreparedStatement(text, inbox.peek(stop + 1, total))
+    statement.shape = decision.shape
     relay.decisions.attach(statement, decision)
     if relay.cache is not None:
         statement.vintage = cache_lookup.vintage(relay, relay.cache)
@@ -89,6 +90,9 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
     if kind == ord("B"):
         if not _bind(relay, decision, statement, start, stop, held):
             return False
+        reply = counting.reply_to_bind(decision)
+        if relay.calls is not None and reply.then is not None:
+            relay.calls.bind(_portal_at(relay, 5, held), reply.then)
     elif not name:
         reply = relay.hooks.describe_unnamed(relay.session, statement)
     stand_in = relay.prepared.stand_in
@@ -160,6 +164,25 @@ def _has_user_type(types: bytes) -> bool:
     return False
 
 
+def _portal_at(relay: Relay, start: int, end: int) -> bytes | None:
+    """None for the unnamed one."""
+    if start >= end or not relay.client.inbox.byte(start):
+        return None
+    return forwarding.name_at(relay.client.inbox, start, max(start, relay.client.inbox.find_nul(start, end)))
+
+
+def _reply_to_execute(relay: Relay, total: int) -> PendingReply:
+    if relay.calls is None:
+        return _EXECUTE
+    relay.calls.send(relay.timer.active)
+    reply = relay.calls.execute(_portal_at(relay, 5, total))
+    if reply is None:
+        return _EXECUTE
+    if relay.shape is not reply.shape:
+        relay.shape = reply.shape
+    return reply
+
+
 def use_portal(relay: Relay, kind: int, total: int) -> bool:
     """Execute, or Describe or Close of a portal."""
     inbox, name, watcher = relay.client.inbox, b"", None
@@ -184,9 +207,13 @@ def use_portal(relay: Relay, kind: int, total: int) -> bool:
     if watcher is not None:
         relay.prepared.close_portal(name)
     if kind == ord("C"):
+        if relay.calls is not None:
+            relay.calls.close(_portal_at(relay, 6, total))
         return forwarding.forward(relay, total, _CLOSE)
+    reply = _reply_to_execute(relay, total)
     if watcher is None:
-        return forwarding.forward(relay, total, _EXECUTE)
+        return forwarding.forward(relay, total, reply)
+    watcher.shape = reply.shape
     relay.pipeline.hold_next_message(True)
     return forwarding.forward(relay, total, watcher) and relay.settle()
 

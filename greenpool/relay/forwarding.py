@@ -51,6 +51,8 @@ def forward_in_pieces(relay: Relay, total: int) -> bool:
 
 def discard(relay: Relay, total: int) -> bool:
     _count(relay, total)
+    if relay.calls is not None:  # no reply need follow, so the next message may be long in coming
+        relay.calls.forget_arrival()
     relay.pipeline.begin_request(total, _DROP)
     return stream(relay)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from greenpool.errors import PgError
+from greenpool.ipc.statement_table import Call
 from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
 from greenpool.routing.decision import Decision
@@ -57,6 +58,7 @@ class Hooks(Generic[S]):
 
     # The log, and the end
     trace: Callable[[S, str, int, bytes], None]
+    slow_statement: Callable[[S, Call], None]
     client_gone: Callable[[S], None]
     end: Callable[[S, PgError | None], None]
     crashed: Callable[[S, Exception], None]

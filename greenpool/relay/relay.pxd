@@ -1,10 +1,13 @@
 cimport cython
+from libc.stdint cimport int64_t
 
+from greenpool.ipc.statement_table cimport StatementOwner
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.pool.queue cimport Waiter
 from greenpool.pool.server cimport Server
 from greenpool.relay.context cimport RelayCluster, RelayContext
 from greenpool.relay.parts.cache_client cimport CacheClient
+from greenpool.relay.parts.calls cimport Calls
 from greenpool.relay.parts.decisions cimport KnownDecisions
 from greenpool.relay.parts.pipeline cimport Pipeline
 from greenpool.relay.parts.prepared cimport PreparedStatements
@@ -14,6 +17,7 @@ from greenpool.relay.parts.server_slot cimport ServerSlot
 from greenpool.relay.parts.timer cimport RequestTimer
 from greenpool.routing.routes cimport Routes
 from greenpool.routing.transaction cimport Transaction
+from greenpool.sql.statement_shape cimport StatementShape
 from greenpool.transport.channel cimport Channel
 
 cdef bytes _FLUSH
@@ -35,11 +39,15 @@ cdef class Relay(Waiter):
     cdef readonly KnownDecisions decisions
     cdef readonly RequestTimer timer
     cdef readonly CacheClient cache
+    cdef public Calls calls
+    cdef public StatementOwner owner
+    cdef public StatementShape shape
     cdef readonly object hooks, defaults
     cdef public object session
     cdef public bint parked, closed, tracing, diverted, authenticated, unverified
 
     cpdef int resume(self) except -1
+    @cython.locals(waited=int64_t)
     cpdef int granted(self, Server server) except -1
     cpdef bint settle(self) except -1
     @cython.locals(server=Server)

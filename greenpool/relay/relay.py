@@ -11,6 +11,7 @@ from typing import Any
 import gevent
 
 from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.ipc.statement_table import StatementOwner
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.pool.login_cache import AcceptedLogin
 from greenpool.pool.queue import Waiter
@@ -20,6 +21,7 @@ from greenpool.relay.context import RelayCluster, RelayContext
 from greenpool.relay.hooks import Hooks
 from greenpool.relay.parts.cache_client import CacheClient
 from greenpool.relay.parts.cache_writes import CacheWrites
+from greenpool.relay.parts.calls import Calls
 from greenpool.relay.parts.decisions import KnownDecisions
 from greenpool.relay.parts.pipeline import Pipeline
 from greenpool.relay.parts.prepared import PreparedStatements
@@ -29,6 +31,7 @@ from greenpool.relay.parts.server_slot import ServerSlot
 from greenpool.relay.parts.timer import RequestTimer
 from greenpool.routing.routes import Routes
 from greenpool.routing.transaction import Transaction
+from greenpool.sql.statement_shape import StatementShape
 from greenpool.transport.channel import Channel
 from greenpool.wire.frontend import FLUSH
 
@@ -62,6 +65,9 @@ class Relay(Waiter):
         self.decisions = KnownDecisions(context.shaper)
         self.timer = RequestTimer(stats, context.clock.now())
         self.cache: CacheClient | None = None
+        self.calls: Calls | None = None  # during a transaction
+        self.owner: StatementOwner  # whom its statements are counted for
+        self.shape: StatementShape | None = None  # of the statement in hand, or else of the last
 
         self.parked = self.closed = self.tracing = False
         self.diverted = False  # the session is to end, or to go to another worker, before its next transaction
@@ -94,7 +100,9 @@ class Relay(Waiter):
     # The pool's answers to a wait
 
     def granted(self, server: Server) -> int:
-        self.stats.tally(_WAIT_TIME, self.context.clock.now() - self.since)
+        waited = self.context.clock.now() - self.since
+        self.stats.tally(_WAIT_TIME, waited)
+        self.owner.add_wait(waited)
         self.slot.attach(server, self)
         self.slot.set_just_granted(True)
         if self.parked:

@@ -4,7 +4,7 @@ from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.native.buffer import Buffer
 from greenpool.pool.server import UNKNOWN, Server
-from greenpool.relay import commit_marks, strict_reads
+from greenpool.relay import commit_marks, counting, strict_reads
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.relay.relay import Relay
 from greenpool.wire.backend import ready_for_query
@@ -46,6 +46,8 @@ def relay_replies(relay: Relay) -> int:
             if inbox.size < total <= _WHOLE_ROW:
                 break
             pipeline.begin_reply(total)
+            if relay.calls is not None:
+                relay.calls.add_data_rows(1)
         elif inbox.size < total:
             server.needed = total
             break
@@ -82,7 +84,7 @@ def _may_acknowledge(relay: Relay, server: Server) -> bool:
 
 def _pass_plain(relay: Relay, inbox: Buffer) -> bool:
     """Pass on, in one go, the whole messages at the head of the inbox that need no thought. False if none does."""
-    count = 0
+    count = rows = 0
     while count + 5 <= inbox.size:
         kind, total = inbox.byte(count), inbox.int32(count + 1) + 1
         if total < 5 or count + total > inbox.size:
@@ -93,8 +95,15 @@ def _pass_plain(relay: Relay, inbox: Buffer) -> bool:
             head = relay.pipeline.head()
             if head is None or head.watched or head.hidden:
                 break
+            if kind == ord("C") and relay.calls is not None:
+                relay.calls.complete(counting.rows_in_tag(inbox, count + total))
+            rows = 0
             _take_as_answer(relay, head, kind)
+        else:
+            rows += 1
         count += total
+    if rows and relay.calls is not None:
+        relay.calls.add_data_rows(rows)
     if count:
         _pass_on(relay, inbox, count)
     return count > 0
@@ -129,6 +138,10 @@ def _reply(relay: Relay, server: Server, kind: int, total: int) -> int:
     if (head.watched and head.hear(kind, server.inbox.peek(5, total))) or head.hidden:
         server.inbox.drop(total)
     else:
+        if kind == ord("C") and relay.calls is not None:
+            relay.calls.complete(counting.rows_in_tag(server.inbox, total))
+        elif kind == ord("s") and relay.calls is not None:
+            relay.calls.complete(relay.calls.data_rows)
         _pass_on(relay, server.inbox, total)
     return _take_as_answer(relay, head, kind)
 
@@ -138,6 +151,8 @@ def _take_as_answer(relay: Relay, head: PendingReply, kind: int) -> int:
         relay.pipeline.begin_copy()
     elif head.request == ord("E"):
         if kind == ord("C") or kind == ord("I") or kind == ord("s"):
+            if relay.calls is not None:
+                counting.answered(relay, relay.calls, head)
             _pop(relay)
     elif head.request != ord("Q") and head.request != ord("S") and kind != ord("t"):
         if kind == ord("1") and _is_unnamed_parse(head):
@@ -153,8 +168,14 @@ def _is_unnamed_parse(reply: PendingReply) -> bool:
 def _pop(relay: Relay) -> int:
     relay.pipeline.pop()
     if not relay.pipeline.owed and relay.pipeline.is_open():  # a client that fetches from a portal sends no Sync
-        relay.timer.touch(relay.context.clock.now())
+        _catch_up(relay)
     return 0
+
+
+def _catch_up(relay: Relay) -> int:
+    """Part of a pipeline is answered, and its client may take its time over the rest."""
+    relay.timer.touch(relay.context.clock.now())
+    return 0 if relay.calls is None else counting.count(relay, relay.calls, relay.timer.active)
 
 
 def _asynchronous(relay: Relay, server: Server, kind: int, total: int) -> int:
@@ -186,6 +207,8 @@ def _error(relay: Relay, server: Server, total: int) -> int:
     if server.fatal_error is not None:
         server.close()
         return server.inbox.drop(server.inbox.size)
+    if head is not None and relay.calls is not None:
+        counting.failed(relay, relay.calls, head)
     if head is not None and head.request == ord("Q"):
         head.undo(True)
         if head.hidden:
@@ -206,7 +229,7 @@ def _skip_to_sync(relay: Relay, server: Server) -> int:
             if relay.prepared.unnamed is reply or server.unnamed is UNKNOWN:
                 relay.prepared.withdraw_unnamed()
                 server.unnamed = UNKNOWN
-    return relay.timer.touch(relay.context.clock.now())
+    return relay.timer.touch(relay.context.clock.now()) if relay.pipeline.owed else _catch_up(relay)
 
 
 def _ready(relay: Relay, server: Server, status: int) -> int:
@@ -229,6 +252,8 @@ def _ready(relay: Relay, server: Server, status: int) -> int:
         return 0
     if head.request == ord("Q"):
         relay.prepared.confirm_unnamed(None)
+        if relay.calls is not None:
+            counting.answered(relay, relay.calls, head)
     transaction.take_status(status)
     if transaction.read_back and transaction.is_committing():
         relay.hooks.committed(relay.session)
@@ -278,12 +303,16 @@ def conclude(relay: Relay) -> int:
 
 
 def _say_ready(relay: Relay) -> int:
-    status = relay.transaction.status
-    relay.timer.end(relay.context.clock.now(), status == ord("I"))
+    status, now = relay.transaction.status, relay.context.clock.now()
+    if status == ord("I"):
+        relay.owner.add_transaction(now - relay.timer.transaction_began)
+    relay.timer.end(now, status == ord("I"))
     if relay.decisions.catalog_checked:
         relay.decisions.set_catalog_checked(False)
     if relay.retry.messages is not None:
         relay.release_reply()
+    if relay.calls is not None:
+        counting.end_request(relay, relay.calls, now)
     if relay.slot.server is not None and relay.slot.server.reported_changed:
         relay.hooks.report_parameters(relay.session)
     return relay.client.write(_IDLE if status == ord("I") else _IN_TRANSACTION if status == ord("T") else _FAILED)

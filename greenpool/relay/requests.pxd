@@ -2,7 +2,7 @@ cimport cython
 
 from greenpool.native.buffer cimport Buffer
 from greenpool.pool.server cimport Server
-from greenpool.relay cimport cache_lookup, extended, forwarding, lookahead, replies, router, before_send
+from greenpool.relay cimport cache_lookup, counting, extended, forwarding, lookahead, replies, router, before_send
 from greenpool.relay.parts.pending_reply cimport PendingReply
 from greenpool.relay.parts.pipeline cimport Pipeline
 from greenpool.relay.parts.server_slot cimport ServerSlot
@@ -10,7 +10,7 @@ from greenpool.relay.relay cimport Relay
 from greenpool.routing.decision cimport Decision
 
 cdef Py_ssize_t _WHOLE, _MAX_PARSE, _MAX_MESSAGE, _MAX_SMALL
-cdef PendingReply _QUERY, _SYNC
+cdef PendingReply _SYNC
 cdef Decision _UNSEEN
 cdef int _HIT
 

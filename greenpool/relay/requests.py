@@ -4,7 +4,7 @@ Each step returns whether the relay may go on. One that cannot leaves its messag
 """
 
 from greenpool.errors import PgError
-from greenpool.relay import before_send, cache_lookup, extended, forwarding, lookahead, replies, router
+from greenpool.relay import before_send, cache_lookup, counting, extended, forwarding, lookahead, replies, router
 from greenpool.relay.before_send import MALFORMED
 from greenpool.relay.cache_lookup import HIT
 from greenpool.relay.parts.pending_reply import PendingReply
@@ -16,7 +16,7 @@ from greenpool.wire.codec import violation
 MAX_PARSE = _MAX_PARSE = 64 * 1024 * 1024  # a prepared statement's text is kept, so it must be held whole
 _WHOLE = 1024 * 1024  # a longer Query or Bind is passed on as it arrives
 _MAX_MESSAGE, _MAX_SMALL = 0x3FFFFFFF, 10_000  # PostgreSQL's own limits
-_QUERY, _SYNC = PendingReply("Q"), PendingReply("S")
+_SYNC = PendingReply("S")
 _HIT = HIT
 _UNSEEN = policy.unseen()
 
@@ -142,12 +142,15 @@ def _query(relay: Relay, kind: int, total: int) -> bool:
     if kind == ord("Q"):
         relay.prepared.propose_unnamed(None)
         server.unnamed = None
-    rewritten = None if watcher is None else watcher.instead()
-    if watcher is not None and rewritten is not None:
-        server.write(rewritten)
-        relay.pipeline.sent(watcher)
-        return forwarding.discard(relay, total)
-    return forwarding.forward(relay, total, _QUERY if watcher is None else watcher)
+    if watcher is None:
+        return forwarding.forward(relay, total, counting.reply_to_query(decision))
+    watcher.shape = decision.shape
+    rewritten = watcher.instead()
+    if rewritten is None:
+        return forwarding.forward(relay, total, watcher)
+    server.write(rewritten)
+    relay.pipeline.sent(watcher)
+    return forwarding.discard(relay, total)
 
 
 def _sync(relay: Relay, total: int) -> bool:

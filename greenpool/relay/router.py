@@ -22,6 +22,10 @@ def begin_batch(relay: Relay) -> bool:
         relay.hooks.refresh_routes(relay.session)
     now = relay.context.clock.now()
     relay.timer.touch(now)
+    if relay.context.recorder.wanted:
+        if relay.calls is None:
+            relay.calls = relay.context.recorder.take()
+        relay.calls.arrive(now)
     if not slot.just_granted:
         relay.timer.begin(now, idle)
         if relay.diverted and idle:

@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from greenpool.sql.statement_shape cimport StatementShape
+
 
 @cython.final
 cdef class Decision:
@@ -10,6 +12,8 @@ cdef class Decision:
     cdef public tuple reads, written
     cdef public int64_t expires
     cdef public object why, facts, dependencies, command, cache, advances, versions, reads_settings
+    cdef public StatementShape shape
+    cdef public object query_reply, bind_reply
 
 
 @cython.final

@@ -3,6 +3,8 @@
 import itertools
 from typing import Any
 
+from greenpool.sql.statement_shape import NOT_PARSED, StatementShape
+
 # Decision.place: where a statement may run besides the primary.
 PRIMARY = 0
 READ = 1
@@ -61,6 +63,9 @@ class Decision:
         self.blind = False  # its names were not looked up, so `dependencies` is only what is assumed until they are
         self.command: Any = None  # the facts that say what preparation it needs
         self.cache: Any = None
+        self.shape: StatementShape = NOT_PARSED
+        self.query_reply: Any = None  # these two are made once, by relay/counting.py
+        self.bind_reply: Any = None
 
     def __copy__(self) -> "Decision":
         twin = Decision(self.why)
@@ -94,6 +99,7 @@ _FIELDS = (
         "blind",
         "only_begins",
         "only_controls",
+        "shape",
     ),
 )
 

@@ -8,7 +8,7 @@ from greenpool.catalog.dependencies import Scope
 from greenpool.routing.decision import Decision, DecisionTable
 
 GENERATION_BYTES = 16 * 1024 * 1024  # the tables hold at most two generations
-_DECISION_BYTES = 400
+_DECISION_BYTES = 800
 _FACTS_BYTES = 3000
 _KEPT_UNUSED = 256  # tables that outlive their sessions, for clients that connect anew for each request
 
@@ -46,6 +46,7 @@ class DecisionTables:
     def put(self, table: DecisionTable, key: bytes, decision: Decision, text_bytes: int) -> None:
         table.put(key, decision)
         self._added += _DECISION_BYTES + 40 * (len(decision.reads or ()) + len(decision.written or ()))
+        self._added += len(decision.shape.text)
         if decision.facts is not None or decision.command is not None:
             self._added += _FACTS_BYTES + 4 * text_bytes
         if self._added > GENERATION_BYTES:

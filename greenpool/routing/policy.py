@@ -14,6 +14,7 @@ from greenpool.ipc.write_times import table_slot
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, READS, WRITES, Decision
 from greenpool.sql.facts import Facts, Kind, Name, Statement
+from greenpool.sql.statement_shape import ADMIN, FUNCTION_CALL
 
 NOT_LOOKED_UP = "its names cannot be looked up in the middle of a transaction"
 
@@ -116,7 +117,7 @@ def claims_sequences_later(facts: Facts, dependencies: Dependencies) -> bool:
 
 def local() -> Decision:
     decision = Decision("greenpool answers it")
-    decision.local = True
+    decision.local, decision.shape = True, ADMIN
     return decision
 
 
@@ -137,7 +138,9 @@ _LARGE_OBJECT.counter = NODE_COUNTERS.index("other")
 
 
 def function_call(oid: int) -> Decision:
-    return _LARGE_OBJECT if oid in _LARGE_OBJECT_OIDS else unseen("it calls a function by its number")
+    decision = _LARGE_OBJECT if oid in _LARGE_OBJECT_OIDS else unseen("it calls a function by its number")
+    decision.shape = FUNCTION_CALL
+    return decision
 
 
 @cache
@@ -147,10 +150,11 @@ def _unfollowed() -> Decision:
 
 def executing(outer: Decision, inner: Decision | None) -> Decision:
     """SQL EXECUTE: the prepared statement's decision, with that of the arguments added. None stands for unknown."""
+    shape = outer.shape if inner is None else inner.shape
     if inner is None or inner.executes or inner.local or inner.needs_preparing or (outer.noted and inner.noted):
         inner = _unfollowed()
     decision = copy.copy(inner)
-    decision.needs_preparing, decision.command = True, outer.facts
+    decision.needs_preparing, decision.command, decision.shape = True, outer.facts, shape
     if outer.place != places.READ and outer.place != places.READ_ALONE:
         decision.place, decision.why = places.PRIMARY, outer.why
     elif decision.place == places.READ:

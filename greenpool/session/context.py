@@ -8,6 +8,7 @@ from greenpool.config import Config
 from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.statement_table import StatementOwner
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
 from greenpool.pool.pool import Pool
@@ -25,6 +26,7 @@ from greenpool.transport.address_hold import AddressHold
 log = logging.getLogger(__name__)
 
 _COUNTED_DATABASES = 1024
+_KEPT_OWNERS = 1024
 
 
 class WorkerContext(RelayContext):
@@ -53,6 +55,8 @@ class WorkerContext(RelayContext):
         self.bound_for: int | None = None  # the worker that diverted sessions go to
         self.overloaded = False  # and whether that is why
         self._stats: dict[str, AtomicArray] = {}
+        self._histograms: dict[str, AtomicArray] = {}
+        self._owners: dict[tuple[str, str, str], StatementOwner] = {}
         self._apply_settings()
         bus.handle("credentials", self._keep_credentials)
 
@@ -85,6 +89,9 @@ class WorkerContext(RelayContext):
         self.stamps_tables = settings.read_your_writes != "off" or settings.memory_cache_enabled
         self.draws_each_time = settings.statement_level_load_balance
         self.refuses_simple_queries = settings.disable_pqexec
+        self.recorder.configure(
+            settings.statement_statistics, settings.statement_statistics_max, settings.log_min_duration_statement
+        )
         try:
             self.loop.batch = (self.loop.batch or Batch()) if settings.io_uring else None
         except OSError as error:
@@ -120,3 +127,20 @@ class WorkerContext(RelayContext):
                 self._stats.clear()
             stats = self._stats[database] = self.shared.counters.database_row(self.index, database)
         return stats
+
+    def owner_of(self, identity: Identity, application: str) -> StatementOwner:
+        """Whom a session's statements are counted for. An address in the name would give each client its own rows."""
+        if self.settings.application_name_add_host and application.startswith(f"{identity.application or 'app'} - "):
+            application = identity.application
+        names = identity.database, identity.user, application
+        owner = self._owners.get(names)
+        if owner is None:
+            if len(self._owners) >= _KEPT_OWNERS:
+                self._owners.clear()
+                self._histograms.clear()
+            if identity.database not in self._histograms:
+                entry = self.shared.counters.entry_for(identity.database)
+                self._histograms[identity.database] = self.recorder.table.part.histograms(entry)
+            histograms = self._histograms[identity.database]
+            owner = self._owners[names] = StatementOwner(self.shared.statistics, names, histograms)
+        return owner

@@ -61,6 +61,7 @@ HOOKS: Hooks[Session] = Hooks(
     refused=runner.refused,
     logged_in=runner.logged_in,
     trace=tracing.trace,
+    slow_statement=tracing.slow_statement,
     client_gone=close.client_gone,
     end=close.end,
     crashed=runner.crashed,

@@ -137,6 +137,7 @@ class Session:
         """Record what the client has been told."""
         self.state.reported = parameters
         self.decisions.follow_parameters(parameters)
+        self.relay.owner = self.context.owner_of(self.identity, self.application)
         if self.relay.cache is not None:
             self.relay.cache.forget_identity()
 

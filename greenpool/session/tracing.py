@@ -6,6 +6,7 @@ import re
 from greenpool import log as logs
 from greenpool.config import Settings
 from greenpool.errors import PgError
+from greenpool.ipc.statement_table import BY_CACHE, BY_PRIMARY, BY_STANDBY, NOT_SENT, Call
 from greenpool.session.session import Session
 from greenpool.wire.backend import notice_response
 from greenpool.wire.codec import decode
@@ -28,6 +29,7 @@ _FROM_SERVER = _by_letter(
 _PASSWORD = re.compile(
     r"(passw(?:or)?d\b\s*(?:/\*.*?\*/\s*)*(?:=|to\b|(?=(?:[eu]&?)?['$]))).*", re.IGNORECASE | re.DOTALL
 )
+_SOURCES = {BY_PRIMARY: "primary", BY_STANDBY: "standby", BY_CACHE: "cache", NOT_SENT: "none"}
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -53,6 +55,14 @@ def _shown(text: bytes) -> str:
 def log_statement(session: Session, text: bytes) -> None:
     if session.settings.log_statement:
         session.log(logging.INFO, f"statement: {_shown(text)}")
+
+
+def slow_statement(session: Session, call: Call) -> None:
+    database, user, application = session.relay.owner.names
+    times = f"{(call.time + call.waited) / 1e6:.3f} ms (waited {call.waited / 1e6:.3f} ms)"
+    outcome = f"{'failed' if call.failed else f'rows={call.rows}'} source={_SOURCES[call.source]}"
+    who = f'database={database} user={user} application="{application}"'
+    session.log(logging.INFO, f"slow statement: {times} {outcome} {who} id={call.shape.id}: {call.shape.text}")
 
 
 def _cache_hit(session: Session, text: bytes) -> None:

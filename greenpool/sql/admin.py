@@ -8,6 +8,7 @@ REPORTS = frozenset(
     (
         *("pool_nodes", "pool_version", "pool_status", "pool_processes", "pool_pools", "pool_health_check_stats"),
         *("pool_backend_stats", "pool_cache", "pool_reads", "pools", "clients", "servers", "stats", "help"),
+        "statements",
     )
 )
 CONSOLE_REPORTS = frozenset(  # only in the admin database: elsewhere these names are left to PostgreSQL
@@ -44,6 +45,7 @@ class Verb(Enum):
     RESUME = "RESUME"
     RELOAD = "RELOAD"
     RECONNECT = "RECONNECT"
+    RESET_STATEMENTS = "RESET STATEMENTS"
     INVALID = "invalid"  # meant for greenpool, but written wrongly
 
     # Only in the admin database
@@ -76,6 +78,8 @@ def parse_admin(text: str) -> AdminCommand | None:
         return tokens.alone(AdminCommand(Verb.SHOW, report), f"SHOW {report.upper()}") if report in REPORTS else None
     if first == "pgpool":
         return _pgpool_command(tokens)
+    if first == "reset" and _name(tokens.next()) == "statements":
+        return tokens.alone(AdminCommand(Verb.RESET_STATEMENTS), "RESET STATEMENTS")
     if first == "reload":
         return tokens.alone(AdminCommand(Verb.RELOAD), "RELOAD")
     if first in ("pause", "resume", "reconnect"):

@@ -16,6 +16,7 @@ from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.entry_clusters import EntryClusters
 from greenpool.config.pools import client_limit
+from greenpool.ipc import statistics
 from greenpool.ipc.counters import LATENCY_BOUNDS
 from greenpool.pool.limits import limit_of_nodes
 from greenpool.querycache.usage import usage
@@ -54,6 +55,7 @@ def render(cluster: ClusterContext, others: EntryClusters, monitor: Monitor, hea
         *_process(cluster, summary, fit),
         *_pools(summary),
         *_traffic(cluster),
+        *_durations(cluster),
         *_nodes(cluster, state["nodes"], summary),
         *_clusters(others.contexts, others.describe(), summary),
         *_reads(cluster),
@@ -82,6 +84,15 @@ def _single(name: str, about: str, value: float) -> Metric:
 
 def _counter(name: str, about: str, labels: str, rows: Rows) -> Metric:
     return _filled(CounterMetricFamily(f"greenpool_{name}", about, labels=labels.split()), rows)
+
+
+def _histogram(name: str, about: str, bounds: Sequence[int], rows: Iterable[tuple[str, Sequence[int]]]) -> Metric:
+    """A row has a database, and the count of each bucket followed by the sum. Times are in nanoseconds."""
+    family = HistogramMetricFamily(f"greenpool_{name}_seconds", about, labels=["database"])
+    edges = [*(str(bound / 1e9) for bound in bounds), "+Inf"]
+    for database, (*counts, total) in rows:
+        family.add_metric([_label(database)], list(zip(edges, accumulate(counts), strict=True)), total / 1e9)
+    return family
 
 
 def _filled(family: GaugeMetricFamily | CounterMetricFamily, rows: Rows) -> Metric:
@@ -127,13 +138,20 @@ def _traffic(cluster: ClusterContext) -> Iterator[Metric]:
     databases = cluster.shared.counters.database_totals().items()
     for name, counter, unit, about in _DATABASE_COUNTERS:
         yield _counter(name, about, "database", ((database, counts[counter] / unit) for database, counts in databases))
-    about = "Time from a query to the end of its answer."
-    histogram = HistogramMetricFamily("greenpool_query_duration_seconds", about, labels=["database"])
-    bounds = [*(str(bound / 1e9) for bound in LATENCY_BOUNDS), "+Inf"]
-    for database, counts in databases:
-        sums = accumulate(counts[f"latency_{bucket}"] for bucket in range(len(bounds)))
-        histogram.add_metric([_label(database)], list(zip(bounds, sums, strict=True)), counts["query_time"] / 1e9)
-    yield histogram
+    names = [*(f"latency_{bucket}" for bucket in range(len(LATENCY_BOUNDS) + 1)), "query_time"]
+    rows = [(database, [counts[name] for name in names]) for database, counts in databases]
+    yield _histogram("query_duration", "Time from a query to the end of its answer.", LATENCY_BOUNDS, rows)
+
+
+def _durations(cluster: ClusterContext) -> Iterator[Metric]:
+    databases = cluster.shared.counters.database_entries()
+    words = cluster.shared.statistics.histograms(max(databases, default=-1) + 1)
+    for name, first, about in (
+        ("transaction_duration", statistics.TRANSACTIONS, "Time from a transaction's first statement to its end."),
+        ("wait_duration", statistics.WAITS, "Waits of clients that found no server connection free."),
+    ):
+        rows = [(database, words[entry][first:][: statistics.HISTOGRAM_WORDS]) for entry, database in databases.items()]
+        yield _histogram(name, about, statistics.DURATION_BOUNDS, rows)
 
 
 def _nodes(cluster: ClusterContext, nodes: list[dict[str, Any]], summary: Summary) -> Iterator[Metric]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from greenpool import __version__
-from greenpool.admin.tables import databases, nodes, parameters, pools, processes, reads, traffic
+from greenpool.admin.tables import databases, nodes, parameters, pools, processes, reads, statements, traffic
 from greenpool.admin.tables.cells import INT4, INT8, NUMERIC, TEXT, NullableRow, Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census, take_headcount
 from greenpool.config import Config
@@ -65,6 +65,7 @@ def _help(_sources: Sources) -> list[Row]:
         ("RESUME [database]", "end a pause"),
         ("RECONNECT [database]", "replace each server connection when it is next free"),
         ("RELOAD", "read the configuration files again"),
+        ("RESET STATEMENTS", "empty SHOW STATEMENTS"),
         ("WAIT_CLOSE [database]", "wait until the connections that are to be replaced have closed"),
         ("DISABLE database", "refuse new clients"),
         ("ENABLE database", "take them again"),
@@ -148,6 +149,11 @@ REPORTS: dict[str, ShowCommand] = {
         "traffic for each database",
         _figure_columns(traffic.STATS),
         lambda s: traffic.stats(s.shared.counters.database_totals(), s.averages),
+    ),
+    "statements": ShowCommand(
+        "calls, times, rows and errors for each statement, the costliest first",
+        _typed_columns(statements.STATEMENTS),
+        lambda s: statements.statements(s.shared, None if s.caller.may_monitor else (s.caller.database, s.caller.user)),
     ),
     "stats_totals": ShowCommand(
         "the totals of SHOW STATS",

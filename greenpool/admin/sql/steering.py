@@ -54,6 +54,8 @@ class Steering:
                 pause.pause(self._bus, caller, database, timeout, is_new=database not in self._shared.paused())
             case Verb.RESUME:
                 self._resume(database)
+            case Verb.RESET_STATEMENTS:
+                self._shared.statistics.reset()
             case Verb.RECONNECT:
                 self._bus.gather("reconnect", database)
             case Verb.WAIT_CLOSE:

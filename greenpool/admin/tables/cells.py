@@ -5,7 +5,7 @@ import time
 Row = tuple[str, ...]
 NullableRow = tuple[str | None, ...]
 
-INT8, INT4, TEXT, NUMERIC = 20, 23, 25, 1700  # the oids of the types
+INT8, INT4, TEXT, FLOAT8, NUMERIC = 20, 23, 25, 701, 1700  # the oids of the types
 
 
 def row(*values: object) -> Row:

@@ -10,7 +10,7 @@ from greenpool.config.table.balancing import BalancingParams, RelationCacheParam
 from greenpool.config.table.connections import ConnectionsParams, FilesParams, ProcessesParams
 from greenpool.config.table.failover import FailoverParams, HealthCheckParams, RecoveryParams, ReplicationCheckParams
 from greenpool.config.table.fleet import EtcdParams, FleetParams, PatroniParams
-from greenpool.config.table.logs import LoggingParams
+from greenpool.config.table.logs import LoggingParams, StatisticsParams
 from greenpool.config.table.pool import PoolingParams, TimeoutsParams
 from greenpool.config.table.query_cache import QueryCacheParams
 from greenpool.config.table.watchdog import LifecheckParams, WatchdogParams
@@ -37,6 +37,7 @@ class Table(
     FleetParams,
     QueryCacheParams,
     LoggingParams,
+    StatisticsParams,
     FilesParams,
     NativeReplicationParams,
 ):

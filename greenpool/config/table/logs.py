@@ -19,6 +19,8 @@ _LEVEL = Choice(
     numbers=(10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22),
 )
 
+MAX_STATEMENT_ROWS = 50_000
+
 FACILITIES = {
     **{f"local{number}": 16 + number for number in range(8)},
     "user": 1,
@@ -59,6 +61,13 @@ class LoggingParams:
     log_stats = Param(Boolean(), "off", RELOAD, "Logs a line about the traffic for each stats_period.", own=True)
     log_hostname = Param(Boolean(), "off", RELOAD, "Logs a client's host name in place of its address.")
     log_statement = Param(Boolean(), "off", SESSION, "Logs every statement.")
+    log_min_duration_statement = Param(
+        Integer(-1, unit="ms"),
+        -1,
+        RELOAD,
+        "Logs each statement that takes this long, without its literals; -1 for none.",
+        own=True,
+    )
     log_per_node_statement = Param(Boolean(), "off", SESSION, "Logs every statement with the node that ran it.")
     notice_per_node_statement = Param(Boolean(), "off", SESSION, "Sends the same to the client, as a notice.")
     log_client_messages = Param(Boolean(), "off", SESSION, "Logs the protocol messages that clients send.")
@@ -86,4 +95,17 @@ class LoggingParams:
     log_rotation_size = Param(Integer(0, 2097151, "kB"), "10MB", RELOAD, "A file is full at this size; 0 for no limit.")
     log_truncate_on_rotation = Param(
         Boolean(), "off", RELOAD, "Empties an old file whose name comes round again by log_rotation_age."
+    )
+
+
+class StatisticsParams:
+    """Statement statistics"""
+
+    statement_statistics = Param(Boolean(), "on", RELOAD, "Counts statements for SHOW STATEMENTS.", own=True)
+    statement_statistics_max = Param(
+        Integer(100, MAX_STATEMENT_ROWS),
+        5000,
+        RELOAD,
+        "The most rows that a worker keeps; the cheapest are then folded into one.",
+        own=True,
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from greenpool.routing.decision import Decision
+from greenpool.sql.statement_shape import StatementShape
 
 
 class PendingReply:
@@ -13,6 +14,9 @@ class PendingReply:
         self.hidden = hidden
         self.watched = watched
         self.local = False  # in a session's portals: greenpool answers this one
+        self.shape: StatementShape | None = None  # of the client's statement that it is about
+        self.then: PendingReply | None = None  # the reply to the next Execute of the same portal
+        self.continues = False  # it is for an Execute that is not its portal's first
 
     def hear(self, kind: int, body: bytes) -> bool | None:
         """A part of the reply has come; rows are left out. True hides it from the client."""

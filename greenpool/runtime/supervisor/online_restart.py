@@ -127,6 +127,7 @@ def _describe(children: Children, requester: socket.socket, new_config: int) -> 
         "pid_lock": resources.pid_lock,
         "commands": resources.commands.fileno(),
         "shared": resources.shared.fd,
+        "statistics": resources.shared.statistics.fd,
     }
     listeners = [[sock.fileno() for sock in group] for group in resources.listeners.groups()]
     inboxes = {address: [box.reader.fileno(), box.writer.fileno()] for address, box in resources.inboxes.items()}
@@ -154,7 +155,7 @@ def inherit() -> InheritedState | None:
         _own(state["pid_lock"]),
         _socket(state["commands"]),
         Listeners(*([_socket(fd) for fd in group] for group in state["listeners"])),
-        Shared(_own(state["shared"])),
+        Shared(_own(state["shared"]), _own(state["statistics"]) if "statistics" in state else None),
         {int(address): Inbox(*map(_own, pair)) for address, pair in state["inboxes"].items()},
         Launcher(*state["launcher"]),
     )

@@ -150,6 +150,7 @@ def parse(session: Session, name: bytes, statement: PreparedStatement, decision:
     server.prepared[statement.alias] = statement.identity
     session.prepared.add(name, statement)
     parsing = _Parsing(session, server, name, statement)
+    parsing.shape = decision.shape
     session.retry.on_rewind(lambda: parsing.undo(False))
     send(session, _parse_message(statement.alias, statement.text, statement.types), parsing)
     send(session, frontend.describe("S", statement.alias), Describing(session, statement, hidden=True))

@@ -8,11 +8,13 @@ from greenpool.catalog.dependencies import Dependencies
 from greenpool.catalog.rules import UNKNOWN
 from greenpool.querycache.policy import rule_for
 from greenpool.routing import policy
-from greenpool.routing.decision import Decision
+from greenpool.routing.decision import Decision, DecisionTable
 from greenpool.session.session import Session
 from greenpool.session.state.track_state import facts_of
 from greenpool.session.work import catalog_lookup
 from greenpool.sql.facts import Facts
+from greenpool.sql.statement_shape import NOT_PARSED, StatementShape
+from greenpool.sql.statement_text import shape_of
 
 _INLINE_BYTES = 16 * 1024  # a longer text is parsed in a thread, so that the worker's other sessions go on
 _MAY_BE_DDL = re.compile(
@@ -27,26 +29,37 @@ def classify(session: Session, text: bytes) -> None:
     if session.is_console:
         session.decisions.add_one_off(text, policy.local())
     elif len(text) > _INLINE_BYTES:
-        session.relay.park(_classify_slowly, text, None)
+        session.relay.shape = NOT_PARSED
+        session.relay.park(_classify_large, text)
         return
     else:
-        facts = facts_of(session, text)
+        facts, shape = _read(session, text)
         dependencies = _recall(session, facts)
         if dependencies is None and catalog_lookup.can_ask(session):
-            session.relay.park(_classify_slowly, text, facts)
+            session.relay.shape = shape
+            session.relay.park(_classify_slowly, text, facts, shape, session.decisions.table)
             return
-        _keep(session, text, facts, dependencies, session.decisions.table.generation)
+        _keep(session, text, facts, shape, dependencies, session.decisions.table.generation)
     session.relay.resume()
 
 
-def _classify_slowly(session: Session, text: bytes, facts: Facts | None) -> None:
+def _read(session: Session, text: bytes) -> tuple[Facts, StatementShape]:
+    facts = facts_of(session, text)
+    return facts, shape_of(text, facts)
+
+
+def _classify_large(session: Session, text: bytes) -> None:
     table = session.decisions.table
-    if facts is None:
-        facts = gevent.get_hub().threadpool.apply(facts_of, (session, text))
+    facts, shape = gevent.get_hub().threadpool.apply(_read, (session, text))
+    session.relay.shape = shape
+    _classify_slowly(session, text, facts, shape, table)
+
+
+def _classify_slowly(session: Session, text: bytes, facts: Facts, shape: StatementShape, table: DecisionTable) -> None:
     dependencies, generation = _dependencies_and_generation(session, facts)
     if dependencies is not None and session.decisions.table.generation < generation:  # the look-up has met a change
         session.decisions.table.reset(generation)
-    _keep(session, text, facts, dependencies, generation if table is session.decisions.table else None)
+    _keep(session, text, facts, shape, dependencies, generation if table is session.decisions.table else None)
     session.raise_if_interrupted()
 
 
@@ -77,17 +90,23 @@ def decision_for(session: Session, text: bytes, facts: Facts, dependencies: Depe
 
 
 def _keep(
-    session: Session, text: bytes, facts: Facts, dependencies: Dependencies | None, generation: int | None
+    session: Session,
+    text: bytes,
+    facts: Facts,
+    shape: StatementShape,
+    dependencies: Dependencies | None,
+    generation: int | None,
 ) -> None:
     table, context = session.decisions.table, session.context
     decision = decision_for(session, text, facts, dependencies)
+    decision.shape = shape
     session.decisions.add_one_off(text, decision)
     if generation != table.generation or (dependencies is None and not table.scope.blind):
         decision.expires = 1  # good for this once
         return
     # Whether a text can be parsed may hang on a literal, so such a verdict says nothing about its shape.
-    shape = None if facts.unsure else context.shaper.shape(text)
-    if shape is not None:
-        context.tables.put(table, shape, _BY_LITERAL if facts.by_literal else decision, len(text))
+    key = None if facts.unsure else context.shaper.shape(text)
+    if key is not None:
+        context.tables.put(table, key, _BY_LITERAL if facts.by_literal else decision, len(text))
         if facts.by_literal:
             context.tables.put(table, context.shaper.exact(text), decision, len(text))

@@ -10,6 +10,7 @@ from greenpool.pool.internal_query import ServerLost, simple
 from greenpool.pool.pool import SECOND
 from greenpool.pool.replay import NOBODY, discard_all
 from greenpool.pool.server import Server
+from greenpool.relay import counting
 from greenpool.session.session import Session
 from greenpool.session.work import sync_commit
 from greenpool.transport.channel import Channel
@@ -109,6 +110,7 @@ def end(session: Session, error: PgError | None = None, *, quietly: bool = False
     if error is not None and not quietly:
         extra = {"detail": error.detail, "hint": error.hint, "sqlstate": error.sqlstate}
         session.log(logging.INFO, f"ending the session of {session.identity.peer}: {error}", **extra)
+    counting.end_session(session.relay)
     session.leave_queue()
     context, client = session.context, session.client
     del session.clients.sessions[session.identity.key]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from greenpool.errors import PgError
 from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.internal_query import ABORTING, CANCELLED, OURS, InternalQuery, ServerLost
-from greenpool.relay import commit_marks, forwarding, replies
+from greenpool.relay import commit_marks, counting, forwarding, replies
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.routing.transaction import FAILED, IN_TRANSACTION
 from greenpool.session.session import Session
@@ -66,9 +66,11 @@ def _consider_retry(session: Session, error: PgError) -> None:
         session.retry.set_refused(True)
 
 
-def refuse(session: Session, error: PgError) -> None:
+def refuse(session: Session, error: PgError, *, counted: bool = False) -> None:
     """Fail the message that the relay has stopped at, and with it the transaction, as a server would."""
     inbox, server = session.client.inbox, session.server
+    if not counted:
+        counting.answered_here(session.relay, with_error=True)
     if server is not None and (session.pipeline.is_open() or session.transaction.status == IN_TRANSACTION):
         if not isinstance(error, ServerRefused):
             with suppress(ServerLost):  # the relay will find that out

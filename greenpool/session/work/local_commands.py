@@ -19,7 +19,7 @@ from greenpool.session.work import errors, explain
 from greenpool.wire import backend
 from greenpool.wire.codec import Reader, decode
 
-_INT8, _INT4, _NUMERIC = 20, 23, 1700
+_INT8, _INT4, _FLOAT8, _NUMERIC = 20, 23, 701, 1700
 _MAX_PORTALS = 1000
 
 
@@ -202,6 +202,8 @@ def _encoded(row: Sequence[str | None], columns: Sequence[Column], formats: list
 def _binary(value: str, type_oid: int) -> str | bytes:
     if type_oid in (_INT4, _INT8):
         return int(value).to_bytes(4 if type_oid == _INT4 else 8, "big", signed=True)
+    if type_oid == _FLOAT8:
+        return struct.pack("!d", float(value))
     if type_oid != _NUMERIC:
         return value
     whole = str(abs(int(value)))  # ours are whole numbers

@@ -10,7 +10,7 @@ from greenpool.ipc.counters import NODE_COUNTERS
 from greenpool.pool.connect import NodeDown, is_going_down
 from greenpool.pool.internal_query import InternalQuery, ServerLost
 from greenpool.pool.server import Server
-from greenpool.relay import commit_marks, replies
+from greenpool.relay import commit_marks, counting, replies
 from greenpool.relay.parts.pending_reply import PendingReply
 from greenpool.routing import decision as places
 from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decision
@@ -46,6 +46,7 @@ def move(session: Session, decision: Decision | None) -> None:
         session.transaction.force_status(IDLE)
         session.prepared.set_unnamed(None)
         session.relay.say(command_complete("ROLLBACK"))
+        counting.answered_here(session.relay, with_error=False)
         errors.finish_query(session)
         return
     since = session.context.clock.now()
@@ -138,6 +139,8 @@ def retry(session: Session, lost_primary: bool = False) -> None:
     session.prepared.roll_back()
     session.pipeline.rewind()
     session.relay.reads.rewind()
+    if session.relay.calls is not None:
+        session.relay.calls.rewind()
     session.transaction.end_request()
     session.slot.release()
     session.concluding = False
@@ -253,6 +256,7 @@ def _answer_commit(session: Session, mark: lost_commit.CommitMark, owed: list[Pe
         _fail_in_flight(session, owed, error)
         return
     lost_commit.acknowledge(session, owed)
+    counting.lost(session.relay, owed, committed=True)
     track_state.committed(session)
     why = _cannot_outlive(session)
     session.transaction.take_status(IDLE)
@@ -264,6 +268,7 @@ def _answer_commit(session: Session, mark: lost_commit.CommitMark, owed: list[Pe
 
 def _fail_in_flight(session: Session, owed: list[PendingReply], error: PgError) -> None:
     control, status = session.transaction.control, session.transaction.status
+    counting.lost(session.relay, owed, committed=False)
     for index in range(len(owed) - 1, -1, -1):
         owed[index].undo(index == 0)
     session.prepared.withdraw_unnamed()
@@ -279,4 +284,4 @@ def _fail_in_flight(session: Session, owed: list[PendingReply], error: PgError) 
             replies.conclude(session.relay)
             told = False
     if unfinished and not told:
-        errors.refuse(session, error)
+        errors.refuse(session, error, counted=True)

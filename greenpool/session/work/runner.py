@@ -78,6 +78,8 @@ def logged_in(session: Session, accepted: AcceptedLogin) -> None:
 def refused(session: Session, error: Exception) -> None:
     """The session has been taken out of a pool's queue without a connection."""
     relay, pool = session.relay, session.slot.leave_queue()
+    if pool is not None:
+        relay.owner.add_wait(session.context.clock.now() - relay.since)
     # A login's failure is only this statement's, unless no later login can succeed, or none has yet.
     final = isinstance(error, Superseded) or session.identity.baseline is None
     if isinstance(error, PgError) and error.severity != "ERROR" and not final:
@@ -96,5 +98,7 @@ def refused(session: Session, error: Exception) -> None:
 
 def interrupt(session: Session, error: Interrupted) -> None:
     """Fail a statement that has not been sent yet."""
+    if session.slot.queued_at is not None:
+        session.relay.owner.add_wait(session.context.clock.now() - session.relay.since)
     session.leave_queue()
     refused(session, error)
