@@ -97,6 +97,15 @@ class Bus:
 
     def gather(self, name: str, *args: object, timeout: float | None = DEFAULT_TIMEOUT) -> list[Any]:
         """Call every live worker at once. One that ends meanwhile is left out; any other failure is raised."""
+        results, failures = self.gather_some(name, *args, timeout=timeout)
+        for error in failures.values():
+            raise error
+        return list(results.values())
+
+    def gather_some(
+        self, name: str, *args: object, timeout: float | None = DEFAULT_TIMEOUT
+    ) -> tuple[dict[int, Any], dict[int, Exception]]:
+        """Like `gather`, but gives the results and the failures, each by worker."""
         import gevent
 
         def ask(address: int) -> tuple[Any, Exception | None]:
@@ -106,17 +115,17 @@ class Bus:
                 return None, error
 
         asked = {address: gevent.spawn(ask, address) for address in self.workers()}
-        results = []
+        results, failures = {}, {}
         try:
             for address, greenlet in asked.items():
                 result, error = greenlet.get()
                 if error is None:
-                    results.append(result)
+                    results[address] = result
                 elif not isinstance(error, _Ended) and address in self.workers():
-                    raise error
+                    failures[address] = error
         finally:
             gevent.killall(list(asked.values()), block=False)
-        return results
+        return results, failures
 
     def flush(self, timeout: float = 2.0) -> None:
         """Wait until what was cast has left this process. For a process that is about to end."""
