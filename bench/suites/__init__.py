@@ -10,6 +10,7 @@ MODULES = {
     "queries": ("protocols", "session", "writes", "orm", "latency", "logins", "crowd", "balanced", "commits"),
     "bulk": ("bulk",),
     "clients": ("idle", "shapes"),
+    "listeners": ("listeners",),
     "entries": ("entries",),
     "catalog": ("relcache", "far", "functions", "partitions"),
     "instructions": ("instructions",),

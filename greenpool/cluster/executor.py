@@ -16,7 +16,7 @@ from greenpool.cluster.failover import actions
 from greenpool.cluster.failover.actions import Action, Steps, T
 from greenpool.cluster.failover.procedure import Observations, Procedure
 from greenpool.cluster.model.cluster_state import ClusterState
-from greenpool.cluster.nodes import queries, slot_admin, synchrony
+from greenpool.cluster.nodes import listeners, queries, slot_admin, synchrony
 from greenpool.cluster.nodes.connections import NodeLinks
 from greenpool.cluster.nodes.node_admin import NodeAdmin, wait_for
 from greenpool.cluster.nodes.scripts import ShellCommand
@@ -120,6 +120,10 @@ class Executor:
                 return _count_down(lambda: max(position - queries.replayed(links[node])[0], 0), deadline)
             case actions.AwaitTransactions(_, deadline):
                 return _count_down(lambda: sum(cluster.peers.ask_all("open_transactions")), deadline)
+            case actions.SealListeners(_, node):
+                listeners.seal(cluster, node, links[node])
+            case actions.ResumeListeners(_, node):
+                listeners.resume(cluster, node)
             case actions.Promote(_, node):
                 return admin.promote(node)
             case actions.SettlePrimary(_, node):

@@ -24,7 +24,7 @@ from greenpool.cluster.monitor.health import HealthChecker
 from greenpool.cluster.monitor.invalidation import Invalidation
 from greenpool.cluster.monitor.replication_check import ReplicationCheck
 from greenpool.cluster.monitor.settings_watch import SettingsWatch
-from greenpool.cluster.nodes import queries
+from greenpool.cluster.nodes import listeners, queries
 from greenpool.cluster.nodes.connections import IDLE_SECONDS, NodeLinks
 from greenpool.cluster.nodes.node_admin import wait_for
 from greenpool.cluster.operations.attach import AttachNode, DetachNode
@@ -83,6 +83,7 @@ class Manager:
         }
         for name, handler in requests.items():
             cluster.peers.handle(name, handler)
+        listeners.answer_requests(cluster)
 
     def start(self, first: bool, discard_status: bool) -> None:
         """Publish the first view, and begin to watch."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from greenpool.cluster.context import ClusterContext
+from greenpool.cluster.nodes import listeners
 from greenpool.cluster.peers.base import Json
 from greenpool.errors import UserError
 
@@ -51,6 +52,7 @@ class Pause:
     def _resume_as_leader(self, database: str | None) -> None:
         if database is not None and None in self._cluster.state.paused:
             raise UserError("all databases are paused together; resume them without naming one")
+        listeners.resume(self._cluster, None)  # the primary may have been restarted
         self._change(lambda paused: frozenset() if database is None else paused - {database})
 
     def _change(self, edit: Callable[[Paused], Paused]) -> None:

@@ -61,6 +61,18 @@ class ServerReport:
     buffered: tuple[int, int] = (0, 0)
 
 
+@record("channel_report")
+@dataclass(frozen=True, slots=True)
+class ChannelReport:
+    database: str
+    channel: str
+    listeners: int
+    notifications: int  # since it has had listeners
+    queued: int  # the notifications that its listeners have yet to be given, of all their channels
+    queued_bytes: int
+    longest_queue_bytes: int
+
+
 @record("health_report")
 @dataclass(frozen=True, slots=True)
 class HealthReport:

@@ -49,7 +49,6 @@ def reading(server: Server, *also: type[Exception]) -> Iterator[None]:
 class InternalResult:
     results: list[Rows] = field(default_factory=list)  # one for each statement that completed
     described: list[tuple[int, bytes]] = field(default_factory=list)
-    notifications: bytes = b""
     notices: list[PgError] = field(default_factory=list)
     error: PgError | None = None
 
@@ -215,8 +214,8 @@ def _take_note(server: Server, result: InternalResult, kind: int, body: bytes) -
         name, _, value = body[:-1].partition(b"\0")
         server.reported[name] = value.partition(b"\0")[0]
         server.reported_changed = True
-    elif kind == ord("A"):
-        result.notifications += message(b"A", body)
+    elif kind == ord("A") and hasattr(server.client, "notified"):  # a session's relay
+        server.client.notified(server, message(b"A", body))
     elif kind == ord("N"):
         result.notices.append(read_error(body))
     elif kind in b"tTn":

@@ -437,6 +437,12 @@ class Pool(PoolQueue):
         self.closing += 1
         return True
 
+    def detach(self, server: Server, quota: int) -> None:
+        """Give a connection to its holder for good. It keeps its slot, under another quota, until that frees it."""
+        self.servers.remove(server)
+        self._take_out(server)
+        self.budget.set_quota(server.slot, quota)
+
     def close(self, server: Server, busy: bool, claim: Claim | None = None) -> None:
         try:
             disconnect(self.context.config, server, busy)

@@ -31,6 +31,8 @@ class RelayActor(Actor):
             replies.relay_replies(relay)
         if inbox.size and not relay.parked and relay.slot.queued_at is None:
             requests.relay_requests(relay)
+        if relay.listener is not None:
+            relay.hooks.listener_deliver(relay.session)
         return 0
 
     def crashed(self, error: Exception) -> None:

@@ -34,6 +34,8 @@ def admit(relay: Relay, decision: Decision, statement: PreparedStatement | None)
     if decision.reads_settings is not None and relay.slot.server.custom_settings:  # type: ignore[union-attr]  # noqa: SIM102
         if not relay.hooks.check_placeholders(relay.session, decision):
             return False
+    if relay.listener is not None and not relay.hooks.listener_may_run(relay.session):
+        return False
     if decision.needs_preparing and not relay.prepared.arranged:
         if relay.settle():
             relay.hooks.arrange(relay.session, decision, statement)

@@ -51,6 +51,12 @@ class Hooks(Generic[S]):
     hold_sequences: Callable[[S], None]
     abandon_read: Callable[[S], None]  # whose reply from a standby will be dropped
 
+    # Only while `listener` is set
+    listener_may_begin: Callable[[S], bool]
+    listener_may_run: Callable[[S], bool]
+    listener_ready: Callable[[S], None]
+    listener_deliver: Callable[[S], None]
+
     # The pool's answers to a wait
     wake: Callable[[S], None]
     refused: Callable[[S, Exception], None]

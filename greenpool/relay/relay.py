@@ -53,6 +53,7 @@ class Relay(Waiter):
         Waiter.__init__(self)
         self.context, self.cluster, self.hooks, self.client, self.stats = context, cluster, hooks, client, stats
         self.session: Any = None  # only passed to the hooks
+        self.listener: Any = None  # unless the session shares a connection for LISTEN; only tested here
         self.id = context.token()
 
         self.pipeline = Pipeline()
@@ -116,6 +117,11 @@ class Relay(Waiter):
         self.hooks.logged_in(self.session, accepted)
 
     # The server
+
+    def notified(self, server: Server, message: bytes) -> None:
+        """A notification has come among the replies to a query of our own."""
+        if server is self.slot.server and not self.closed:
+            self.hooks.notification(self.session, message)
 
     def settle(self) -> bool:
         """Whether every reply is in. If not, the server is made to send them."""

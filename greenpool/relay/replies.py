@@ -313,6 +313,8 @@ def _say_ready(relay: Relay) -> int:
         relay.release_reply()
     if relay.calls is not None:
         counting.end_request(relay, relay.calls, now)
+    if relay.listener is not None:
+        relay.hooks.listener_ready(relay.session)
     if relay.slot.server is not None and relay.slot.server.reported_changed:
         relay.hooks.report_parameters(relay.session)
     return relay.client.write(_IDLE if status == ord("I") else _IN_TRANSACTION if status == ord("T") else _FAILED)

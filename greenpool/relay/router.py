@@ -31,6 +31,8 @@ def begin_batch(relay: Relay) -> bool:
         if relay.diverted and idle:
             relay.hooks.divert(relay.session)
             return False
+    if relay.listener is not None and not relay.hooks.listener_may_begin(relay.session):
+        return False
     relay.decisions.follow_generation(cluster.write_times.catalog_generation(relay.routes.database))
     return True
 
@@ -39,6 +41,8 @@ def _may_follow(relay: Relay) -> bool:
     """A batch may follow those in flight only if nothing about them could change how it is to be treated."""
     server, primary = relay.slot.server, relay.slot.primary
     if relay.slot.statement_mode:  # one of them may open a transaction block, which this one must not commit
+        return False
+    if relay.listener is not None:  # its notifications go between them
         return False
     if relay.pipeline.batch_waits or server is None or primary is None or server.pool is not primary:
         return False

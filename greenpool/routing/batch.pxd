@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from greenpool.routing.decision cimport Decision
 
-cdef int _PRIMARY, _READ, _READ_ALONE, _SET, _SET_LOCAL, _BEGIN, _END, _ANYWHERE, _ENDS_FIRST
+cdef int _PRIMARY, _READ, _READ_ALONE, _SET, _SET_LOCAL, _BEGIN, _END, _ANYWHERE, _ENDS_FIRST, _OPENS
 cdef int _STATEMENT, _TIES_TRANSACTION, _NO_TRANSACTION, _LATE_BEGIN, _PATTERN, _PIPELINE
 
 

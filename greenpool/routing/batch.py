@@ -8,7 +8,7 @@ from greenpool.routing.decision import Decision
 
 _PRIMARY, _READ, _READ_ALONE, _SET = places.PRIMARY, places.READ, places.READ_ALONE, places.SET
 _SET_LOCAL, _BEGIN, _END, _ANYWHERE = places.SET_LOCAL, places.BEGIN, places.END, places.ANYWHERE
-_ENDS_FIRST = places.ENDS_FIRST
+_ENDS_FIRST, _OPENS = places.ENDS_FIRST, places.OPENS
 _STATEMENT, _TIES_TRANSACTION, _NO_TRANSACTION = reasons.STATEMENT, reasons.TIES_TRANSACTION, reasons.NO_TRANSACTION
 _LATE_BEGIN, _PATTERN, _PIPELINE = reasons.LATE_BEGIN, reasons.PATTERN, reasons.PIPELINE
 
@@ -42,10 +42,9 @@ class BatchSummary:
         place = decision.place
         self.repeatable &= decision.plain or not (runs or decision.local or decision.needs_preparing)
         self.reads_data |= not decision.only_controls
-        if place == _PRIMARY:
-            self._refuse(_STATEMENT)
-        elif self._sealed:
-            self._refuse(_PIPELINE)
+        if place == _PRIMARY or self._sealed:
+            self._refuse(_STATEMENT if place == _PRIMARY else _PIPELINE)
+            self.begins |= decision.control & _OPENS != 0
         elif not runs or place in (_READ, _ANYWHERE):
             pass
         elif place in (_READ_ALONE, _SET):

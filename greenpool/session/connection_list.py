@@ -5,11 +5,13 @@ import socket
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import gevent
 
 from greenpool.config.databases import CONSOLE
 from greenpool.ipc.reports import ClientReport, ServerReport
+from greenpool.listen.link import APPLICATION
 from greenpool.pool.connect import endpoints
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import Server
@@ -99,6 +101,7 @@ def headcount(clients: Clients, logins: int) -> tuple[dict[tuple[str, str, str],
     servers: Counter[tuple[str, str]] = Counter()
     for pool in context.active_pools():
         servers[pool.key.target.alias, pool.key.target.user] += len(pool.servers) + len(pool.opening)
+    servers.update((link.pool.key.target.alias, link.pool.key.target.user) for link in context.feeds.links())
     by_name = Counter((identity.database, identity.user, _pool_user(identity)) for identity in identities)
     return dict(by_name), dict(+servers), logins - len(queue)
 
@@ -111,7 +114,11 @@ def server_reports(context: WorkerContext) -> list[ServerReport]:
     offset = time.time() - context.clock.now() / SECOND
     pools = context.active_pools()
     opening = [_opening(context, pool) for pool in pools for _ in pool.opening]
-    return [_server(context, pool, server, offset) for pool in pools for server in pool.servers] + opening
+    listening = [
+        replace(_server(context, link.pool, link.server, offset), state="active", application_name=APPLICATION)
+        for link in context.feeds.links()
+    ]
+    return [_server(context, pool, server, offset) for pool in pools for server in pool.servers] + opening + listening
 
 
 def _opening(context: WorkerContext, pool: Pool) -> ServerReport:
@@ -154,7 +161,8 @@ def open_transactions(context: WorkerContext) -> int:
     cluster = context.default_cluster
     cluster.catch_up()
     servers = (server for pool in cluster.pools.active if pool.node == cluster.view.primary for server in pool.servers)
-    return sum(_has_work(server.client, server) for server in servers if isinstance(server.client, Relay))
+    working = sum(_has_work(server.client, server) for server in servers if isinstance(server.client, Relay))
+    return working + context.feeds.renewing()
 
 
 def _has_work(relay: Relay, server: Server) -> bool:
@@ -162,6 +170,8 @@ def _has_work(relay: Relay, server: Server) -> bool:
         return True
     if relay.slot.server is not server:  # a spare of a session whose transaction may itself wait for the switchover
         return False
+    if relay.listener is not None and relay.listener.server is server:  # its channels have yet to go back to the feed
+        return True
     if relay.transaction.on_standby and not relay.parked:
         return False
     return relay.transaction.status != IDLE or relay.pipeline.is_busy() or relay.session.concluding

@@ -9,6 +9,7 @@ from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.bus import Bus
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.statement_table import StatementOwner
+from greenpool.listen.feeds import Feeds
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
 from greenpool.pool.pool import Pool
@@ -40,6 +41,7 @@ class WorkerContext(RelayContext):
         self.gate = Gate(config)
         self.clusters = WorkerClusters(config, shared, bus, index, self.loop)
         self.default_cluster = self.clusters.get(DEFAULT_CLUSTER)
+        self.feeds = Feeds(shared.key)
         self.tables = DecisionTables()
         cached = config.settings.memory_cache_enabled
         self.query_cache = QueryCache(self.loop, shared, config.settings, index) if cached else None

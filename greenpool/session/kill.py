@@ -50,4 +50,5 @@ def _end_clients(clients: Clients, is_meant: Callable[[Identity], bool]) -> int:
 def yet_to_close(context: WorkerContext, database: str | None) -> int:
     """How many server connections are marked to close, or are closing."""
     pools = context.pools_of(database)
-    return sum(pool.closing + sum(server.close_needed for server in pool.servers) for pool in pools)
+    pooled = sum(pool.closing + sum(server.close_needed for server in pool.servers) for pool in pools)
+    return pooled + (0 if context.shared.paused() else context.feeds.stale(database))

@@ -22,6 +22,7 @@ def follow(context: WorkerContext) -> None:
 def holders(context: WorkerContext, database: str | None) -> tuple[int, list[str]]:
     """How many connections to that database are still open, and who has had one longest."""
     follow(context)
+    context.feeds.seal_for_pause()
     pools = context.pools_of(database)
     count = sum(len(pool.servers) + len(pool.opening) + pool.closing for pool in pools)
     sessions = sorted(_holders(context, database), key=lambda session: session.timer.transaction_began)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from gevent.event import Event
 
@@ -10,7 +11,7 @@ from greenpool.catalog.dependencies import Dependencies
 from greenpool.config import Settings
 from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
-from greenpool.pool.internal_query import InternalQuery, InternalResult
+from greenpool.listen.feed import Cut
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
 from greenpool.relay.relay import Relay
@@ -20,7 +21,7 @@ from greenpool.session.identity import Identity, ReplicationClient
 from greenpool.session.session_state import PendingChanges, SessionState
 from greenpool.sql.facts import Facts
 from greenpool.transport.channel import Channel
-from greenpool.wire.codec import UINT32, message, split_messages
+from greenpool.wire.codec import UINT32
 
 log = logging.getLogger("greenpool.session")
 
@@ -33,6 +34,24 @@ class Interrupted(PgError):
     """A wait has been cut short. Unlike a server's error, this is no reason to try another node."""
 
 
+@dataclass(slots=True)
+class Departures:
+    """The listeners that are to move to another worker. See work/listener_moves.py."""
+
+    waiting: dict["Session", int] = field(default_factory=dict)  # with that worker
+    under_way: bool = False
+    not_before: int = 0
+
+
+@dataclass(slots=True)
+class Arrival:
+    """A group of listeners that another worker has announced."""
+
+    cut: Cut
+    to_come: int = 0
+    is_counted: bool = False  # the other worker has said how many it sent
+
+
 class Clients:
     """All the clients of one worker."""
 
@@ -42,6 +61,9 @@ class Clients:
         self.replication: dict[bytes, ReplicationClient] = {}  # likewise
         self.with_own_idle_limit: set[Session] = set()
         self.holding_sequences: set[Session] = set()  # those that may be keeping a connection for those values
+        self.unshared: set[Session] = set()  # pinned by a LISTEN that could not be shared just then
+        self.departures = Departures()
+        self.arrivals: dict[tuple[int, bytes], Arrival] = {}  # by marker
 
     def of_cluster(self, name: str) -> list["Session"]:
         return [session for session in self.sessions.values() if session.identity.target.cluster == name]
@@ -141,19 +163,15 @@ class Session:
         if self.relay.cache is not None:
             self.relay.cache.forget_identity()
 
-    def notify(self, messages: bytes) -> None:
+    def notify(self, message: bytes) -> None:
         """Drivers know a notification of their own by the process id that they were given at login."""
         assert self.server is not None
-        theirs, ours = UINT32.pack(self.server.login.pid), self.identity.key[:4]
-        bodies = (ours + body[4:] if body[:4] == theirs else body for _, body in split_messages(messages))
-        self.client.write(b"".join(message(b"A", body) for body in bodies))
-
-    def run_internal(self, query: InternalQuery) -> InternalResult:
-        """Pass on the notifications that come with its replies."""
-        result = query.sync()
-        if result.notifications:
-            self.notify(result.notifications)
-        return result
+        if message[5:9] == UINT32.pack(self.server.login.pid):
+            message = message[:5] + self.identity.key[:4] + message[9:]
+        if self.relay.listener is None:
+            self.client.write(message)
+        else:
+            self.relay.listener.hear_directly(message)
 
     def log(self, level: int, message: str, **extra: object) -> None:
         who = {"user": self.identity.user, "database": self.identity.database, "application": self.application}

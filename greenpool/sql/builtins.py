@@ -38,7 +38,8 @@ _EFFECTS = [
         Effect("concerns transactions' ids or snapshots", bound_to_transaction=True),
     ),
     (r"lo_\w+|loread|lowrite", Effect("uses a large object", bound_to_transaction=True)),
-    (r"pg_notify|pg_listening_channels|pg_notification_queue_usage", Effect("concerns notifications")),
+    (r"pg_notify|pg_notification_queue_usage", Effect("concerns notifications")),
+    (r"pg_listening_channels", Effect("concerns notifications", may_pin=True)),
     (r"query_to_xml\w*|cursor_to_xml\w*|ts_stat|ts_rewrite", Effect("runs a query", runs_sql=True)),
     (r"(table|schema|database)_to_xml\w*", Effect("reads tables by name", reads_any_table=True)),
     (

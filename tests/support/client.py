@@ -190,6 +190,9 @@ class Client:
             count -= replies[-1].kind in stops
         return replies
 
+    def has_buffered(self):
+        return bool(self._buffer)
+
     def has_input(self, wait=0.0):
         poller = select.poll()
         poller.register(self.sock, select.POLLIN)

@@ -168,7 +168,8 @@ class Party:
         writer.join()
         if replies and replies[-1].kind == END:
             self.clients.pop(step.who).close()
-        return replies
+        # A notification races with a goodbye.
+        return [reply for reply in replies if reply.kind != "A" or step != leave(step.who)]
 
 
 def _send(client, data):

@@ -31,6 +31,9 @@ CREATE TABLE notes (who text, n int, PRIMARY KEY (who, n));
 CREATE TABLE secret AS SELECT 'hidden' AS word;
 GRANT ALL ON public.place, one.place, two.place, notes TO PUBLIC; GRANT SELECT ON secret TO ann;
 CREATE FUNCTION become(text) RETURNS text STABLE LANGUAGE sql AS $$ SELECT set_config('app.tenant', $1, false) $$;
+CREATE FUNCTION tune_in() RETURNS void LANGUAGE sql AS 'LISTEN alerts';
+CREATE FUNCTION tune_out() RETURNS void LANGUAGE plpgsql AS 'BEGIN UNLISTEN news; END';
+CREATE VIEW tuned AS SELECT pg_listening_channels();
 """
 LOGINS = {
     "a": {},
@@ -65,8 +68,9 @@ RELEASES = {
 class Speaker:
     """Makes up one client's steps, and knows whether it may be holding a connection."""
 
-    def __init__(self, who, rng):
-        self.who, self.rng = who, rng
+    def __init__(self, who, rng, listen_pins):
+        self.who, self.rng, self.listen_pins = who, rng, listen_pins
+        self.overtaken = False  # another has spoken since its transaction began
         self.lock_key = rng.randrange(1 << 40)  # a new one for each login: the old session's lock may linger
         self.status = "I"
         self.unsynced = False
@@ -74,7 +78,7 @@ class Speaker:
 
     @property
     def holds(self):
-        return self.status != "I" or self.unsynced or bool(self.pins)
+        return self.status != "I" or self.unsynced or bool(self.pins if self.listen_pins else self.pins - {"listen"})
 
     def one_of(self, *choices):
         return self.rng.choice(choices)
@@ -159,13 +163,24 @@ class Speaker:
                 "DROP TABLE scratch",
             ),
             ("lock", f"SELECT pg_advisory_lock({self.lock_key})", f"SELECT pg_advisory_unlock({self.lock_key})"),
-            ("listen", "LISTEN news", "SELECT pg_listening_channels()", "UNLISTEN news"),
             ("cursor", "DECLARE held CURSOR WITH HOLD FOR SELECT generate_series(1, 9)", "FETCH 2 held", "CLOSE held"),
         )
         if self.rng.random() < (0.1 if pin in self.pins else 0.6):
             self.pins.add(pin)
             return make
         return self.one_of(*uses)
+
+    def listening(self):
+        # PostgreSQL may give a session that already listens what was committed shortly before a further LISTEN.
+        if self.rng.random() < (0.3 if "listen" in self.pins else 0.7) and not self.overtaken:
+            self.pins.add("listen")
+            return self.one_of("LISTEN news", "LISTEN news", "LISTEN alerts", "SELECT public.tune_in()")
+        unlisten = self.one_of("UNLISTEN news", "UNLISTEN alerts", "SELECT public.tune_out()")
+        return self.one_of(unlisten, "SELECT pg_listening_channels()", "TABLE public.tuned")
+
+    def notifying(self):
+        channel, n = self.one_of("news", "news", "alerts"), self.rng.randrange(4)
+        return self.one_of(f"NOTIFY {channel}, '{self.who}{n}'", f"SELECT pg_notify('{channel}', chr(233) || {n})")
 
     def mistake(self):
         return self.one_of("SELECT 1 / 0", "SELECT * FROM missing", "SELEC")
@@ -178,13 +193,16 @@ class Speaker:
             self.identity: 6,
             self.control: 12 if self.status == "I" else 25,
             self.prepared_by_sql: 10,
-            self.pinning: 20 if self.pins else 5,
+            self.pinning: 20 if self.pins - {"listen"} else 4,
+            self.listening: 8,
+            self.notifying: 12,
             self.mistake: 3,
         }
         return self.rng.choices(list(weights), list(weights.values()))[0]()
 
     def extended_messages(self):
         name, value = self.one_of(self.name(), self.name(), ""), self.rng.randrange(9)
+        listens = "listen" in self.pins
         return self.one_of(
             lambda: extended(self.statement()),
             lambda: extended(self.statement()),
@@ -192,7 +210,8 @@ class Speaker:
             lambda: close_statement(name) + parse(self.preparable(), name) + run(name, value),
             lambda: run(name, value),
             lambda: bind(name, [value]) + execute(),
-            lambda: self.one_of(describe_statement(name), close_statement(name)),
+            # With only a Close, greenpool need not wait for a pinned listener's backend to send what it has.
+            lambda: self.one_of(describe_statement(name), close_statement(name) + listens * extended("SELECT")),
         )()
 
     def next_step(self):
@@ -201,7 +220,7 @@ class Speaker:
             return synced(self.extended_messages(), who=self.who)
         if self.status == "E" and chance < 0.7:
             return q(self.one_of("ROLLBACK", "COMMIT", "ROLLBACK TO s"), self.who)
-        if self.status == "I" and self.pins and chance < 0.3:
+        if self.status == "I" and self.pins and chance < (0.1 if self.pins == {"listen"} else 0.3):
             return q(self.one_of("DISCARD ALL", *(RELEASES[pin] for pin in sorted(self.pins) * 3)), self.who)
         return self.rng.choices(
             [
@@ -220,14 +239,15 @@ class Speaker:
         self.unsynced = step.stops != "Z"
         if not self.unsynced:
             self.status = replies[-1].body.decode()
+        self.overtaken &= self.status != "I" or self.unsynced
         if self.status == "I" and not sqlstates(replies):
             self.pins -= {pin for pin, sql in RELEASES.items() if step.data in (query(sql), query("DISCARD ALL"))}
 
 
-def improvise(seed, server, database, length, connections=2):
+def improvise(seed, server, database, length, connections=2, listen_pins=True):
     """A conversation in which no more than `connections` are ever needed, and PostgreSQL's replies to it."""
     rng = random.Random(seed)
-    speakers = {who: Speaker(who, rng) for who in LOGINS}
+    speakers = {who: Speaker(who, rng, listen_pins) for who in LOGINS}
     conversation, transcript = Conversation([], SETUP, LOGINS), []
     with Party(server, database, LOGINS) as party:
 
@@ -235,8 +255,10 @@ def improvise(seed, server, database, length, connections=2):
             replies = party.perform(step)
             conversation.steps.append(step)
             transcript.append(render_all(replies))
+            for other in speakers.values():
+                other.overtaken |= other.who != step.who and other.status != "I"
             if step == leave(step.who):
-                speakers[step.who] = Speaker(step.who, rng)
+                speakers[step.who] = Speaker(step.who, rng, listen_pins)
             else:
                 speakers[step.who].heard(step, replies)
 

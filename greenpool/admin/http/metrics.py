@@ -12,12 +12,14 @@ from greenpool import __version__
 from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
+from greenpool.admin.tables.listeners import take_channels
 from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.entry_clusters import EntryClusters
 from greenpool.config.pools import client_limit
 from greenpool.ipc import statistics
 from greenpool.ipc.counters import LATENCY_BOUNDS
+from greenpool.ipc.reports import ChannelReport
 from greenpool.pool.limits import limit_of_nodes
 from greenpool.querycache.usage import usage
 from greenpool.routing import reasons
@@ -54,6 +56,7 @@ def render(cluster: ClusterContext, others: EntryClusters, monitor: Monitor, hea
     families = [
         *_process(cluster, summary, fit),
         *_pools(summary),
+        *_listeners(cluster),
         *_traffic(cluster),
         *_durations(cluster),
         *_nodes(cluster, state["nodes"], summary),
@@ -132,6 +135,21 @@ def _pools(summary: Summary) -> Iterator[Metric]:
     yield _gauge("pool_pinned_clients", "Clients that cannot give their server connection up.", labels, pinned)
     longest = [(*key, pool.longest_wait) for key, pool in pools]
     yield _gauge("pool_longest_wait_seconds", "The longest wait that is going on.", labels, longest)
+
+
+def _listeners(cluster: ClusterContext) -> Iterator[Metric]:
+    """By database, since an application may have a channel for each of its users."""
+    databases: dict[str, list[ChannelReport]] = {}
+    for report in take_channels(cluster.bus):
+        databases.setdefault(report.database, []).append(report)
+    rows = [(name, len(reports)) for name, reports in databases.items()]
+    yield _gauge("listen_channels", "Channels that clients listen to on shared connections.", "database", rows)
+    rows = [(name, sum(each.listeners for each in reports)) for name, reports in databases.items()]
+    yield _gauge("listen_subscriptions", "Listeners, each once for each of its channels.", "database", rows)
+    rows = [(name, sum(each.queued_bytes for each in reports)) for name, reports in databases.items()]
+    yield _gauge("listen_queued_bytes", "Listeners' queues, each once for each of its channels.", "database", rows)
+    rows = [(name, max(each.longest_queue_bytes for each in reports)) for name, reports in databases.items()]
+    yield _gauge("listen_longest_queue_bytes", "The queue that is nearest to listen_queue_size.", "database", rows)
 
 
 def _traffic(cluster: ClusterContext) -> Iterator[Metric]:

@@ -24,6 +24,8 @@ def pause(bus: Bus, caller: Caller, database: str | None, timeout: float, is_new
         waiting.for_answer(request)
         while waiting.take_in(waiting.for_answer(gevent.spawn(_outcome, bus, "pause_holders", database))):
             waiting.nap()
+        # Once more, since the workers then note which transactions their listeners have heard. See listen/seal.py
+        waiting.for_answer(gevent.spawn(_outcome, bus, "pause_holders", database))
     except _Resumed:
         raise PgError("57014", "PAUSE was ended by another session before it was complete") from None
     except PgError as error:

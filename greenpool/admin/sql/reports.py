@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from greenpool import __version__
-from greenpool.admin.tables import databases, nodes, parameters, pools, processes, reads, statements, traffic
+from greenpool.admin.tables import databases, listeners, nodes, parameters, pools, processes, reads, statements, traffic
 from greenpool.admin.tables.cells import INT4, INT8, NUMERIC, TEXT, NullableRow, Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census, take_headcount
 from greenpool.config import Config
@@ -143,6 +143,12 @@ REPORTS: dict[str, ShowCommand] = {
         "each server connection",
         _typed_columns(pools.with_types(pools.SERVERS)),
         lambda s: pools.servers(all_servers(s.bus)),
+        for_admins=True,
+    ),
+    "listeners": ShowCommand(
+        "each shared channel, its listeners and their queues",
+        _typed_columns(listeners.LISTENERS),
+        lambda s: listeners.listeners(s.bus),
         for_admins=True,
     ),
     "stats": ShowCommand(

@@ -154,6 +154,14 @@ class AwaitTransactions(Action):
     deadline: float
 
 
+class SealListeners(NodeAction):
+    """Have all members note what their listeners have heard, as far as this standby has replayed it."""
+
+
+class ResumeListeners(NodeAction):
+    """Have all members listen on this node."""
+
+
 # Changes to the servers
 
 

@@ -12,6 +12,7 @@ from greenpool.cluster.failover.actions import (
     Log,
     PollNodes,
     ReportNoPrimary,
+    ResumeListeners,
     RunCommand,
     Steps,
     Wait,
@@ -149,6 +150,8 @@ def set_primary(method: FailoverMethod, choice: Selection, poll: Poll, old: int 
         others = state.attached - {node} if scripted else ()
         return state.detach(others, Cause.REPLACED, "follow_primary_command is to attach it to the new primary")
 
+    if (pending := method.context.state.pending) and pending.planned and node != old:
+        yield ResumeListeners("they must listen there before any client commits", node)
     yield Commit(f"node {node} is the primary: {choice.reason}", edit)
     if node == method.context.state.primary and node in poll.primaries():
         yield WatchPrimary("it may be lost before the next replication check", poll.seen[node].position)

@@ -14,6 +14,7 @@ from greenpool.cluster.failover.actions import (
     Log,
     PollNodes,
     ReadWalEnd,
+    SealListeners,
     SendWal,
     StartProcedure,
     Steps,
@@ -106,6 +107,7 @@ def _switch(method: FailoverMethod, old: int, new: int, lose_slots: bool) -> Ste
     yield from slot_copies.require_survival(method, old, new, lose_slots)  # one may have been made meanwhile
     reason = f"node {new} takes its place in a switchover"
     yield Commit(reason, lambda state: advance(state, plan, started).detach([old], Cause.REPLACED, reason))
+    yield SealListeners("nobody can listen on the new primary until it is promoted", new)
     yield from method.promote_in_switchover(started, new)
 
 

@@ -181,7 +181,7 @@ class Freshness:
         """Only when a second look shows the need, since it writes WAL and so could keep an idle primary busy."""
         if self._unsent is None or self._unsent[1] <= wal.flushed:
             self._unsent = (now, wal.end) if wal.flushed < wal.end else None
-        elif now - self._unsent[0] > _PUSH_AFTER:
+        elif now - self._unsent[0] > _PUSH_AFTER and not self._cluster.state.held:  # see listen/seal.py
             self._unsent = None
             self._ask(primary, queries.send_wal, "reads may be slow to return to the standbys after a write")
 

@@ -141,6 +141,23 @@ class PoolingParams:
         "Keeps currval and lastval after an autocommit statement, in transaction mode.",
         own=True,
     )
+    shared_listen = Param(
+        Boolean(),
+        "on",
+        RELOAD,
+        "In transaction mode, lets listeners share a server connection. With off, LISTEN pins a session.",
+        own=True,
+    )
+    listen_queue_size = Param(
+        Integer(16384, unit="B"),
+        "16MB",
+        RELOAD,
+        "Ends a listener for which this much of notifications is waiting.",
+        own=True,
+    )
+    listen_timeout = Param(
+        Seconds(1), 10, RELOAD, "Ends the listeners of a shared connection that does not answer this long.", own=True
+    )
     login_check_interval = Param(
         Seconds(),
         0,

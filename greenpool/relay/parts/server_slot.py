@@ -129,6 +129,10 @@ class ServerSlot:
         if self.server is not None:
             self.server.pool.set_pinned(self.server, self.pinned)
 
+    def keep(self, reason: str) -> None:
+        """A pin that is expected to end with the transaction, so the pool opens no connection in its place."""
+        self.pin_reason, self.pinned = reason, True
+
     def set_lasting_pin(self, reason: str) -> None:
         """It takes effect when the session's state is next read back."""
         self.lasting_pin = reason

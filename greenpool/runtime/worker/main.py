@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gevent
@@ -19,13 +20,14 @@ from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.address_clients import AddressClients
 from greenpool.runtime.worker.placer import Placer
-from greenpool.session import cancel, connection_list, factory, kill, pause, timeouts
+from greenpool.session import cancel, connection_list, factory, kill, listener_list, pause, timeouts
 from greenpool.session.context import WorkerContext
+from greenpool.session.listener_upkeep import ListenerUpkeep
 from greenpool.session.login.logins import Logins
 from greenpool.session.session import Clients, session_of
 from greenpool.session.session_state import SessionSnapshot
 from greenpool.session.warm_pools import WarmPools
-from greenpool.session.work import close, migration
+from greenpool.session.work import close, listener_moves, migration
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class Worker:
         self.acceptor.configure(context.settings)
         self._placer = Placer(clients, self.acceptor, _TICK)
         self._warm_pools = WarmPools(clients)
+        self._listeners = ListenerUpkeep(clients)
         self._ending = Event()
         self._last_tick = context.clock.now()
         handlers: dict[str, Callable[..., object]] = {
@@ -89,6 +92,12 @@ class Worker:
             "cancel": lambda pid, secret: cancel.cancel(clients, pid, secret),
             "client_left": context.client_limits.wake_first,
             "session": self._adopt_session,
+            "expect_listeners": partial(listener_moves.expect, clients),
+            "listener": self._adopt_listener,
+            "listeners_sent": partial(listener_moves.all_sent, clients),
+            "seal_listeners": context.feeds.seal_for_switchover,
+            "resume_listeners": context.feeds.resume,
+            "channels": lambda: listener_list.channel_reports(context),
         }
         for name, handler in handlers.items():
             child.bus.handle(name, handler)
@@ -103,6 +112,7 @@ class Worker:
             self.clients.sessions
             or self.clients.replication
             or self.logins.under_way
+            or (self.clients.arrivals and not context.stopping)
             or time.monotonic() - quiet_since < self._linger()
         ):
             if self.clients.sessions or self.clients.replication or self.logins.under_way:
@@ -111,6 +121,8 @@ class Worker:
             gevent.sleep(_BRISK if len(self.clients.sessions) < 1000 else _TICK)
             if context.clock.now() - self._last_tick > _TICK * SECOND:
                 self._tick()
+        context.feeds.close()
+        gevent.sleep(0.001)  # for their Terminate to go out
         deadline = time.monotonic() + _LAST_WORDS
         while (
             any(cluster.pools.holds_connections(None) for cluster in context.clusters) and time.monotonic() < deadline
@@ -162,6 +174,7 @@ class Worker:
         for cluster in self.context.clusters:
             cluster.catch_up()
         self._close_stale()
+        self._listeners.tend()
         for link in list(self.clients.replication.values()):
             if link.node != self.context.cluster_of(link.identity.target).view.primary:
                 link.close()
@@ -217,6 +230,14 @@ class Worker:
             log.warning("a client from another worker was lost, for want of a descriptor", extra={"hint": hint})
             return
         factory.adopt(self.clients, snapshot, fds[0])
+
+    def _adopt_listener(
+        self, snapshot: SessionSnapshot, channels: tuple[bytes, ...], marker: tuple[int, bytes], fds: list[int]
+    ) -> None:
+        listener_moves.await_marker(self.clients, marker)
+        self._adopt_session(snapshot, fds)
+        if (session := self.clients.sessions.get(snapshot.identity.key)) is not None:
+            listener_moves.arrive(session, channels, marker)
 
     # Admin commands on the pools
 

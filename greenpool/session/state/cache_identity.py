@@ -25,7 +25,8 @@ def identify(session: Session) -> None:
     whole = *owner, identity.owner, relay.authenticated, identity.startup_only, relay.defaults, settings, reported
     isolation = own.values.get("default_transaction_isolation") or b"".join(relay.defaults[:1])
     reads_committed = isolation.lower() in (b"read committed", b"read uncommitted")
-    relay.cache.identify(_digest(whole) if relay.defaults else b"", _digest(owner), own, reads_committed)
+    shares = relay.defaults and relay.listener is None  # a listener may be told of a commit that the cache has not seen
+    relay.cache.identify(_digest(whole) if shares else b"", _digest(owner), own, reads_committed)
 
 
 def _digest(parts: object) -> bytes:

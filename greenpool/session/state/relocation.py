@@ -6,6 +6,7 @@ The session keeps its settings and its prepared statements. The new server judge
 import logging
 
 from greenpool.ipc.write_times import database_slot
+from greenpool.listen.link import Gap
 from greenpool.pool.baseline import Superseded
 from greenpool.session.session import Session
 from greenpool.session.state import routes
@@ -20,6 +21,8 @@ def follow_entry(session: Session) -> bool:
     if not routes.must_relocate(session):
         return False
     context, identity, relay = session.context, session.identity, session.relay
+    if relay.listener is not None:
+        raise Gap(f'the database "{identity.database}" is now served from elsewhere')
     target = context.resolve(identity.database, identity.user)
     if target.user != identity.target.user:
         raise Superseded(f'the database "{identity.database}" is now used as another role')

@@ -8,6 +8,7 @@ from greenpool.pool.pool import Pool
 from greenpool.pool.replay import MAX_SETTINGS
 from greenpool.routing import reasons
 from greenpool.routing.decision_tables import DecisionScope
+from greenpool.routing.routes import STRICT
 from greenpool.session import tracing
 from greenpool.session.session import Session
 from greenpool.session.state import parameters
@@ -113,6 +114,9 @@ def _against_standby(session: Session, node: int, isolation: str) -> int:
         return reasons.MANY_SETTINGS
     if session.identity.baseline is None and session.slot.primary is not None:  # a standby may be out of date
         return reasons.NO_STANDBY
+    listener, is_strict = session.relay.listener, session.routes.read_your_writes == STRICT
+    if listener is not None and not is_strict and session.cluster.write_times.fresh(node) <= listener.heard:
+        return reasons.BEHIND  # it may lack the commit that the session has been told of
     if (pool := pool_on(session, node)) in session.cluster.avoided:
         return reasons.SETTINGS_DIFFER if pool.settings_differ else reasons.STANDBY_REFUSED
     return reasons.NONE

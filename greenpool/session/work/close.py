@@ -173,6 +173,10 @@ def release(session: Session) -> None:
     """Give back the connections of a session that has ended."""
     if session.relay.cache is not None:
         session.relay.cache.writes.abandon()
+    if session.relay.listener is not None:
+        session.relay.listener.unsubscribe()
+        session.relay.listener = None
+    session.clients.unshared.discard(session)
     session.relay.resume()  # a last time, which frees it
     server = session.slot.take()
     for spare in session.slot.take_spares():

@@ -80,5 +80,5 @@ def _pins(session: Session, facts: Facts, dependencies: Dependencies | None) -> 
     if dependencies and dependencies.computes_setting and session.settings.pin_for_computed_settings:
         return "yes", f"it may leave a setting that cannot be found: {dependencies.computes_setting}"
     if facts.may_pin or facts.opaque or dependencies is None or dependencies.may_pin or dependencies.opaque:
-        return "perhaps", "if it leaves temporary objects, advisory locks, LISTEN or held cursors"
+        return "perhaps", "if it leaves temporary objects, advisory locks, held cursors or a LISTEN that is not shared"
     return "no", "it leaves nothing that cannot be replayed"

@@ -8,7 +8,7 @@ from greenpool.relay.parts.pending_reply import PreparedStatement
 from greenpool.session.session import Clients, Session
 from greenpool.session.session_state import SessionSnapshot
 from greenpool.session.state import relocation, routes
-from greenpool.session.work import close
+from greenpool.session.work import close, listener_moves
 
 
 def _can_move(session: Session) -> bool:
@@ -43,7 +43,7 @@ def divert_now(session: Session) -> None:
         return  # its request waits in the inbox, until the session is ended or the relay is resumed
     elif routes.must_relocate(session):
         _relocate(session)
-    elif not send_away(session):
+    elif not send_away(session) and session not in session.clients.departures.waiting:
         session.relay.diverted = False
         session.relay.resume()
 
@@ -58,6 +58,7 @@ def _relocate(session: Session) -> None:
 
 
 def send_away(session: Session) -> bool:
+    """Whether it has gone. A listener goes a little later, if at all."""
     context = session.context
     if not _can_move(session) or not (context.retiring or _is_worth_moving(session)):
         return False
@@ -65,9 +66,21 @@ def send_away(session: Session) -> bool:
     others = [index for index in others if context.retiring or index == context.bound_for]
     if not others:
         return False
+    if session.relay.listener is not None:
+        listener_moves.ask_to_move(session, random.choice(others), _send_listener)
+        return False
+    return _send(session, random.choice(others), "session")
+
+
+def _send_listener(session: Session, worker: int, marker: listener_moves.PlainMarker) -> bool:
+    return _can_move(session) and _send(session, worker, "listener", session.relay.listener.channels, marker)
+
+
+def _send(session: Session, worker: int, message: str, *more: object) -> bool:
+    context = session.context
     routes.catch_up(session)  # for the newest credentials
     try:
-        context.bus.cast(random.choice(others), "session", snapshot(session), fds=[session.client.fd])
+        context.bus.cast(worker, message, snapshot(session), *more, fds=[session.client.fd])
     except BusError:
         return False
     context.shared.workers.pass_on(context.index)

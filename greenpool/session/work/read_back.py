@@ -15,7 +15,7 @@ from greenpool.relay import replies
 from greenpool.session.session import Session
 from greenpool.session.session_state import PendingChanges
 from greenpool.session.state import routes, statements, track_state
-from greenpool.session.work import catalog_lookup, save_sequences
+from greenpool.session.work import catalog_lookup, listening, save_sequences
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
 from greenpool.sql.facts import EVENT_TRIGGERS, Facts
 from greenpool.wire.codec import decode, encode
@@ -41,7 +41,7 @@ SELECT EXISTS (SELECT FROM @pg_depend
                  AND (NOT classid = '@pg_class'::@regclass::@oid
                       OR (SELECT relhasrules OR relhastriggers FROM @pg_class WHERE oid = objid)))
 """)
-_REASONS = ("temporary objects", "advisory locks", "LISTEN", "held cursors")
+_REASONS = ("temporary objects", "advisory locks", listening.PIN, "held cursors")
 _PREPARED = _qualified("SELECT @convert_to(name, 'SQL_ASCII') FROM @pg_prepared_statement()")
 _UNHURRIED = _qualified("SELECT @current_setting('statement_timeout'), @set_config('statement_timeout', '0', true)")
 
@@ -58,6 +58,7 @@ def read_back(session: Session) -> None:
     pending = session.note_changes()
     with reading(server):
         _settle(session, server, pending)
+    listening.settle(session)
     session.concluding = False
     replies.conclude(session.relay)
 
@@ -67,7 +68,8 @@ def _settle(session: Session, server: Server, pending: PendingChanges) -> None:
         save_sequences.save(session)
         if pending.unparsed:
             track_state.learn_later(session, pending, track_state.ALL_CODE)
-        if pending.names or pending.everything or pending.pins or session.slot.pinned:
+        is_pinned = session.slot.pinned and session.relay.listener is None
+        if pending.names or pending.everything or pending.pins or is_pinned:
             _read(session, server, pending)
         if pending.undescribed:
             _describe(session, server, pending)
@@ -136,7 +138,7 @@ def _describe(session: Session, server: Server, pending: PendingChanges) -> None
         name = pending.undescribed.pop()
         statement = session.prepared.named.get(name)
         if statement is not None and server.prepared.get(name) == statement.origin.own:
-            described = dict(session.run_internal(InternalQuery(server).describe(name)).described)
+            described = dict(InternalQuery(server).describe(name).sync().described)
             if ord("n") in described:
                 statement.origin.parameters, statement.origin.columns = described[ord("t")], b""
 
@@ -161,9 +163,9 @@ def _ask(
             query.execute_kept(_SETTINGS)
         return query.execute_kept(_PINS).execute_kept(_PREPARED) if pins else query
 
-    outcome, timeout = session.run_internal(build(InternalQuery(server))), None
+    outcome, timeout = build(InternalQuery(server)).sync(), None
     if outcome.error and outcome.error.sqlstate == CANCELLED:
-        outcome = session.run_internal(build(InternalQuery(server).execute(_UNHURRIED)))
+        outcome = build(InternalQuery(server).execute(_UNHURRIED)).sync()
         timeout = outcome.results.pop(0)[0][0] if outcome.results else None
     outcome.rows()
     asked, *rest = outcome.results
@@ -198,7 +200,7 @@ def _restore(session: Session, server: Server, pending: PendingChanges, values: 
             changes.append((name, value))
     if changes:
         changes.sort(key=lambda change: change[0] in IDENTITY)
-        session.run_internal(add_sets(InternalQuery(server), changes)).rows()
+        add_sets(InternalQuery(server), changes).sync().rows()
     return {name: value or b"" for name, value in changes}
 
 
@@ -216,6 +218,9 @@ def _pin(session: Session, reason: str) -> None:
     if reason and session.server_is_standby():  # it cannot stay here, and what it leaves must not reach another
         track_state.suspect_anything(session, session.note_changes())
         reason = ""
+    if reason == listening.PIN and listening.may_share(session):
+        session.slot.keep(reason)
+        return
     if bool(reason) != session.slot.pinned:
         session.log(logging.DEBUG, f"pinned to its connection by {reason}" if reason else "no longer pinned")
         session.routes.invalidate()  # its database may have moved meanwhile

@@ -151,8 +151,6 @@ def _flush(session: Session, query: InternalQuery) -> InternalResult:
     finally:
         session.preparing = False
     session.pipeline.open()  # only now: if the server is lost, the client's message can still go to another
-    if outcome.notifications:
-        session.notify(outcome.notifications)
     if (error := outcome.error) is not None:
         raise ServerRefused(error.sqlstate, error.message, error.detail, error.hint, error.severity, error.fields)
     return outcome
@@ -161,4 +159,4 @@ def _flush(session: Session, query: InternalQuery) -> InternalResult:
 def _end_pipeline(session: Session, server: Server) -> None:
     """End a transaction that holds only our own work."""
     session.pipeline.close()
-    session.run_internal(InternalQuery(server))
+    InternalQuery(server).sync()

@@ -17,7 +17,7 @@ from greenpool.routing.decision import CLOSES, COMMITS, ENDS_FIRST, OPENS, Decis
 from greenpool.routing.transaction import FAILED, IDLE, IN_TRANSACTION
 from greenpool.session.session import Session
 from greenpool.session.state import track_state
-from greenpool.session.work import acquire, errors, lost_commit, reuse, sync_commit
+from greenpool.session.work import acquire, errors, listening, lost_commit, reuse, sync_commit
 from greenpool.session.work.lost_commit import CommitOutcome
 from greenpool.transport.waiting import at_most
 from greenpool.wire.backend import command_complete, error_response
@@ -57,6 +57,8 @@ def move(session: Session, decision: Decision | None) -> None:
             session.slot.release()  # the transaction has not begun there, so it cannot be failed there
             raise
         try:
+            if session.relay.listener is not None:
+                listening.take(session)
             _begin_again(session, server)
             break
         except ServerLost:
@@ -77,7 +79,7 @@ def _begin_again(session: Session, server: Server) -> None:
         query.execute("SELECT")
     if error := query.sync().error:
         session.slot.discard()
-        raise error
+        raise error.fatal() if session.slot.pinned else error
 
 
 def _roll_back(session: Session) -> None:
@@ -173,6 +175,8 @@ def recover(session: Session) -> None:
     if why := _cannot_outlive(session):
         error = sync_commit.unknown_outcome(lost) if session.is_in_doubt() else PgError("08006", lost)
         error.detail = f"The session cannot go on, because of {why}."
+        if listening.PIN in why:
+            error.detail += " Notifications may have been lost."
         raise error.fatal()
     owed = session.pipeline.abandon()
     mark = lost_commit.mark_of(session, server, owed)

@@ -24,7 +24,7 @@ def discard_others(session: Session) -> None:
     """In a transaction of its own. Behind an Execute of ours, a procedure could not commit, nor VACUUM run."""
     assert session.server is not None
     session.pipeline.close()
-    session.run_internal(InternalQuery(session.server).execute("DISCARD SEQUENCES")).rows()
+    InternalQuery(session.server).execute("DISCARD SEQUENCES").sync().rows()
     sequences.own(session)
     session.slot.set_just_granted(True)
 
@@ -68,7 +68,7 @@ def save(session: Session) -> None:
     if not held or server is None or values is None or not session.slot.owns_sequences():
         return
     names, values.unsaved = values.unsaved, set()
-    outcome = session.run_internal(InternalQuery(server).execute(_READ % ",".join(name.hex() for name in names)))
+    outcome = InternalQuery(server).execute(_READ % ",".join(name.hex() for name in names)).sync()
     if len(values.saved) > sequences.MAX_SEQUENCES:
         values.saved.clear()
         values.names.clear()

@@ -22,9 +22,11 @@ STEPS = 300
 def converse(cluster, make_database, shared_proxy):
     def check(seed, mode, circumstances, capped):
         __tracebackhide__ = True
-        talk, transcript = random_talk.improvise(seed, cluster.primary, make_database(random_talk.SETUP), STEPS)
         # Pinned clients and login checks may exceed the pool's size, but not max_db_connections.
         limit = 2 if mode.startswith("transaction") and capped else 0
+        pins = bool(limit) or mode.startswith("session")  # two connections leave no room for a shared one
+        oracle = cluster.primary, make_database(random_talk.SETUP)
+        talk, transcript = random_talk.improvise(seed, *oracle, STEPS, listen_pins=pins)
         instance = shared_proxy(**MODES[mode], default_pool_size=2, max_db_connections=limit, max_prepared_statements=4)
         database = make_database(talk.setup)
         counters = [connection_counter(server, database) for server in cluster.servers]

@@ -89,7 +89,7 @@ def test_reads_go_to_the_primary_when_a_standby_has_no_room(shared_proxy, cluste
 
 
 def test_pinned_clients_leave_the_pool_to_the_others(proxy, cluster, database, connect):
-    instance = proxy(pool_mode="transaction", default_pool_size=2, load_balance_mode=False)
+    instance = proxy(pool_mode="transaction", default_pool_size=2, load_balance_mode=False, shared_listen=False)
     admin, listeners = connect(instance), [connect(instance, database) for _ in range(5)]
     for listener in listeners:
         listener.query("LISTEN news")

@@ -37,7 +37,7 @@ def test_what_counts_as_a_read_and_under_which_reason(shared_proxy, make_databas
         (["BEGIN ISOLATION LEVEL REPEATABLE READ", READ, "COMMIT"], {"transaction": 1}),
         (["SET default_transaction_isolation = 'repeatable read'", "BEGIN", READ, READ, "END"], {"isolation": 2}),
         (["SET default_transaction_isolation = 'serializable'", READ], {"isolation": 1}),
-        (["LISTEN news", READ], {"pinned": 1}),
+        (["CREATE TEMP TABLE scratch ()", READ], {"pinned": 1}),
         ([fails_on_standby, pipeline(fails_on_standby)], {"retried": 2}),
         (["BEGIN", fails_on_standby, "COMMIT"], {"retried": 1}),
     ]

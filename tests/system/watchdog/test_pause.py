@@ -24,11 +24,11 @@ def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(request, make_cl
         in_touch(members)
     wait_until(lambda: all(status(member)["writes"]["state"] == "served" for member in members), "writes to be served")
     first, second, third = members
-    console, listener = connect(second, "pgbouncer"), connect(third)
-    listener.query("LISTEN news")
+    console, pinned = connect(second, "pgbouncer"), connect(third)
+    pinned.query("SELECT pg_advisory_lock_shared(1)")
     console.begin("PAUSE")
     assert f":{third.port}" in console.until("N")[-1].fields["D"]
-    listener.close()
+    pinned.close()
     assert sqlstates(console.until()) == []
 
     third.stop()

@@ -16,7 +16,7 @@ def insert(how):
 CONVERSATIONS = {
     "statement": (m.query("SELECT 1"), "Z", m.query(insert("statement"))),
     "transaction": (m.query(f"BEGIN; {insert('transaction')}"), "Z", m.query("COMMIT")),
-    "pinned": (m.query("LISTEN news"), "Z", m.query(insert("pinned"))),
+    "pinned": (m.query("SELECT pg_advisory_lock_shared(1)"), "Z", m.query(insert("pinned"))),
     "pipeline": (m.extended(insert("pipeline")) + m.FLUSH, "C", m.SYNC),
     "copy": (m.query("COPY t FROM STDIN"), "G", m.copy_data(b"copy\n") + m.COPY_DONE),
 }

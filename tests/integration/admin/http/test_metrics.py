@@ -41,6 +41,14 @@ def test_a_full_pool_shows_who_is_pinned_and_who_waits(serve, connect, database)
     assert web.metric("wait_seconds_total", database=database) > 0
 
 
+def test_listeners_are_counted(serve, connect, database):
+    web = serve(pool_mode="transaction")
+    for channels in ("LISTEN news", "LISTEN news; LISTEN alerts"):
+        connect(web.instance, database).query(channels)
+    names = "channels", "subscriptions", "queued_bytes", "longest_queue_bytes"
+    assert [web.metric(f"listen_{name}", database=database) for name in names] == [2, 3, 0, 0]
+
+
 def test_odd_names_stay_labels(serve, connect, cluster):
     name = 'a"} 1\n\\é'
     cluster.primary.psql('CREATE DATABASE "{}"'.format(name.replace('"', '""')))

@@ -213,7 +213,7 @@ def test_disable_keeps_new_clients_out_until_enable(running, console, database, 
 def test_disable_outlasts_an_online_restart_and_waits_for_no_old_worker(proxy, cluster, database, connect):
     instance = proxy(pool_mode="transaction", worker_processes=1)
     pinned = connect(instance)
-    pinned.query("LISTEN news")
+    pinned.query("SELECT pg_advisory_lock_shared(1)")
     old_worker = worker_of(instance, pinned)
     connect(instance, "pgbouncer").query(f"DISABLE {database}")
     assert instance.command("restart", "--online").returncode == 0
@@ -228,7 +228,7 @@ def test_disable_outlasts_an_online_restart_and_waits_for_no_old_worker(proxy, c
 def test_kill_ends_a_databases_clients_and_holds_new_ones(running, console, cluster, database, connect, named):
     idle, holder, sleeper = (connect(running, database) for _ in range(3))
     bystander = connect(running)
-    holder.query("LISTEN news")
+    holder.query("SELECT pg_advisory_lock_shared(1)")
     sleeper.begin("SELECT pg_sleep(20)")
     await_sleeper(cluster.primary, database)
     console.query(f"KILL {database}" if named else "KILL")

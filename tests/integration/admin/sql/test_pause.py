@@ -22,7 +22,7 @@ def instance(shared_proxy):
 @pytest.fixture
 def listener(instance, database, connect):
     client = connect(instance, database, application_name="deaf")
-    client.query("LISTEN news")
+    client.query("LISTEN news; SELECT pg_advisory_lock_shared(1)")
     return client
 
 
@@ -40,7 +40,7 @@ def test_a_pause_that_times_out_names_its_blockers_and_is_undone(instance, liste
     _, *blockers = error["D"].splitlines()
     assert len(blockers) == 2
     (pinned,) = [line for line in blockers if f"client {int.from_bytes(listener.key[:4])} " in line]
-    assert 'application "deaf"' in pinned and pinned.endswith("pinned by LISTEN")
+    assert 'application "deaf"' in pinned and pinned.endswith("pinned by advisory locks, LISTEN")
     assert "idle in a transaction" in error["D"]
     assert held.value("SELECT 1") == "1"
     assert listener.value("SELECT pg_listening_channels()") == "news"
@@ -49,7 +49,7 @@ def test_a_pause_that_times_out_names_its_blockers_and_is_undone(instance, liste
 def test_a_waiting_pause_tells_of_its_blockers_and_can_be_cancelled(instance, listener, database, connect):
     console, held = connect(instance, "pgbouncer"), connect(instance, database)
     console.send(extended(f"PAUSE {database} TIMEOUT '5min'"), SYNC)
-    assert "pinned by LISTEN" in console.until("N")[-1].fields["D"]
+    assert "pinned by advisory locks, LISTEN" in console.until("N")[-1].fields["D"]
     held.begin("SELECT 1")
     wait_until(lambda: waiting_clients(connect(instance, "pgbouncer")), "the client to wait")
     console.cancel()

@@ -112,13 +112,13 @@ def test_nodes_and_their_counters(connect, cluster, database):
 def test_clients_and_servers_are_gathered_from_all_workers(connect, database):
     idle = [connect(database, application_name="idler") for _ in range(7)]
     pinned, console = connect(database, application_name="pinned"), connect("pgbouncer")
-    pinned.query("LISTEN news")
+    pinned.query("SELECT pg_advisory_lock_shared(1)")
     backend_pid = pinned.value("SELECT pg_backend_pid() FROM txid_current()")
 
     clients = rows_for(console, "SHOW CLIENTS", database)
     assert [row["application_name"] for row in clients].count("idler") == len(idle)
     (client,) = (row for row in clients if row["pin"])
-    assert client["application_name"] == "pinned" and "LISTEN" in client["pin"]
+    assert client["application_name"] == "pinned" and "locks" in client["pin"]
     assert client["port"] == str(pinned.sock.getsockname()[1])
     (server,) = (row for row in rows_for(console, "SHOW SERVERS", database) if row["remote_pid"] == backend_pid)
     assert (server["link"], server["ptr"]) == (client["ptr"], client["link"])
@@ -162,9 +162,9 @@ def test_pause_waits_for_transactions_and_holds_clients_until_resume(connect, cl
 @pytest.mark.parametrize("mode", ["session", "transaction"])
 def test_a_session_can_pause_its_own_database(proxy, connect, mode):
     client = connect(to=proxy(pool_mode=mode))
-    client.query("SET work_mem = '7MB'; LISTEN news")
+    client.query("SET work_mem = '7MB'; SELECT pg_advisory_lock_shared(1)")
     assert client.error("PAUSE") == "25001"
-    client.query("UNLISTEN *")
+    client.query("SELECT pg_advisory_unlock_all()")
     client.query("PAUSE")
     assert client.table("SHOW SERVERS") == []
     assert client.error("RESUME postgres") == "55000"

@@ -306,6 +306,8 @@ class Proxy:
                 self.problem = problem
             case actions.Log() | actions.SettlePrimary() | actions.EndConsumers():
                 pass
+            case actions.SealListeners() | actions.ResumeListeners():
+                pass
             case actions.PollNodes(_, nodes, others):
                 return (yield from self.poll(nodes, others))
             case actions.ScheduleCheck(_, seconds):

@@ -1,0 +1,1 @@
+"""Server connections that listen for many clients at once. docs/listen.md says what clients may rely on."""
