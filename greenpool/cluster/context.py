@@ -142,6 +142,9 @@ class ClusterContext:
             replaced = self._last_primary not in (None, new.primary)
             self.events.tally["new primary", None] += replaced
             self.tell_primary()
+            if replaced:
+                text = f"the primary changed from node {self._last_primary} to node {new.primary}"
+                self.events.record(text, logging.WARNING, kind="new primary")
             forked = new.system_id == old.system_id and 0 < new.timeline <= old.timeline
             if replaced and self.asks_roles and new.basis is Basis.ASKED and forked:
                 text = f"node {new.primary}'s timeline does not continue that of node {self._last_primary}"

@@ -34,6 +34,7 @@ def describe(cluster: ClusterContext) -> dict[str, Any]:
         "synchronous_state": _synchrony(cluster),
         "balancing": view.balancing,
         "in_progress": pending and ("switchover" if pending.planned else "failover"),
+        "promotion": pending and {"node": pending.candidate, "started": pending.started},
         "nodes": [_node(cluster, node) for node in view.nodes],
         "drained": cluster.dcs.drained,
         **_watchdog(cluster),
@@ -101,6 +102,8 @@ def _node(cluster: ClusterContext, node: NodeView) -> dict[str, Any]:
         "pg_status": node.pg_status,
         "pg_role": node.pg_role,
         "serving": node.usable and not node.lagging,
+        "takes_reads": takes_reads(cluster, node),
+        "replay_stopped": _replay_stopped(cluster, node),
         "fenced": node.id in cluster.state.fenced,
         "rewindable": node.id in cluster.state.rewindable,
         "timeline": (health.seen and health.seen.timeline) or None,
@@ -113,6 +116,25 @@ def _node(cluster: ClusterContext, node: NodeView) -> dict[str, Any]:
         "health_checks": health.report.total if health.report else 0,
         "note": _note(cluster, node),
     }
+
+
+def takes_reads(cluster: ClusterContext, node: NodeView) -> bool:
+    """Whether it is a standby that is sound, and that balancing may choose."""
+    settings, view = cluster.settings, cluster.shared.view.read()
+    redirects = (
+        settings.user_redirect_preference_list
+        or settings.database_redirect_preference_list
+        or settings.app_name_redirect_preference_list
+    )
+    backend = settings.backends.get(node.id)
+    chosen = settings.load_balance_mode and view.balancing and backend and (backend.weight or redirects)
+    sound = node.usable and not node.lagging and not _replay_stopped(cluster, node)
+    return bool(node.id != view.primary and chosen and sound)
+
+
+def _replay_stopped(cluster: ClusterContext, node: NodeView) -> bool:
+    health = cluster.nodes.get(node.id)
+    return bool(health and node.id != cluster.state.primary and node.usable and health.lag.replay_stopped)
 
 
 def _primary_answers(cluster: ClusterContext) -> bool:
@@ -134,7 +156,7 @@ def _way_back(cluster: ClusterContext, node: int) -> str:
 
 
 def _note(cluster: ClusterContext, node: NodeView) -> str:
-    """Why the node is not serving."""
+    """Why the node is not serving, or serves old data."""
     health, detachment = cluster.nodes[node.id], cluster.state.detachment(node.id)
     if health.objection and health.seen:
         return cluster.method.explain(health.objection)
@@ -147,4 +169,6 @@ def _note(cluster: ClusterContext, node: NodeView) -> str:
         return f"it {health.silence}"
     if node.lagging:
         return f"it {health.excess or 'has not yet been compared with the primary'}"
+    if _replay_stopped(cluster, node):
+        return f"it has stopped replaying WAL, and is {health.lag.bytes} bytes behind the primary"
     return ""

@@ -73,6 +73,45 @@ class ChannelReport:
     longest_queue_bytes: int
 
 
+Limit = tuple[int, int, int]  # stands for one limit on connections, and is the same in every worker
+
+
+def address_text(host: str, port: int) -> str:
+    return "unix" if not host else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@record("activity_report")
+@dataclass(frozen=True, slots=True)
+class ActivityReport:
+    id: int  # as in ClientReport
+    worker: int
+    user: str
+    database: str
+    role: str  # the user and the database as the server knows them
+    dbname: str
+    cluster: str
+    application: str
+    address: str
+    state: str  # as in ClientReport, or "idle in transaction (aborted)"
+    state_seconds: float = 0.0
+    transaction_seconds: float | None = None
+    node: int | None = None
+    backend_pid: int | None = None
+    pin: str = ""
+    wait: str = ""  # pool, pause, login or other. Only the node knows of a wait for a lock
+    waits_for: str = ""
+    wait_seconds: float = 0.0
+    statement_id: str = ""  # of its shape
+    statement: str = ""  # without its literals
+    awaits: Limit | None = None
+    holds: tuple[Limit, ...] = ()
+
+    @property
+    def held_seconds(self) -> float:
+        """How long it has kept its connection from others, as far as that is known."""
+        return self.state_seconds if self.transaction_seconds is None else self.transaction_seconds
+
+
 @record("health_report")
 @dataclass(frozen=True, slots=True)
 class HealthReport:

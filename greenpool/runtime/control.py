@@ -5,13 +5,17 @@ from typing import Any
 
 import gevent.event
 
+from greenpool import __version__
 from greenpool.admin.pcp.server import PcpServer
 from greenpool.admin.stats_log import log_stats
+from greenpool.auth.client import Row
 from greenpool.cluster import status
 from greenpool.cluster.address_move import STOP_SECONDS, AddressMove
 from greenpool.cluster.entry_clusters import EntryClusters
+from greenpool.cluster.event_file import EventFile, events_path
 from greenpool.cluster.fleet import FleetMember
 from greenpool.cluster.manager import Manager
+from greenpool.cluster.monitor.locks import LockCheck
 from greenpool.cluster.monitor.write_check import WriteCheck
 from greenpool.cluster.pause import Pause
 from greenpool.config import Config
@@ -35,6 +39,11 @@ def main(child: Child) -> int:
     others = EntryClusters(manager)
     pause, writes, address = Pause(cluster), WriteCheck(cluster), AddressMove(cluster)
     cluster.extras["writes"] = writes.describe
+    lock_check = LockCheck()
+    event_file = EventFile(
+        events_path(cluster.settings),
+        lambda: {each.config.cluster: each.events for each in (cluster, *others.contexts)},
+    )
     stop: gevent.event.AsyncResult[Any] = gevent.event.AsyncResult()
     http = None
     if child.http_listeners:
@@ -46,6 +55,7 @@ def main(child: Child) -> int:
         if http:
             http.stopping(mode)
         writes.stopping = True
+        cluster.events.record(f"a {mode} stop has begun")
         try:
             if mode == "smart" and (outcome := address.vacate(STOP_SECONDS, force=True)):
                 log.info("%s", outcome)
@@ -68,8 +78,15 @@ def main(child: Child) -> int:
         concerned = others.manager(name)
         return concerned.health_stats() if concerned else []
 
+    def locks(name: str, node: int, pids: list[int]) -> list[Row]:
+        concerned = others.manager(name)
+        return lock_check.ask(concerned.cluster, node, pids) if concerned else []
+
+    if child.first:
+        cluster.events.record(f"greenpool {__version__} has started")
     manager.start(child.first, child.discard_status)
     others.start(child.first)
+    event_file.start()
     pause.start()
     fleet.start()
     child.bus.handle("config", reconfigure)
@@ -78,6 +95,9 @@ def main(child: Child) -> int:
     child.bus.handle("node_error", suspect)
     child.bus.handle("health_stats", health_stats)
     child.bus.handle("events", cluster.events.recent)
+    child.bus.handle("event", cluster.events.record)
+    child.bus.handle("failed_login", lambda peer: cluster.events.failed_login("a database", peer))
+    child.bus.handle("locks", locks)
     child.bus.handle("status", lambda: status.describe(cluster))
     child.bus.handle("operate", manager.operate)
     child.bus.start()
@@ -91,6 +111,7 @@ def main(child: Child) -> int:
     pcp.stop()
     if http:
         http.stop()
+    event_file.stop()
     others.stop()
     manager.stop(_PATIENCE if mode == "smart" else 0.0)
     fleet.stop()

@@ -59,6 +59,15 @@ def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
     return True
 
 
+def cancel_by_id(clients: Clients, client_id: int) -> bool | None:
+    """For an administrator. Whether the client had a statement under way; None if it is not this worker's."""
+    session = next((each for each in clients.sessions.values() if each.identity.pid == client_id), None)
+    if session is None:
+        return None
+    busy = bool(session.pipeline.owed or session.relay.parked or session.slot.queued_at or _awaits_read_index(session))
+    return busy and cancel(clients, client_id, session.identity.key[4:])
+
+
 def _awaits_read_index(session: Session) -> bool:
     unsent = bool(session.retry.arrived or session.retry.held) and not session.pipeline.is_busy()
     return unsent and not session.relay.parked and session.relay.actor in session.cluster.read_index.waiters

@@ -17,12 +17,11 @@ from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.server import Server
 from greenpool.relay.relay import Relay
 from greenpool.routing.transaction import IDLE
+from greenpool.session.activity import AT_A_TIME, seconds_waited, state_of
 from greenpool.session.context import WorkerContext
 from greenpool.session.identity import Identity
 from greenpool.session.session import Clients, Session, session_of
 from greenpool.transport.channel import Channel
-
-_AT_A_TIME = 100  # clients reported on before the relay has its turn
 
 
 def client_reports(clients: Clients) -> list[ClientReport]:
@@ -33,7 +32,7 @@ def client_reports(clients: Clients) -> list[ClientReport]:
     for count, session in enumerate(list(clients.sessions.values()), start=1):
         if not session.relay.closed:
             reports.append(_session(session, now, offset))
-        if count % _AT_A_TIME == 0:
+        if count % AT_A_TIME == 0:
             gevent.sleep(0.001)
             now = context.clock.now()
     for place in context.client_limits.queue:
@@ -46,16 +45,11 @@ def client_reports(clients: Clients) -> list[ClientReport]:
 
 
 def _session(session: Session, now: int, offset: float) -> ClientReport:
-    pool, reason = session.slot.queued_at, session.waiting_for
-    if isinstance(pool, Pool):
-        reason = "PAUSE" if pool.paused else "a new connection" if pool.opening else pool.limit_reached()[0]
-    quiet = not (session.relay.parked or session.pipeline.is_busy())
-    idle = "idle in transaction" if session.in_transaction else "idle"
-    state = "waiting" if reason else idle if quiet else "active"
+    state, reason = state_of(session)
     return _client(
         *(session.context, session.identity, session.client, session.application, state),
         last_request=offset + session.timer.active / SECOND,
-        waited=(now - (session.relay.since if pool else session.timer.began)) / SECOND if reason else 0.0,
+        waited=seconds_waited(session, now) if reason else 0.0,
         wait_reason=reason,
         pin=session.slot.pin_reason,
         server=None if session.server is None else _server_id(session.server),

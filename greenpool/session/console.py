@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from greenpool.config import Settings
+from greenpool.config.databases import CONSOLE
 
 PGBOUNCER_VERSION = "1.25.0"  # whose commands and columns the admin database has
 
@@ -23,8 +24,44 @@ class Result:
     notices: Sequence[str] = ()
 
 
+class Owned(Protocol):
+    """A line about somebody's session."""
+
+    @property
+    def cluster(self) -> str: ...
+
+    @property
+    def database(self) -> str | None: ...
+
+    @property
+    def user(self) -> str | None: ...
+
+    @property
+    def role(self) -> str | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Viewer:
+    """What a client may learn of other sessions. The rule is that of pg_stat_activity."""
+
+    may_monitor: bool
+    cluster: str = ""
+    user: str = ""
+    role: str = ""  # on the server, which differs from `user` if the database's entry forces one
+
+    def knows_of(self, other: Owned) -> bool:
+        """Its role, database, application and backend, as a server tells them to all its users."""
+        return self.may_monitor or (other.cluster == self.cluster and other.database != CONSOLE)
+
+    def sees_all_of(self, other: Owned) -> bool:
+        return self.may_monitor or (self.knows_of(other) and (other.user, other.role) == (self.user, self.role))
+
+
 class Caller(Protocol):
     """The session that sent the command."""
+
+    @property
+    def viewer(self) -> Viewer: ...
 
     @property
     def user(self) -> str: ...

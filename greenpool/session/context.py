@@ -1,18 +1,19 @@
 """What the sessions of one worker share."""
 
 import logging
+from contextlib import suppress
 
 from greenpool.auth.credentials import Credentials
 from greenpool.auth.gate import Gate
 from greenpool.config import Config
 from greenpool.config.databases import DEFAULT_CLUSTER
-from greenpool.ipc.bus import Bus
+from greenpool.ipc.bus import CONTROL, Bus, BusError
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.statement_table import StatementOwner
 from greenpool.listen.feeds import Feeds
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
-from greenpool.pool.pool import Pool
+from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.target import Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
@@ -52,10 +53,12 @@ class WorkerContext(RelayContext):
         # Of shared statements, by user, database and name: the catalog's generation, the time, parameters and columns.
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
+        self.ask_holders_after = 0.0  # the other workers; see holders.py
         self.stopping = self.retiring = False
         self.address_hold = AddressHold()
         self.bound_for: int | None = None  # the worker that diverted sessions go to
         self.overloaded = False  # and whether that is why
+        self._told_failed_login = 0
         self._stats: dict[str, AtomicArray] = {}
         self._histograms: dict[str, AtomicArray] = {}
         self._owners: dict[tuple[str, str, str], StatementOwner] = {}
@@ -121,6 +124,13 @@ class WorkerContext(RelayContext):
         self.credentials[role] = credentials
         self.reroute()
         return True
+
+    def tell_failed_login(self, peer: str) -> None:
+        """For the events. At most one a second is told, so that a flood does not reach the control process."""
+        if (now := self.clock.now()) > self._told_failed_login + SECOND:
+            self._told_failed_login = now
+            with suppress(BusError):
+                self.bus.cast(CONTROL, "failed_login", peer)
 
     def stats_of(self, database: str) -> AtomicArray:
         stats = self._stats.get(database)

@@ -10,6 +10,7 @@ from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_USER
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.pool import SECOND, Pool
+from greenpool.session import holders
 from greenpool.session.context import WorkerContext
 from greenpool.session.session import Clients, Interrupted, Session, session_of
 from greenpool.session.work import close, runner
@@ -30,7 +31,7 @@ def waited_too_long(pool: Pool, seconds: float) -> PgError:
         detail = f'All {limit} connections that {name} allows the user "{pool.key.target.user}" are in use.'
     else:
         detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
-    hint = f"Look for pinned clients and ones idle in a transaction with SHOW CLIENTS, or raise {name}."
+    hint = f"SHOW ACTIVITY lists who holds them. End what has been left open, or raise {name}."
     return PgError("53300", message, detail, hint)
 
 
@@ -39,15 +40,25 @@ def check_waiters(context: WorkerContext, pool: Pool, last_check: int, now: int)
     soonest = min(filter(None, (limit, notify)), default=0)
     if not soonest or not pool.waiters or now - pool.waiters[0].since < soonest:
         return
+    began = [session.relay.since for session in filter(None, map(session_of, pool.waiters))]
+    if not any((limit and now - since > limit) or (notify and last_check <= since + notify < now) for since in began):
+        return
+    found = holders.find(context, pool)
     for session in list(filter(None, map(session_of, pool.waiters))):
         if limit and now - session.relay.since > limit:
             error = waited_too_long(pool, limit / SECOND)
             session.relay.stats.tally(_WAIT_TIMEOUTS, 1)
-            session.log(logging.WARNING, error.message, detail=error.detail, hint=error.hint)
-            runner.interrupt(session, Interrupted(error.sqlstate, error.message, error.detail, error.hint))
+            session.log(logging.WARNING, error.message, detail=_with(error, found.for_log()), hint=error.hint)
+            detail = _with(error, found.for_client(session))
+            runner.interrupt(session, Interrupted(error.sqlstate, error.message, detail, error.hint))
         elif notify and last_check <= session.relay.since + notify < now and _hears_notices(session):
             text = f"no server connection has come free in {notify / SECOND:g} s; the statement is still waiting"
-            session.client.write(notice_response(PgError("00000", text, waited_too_long(pool, 0).detail)))
+            detail = _with(waited_too_long(pool, 0), found.for_client(session))
+            session.client.write(notice_response(PgError("00000", text, detail)))
+
+
+def _with(error: PgError, held_by: str) -> str:
+    return f"{error.detail}\n{held_by}" if held_by else error.detail
 
 
 def _hears_notices(session: Session) -> bool:

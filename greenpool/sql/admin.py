@@ -8,7 +8,7 @@ REPORTS = frozenset(
     (
         *("pool_nodes", "pool_version", "pool_status", "pool_processes", "pool_pools", "pool_health_check_stats"),
         *("pool_backend_stats", "pool_cache", "pool_reads", "pools", "clients", "servers", "stats", "help"),
-        *("statements", "listeners"),
+        *("statements", "listeners", "activity"),
     )
 )
 CONSOLE_REPORTS = frozenset(  # only in the admin database: elsewhere these names are left to PostgreSQL

@@ -7,7 +7,9 @@ import os
 import time
 from urllib.parse import urlsplit
 
-from greenpool.admin.http.messages import HttpError, Request
+from greenpool.admin.http.bodies import LOGIN, read_object, require_fields
+from greenpool.admin.http.messages import HttpError, Request, Response, data, text
+from greenpool.admin.http.tokens import Tokens
 from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.logins import read_logins
 from greenpool.cluster.context import ClusterContext
@@ -16,6 +18,8 @@ from greenpool.config import ConfigError
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 1.0  # after a wrong password, before the same address may try another
+WRONG_LOGIN = "the user name or the password does not match pcp.conf"
+_TOKEN = "Greenpool-Token"
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="greenpool", charset="UTF-8"'}
 
 
@@ -23,11 +27,16 @@ class Access:
     def __init__(self, cluster: ClusterContext) -> None:
         self._cluster = cluster
         self._paused: dict[str, float] = {}
+        self._tokens = Tokens()
 
-    def require_reader(self, request: Request) -> None:
+    def require_reader(self, request: Request, may_log_in: bool = False) -> str | None:
+        """Returns the user, if the request has a login.
+
+        Where none is needed, Basic authentication counts only with `may_log_in`: it may be meant for a reverse proxy.
+        """
         self._require_our_name(request)
-        if self._cluster.settings.http_login != "all":
-            return
+        if self._cluster.settings.http_login != "all" and not (may_log_in and request.header("Authorization")):
+            return self.token_holder(request)
         scheme, _, encoded = request.header("Authorization").partition(" ")
         try:
             user, colon, password = base64.b64decode(encoded).decode(errors="surrogateescape").partition(":")
@@ -35,6 +44,28 @@ class Access:
             colon = ""
         if scheme.lower() != "basic" or not colon or not self.accepts(request, user, password):
             raise HttpError(401, "log in as a user of pcp.conf", _CHALLENGE)
+        return user
+
+    def sign_in(self, request: Request) -> Response:
+        self.require_own_page(request)
+        require_fields(body := read_object(request), LOGIN)
+        if not self.accepts(request, body["user"], body["password"]):
+            raise HttpError(403, WRONG_LOGIN)
+        return data({"token": self._tokens.issue(body["user"], frames.stored_form(body["password"]), time.monotonic())})
+
+    def sign_out(self, request: Request) -> Response:
+        self.require_own_page(request)
+        self._tokens.revoke(request.header(_TOKEN))
+        return text(200, "signed out")
+
+    def token_holder(self, request: Request) -> str | None:
+        if (found := self._tokens.find(request.header(_TOKEN), time.monotonic())) is None:
+            return None
+        try:
+            logins = read_logins(self._cluster.config.paths.pcp)
+        except ConfigError:
+            return None
+        return found.user if (found.user, found.stored_password) in logins.entries else None
 
     def require_own_page(self, request: Request) -> None:
         """Refuse what a browser sends on another site's behalf. Other programs send neither header."""
@@ -60,6 +91,7 @@ class Access:
             pass
         self._paused[request.peer] = now + PAUSE_SECONDS
         log.warning('HTTP connection from %s: authentication failed for user "%s"', request.peer, user[:64])
+        self._cluster.events.failed_login("the status page", request.peer)
         return False
 
     def _require_our_name(self, request: Request) -> None:

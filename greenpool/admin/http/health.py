@@ -6,6 +6,7 @@ from greenpool.admin.http.messages import Response, text
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.liveness import a_worker_answers
 from greenpool.cluster.monitor.write_check import WriteCheck
+from greenpool.cluster.status import takes_reads
 
 _WORKER_SECONDS = 2.0
 
@@ -44,5 +45,5 @@ class Health:
 
     def _no_standby(self) -> str:
         view = self._cluster.shared.view.read()
-        serves = any(node.id != view.primary and node.usable and not node.lagging for node in view.nodes)
+        serves = any(takes_reads(self._cluster, node) for node in view.nodes)
         return "" if serves else "no standby is fit for reads"

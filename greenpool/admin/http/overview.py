@@ -2,10 +2,13 @@
 
 import os
 import time
+from collections import Counter, defaultdict
 from typing import Any
 
+from greenpool.admin import activity
+from greenpool.admin.http.cards import Cards
 from greenpool.admin.http.health import Health
-from greenpool.admin.http.monitor import Monitor
+from greenpool.admin.http.monitor import Monitor, Summary
 from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
 from greenpool.config.databases import DEFAULT_CLUSTER
@@ -15,8 +18,13 @@ FORMAT = 1
 _CLIENT_FIELDS = ("id", "user", "database", "application_name", "address", "port", "state", "connected")
 
 
-def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[str, Any]:
+def describe(
+    cluster: ClusterContext, monitor: Monitor, cards: Cards, health: Health, user: str | None
+) -> dict[str, Any]:
+    """Only a `user` who has logged in is given the text of statements."""
     summary, unfit, loads = monitor.summary(), health.unfit(), cluster.shared.workers.loads()
+    doing = monitor.activity()
+    by_node = _pools_by_node(summary, doing)
     state = status.describe(cluster)
     for each in (state, *state["clusters"]):
         for node in each["nodes"]:
@@ -26,6 +34,7 @@ def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[
     return {
         "format": FORMAT,
         "time": time.time(),
+        "user": user,
         "proxy": {
             "host": os.uname().nodename,
             "port": cluster.settings.port,
@@ -39,7 +48,7 @@ def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[
         "pools": [
             {
                 "database": database,
-                "user": user,
+                "user": role,
                 "pool_mode": pool.mode,
                 "clients": pool.counts["cl_active"] + pool.counts["cl_waiting"],
                 "waiting": pool.counts["cl_waiting"],
@@ -47,14 +56,33 @@ def describe(cluster: ClusterContext, monitor: Monitor, health: Health) -> dict[
                 "servers_active": pool.counts["sv_active"],
                 "servers_idle": pool.counts["sv_idle"],
                 "longest_wait": pool.longest_wait,
+                "nodes": by_node.get((database, role), []),
             }
-            for (database, user), pool in summary.pools.items()
+            for (database, role), pool in summary.pools.items()
         ],
         "waiting": [_client(each) | {"reason": each.wait_reason, "waited": each.waited} for each in summary.waiting],
         "pinned": [_client(each) | {"reason": each.pin} for each in summary.pinned],
+        "activity": activity.describe(doing, with_text=user is not None),
+        "statements": cards.statements(with_text=user is not None),
+        "listeners": cards.listeners(with_text=user is not None),
         "reads": monitor.reads.describe(),
         "history": list(monitor.history),
     }
+
+
+def _pools_by_node(summary: Summary, doing: activity.Activity) -> dict[tuple[str, str], list[dict[str, Any]]]:
+    """An idle connection to one node is of no use to a client that waits for another."""
+    counts: defaultdict[tuple[str, str, str, int], Counter[str]] = defaultdict(Counter)
+    for (database, role, name, node, state), count in summary.servers.items():
+        counts[database, role, name, node][state] += count
+    for entry in doing.entries:
+        if entry.state == "waiting" and entry.node is not None:
+            counts[entry.database or "", entry.role or "", entry.cluster, entry.node]["waiting"] += 1
+    pools = defaultdict(list)
+    for (database, role, name, node), each in sorted(counts.items()):
+        figures = {"servers_active": each["active"], "servers_idle": each["idle"], "waiting": each["waiting"]}
+        pools[database, role].append({"cluster": name, "node": node, **figures})
+    return pools
 
 
 def _client(report: ClientReport) -> dict[str, Any]:

@@ -75,6 +75,8 @@ class PcpServer:
                     self._converse(stream, user)
             except PgError as error:
                 log.warning("PCP connection from %s: %s", peer, error.message)
+                if error.message.startswith("authentication failed"):
+                    self._cluster.events.failed_login("the admin port", peer)
                 _send(stream, frames.error_frame(error))
             finally:
                 self._strangers.pop(sock, None)

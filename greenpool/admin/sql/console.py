@@ -7,6 +7,7 @@ import gevent
 
 from greenpool.admin.sql import parameters
 from greenpool.admin.sql.access import require_monitor, require_monitor_as_pgbouncer
+from greenpool.admin.sql.activity import ShowActivity
 from greenpool.admin.sql.reports import REPORTS, Sources, text_columns
 from greenpool.admin.sql.steering import Steering
 from greenpool.admin.tables.reads import ReadHistory
@@ -32,6 +33,7 @@ class Console:
         self._shared = shared
         self._config = config
         self._steering = Steering(bus, shared, config)
+        self._activity = ShowActivity(bus)
         self._averages = Averages(shared.counters.database_totals(), time.monotonic())
         self._read_histories = {DEFAULT_CLUSTER: ReadHistory(shared, kept=2)}
         self._sampler = gevent.spawn(self._sample_for_ever)
@@ -93,7 +95,7 @@ class Console:
         if caller.cluster not in self._read_histories:
             self._read_histories[caller.cluster] = ReadHistory(shared, kept=2)
         history = self._read_histories[caller.cluster]
-        rows = report.rows(Sources(self._bus, shared, self._config(), self._averages, history, caller))
+        rows = report.rows(Sources(self._bus, shared, self._config(), self._averages, history, caller, self._activity))
         return Result(f"SELECT {len(rows)}" if name.startswith("pool_") else "SHOW", report.columns, rows)
 
     def _sample_for_ever(self) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from greenpool import __version__
+from greenpool.admin.activity import views
+from greenpool.admin.sql.activity import ShowActivity
 from greenpool.admin.tables import databases, listeners, nodes, parameters, pools, processes, reads, statements, traffic
 from greenpool.admin.tables.cells import INT4, INT8, NUMERIC, TEXT, NullableRow, Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census, take_headcount
@@ -26,6 +28,7 @@ class Sources:
     averages: traffic.Averages
     read_history: reads.ReadHistory
     caller: Caller
+    activity: ShowActivity
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +141,11 @@ REPORTS: dict[str, ShowCommand] = {
         _typed_columns(pools.with_types(pools.CLIENTS)),
         lambda s: pools.clients(all_clients(s.bus)),
         for_admins=True,
+    ),
+    "activity": ShowCommand(
+        "what each client is doing, what it waits for, and who blocks it",
+        _typed_columns(views.COLUMNS),
+        lambda s: s.activity.rows(s.caller),
     ),
     "servers": ShowCommand(
         "each server connection",

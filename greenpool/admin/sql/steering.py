@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from greenpool.admin.sql import pause
@@ -42,7 +43,7 @@ class Steering:
             hint = "End the transaction or the pin, or connect to the database pgbouncer."
             raise PgError("25001", "PAUSE would wait for this session's own server connection", hint=hint)
         argument = f' of "{database}"' if database else f" {command.value.upper()}" if command.value else ""
-        _log_request(verb.value + argument, caller)
+        self._tell_request(verb.value + argument, caller)
         notices = []
         match verb:
             case Verb.RELOAD:
@@ -88,7 +89,7 @@ class Steering:
 
     def _set(self, name: str, text: str | None, caller: Caller) -> Result:
         notices = self._ask(SUPERVISOR, "set", name, text, sqlstate="22023", hint="Nothing was changed.")
-        _log_request(f"SET of {excerpt(name)}", caller)  # the value may be a password
+        self._tell_request(f"SET of {excerpt(name)}", caller)  # the value may be a password
         return Result("SET", notices=notices)
 
     def _resume(self, database: str | None) -> None:
@@ -115,9 +116,11 @@ class Steering:
         while mode == "fast":  # as in PgBouncer, the answer is the end of the connection
             caller.nap(1.0)
 
-
-def _log_request(what: str, caller: Caller) -> None:
-    log.info('%s requested by user "%s"', what, caller.user, extra={"user": caller.user, "database": caller.database})
+    def _tell_request(self, what: str, caller: Caller) -> None:
+        text = f'{what} requested by user "{caller.user}"'
+        log.info("%s", text, extra={"user": caller.user, "database": caller.database})
+        with suppress(BusError):
+            self._bus.cast(CONTROL, "event", text, logging.INFO)
 
 
 def _seconds(text: str) -> float:

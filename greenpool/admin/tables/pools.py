@@ -20,7 +20,7 @@ SERVERS = (
     *("request_time", "wait", "wait_us", "close_needed", "ptr", "link", "remote_pid", "tls", "application_name"),
     *("prepared_statements", "id"),
 )
-CLIENTS = (*SERVERS, "pin")
+CLIENTS = (*SERVERS, "pin", "activity")
 _BUFFERS = ("recv_pos", "pkt_pos", "pkt_remain", "send_pos", "send_remain", "pkt_avail", "send_avail")
 SOCKETS = (*SERVERS, *_BUFFERS)
 _INTEGERS = frozenset(
@@ -76,7 +76,7 @@ def clients(reports: list[ClientReport]) -> list[Row]:
             *("C", client.user, client.database, client.replication, _client_state(client), *_ends(client)),
             *(*_split(client.waited), 0, _pointer("c", client.worker, client.id)),
             *(_pointer("s", client.worker, client.server), 0, client.tls, client.application_name),
-            *(client.prepared_statements, client.id, client.pin),
+            *(client.prepared_statements, client.id, client.pin, client.state),
         )
         for client in reports
     ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from greenpool.cluster.model.observation import Observation, Sender
 
 STALL_SECONDS = 0.75  # just under the shortest sr_check_period, so that two checks in a row are enough
+STOPPED_SECONDS = 2.5
 _HISTORY = 1000
 
 
@@ -14,6 +15,7 @@ class Lag:
     bytes: int = 0
     seconds: float = 0.0
     stalled: bool = False  # the primary has written, and the standby receives none of it
+    replay_stopped: bool = False  # the standby has received WAL, and replays none of it
 
     def excess(self, max_bytes: int, max_milliseconds: int) -> str:
         """Why the standby may not be read from, or ""."""
@@ -33,6 +35,7 @@ class LagMeter:
         self._owed: deque[tuple[float, int]] = deque()  # when the primary stood at positions not yet replayed
         self._held = -1
         self._moved = 0.0
+        self._backlog: tuple[int, float] | None = None  # where replay has stood with WAL in hand, and since when
 
     def measure(self, now: float, primary: Observation, standby: Observation, sender: Sender) -> Lag:
         if primary.position is None or standby.position is None:
@@ -45,10 +48,15 @@ class LagMeter:
             self._owed.popleft()
         if standby.held != self._held:
             self._held, self._moved = standby.held, now
+        if not self._owed or standby.held <= standby.position:
+            self._backlog = None
+        elif self._backlog is None or self._backlog[0] != standby.position:
+            self._backlog = standby.position, now
         if not self._owed:
             return Lag()
+        stopped = self._backlog is not None and now - self._backlog[1] >= STOPPED_SECONDS
         seconds = max(now - self._owed[0][0], sender.replay_lag)
-        return Lag(max(primary.position - standby.position, 0), seconds, self._stalled(now, standby))
+        return Lag(max(primary.position - standby.position, 0), seconds, self._stalled(now, standby), stopped)
 
     def _stalled(self, now: float, standby: Observation) -> bool:
         missing_since = next((time for time, position in self._owed if position > standby.held), None)

@@ -160,6 +160,13 @@ class ReplicationCheck:
         sender = primary.senders.get(settings.backends[node].application_name or "\0", Sender())
         lag = self._meters.setdefault(node, LagMeter()).measure(time.monotonic(), primary, seen, sender)
         was, health.lag = health.excess, lag
+        if lag.replay_stopped and node in cluster.state.attached:
+            hint = "On that server, look at pg_is_wal_replay_paused(), and for a query that conflicts with recovery."
+            cluster.events.warn(("replay", node), f"{cluster.name(node)} has stopped replaying WAL", hint)
+        else:
+            cluster.events.clear(
+                ("replay", node), "" if lag.replay_stopped else f"{cluster.name(node)} replays WAL again"
+            )
         measuring = settings.sr_check_period or cluster.method.external
         excess = lag.excess(settings.delay_threshold, settings.delay_threshold_by_time)
         health.excess = excess if measuring or lag.stalled else ""

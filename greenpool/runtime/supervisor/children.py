@@ -201,6 +201,7 @@ class Children:
             return False
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
         log.log(logging.WARNING if code else logging.INFO, "%s %s", process, how)
+        self.bus.cast(CONTROL, "event", f"{process} {how}", logging.WARNING)
         failed_boot = not (process.ready or killed or process.dismissed)
         backoff.failed_boots += failed_boot
         if failed_boot or (not killed and now - process.started < _STEADY_SECONDS):

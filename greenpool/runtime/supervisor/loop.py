@@ -139,6 +139,9 @@ class Supervisor:
                 if worker.dismissed and worker.config_code == CONFIG_CODE:
                     self._bus.cast(worker.address, "entries", self._config)
             log.info("greenpool %s has taken over; the old workers end as their clients leave", __version__)
+            self._bus.cast(
+                CONTROL, "event", f"greenpool {__version__} has taken over in an online restart", logging.INFO
+            )
             self._tell_requester(list(self._config.warnings))
 
     def _on_failed_boot(self, process: Process) -> None:
@@ -256,6 +259,7 @@ class Supervisor:
             config = load_checked(self._config.paths, self._config)
         except (UserError, OSError) as error:
             log.error("the reload failed, and the old settings stay in force", extra={"detail": str(error)})
+            self._bus.cast(CONTROL, "event", "a reload failed, and the old settings stay in force", logging.ERROR)
             return UserError(f"{error}\nThe reload failed, and the old settings stay in force.")
         self._config = config
         logs.setup(config.settings, "main", self._children.debug)
@@ -264,6 +268,7 @@ class Supervisor:
         for warning in warnings:
             log.warning("%s", warning)
         log.info("the configuration was reloaded")
+        self._bus.cast(CONTROL, "event", "the configuration was reloaded", logging.INFO)
         return warnings
 
     def _pass_on(self, config: Config, from_files: bool = True) -> list[str]:

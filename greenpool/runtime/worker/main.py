@@ -20,9 +20,10 @@ from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.address_clients import AddressClients
 from greenpool.runtime.worker.placer import Placer
-from greenpool.session import cancel, connection_list, factory, kill, listener_list, pause, timeouts
+from greenpool.session import activity, cancel, connection_list, factory, holders, kill, listener_list, pause, timeouts
 from greenpool.session.context import WorkerContext
 from greenpool.session.listener_upkeep import ListenerUpkeep
+from greenpool.session.lock_check import ClientLockCheck
 from greenpool.session.login.logins import Logins
 from greenpool.session.session import Clients, session_of
 from greenpool.session.session_state import SessionSnapshot
@@ -73,6 +74,10 @@ class Worker:
             "share": self._follow_share,
             "clients": lambda: connection_list.client_reports(clients),
             "servers": lambda: connection_list.server_reports(context),
+            "activity": lambda busy_only: activity.reports(clients, busy_only),
+            "holders": lambda limit: holders.here(context, limit),
+            "locks": ClientLockCheck(clients).ask,
+            "cancel_client": lambda client_id: cancel.cancel_by_id(clients, client_id),
             "open_transactions": lambda: connection_list.open_transactions(context),
             "paused": lambda: pause.follow(context),
             "pause_holders": lambda database: pause.holders(context, database),

@@ -100,6 +100,8 @@ class Logins:
             finally:
                 self._mark_authenticated()
         except PgError as error:
+            if error.sqlstate == "28P01":
+                self._context.tell_failed_login(peer.host or "a Unix socket")
             _refuse(stream, peer, error)
         except OSError:
             stream.close()

@@ -11,7 +11,7 @@ from greenpool.relay import forwarding
 from greenpool.relay.forwarding import NAME_BYTES
 from greenpool.relay.parts.pending_reply import PendingReply, PreparedStatement
 from greenpool.session import tracing
-from greenpool.session.console import Column, Result
+from greenpool.session.console import Column, Result, Viewer
 from greenpool.session.identity import Identity
 from greenpool.session.session import Session
 from greenpool.session.state import cache_identity, routes, statements
@@ -31,6 +31,7 @@ class SessionCaller:
         self.user, self.database = session.identity.user, session.identity.database
         self.cluster = session.identity.target.cluster
         self.is_admin, self.may_monitor, self.was_superuser = _rights(session.identity, session.settings)
+        self.viewer = Viewer(self.may_monitor, self.cluster, self.user, session.identity.target.user)
         self.read_node = session.routes.drawn
 
     @property

@@ -1,68 +1,63 @@
-import pytest
+"""The page in front of a real instance."""
 
+from tests.integration.admin.blocking import ACCOUNTS, LOCK_ROW, id_of
 from tests.integration.admin.http.web import PASSWORD, USER
 from tests.integration.cluster.helpers import BUILTIN, break_replication, in_recovery
 from tests.integration.databases.entries import pools_conf
 from tests.support import free_port, wait_until
+from tests.support.client import sqlstates
 from tests.support.marks import long
-from tests.system.browser.browser import open_browser, resize
-
-MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
+from tests.system.browser.page import MARKUP, Page
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with open_browser() as chromium:
-        yield chromium
-
-
-class Page:
-    def __init__(self, browser, web):
-        self.browser = browser
-        resize(browser, 1280, 800)
-        browser.get(web.url)
-        browser.get_log("browser")  # the last test's page has lost its server
-
-    def find(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def text(self, selector):
-        return self.browser.execute_script("return document.querySelector(arguments[0])?.textContent ?? ''", selector)
-
-    def await_text(self, selector, text):
-        wait_until(lambda: text in self.text(selector), f"{text!r} in {selector}")
-
-    def count(self, selector):
-        return len(self.browser.find_elements("css selector", selector))
-
-    def confirm(self, password):
-        for name, text in (("user", USER), ("password", password)):
-            self.find(f"[name={name}]").clear()
-            self.find(f"[name={name}]").send_keys(text)
-        self.find("#confirm").click()
-
-
-def test_the_page_shows_the_cluster_and_keeps_names_as_text(browser, serve, connect, database):
-    web = serve(pool_mode="transaction", max_db_connections=1, backend_weight1=0)
-    pinned = connect(web.instance, database, application_name=MARKUP)
-    waiting = connect(web.instance, database, application_name="w" * 63)
-    pinned.query("LISTEN news")
-    waiting.begin("SELECT 1")
+def test_an_operator_finds_the_holder_and_ends_it_and_all_text_stays_text(browser, serve, connect, make_database):
+    database = make_database(ACCOUNTS)
+    web = serve(pool_mode="transaction", max_db_connections=3, load_balance_mode=False)
+    holder, locked, waiting = (
+        connect(web.instance, database, application_name=name) for name in (MARKUP, "locked", "w" * 63)
+    )
+    connect(web.instance, "postgres").query('LISTEN "<img src=y>"')
+    holder.query("SELECT pg_advisory_lock(1)")
+    holder.query(f'BEGIN; {LOCK_ROW} RETURNING 1 AS "<img src=x>"')
+    locked.begin(LOCK_ROW)
     page = Page(browser, web)
+    page.await_text(
+        "#verdict", f"1 client waiting for a lock: the holder is client {id_of(holder)} ({MARKUP}), idle in"
+    )
+    waiting.begin("SELECT 1")
+    page.await_text(
+        "#verdict", f"1 client waiting for {database} as postgres: the main holder is client {id_of(holder)}"
+    )
     page.await_text("#pinned", MARKUP)
-    page.await_text("#waiting", "w" * 63)
-    page.await_text("#verdict", f"1 client waiting for {database}")
-    wait_until(lambda: " " in page.find("#charts polyline").get_dom_attribute("points"), "a line in the charts")
+    assert page.texts("#activity .depth0 b") == [MARKUP] and "blocks 2" in page.text("#activity .depth0")
+    assert "(max_db_connections allows 3)" in page.text("#activity") and "UPDATE" not in page.text("main")
 
-    assert "LISTEN" in page.text("#pinned")
+    page.await_text("#listeners", "A channelpostgres10")
+    assert "src=y" not in web.ask("/api/status").text
+    page.press("sign-in", "#activity-counts")
+    page.confirm()
+    page.await_text("#activity", '"<img src=x>"')
+    page.await_text("#listeners", "<img src=y>")
+    page.await_text("#statements", '"<img src=x>"')
     assert "primary" in page.text("#node0") and "standby" in page.text("#node1")
-    assert (page.count("#links .flow"), page.count("main img"), page.count("#pinned b b")) == (3, 0, 0)
-    for width in (1280, 840, 360):
-        resize(browser, width, 800)
-        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    assert (page.count("#links .flow"), page.count("main img"), page.count("main b b")) == (3, 0, 0)
+    assert "secret" not in page.text("main") and all(map(page.fits, (360, 840, 1280)))
+
+    page = Page(browser, web)  # a sign-in outlasts a reload
+    page.press("cancel", f"[data-client='{id_of(waiting)}']")
+    assert not page.find("#login").is_displayed()
+    page.find("#confirm").click()
+    assert sqlstates(waiting.until()) == ["57014"]
+    page.await_text("#outcome", "was told to stop")
+    page.press("end", f"[data-client='{id_of(holder)}']")
+    assert MARKUP in page.text("#consequence") and page.count("dialog img") == 0
+    page.find("#confirm").click()
+    locked.finish()
+    page.await_text("#verdict", "All is well")
+    page.press("sign-out")
+    page.until(lambda: "accounts" not in page.text("main"), "the statements to be hidden")
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
-    assert all(url.startswith(web.url) for url in fetched)
-    assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
+    assert all(url.startswith(web.url) for url in fetched) and page.errors() == []
 
 
 def test_the_page_shows_each_cluster_of_the_entries(browser, serve, cluster):
@@ -72,9 +67,8 @@ def test_the_page_shows_each_cluster_of_the_entries(browser, serve, cluster):
     page.await_text("#verdict", f"127.0.0.1:{entries['lost']['port']} is not serving")
     page.await_text("#clusters", f"{cluster.standby.port}standbyup")
     assert f"<i>shop127.0.0.1:{cluster.primary.port}primaryup" in page.text("#clusters")
-    resize(browser, 360, 800)
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
-    assert [entry for entry in browser.get_log("browser") if web.url in entry["message"]] == []
+    assert page.fits(360)
+    assert page.errors() == []
 
 
 def test_the_page_shows_where_reads_went_and_why(browser, serve, connect, database):
@@ -91,8 +85,7 @@ def test_the_page_shows_where_reads_went_and_why(browser, serve, connect, databa
 
     assert [since_start("#reads", 1), since_start("#reads", 2)] == [["25%", "1"], ["75%", "3"]]
     assert (page.text("#reasons td b"), since_start("#reasons", 1)) == ("statement", ["25%", "1"])
-    resize(browser, 360, 800)
-    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert page.fits(360)
 
 
 @long
@@ -142,3 +135,18 @@ def test_a_loss_needs_a_second_word_and_the_last_node_promises_no_failover(brows
     page.await_text("#node1", "primary")
     page.find("#node1 [data-action=detach]").click()
     assert "No node can take over" in page.text("#consequence")
+
+
+@long
+def test_a_switchover_shows_its_progress_and_the_first_line_tells_of_it(browser, serve, make_cluster, connect):
+    web = serve(make_cluster(), **BUILTIN, pool_mode="transaction", switchover_timeout=120)
+    writer = connect(web.instance)
+    writer.query("BEGIN; CREATE TABLE t ()")
+    page = Page(browser, web)
+    page.await_text("#verdict", "can take reads")
+    page.press("switchover", "#node1")
+    page.confirm()
+    page.await_text("#progress", "Step 2 of 3")
+    writer.query("COMMIT")
+    page.await_text("#outcome", "ode 1 is the primary")
+    page.await_text("#verdict", "The primary changed from node 0 to node 1")

@@ -1,84 +1,139 @@
-// The dialog that explains an action, takes a login and sends the order.
+// The dialog that explains an action, takes a login, sends the order and shows how it is going.
 
-import { byId, show } from "./dom.js";
-import { banner } from "./verdict.js";
-import { sentence } from "./words.js";
+import { button, byId, html, show } from "./dom.js";
+import { clearOutcome, showOutcome } from "./outcome.js";
+import { QUESTIONS } from "./questions.js";
+import { hasToken, post, setToken } from "./server.js";
+import { duration, prose, sentence } from "./words.js";
 
-const ASKED_AGAIN = "If that may lose commits, nothing is done until you have accepted the loss.";
 const MAY_LOSE = "--accept-loss"; // in the refusal of an order that may lose commits
-const FAILOVERS = {
-  builtin: `The standby with the most WAL is promoted. ${ASKED_AGAIN}`,
-  command: `failover_command runs, if one is set; otherwise writes stop. ${ASKED_AGAIN}`,
-  follow: "Writes wait until another manager promotes a standby.",
-};
+const DANGEROUS = ["detach", "end", "pause"];
+const [dialog, form, confirm, login] = ["dialog", "order", "confirm", "login"].map(byId);
 
-function explain(action, node, cluster) {
-  if (action === "attach") {
-    const served = cluster.nodes.some(({ id, serving }) => id === cluster.primary && serving);
-    if (!served) return [`Attach node ${node}?`, "Attach", `No primary is serving, so this node may become the primary. ${ASKED_AGAIN}`];
-    return [`Attach node ${node}?`, "Attach", "It gets statements again, provided that it answers and follows the primary."];
-  }
-  if (action === "switchover") {
-    const text = `Writes pause until node ${node} has caught up, and none is lost. Node ${cluster.primary} is then detached.`;
-    return [`Make node ${node} the primary?`, "Switch over", text];
-  }
-  if (!cluster.nodes.some(({ id, status }) => id !== node && status !== "down")) {
-    return [`Detach node ${node}, the last one?`, "Detach", "No node can take over. Every statement fails until one is attached."];
-  }
-  if (node === cluster.primary) {
-    return [`Detach node ${node}, the primary?`, "Detach and fail over", `This is a failover. ${FAILOVERS[cluster.failover_method]}`];
-  }
-  return [`Detach node ${node}?`, "Detach", "Its reads go to the other nodes. The server itself keeps running."];
+let asked; // { order, opener, sent }: the dialog's present business
+
+export function showToolbar({ proxy, user }) {
+  show(
+    "toolbar",
+    proxy.paused !== true && button("pause", "Pause"),
+    (proxy.paused === true || proxy.paused.length > 0) && button("resume", "Resume"),
+    button("reload", "Reload"),
+    hasToken() && user ? button("sign-out", `Sign out ${user}`) : button("sign-in", "Sign in"),
+  );
 }
 
-export function offerActions(currentStatus, refresh) {
-  const [dialog, form, confirm] = ["dialog", "order", "confirm"].map(byId);
-  let order;
+function step({ order }, { cluster }) {
+  if (order.action !== "switchover") return "Waiting for greenpool";
+  if (cluster.promotion?.started) return `Step 3 of 3: node ${order.node} is being promoted`;
+  if (cluster.promotion) return "Step 2 of 3: new transactions wait, while the open ones finish";
+  if (cluster.primary === order.node) return `Node ${order.node} is the primary, and the other nodes turn to it`;
+  return `Step 1 of 3: node ${order.node} catches up, while clients go on`;
+}
 
-  byId("topology").addEventListener("click", ({ target }) => {
-    const { action, node } = target.dataset;
-    if (!action) return;
-    const { cluster } = currentStatus();
-    // The epoch ties the order to the cluster that the explanation describes.
-    order = { action, node: Number(node), confirm_epoch: cluster.epoch };
-    const [question, label, consequence] = explain(action, order.node, cluster);
-    show("question", question);
-    show("consequence", consequence);
-    show("confirm", label);
-    show("refusal");
-    confirm.className = action === "detach" ? "danger" : "main";
-    dialog.showModal();
-  });
+export function showProgress(status) {
+  if (!asked?.sent) return show("progress");
+  const seconds = Math.round((Date.now() - asked.sent) / 1000);
+  show(
+    "progress",
+    html("progress", { "aria-label": "Under way" }),
+    html("p", html("b", `${step(asked, status)}${seconds ? ` (${duration(seconds)})` : ""}.`)),
+    html("p.quiet", "The order has been sent, and goes on if you hide this."),
+  );
+}
 
-  byId("cancel").addEventListener("click", () => dialog.close());
-  dialog.addEventListener("close", () => (form.password.value = ""));
+function setStage(status) {
+  const { order, sent } = asked;
+  const needsPassword = "node" in order || order.action === "sign-in" || !hasToken();
+  login.hidden = login.disabled = Boolean(sent) || !needsPassword;
+  confirm.hidden = Boolean(sent);
+  show("cancel", sent ? "Hide" : order.action === "cancel" ? "Leave it" : "Cancel");
+  showProgress(status);
+}
 
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    confirm.disabled = true;
-    show("refusal");
-    const [status, answer] = await send({ ...order, user: form.user.value, password: form.password.value });
-    confirm.disabled = false;
-    if (dialog.open && [403, 429].includes(status)) return show("refusal", sentence(answer));
-    if (dialog.open && status === 409 && answer.includes(MAY_LOSE)) {
+function focusFirst() {
+  (login.hidden ? byId("cancel") : form.user.value ? form.password : form.user).focus();
+}
+
+function open({ action, subject }, status) {
+  const { title, label, order, paragraphs } = QUESTIONS[action](subject, status);
+  asked = { order, opener: { action, subject } };
+  show("question", title);
+  show("consequence", paragraphs.map((paragraph) => html("div", paragraph)));
+  show("confirm", label);
+  show("refusal");
+  confirm.className = DANGEROUS.includes(action) ? "danger" : "main";
+  form.user.value ||= status.user ?? "";
+  setStage(status);
+  dialog.showModal();
+  focusFirst();
+}
+
+/** A refresh may have given the button that opened the dialog to another client, or removed it. */
+function returnFocus({ action, subject }) {
+  const same = ({ dataset }) => dataset.action === action && dataset.subject === subject;
+  ([...document.querySelectorAll("[data-action]")].find(same) ?? byId("verdict")).focus({ preventScroll: true });
+}
+
+function close() {
+  form.password.value = "";
+  dialog.close();
+  returnFocus(asked.opener);
+}
+
+function refuse(answer, status) {
+  setStage(status);
+  show("refusal", prose(sentence(answer)));
+  focusFirst();
+}
+
+async function submit(currentStatus, refresh) {
+  const mine = asked;
+  const { order } = mine;
+  const credentials = login.disabled ? {} : { user: form.user.value, password: form.password.value };
+  mine.sent = Date.now();
+  show("refusal");
+  clearOutcome();
+  setStage(currentStatus());
+  focusFirst();
+  const signsIn = order.action === "sign-in";
+  const [code, answer] = await (signsIn ? post("api/sign-in", credentials) : post("api/actions", { ...order, ...credentials }));
+  const watched = () => dialog.open && asked === mine;
+  if (code === 403 && !credentials.user) setToken(null);
+  if (code === 200 && signsIn) setToken(JSON.parse(answer).token);
+  const mayLose = code === 409 && answer.includes(MAY_LOSE);
+  if (watched() && (mayLose || [403, 429].includes(code))) {
+    mine.sent = undefined;
+    if (mayLose) {
       order.accept_loss = true;
       confirm.className = "danger";
       show("confirm", "Accept the loss");
-      return show("refusal", sentence(answer));
     }
-    dialog.close();
-    show("outcome", banner(status === 200 ? "plain" : "bad", answer));
-    byId("outcome").scrollIntoView({ block: "nearest" });
-    refresh();
-  });
+    return refuse(answer, currentStatus());
+  }
+  const after = await refresh();
+  mine.sent = undefined;
+  if (watched()) close();
+  if (code !== 200 || !signsIn) showOutcome(code === 200, answer, after);
 }
 
-async function send(order) {
-  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(order) };
-  try {
-    const response = await fetch("api/actions", request);
-    return [response.status, await response.text()];
-  } catch {
-    return [0, "greenpool did not answer, and may or may not have acted; look at the events"];
-  }
+export function offerActions(currentStatus, refresh) {
+  document.addEventListener("click", async ({ target }) => {
+    const { action } = target.dataset;
+    if (action in QUESTIONS) open(target.dataset, currentStatus());
+    else if (action === "dismiss") clearOutcome();
+    else if (action === "sign-out") {
+      await post("api/sign-out");
+      setToken(null);
+      refresh();
+    }
+  });
+  byId("cancel").addEventListener("click", close);
+  dialog.addEventListener("cancel", (event) => {
+    event.preventDefault();
+    close();
+  });
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (!asked.sent) submit(currentStatus, refresh);
+  });
 }

@@ -1,8 +1,7 @@
 // The clusters that database entries' hosts form, with a row for each host.
 
-import { byId, html, show } from "./dom.js";
-import { table } from "./lists.js";
-import { bytes, capital } from "./words.js";
+import { byId, html, show, table } from "./dom.js";
+import { bytes, capital, prose } from "./words.js";
 
 const NAMED = 8;
 
@@ -12,12 +11,12 @@ function databases(names) {
 }
 
 function rows(cluster) {
-  if (!cluster.nodes.length) return [[databases(cluster.databases), html("code", cluster.name), "", capital(cluster.problem), "", ""]];
+  if (!cluster.nodes.length) return [[databases(cluster.databases), html("code", cluster.name), "", prose(capital(cluster.problem)), "", ""]];
   return cluster.nodes.map((node, index) => {
-    const tone = node.serving ? "good" : node.pg_status === "down" ? "bad" : "warn";
+    const tone = node.serving && !node.replay_stopped ? "good" : node.pg_status === "down" ? "bad" : "warn";
     return [
       index ? "" : databases(cluster.databases),
-      [html("code", `${node.host}:${node.port}`), node.note && html(`div.${tone}-text`, capital(node.note))],
+      [html("code", `${node.host}:${node.port}`), node.note && html(`div.${tone}-text`, prose(capital(node.note)))],
       node.status === "down" ? "" : node.role,
       html(`span.badge.${tone}`, node.serving ? "up" : "not serving"),
       node.role === "standby" && node.lag_known ? bytes(node.lag_bytes) : "",

@@ -17,6 +17,20 @@ export function svg(tag, attributes, ...children) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+export const badge = (tone, text) => html(`span.badge.${tone}`, text);
+export const nothing = (text) => html("p.quiet", text);
+
+/** `subject` is the node, client or database that the action is for. */
+export function button(action, label, subject = "", name = label) {
+  return html("button", { type: "button", "data-action": action, "data-subject": subject, "aria-label": name }, label);
+}
+
+export function table(headings, rows) {
+  const head = html("thead", html("tr", headings.map((heading) => html("th", { scope: "col" }, heading))));
+  const body = html("tbody", rows.map((cells) => html("tr", cells.map((cell) => html("td", cell)))));
+  return html("div.scroll", { tabindex: 0 }, html("table", head, body));
+}
+
 export const byId = (id) => document.getElementById(id);
 
 /** Changes only what differs, so that a refresh takes away no focus, selection or half-made click. */

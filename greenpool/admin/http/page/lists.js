@@ -1,46 +1,55 @@
-// Pools, the clients that need a look, and events.
+// Pools, pinned clients and events.
 
-import { html, show } from "./dom.js";
-import { capital, duration, moment } from "./words.js";
+import { button, html, nothing, show, table } from "./dom.js";
+import { capital, duration, moment, prose } from "./words.js";
 
-export const nothing = (text) => html("p.quiet", text);
-
-export function table(headings, rows) {
-  const head = html("thead", html("tr", headings.map((heading) => html("th", { scope: "col" }, heading))));
-  const body = html("tbody", rows.map((cells) => html("tr", cells.map((cell) => html("td", cell)))));
-  return html("div.scroll", { tabindex: 0 }, html("table", head, body));
-}
-
-function clients(listed, total, empty, age) {
-  if (!listed.length) return nothing(empty);
-  const items = listed.map((client) => {
+function showPinned({ pools, pinned, time }) {
+  const items = pinned.map((client) => {
     const from = client.address === "unix" ? "a Unix socket" : `${client.address}:${client.port}`;
-    return html(
-      "li",
-      html("div", html("b", client.application_name || `Client ${client.id}`), html("span.quiet", age(client))),
-      html("div", capital(client.reason || client.state)),
-      html("div.quiet", `${client.user} on ${client.database}, from ${from}`),
+    const about = html(
+      "div",
+      html("div", html("b", client.application_name || `Client ${client.id}`), `, pinned by ${client.reason}`),
+      html("div.quiet", `${client.user} on ${client.database}, from ${from}, connected ${duration(Math.max(time - client.connected, 1))} ago`),
     );
+    return html("li", about, button("end", "End", client.id, `End client ${client.id}`));
   });
-  return [html("ul.clients", items), total > listed.length && nothing(`And ${total - listed.length} more: see SHOW CLIENTS.`)];
+  const more = pools.reduce((sum, pool) => sum + pool.pinned, 0) - pinned.length;
+  if (!items.length) return show("pinned", nothing("No client is tied to its server connection."));
+  return show("pinned", html("ul.clients", items), more > 0 && nothing(`And ${more} more: see SHOW CLIENTS.`));
 }
 
-export function showLists({ pools, waiting, pinned, cluster, time }) {
-  const total = (key) => pools.reduce((sum, pool) => sum + pool[key], 0);
-  show("waiting", clients(waiting, total("waiting"), "No client is waiting.", (each) => `for ${duration(each.waited)}`));
-  const since = (client) => `connected ${duration(Math.max(time - client.connected, 1))} ago`;
-  show("pinned", clients(pinned, total("pinned"), "No client is tied to its server connection.", since));
-
-  const rows = pools.map((pool) => [
+/** A line for each node, since an idle connection to one is of no use to a client that waits for another. */
+function poolRow(pool, paused) {
+  const byNode = (cell) => pool.nodes.map((node) => html("div", cell(node)));
+  const elsewhere = pool.waiting - pool.nodes.reduce((sum, node) => sum + node.waiting, 0);
+  const action = paused !== true && paused.includes(pool.database) ? "Resume" : "Pause";
+  return [
     [html("b", pool.database), html("div.quiet", `${pool.user}, ${pool.pool_mode}`)],
-    pool.clients, pool.waiting, pool.pinned, pool.servers_active, pool.servers_idle,
-  ]);
-  const headings = ["Database", "Clients", "Waiting", "Pinned", "In use", "Idle"];
-  show("pools", rows.length ? table(headings, rows) : nothing("There are no connections."));
+    [html("div", pool.clients), pool.pinned > 0 && html("div.quiet", `${pool.pinned} pinned`)],
+    [byNode((node) => node.node), elsewhere > 0 && html("div", "any")],
+    byNode((node) => node.servers_active),
+    byNode((node) => node.servers_idle),
+    [byNode((node) => (node.waiting ? html("b.warn-text", node.waiting) : 0)), elsewhere > 0 && html("div", html("b.warn-text", elsewhere))],
+    paused !== true && pool.database !== "pgbouncer" && button(action.toLowerCase(), action, pool.database, `${action} ${pool.database}`),
+  ];
+}
 
+function showEvents({ cluster }) {
   const elsewhere = cluster.clusters.flatMap(({ name, events }) => events.map((event) => ({ ...event, text: `cluster ${name}: ${event.text}` })));
   const events = [...cluster.events, ...elsewhere].sort((a, b) => a.time - b.time).toReversed().map((event) =>
-    html(event.level === "info" ? "li" : "li.warn-text", html("time", moment(event.time)), html("span", capital(event.text))),
+    html(
+      event.level === "info" ? "li" : event.level === "warning" ? "li.warn-text" : "li.bad-text",
+      html("time", moment(event.time)),
+      html("span", prose(capital(event.text)), event.count > 1 && `, ${event.count} times so far`),
+    ),
   );
   show("events", events.length ? html("ul", events) : nothing("Nothing has happened yet."));
+}
+
+export function showLists(status) {
+  const rows = status.pools.map((pool) => poolRow(pool, status.proxy.paused));
+  const headings = ["Database", "Clients", "Node", "In use", "Idle", "Waiting", ""];
+  show("pools", rows.length ? table(headings, rows) : nothing("There are no connections."));
+  showPinned(status);
+  showEvents(status);
 }

@@ -1,37 +1,44 @@
-import { offerActions } from "./actions.js";
+import { offerActions, showProgress, showToolbar } from "./actions.js";
+import { showActivity } from "./activity.js";
 import { showCharts } from "./charts.js";
 import { showClusters } from "./clusters.js";
+import { showCoordination } from "./coordination.js";
 import { show } from "./dom.js";
+import { showListeners } from "./listeners.js";
 import { showLists } from "./lists.js";
+import { reviewOutcome } from "./outcome.js";
 import { showReads } from "./reads.js";
+import { getStatus } from "./server.js";
+import { showStatements } from "./statements.js";
 import { showTopology } from "./topology.js";
 import { banner, verdict } from "./verdict.js";
 import { moment } from "./words.js";
 
 const PERIOD = 2000;
-const PATIENCE = 10000;
+const PARTS = [
+  showToolbar, reviewOutcome, showProgress, showClusters, showActivity, showCharts, showReads, showLists, showCoordination,
+  showStatements, showListeners, showTopology,
+];
 
 let status;
+let [asked, answered] = [0, 0];
 
+/** Returns the status, or nothing if greenpool does not answer. */
 async function refresh() {
-  try {
-    const response = await fetch("api/status", { signal: AbortSignal.timeout(PATIENCE) });
-    if (!response.ok) throw new Error(await response.text());
-    status = await response.json();
-  } catch (error) {
-    const age = status ? [`what you see is from ${moment(status.time)}`] : [];
-    headline(banner("bad", "greenpool does not answer", ...age, error.message), "No answer");
-    document.body.classList.add("stale");
-    return;
+  const number = ++asked;
+  const answer = await getStatus().catch((error) => error);
+  if (number < answered) return status; // a later request has been answered first
+  answered = number;
+  document.body.classList.toggle("stale", answer instanceof Error);
+  if (answer instanceof Error) {
+    const age = status && `what you see is from ${moment(status.time)}`;
+    return headline(banner("bad", "greenpool does not answer", answer.message, age), "No answer");
   }
-  document.body.classList.remove("stale");
+  status = answer;
   show("identity", `${status.proxy.host}:${status.proxy.port} · version ${status.cluster.version}`);
   headline(...verdict(status));
-  showClusters(status);
-  showCharts(status);
-  showReads(status);
-  showLists(status);
-  showTopology(status);
+  for (const part of PARTS) part(status);
+  return status;
 }
 
 function headline(element, title) {
@@ -48,5 +55,7 @@ async function poll() {
 }
 
 addEventListener("resize", () => status && showTopology(status));
+// A browser slows the timers of a hidden tab, so what it shows on return may be old.
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 offerActions(() => status, refresh);
 poll();

@@ -1,8 +1,7 @@
 // Which nodes answered the reads, and why the primary did.
 
-import { html, show } from "./dom.js";
-import { nothing, table } from "./lists.js";
-import { figure, percent } from "./words.js";
+import { html, nothing, show, table } from "./dom.js";
+import { figure, percent, prose } from "./words.js";
 
 const HEADINGS = ["Last minute", "Since start"];
 
@@ -13,6 +12,6 @@ export function showReads({ reads }) {
   const any = reads.nodes.some((node) => node.reads);
   const nodes = reads.nodes.map((node) => [[html("b", `Node ${node.id}`), html("div.quiet", node.role)], ...cells(node)]);
   show("reads", any ? table(["Node", ...HEADINGS], nodes) : nothing("There have been no reads."));
-  const reasons = reads.reasons.map((reason) => [[html("b", reason.name), html("div.quiet", reason.advice)], ...cells(reason)]);
+  const reasons = reads.reasons.map((reason) => [[html("b", reason.name), html("div.quiet", prose(reason.advice))], ...cells(reason)]);
   show("reasons", reasons.length ? table(["Reason", ...HEADINGS], reasons) : nothing("No read has gone to the primary."));
 }

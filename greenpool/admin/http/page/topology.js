@@ -1,13 +1,11 @@
 // Clients, proxies and nodes as cards that CSS lays out; the lines between them are drawn afterwards.
 
-import { byId, html, show, svg } from "./dom.js";
-import { bytes, capital, count, duration, figure } from "./words.js";
+import { badge, button, byId, html, show, svg } from "./dom.js";
+import { bytes, capital, count, duration, figure, prose } from "./words.js";
 
 const MEMBER_TONES = { LEADER: "good", STANDBY: "plain", LOST: "bad", DEAD: "bad", SHUTDOWN: "bad" };
 
-const badge = (tone, text) => html(`span.badge.${tone}`, text);
-
-function card(id, tone, title, badges, ...lines) {
+export function card(id, tone, title, badges, ...lines) {
   const head = html("div.head", html("h3", title), badges);
   return html(`article.card.${tone}`, { id }, head, lines);
 }
@@ -37,17 +35,19 @@ function proxyCards({ proxy, cluster }) {
       member.Witness && badge("plain", "witness"),
     ];
     const place = html("p", html("code", member.Witness ? member.HostName : `${member.HostName}:${member.PgpoolPort}`));
+    const unfit = member.CannotLead && !member.Witness && html("p.warn-text", prose(`Cannot lead: ${member.CannotLead}`));
     return member === own
-      ? card("proxy", tone, `Member ${member.ID} (this one)`, badges, place, work)
-      : card(`member${member.ID}`, state === "bad" ? "bad" : "plain", `Member ${member.ID}`, badges, place);
+      ? card("proxy", tone, `Member ${member.ID} (this one)`, badges, place, work, unfit)
+      : card(`member${member.ID}`, state === "bad" ? "bad" : "plain", `Member ${member.ID}`, badges, place, unfit);
   });
 }
 
 function nodeCard(node, cluster, latest) {
   const leads = node.id === cluster.primary;
   const detached = node.status === "down";
-  const tone = node.serving ? "good" : node.status === "up" && node.pg_status !== "down" ? "warn" : "bad";
-  const button = (action, label) => html("button", { type: "button", "data-action": action, "data-node": node.id }, label);
+  const tone = node.serving && !node.replay_stopped ? "good" : node.status === "up" && node.pg_status !== "down" ? "warn" : "bad";
+  const offer = (action, label) => button(action, label, node.id, `${label}: node ${node.id}`);
+  const member = Object.entries(cluster.patroni?.members ?? {}).find(([, id]) => id === node.id)?.[0];
   const standby = node.role === "standby" && !detached;
   const lag = node.lag_seconds > 0 ? `${bytes(node.lag_bytes)}, ${duration(node.lag_seconds)}` : bytes(node.lag_bytes ?? 0);
   const facts = [
@@ -56,6 +56,8 @@ function nodeCard(node, cluster, latest) {
     `weight ${figure(node.weight)}`,
     standby && node.lag_known && `lag ${lag}`,
     standby && node.replication_sync_state,
+    standby && node.serving && !node.takes_reads && !node.replay_stopped && "takes no reads",
+    member && `Patroni's ${member}`,
   ];
   return card(
     `node${node.id}`, tone, `Node ${node.id}`,
@@ -65,11 +67,11 @@ function nodeCard(node, cluster, latest) {
       html("code", `${node.host}:${node.port}`),
     ],
     !detached && html("p.facts", facts.filter(Boolean).map((fact) => html("span", fact))),
-    node.note && html(`p.${tone}-text`, capital(node.note)),
+    node.note && html(`p.${tone}-text`, prose(capital(node.note))),
     html(
       "div.buttons",
-      standby && cluster.primary !== null && cluster.failover_method !== "follow" && button("switchover", "Make primary"),
-      detached ? button("attach", "Attach") : button("detach", "Detach"),
+      standby && cluster.primary !== null && cluster.failover_method !== "follow" && offer("switchover", "Make primary"),
+      detached ? offer("attach", "Attach") : offer("detach", "Detach"),
     ),
   );
 }
@@ -87,7 +89,7 @@ export function showTopology(status) {
   const traffic = servingLast.map((node) => link("proxy", `node${node.id}`, node.serving ? "flow" : "cut"));
   const streams = cluster.nodes
     .filter((node) => cluster.primary !== null && node.id !== cluster.primary && node.replication_state)
-    .map((node) => stream(`node${cluster.primary}`, `node${node.id}`, node.lagging ? "wal late" : "wal"));
+    .map((node) => stream(`node${cluster.primary}`, `node${node.id}`, node.serving && !node.replay_stopped ? "wal" : "wal late"));
   show("links", link("clients", "proxy", "flow"), traffic, streams);
 }
 

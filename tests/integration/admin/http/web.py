@@ -28,6 +28,9 @@ class Web:
             response = connection.getresponse()
             return Answer(response.status, response.read().decode(), response.headers)
 
+    def post(self, path, body, **headers):
+        return self.ask(path, "POST", json.dumps(body), Content_Type="application/json", **headers)
+
     def status(self):
         return json.loads(self.ask("/api/status").text)
 
