@@ -4,10 +4,31 @@ from libc.stdint cimport int64_t
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.sql.statement_shape cimport StatementShape
 
-cdef int _BY_PRIMARY, _BY_STANDBY, _BY_CACHE, _NOT_SENT, _UNIT_BITS, _BOUNDS
-cdef Py_ssize_t _KEY, _VIEWER, _LEAST, _MOST, _CALLS, _ERRORS, _ROWS, _TIME, _WAITED, _STANDBY, _CACHED
-cdef Py_ssize_t _FIRST_BUCKET, _ROW_WORDS, _RESET_AT, _TRANSACTIONS, _WAITS
-cdef int64_t _FIRST_BOUND, _HINT_MASK
+cpdef enum:  # who answered a call
+    BY_PRIMARY, BY_STANDBY, BY_CACHE, NOT_SENT
+
+cdef enum:  # as in ipc/statistics.py, which the module checks as it is imported
+    BUCKETS = 117
+    UNIT_BITS = 11
+    BOUNDS = 20
+    FIRST_BOUND = 250000
+    HINTS = 1 << 15
+
+cdef struct Row:
+    int64_t key, viewer, least, most, calls, errors, rows, time, waited, standby, cached
+    int64_t[BUCKETS] buckets
+
+cdef struct Histogram:
+    int64_t[BOUNDS + 1] buckets
+    int64_t total
+
+
+cdef inline void observe(Histogram* histogram, int64_t nanoseconds) noexcept:
+    cdef int bucket = 0
+    while nanoseconds > (<int64_t>FIRST_BOUND) << bucket and bucket < BOUNDS:
+        bucket += 1
+    histogram.buckets[bucket] += 1
+    histogram.total += nanoseconds
 
 
 @cython.final
@@ -15,12 +36,11 @@ cdef int64_t _FIRST_BOUND, _HINT_MASK
 cdef class StatementOwner:
     cdef readonly tuple names
     cdef readonly int64_t number, viewer
-    cdef AtomicArray _histograms
+    cdef AtomicArray _memory
+    cdef Histogram* _histograms
 
-    cpdef int add_transaction(self, int64_t nanoseconds) except -1
-    cpdef int add_wait(self, int64_t nanoseconds) except -1
-    @cython.locals(bucket=int)
-    cdef inline int _add(self, Py_ssize_t first, int64_t nanoseconds) except -1
+    cpdef int add_transaction(self, int64_t nanoseconds) noexcept
+    cpdef int add_wait(self, int64_t nanoseconds) noexcept
 
 
 @cython.final
@@ -36,20 +56,17 @@ cdef class Call:
 cdef class StatementTable:
     cdef readonly object part
     cdef public Py_ssize_t limit
-    cdef AtomicArray _header
-    cdef int64_t[::1] _words
-    cdef unsigned short[::1] _hints
+    cdef AtomicArray _header, _memory
+    cdef Row* _rows
+    cdef int64_t* _last_reset
     cdef int64_t _reset_at
     cdef Py_ssize_t _used
-    cdef dict _rows
+    cdef dict _by_key
     cdef list _free
+    cdef unsigned short[HINTS] _hints
 
-    @cython.locals(key=int64_t, at=Py_ssize_t, time=int64_t, bucket=Py_ssize_t, units=int64_t)
-    cpdef int add(self, StatementOwner owner, Call call) except -1
+    cdef int count(self, StatementOwner owner, Call call) except -1
+    cdef Row* _find(self, StatementOwner owner, StatementShape shape, int64_t key) except NULL
     cdef int _start_over(self) except -1
-    @cython.locals(row=Py_ssize_t, word=Py_ssize_t)
-    cdef Py_ssize_t _find(self, StatementOwner owner, StatementShape shape, int64_t key) except -1
-    @cython.locals(row=Py_ssize_t)
     cdef Py_ssize_t _free_row(self) except -1
-    @cython.locals(at=Py_ssize_t, word=Py_ssize_t)
-    cdef int _fold(self, Py_ssize_t row) except -1
+    cdef int _fold(self, Py_ssize_t number) except -1

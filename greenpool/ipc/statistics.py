@@ -129,7 +129,7 @@ class WorkerPart:
         os.posix_fallocate(statistics.fd, _start_of(worker + 1) - 1, 1)  # unlike ftruncate, it never shortens a file
         self._map = mmap.mmap(statistics.fd, _PART_BYTES, offset=_start_of(worker))
         self._memory = memoryview(self._map)
-        self.rows = self._memory[_ROWS_START:_DESCRIPTIONS_START].cast("q")
+        self.rows = AtomicArray(self._memory[_ROWS_START:_DESCRIPTIONS_START])
 
     def histograms(self, database: int) -> AtomicArray:
         return AtomicArray(self._memory[database * _DATABASE_BYTES :][:_DATABASE_BYTES])

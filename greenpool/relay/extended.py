@@ -90,9 +90,11 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
     if kind == ord("B"):
         if not _bind(relay, decision, statement, start, stop, held):
             return False
-        reply = counting.reply_to_bind(decision)
-        if relay.calls is not None and reply.then is not None:
-            relay.calls.bind(_portal_at(relay, 5, held), reply.then)
+        reply = counting.reply_to_bind(decision) if decision.bind_reply is None else decision.bind_reply
+        if relay.calls is not None and start == 6:
+            relay.calls.bind(reply)
+        elif relay.calls is not None:
+            relay.calls.bind_named(_portal_at(relay, 5, held), reply)
     elif not name:
         reply = relay.hooks.describe_unnamed(relay.session, statement)
     stand_in = relay.prepared.stand_in
@@ -164,18 +166,16 @@ def _has_user_type(types: bytes) -> bool:
     return False
 
 
-def _portal_at(relay: Relay, start: int, end: int) -> bytes | None:
-    """None for the unnamed one."""
-    if start >= end or not relay.client.inbox.byte(start):
-        return None
-    return forwarding.name_at(relay.client.inbox, start, max(start, relay.client.inbox.find_nul(start, end)))
+def _portal_at(relay: Relay, start: int, end: int) -> bytes:
+    inbox = relay.client.inbox
+    return forwarding.name_at(inbox, start, max(start, inbox.find_nul(start, end))) if start < end else b""
 
 
 def _reply_to_execute(relay: Relay, total: int) -> PendingReply:
     if relay.calls is None:
         return _EXECUTE
     relay.calls.send(relay.timer.active)
-    reply = relay.calls.execute(_portal_at(relay, 5, total))
+    reply = relay.calls.execute() if total == 10 else relay.calls.execute_named(_portal_at(relay, 5, total))
     if reply is None:
         return _EXECUTE
     if relay.shape is not reply.shape:
@@ -208,7 +208,7 @@ def use_portal(relay: Relay, kind: int, total: int) -> bool:
         relay.prepared.close_portal(name)
     if kind == ord("C"):
         if relay.calls is not None:
-            relay.calls.close(_portal_at(relay, 6, total))
+            relay.calls.close_named(_portal_at(relay, 6, total))
         return forwarding.forward(relay, total, _CLOSE)
     reply = _reply_to_execute(relay, total)
     if watcher is None:

@@ -12,7 +12,7 @@ from greenpool.relay.parts.server_slot cimport ServerSlot
 from greenpool.relay.relay cimport Relay
 from greenpool.routing.transaction cimport Transaction
 
-cdef Py_ssize_t _WHOLE_ROW, _WITHHOLD, _SENT
+cdef Py_ssize_t _WHOLE_ROW, _WITHHOLD, _MAX_UNCOUNTED, _SENT
 cdef bytes _IDLE, _IN_TRANSACTION, _FAILED
 
 @cython.locals(server=Server, pipeline=Pipeline, inbox=Buffer, kind=int, total=Py_ssize_t)

@@ -11,6 +11,7 @@ from greenpool.wire.backend import ready_for_query
 
 _WHOLE_ROW = 32 * 1024  # a row up to this size is passed on whole, so a lost server never leaves it cut short
 _WITHHOLD = 8 * 1024  # PostgreSQL holds back as much itself
+_MAX_UNCOUNTED = 256  # statements of one pipeline that wait for the statistics
 _IDLE, _IN_TRANSACTION, _FAILED = ready_for_query("I"), ready_for_query("T"), ready_for_query("E")
 _SENT = DATABASE_COUNTERS.index("sent")
 
@@ -96,7 +97,7 @@ def _pass_plain(relay: Relay, inbox: Buffer) -> bool:
             if head is None or head.watched or head.hidden:
                 break
             if kind == ord("C") and relay.calls is not None:
-                relay.calls.complete(counting.rows_in_tag(inbox, count + total))
+                relay.calls.complete(inbox, count + total)
             rows = 0
             _take_as_answer(relay, head, kind)
         else:
@@ -139,9 +140,9 @@ def _reply(relay: Relay, server: Server, kind: int, total: int) -> int:
         server.inbox.drop(total)
     else:
         if kind == ord("C") and relay.calls is not None:
-            relay.calls.complete(counting.rows_in_tag(server.inbox, total))
+            relay.calls.complete(server.inbox, total)
         elif kind == ord("s") and relay.calls is not None:
-            relay.calls.complete(relay.calls.data_rows)
+            relay.calls.suspend()
         _pass_on(relay, server.inbox, total)
     return _take_as_answer(relay, head, kind)
 
@@ -152,7 +153,9 @@ def _take_as_answer(relay: Relay, head: PendingReply, kind: int) -> int:
     elif head.request == ord("E"):
         if kind == ord("C") or kind == ord("I") or kind == ord("s"):
             if relay.calls is not None:
-                counting.answered(relay, relay.calls, head)
+                relay.calls.answered(head, relay.transaction.on_standby)
+                if relay.calls.count >= _MAX_UNCOUNTED:
+                    counting.count(relay, relay.calls, relay.context.clock.now())
             _pop(relay)
     elif head.request != ord("Q") and head.request != ord("S") and kind != ord("t"):
         if kind == ord("1") and _is_unnamed_parse(head):
@@ -253,7 +256,7 @@ def _ready(relay: Relay, server: Server, status: int) -> int:
     if head.request == ord("Q"):
         relay.prepared.confirm_unnamed(None)
         if relay.calls is not None:
-            counting.answered(relay, relay.calls, head)
+            relay.calls.answered(head, transaction.on_standby)
     transaction.take_status(status)
     if transaction.read_back and transaction.is_committing():
         relay.hooks.committed(relay.session)
@@ -312,7 +315,7 @@ def _say_ready(relay: Relay) -> int:
     if relay.retry.messages is not None:
         relay.release_reply()
     if relay.calls is not None:
-        counting.end_request(relay, relay.calls, now)
+        counting.end_request(relay, now)
     if relay.listener is not None:
         relay.hooks.listener_ready(relay.session)
     if relay.slot.server is not None and relay.slot.server.reported_changed:

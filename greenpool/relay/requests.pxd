@@ -22,7 +22,8 @@ cdef bint _request(Relay relay, int kind, Py_ssize_t total) except -1
 cdef bint _well_framed(Relay relay, int kind, Py_ssize_t total) except -1
 cdef bint _violate(Relay relay, object message) except -1
 cdef bint _dispatch(Relay relay, int kind, Py_ssize_t total) except -1
-@cython.locals(inbox=Buffer, text=bytes, decision=Decision, outcome=int, server=Server, watcher=PendingReply)
+@cython.locals(inbox=Buffer, text=bytes, decision=Decision, outcome=int, server=Server, watcher=PendingReply,
+               reply=PendingReply)
 cdef bint _query(Relay relay, int kind, Py_ssize_t total) except -1
 cdef bint _sync(Relay relay, Py_ssize_t total) except -1
 @cython.locals(whole=bint)

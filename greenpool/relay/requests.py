@@ -143,7 +143,8 @@ def _query(relay: Relay, kind: int, total: int) -> bool:
         relay.prepared.propose_unnamed(None)
         server.unnamed = None
     if watcher is None:
-        return forwarding.forward(relay, total, counting.reply_to_query(decision))
+        reply = decision.query_reply
+        return forwarding.forward(relay, total, counting.reply_to_query(decision) if reply is None else reply)
     watcher.shape = decision.shape
     rewritten = watcher.instead()
     if rewritten is None:
