@@ -16,6 +16,7 @@ from greenpool.session.session import Clients, Session, session_of
 
 AT_A_TIME = 100  # clients reported on before the relay has its turn
 _CHILDREN: Limit = (0, 0, 0)  # num_init_children
+_PAUSED = {"wait": "pause", "waits_for": "the end of a PAUSE"}
 _KINDS = (budget.BY_POOL, budget.BY_DATABASE, budget.BY_NODE, budget.BY_ROLE, budget.BY_USER)
 
 
@@ -78,6 +79,10 @@ def reports(clients: Clients, busy_only: bool) -> list[ActivityReport]:
         found.append(
             _of(context, place.identity, application, "queued", state_seconds=waited, awaits=_CHILDREN, **wait)
         )
+    for borrower, (identity, application, pool) in context.waiting_logins.items():
+        waited = (context.clock.now() - borrower.since) / SECOND
+        wait = _wait_at(pool) | {"wait_seconds": waited, "node": pool.node}
+        found.append(_of(context, identity, application, "queued", state_seconds=waited, **wait))
     for link in () if busy_only else clients.replication.values():
         found.append(
             _of(context, link.identity, link.application, "active", node=link.node, backend_pid=link.backend[2])
@@ -108,15 +113,19 @@ def report(session: Session, limits: set[Limit]) -> ActivityReport:
 
 def _wait(session: Session, reason: str, now: int) -> dict[str, Any]:
     pool, wait = session.slot.queued_at, {"wait_seconds": seconds_waited(session, now)}
-    if reason == "PAUSE":
-        return wait | {"wait": "pause", "waits_for": "the end of a PAUSE"}
-    if not isinstance(pool, Pool):
-        return wait | {"wait": "other", "waits_for": reason}
+    if isinstance(pool, Pool):
+        return wait | _wait_at(pool)
+    return wait | (_PAUSED if reason == "PAUSE" else {"wait": "other", "waits_for": reason})
+
+
+def _wait_at(pool: Pool) -> dict[str, Any]:
+    if pool.paused:
+        return _PAUSED
     if pool.opening:
-        return wait | {"wait": "pool", "waits_for": f"a new connection to node {pool.node}"}
+        return {"wait": "pool", "waits_for": f"a new connection to node {pool.node}"}
     name, most = pool.limit_reached()
     waits_for = f"a connection to node {pool.node} ({name} allows {most})"
-    return wait | {"wait": "pool", "waits_for": waits_for, "awaits": limit_of(pool, pool.blocked or budget.BY_POOL)}
+    return {"wait": "pool", "waits_for": waits_for, "awaits": limit_of(pool, pool.blocked or budget.BY_POOL)}
 
 
 def _of(context: WorkerContext, identity: Identity, application: str, state: str, **known: Any) -> ActivityReport:

@@ -13,7 +13,7 @@ from greenpool.ipc.statement_table import StatementOwner
 from greenpool.listen.feeds import Feeds
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
-from greenpool.pool.pool import SECOND, Pool
+from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.target import Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
@@ -53,6 +53,7 @@ class WorkerContext(RelayContext):
         # Of shared statements, by user, database and name: the catalog's generation, the time, parameters and columns.
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
+        self.waiting_logins: dict[Borrower, tuple[Identity, str, Pool]] = {}  # the text is the application's name
         self.ask_holders_after = 0.0  # the other workers; see holders.py
         self.stopping = self.retiring = False
         self.address_hold = AddressHold()

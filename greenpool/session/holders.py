@@ -1,5 +1,6 @@
 """Names the clients that hold a full pool's connections, for those who wait in vain and for the log."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from greenpool.session.console import Viewer
 from greenpool.session.context import WorkerContext
 from greenpool.session.session import Session
 from greenpool.session.work.local_commands import SessionCaller
+
+log = logging.getLogger(__name__)
 
 _NAMED = 3
 _SECONDS = 0.3
@@ -60,6 +63,15 @@ def _doing(report: ActivityReport) -> str:
 
 def here(context: WorkerContext, limit: Limit) -> list[ActivityReport]:
     return [activity.report(each, set()) for each, held in activity.limits_held(context).items() if limit in held]
+
+
+def log_for_login(context: WorkerContext, pool: Pool) -> None:
+    """The client itself is told of nobody, since no server has yet said that it may log in."""
+    if held_by := find(context, pool).for_log():
+        who = {"user": pool.key.target.user, "database": pool.key.target.alias}
+        log.warning(
+            "a login has waited in vain for a connection to node %d", pool.node, extra={"detail": held_by, **who}
+        )
 
 
 def find(context: WorkerContext, pool: Pool) -> Holders:

@@ -169,7 +169,7 @@ class Logins:
         cluster = context.cluster_of(target)
         application = startup.settings.get("application_name", "")
         servers = ServerCheck(context, target, identity.startup_only, application, lambda: _check(context, stream))
-        servers.for_console = console
+        servers.for_console, servers.identity = console, identity
         if console and console_login.needs_no_server(context.config, startup.user):
             self._admit_to_console(stream, startup, identity, servers)
             return

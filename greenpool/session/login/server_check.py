@@ -22,8 +22,9 @@ from greenpool.pool.replay import apply_settings
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.pool.target import Target
+from greenpool.session import holders
 from greenpool.session.context import WorkerContext
-from greenpool.session.identity import StartupOnly
+from greenpool.session.identity import Identity, StartupOnly
 from greenpool.session.timeouts import waited_too_long
 
 _GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
@@ -68,6 +69,7 @@ class ServerCheck:
         self._check = check
         self.since = context.clock.now()
         self.for_console = False  # the client wants only admin commands
+        self.identity: Identity | None = None  # so that SHOW ACTIVITY can list the client while it waits
 
     def _turn_to(self, target: Target) -> None:
         self.target, self._cluster = target, self._context.cluster_of(target)
@@ -313,6 +315,8 @@ class ServerCheck:
         if server is not None:
             return server
         pool.enqueue(borrower)
+        if self.identity is not None:
+            self._context.waiting_logins[borrower] = self.identity, self._application, pool
         limit, began = pool.options.query_wait_timeout, self._context.clock.now()
         try:
             while True:
@@ -323,11 +327,14 @@ class ServerCheck:
                 if not pool.opening and waited >= grace and (not patient or (pool.paused and pool.key.baseline)):
                     raise _Busy
                 if limit and waited > max(limit * SECOND, grace):
+                    holders.log_for_login(self._context, pool)
                     raise waited_too_long(pool, limit)
                 self._check()
         except BaseException:
             borrower.give_up(pool)
             raise
+        finally:
+            self._context.waiting_logins.pop(borrower, None)
 
 
 @contextmanager

@@ -29,6 +29,11 @@ def test_stuck_clients(page, stand_in):
         ([locked(1, 2), locked(2, 1)], [], "2 clients waiting for a lock."),
         ([entry(1, "idle in transaction", state_seconds=600.0)], [], "1 transaction left open"),
         ([entry(1)], ["the locks on node 0 are not known"], "1 client may be stuck: the locks on node 0"),
+        (
+            [holder, entry(2, "queued", wait="pool", wait_seconds=3.0, blocked_by=["1"])],
+            [],
+            "1 client waiting to log in",
+        ),
         ([unconfirmed], [], "1 client waiting for a synchronous standby"),
     ]:
         stand_in.show_activity(*entries, problems=problems)

@@ -18,6 +18,8 @@ const heights = [];
 
 export const nameOf = (client) => client.application || (client.ours ? `Client ${client.id}` : capital(client.id));
 
+export const awaitsServerToLogIn = (client) => client.state === "queued" && client.wait !== "login";
+
 export function whoIs(client) {
   const from = client.address && `from ${client.address === "unix" ? "a Unix socket" : client.address}`;
   return [client.user && `${client.user} on ${client.database}`, from].filter(Boolean).join(", ");
@@ -66,7 +68,7 @@ function row({ client, depth, behind }, blockers) {
     html(
       "div.buttons",
       client.ours && busy && button("cancel", "Cancel", client.id, `Cancel the statement of client ${client.id}`),
-      client.ours && button("end", "End", client.id, `End client ${client.id}`),
+      client.ours && !awaitsServerToLogIn(client) && button("end", "End", client.id, `End client ${client.id}`),
     ),
   );
 }

@@ -1,6 +1,6 @@
 // The first thing to read: whether all is well, and if not, what is wrong.
 
-import { nameOf } from "./activity.js";
+import { awaitsServerToLogIn, nameOf } from "./activity.js";
 import { chains } from "./chains.js";
 import { html } from "./dom.js";
 import { bytes, capital, count, duration, moment, prose, sentence } from "./words.js";
@@ -77,6 +77,12 @@ function* ofClients({ activity, pools }) {
     if (waiter) roots.push(waiter.root);
     const holder = waiter ? `: the main holder is ${culprit(waiter.root)}` : "";
     yield ["warn", `${count(pool.waiting, "client")} waiting for ${pool.database} as ${pool.user}${holder}`];
+  }
+  const logins = links.filter(({ client }) => awaitsServerToLogIn(client) && client.wait_seconds >= LONG_WAIT);
+  if (logins.length) {
+    const { client, depth, root } = logins[0];
+    const cause = depth ? `the main holder is ${culprit(root)}` : `the first waits for ${client.waits_for}`;
+    yield ["warn", `${count(logins.length, "client")} waiting to log in: ${cause}`];
   }
   const ours = activity.clients.filter((client) => client.ours);
   const unconfirmed = ours.filter((client) => client.state === "active" && client.wait === "other" && client.wait_seconds >= LONG_WAIT);

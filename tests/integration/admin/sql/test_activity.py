@@ -5,7 +5,7 @@ import pytest
 
 from tests.integration.admin.blocking import ACCOUNTS, LOCK_ROW, await_row, id_of, row_of
 from tests.integration.databases.entries import pools_conf
-from tests.support import wait_until
+from tests.support import messages, wait_until
 from tests.support.marks import long
 from tests.support.modes import ON_STANDBY, ROLES, SPREAD
 from tests.support.observe import client_on, stopped, worker_of, workers
@@ -120,6 +120,22 @@ def test_a_timeout_names_the_holders_within_what_the_user_may_see(proxy, shop, c
     ben.query("ROLLBACK")
     rows = connect(instance, "pgbouncer").table("SHOW ACTIVITY")
     assert "secret" not in repr(rows) and "ALTER" in repr(rows)
+
+
+def test_a_login_that_waits_for_a_connection_is_listed_and_only_the_log_names_the_holders(proxy, shop, connect):
+    instance = proxy(
+        pool_mode="transaction", load_balance_mode=False, max_db_connections=1, query_wait_timeout=3, worker_processes=1
+    )
+    admin, holder = connect(instance, "pgbouncer"), connect(instance, shop, application_name="nightly")
+    holder.query(f"BEGIN; {LOCK_ROW}")
+    late = connect(instance, shop, "ann", login=False)
+    late.send(messages.startup(late.startup))
+    (waiting,) = wait_until(lambda: [row for row in admin.table("SHOW ACTIVITY") if row["user"] == "ann"], "the login")
+    assert (waiting["state"], waiting["wait"], waiting["blocked_by"]) == ("queued", "pool", id_of(holder))
+    error = late.until("E")[-1].fields
+    assert error["C"] == "53300" and "nightly" not in repr(error)
+    wait_until(lambda: f'Client {id_of(holder)} (user "postgres", application "nightly"' in instance.log(), "the log")
+    assert row_of(admin, waiting["id"]) is None
 
 
 def test_without_a_role_of_its_own_it_asks_as_the_client(proxy, cluster, shop, connect):
