@@ -1,21 +1,20 @@
 """Parses the command line and runs a command.
 
 Each module of this package may offer `register(commands)`, which adds parsers to `commands` and gives each a
-`run(args) -> int | None` by `set_defaults(run=...)`. Every module is imported for every command, the server's start
-included, so it keeps its heavy imports (gevent, ssl, pglast) inside its functions.
+`run(args) -> int | None` by `set_defaults(run=...)`. Every module is imported for every command but the server's
+start, so it keeps its heavy imports (gevent, ssl, pglast) inside its functions.
 """
 
 import argparse
 import importlib
 import os
-import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-import greenpool.cli
+import greenpool
 from greenpool import __version__
 from greenpool.errors import PgError, UserError
 
@@ -84,15 +83,26 @@ def _stop_mode(text: str) -> str:
     return mode
 
 
-def build_parser() -> argparse.ArgumentParser:
+def _starts_server(argv: Sequence[str] | None) -> bool:
+    options = argparse.ArgumentParser(prog="greenpool", add_help=False, exit_on_error=False)
+    add_server_options(options)
+    try:
+        return options.parse_known_args(argv)[1] in ([], ["start"], ["restart"])
+    except argparse.ArgumentError:
+        return False
+
+
+def build_parser(server_only: bool = False) -> argparse.ArgumentParser:
+    """A server would keep the other commands in memory for as long as it runs."""
     parser = argparse.ArgumentParser(
         prog="greenpool", description=f"{greenpool.__doc__} With no command, starts the server."
     )
     parser.add_argument("-v", "--version", action="version", version=f"greenpool {__version__}")
     add_server_options(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for found in pkgutil.iter_modules(greenpool.cli.__path__, "greenpool.cli."):
-        if register := getattr(importlib.import_module(found.name), "register", None):
+    names = ["server"] if server_only else sorted(path.stem for path in Path(__file__).parent.glob("[!_]*.py"))
+    for name in names:
+        if register := getattr(importlib.import_module(f"greenpool.cli.{name}"), "register", None):
             register(commands)
     parser.set_defaults(run=commands.choices["start"].get_default("run"))
     return parser
@@ -101,7 +111,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = argparse.Namespace(**_DEFAULTS)
     try:
-        build_parser().parse_args(argv, args)
+        build_parser(_starts_server(argv)).parse_args(argv, args)
         status: int | None = args.run(args)
         sys.stdout.flush()
         return status or 0

@@ -131,7 +131,7 @@ def _ask_greenpool(args: argparse.Namespace, source: dict[str, str]) -> tuple[di
 
 def _is_here(host: str) -> bool:
     """Every node's folder may have the same path, and on the wrong host it is another node's."""
-    from greenpool.cluster.rejoin.local import is_local
+    from greenpool.net.interfaces import is_local
 
     if host.startswith(("/", "@")):
         return True

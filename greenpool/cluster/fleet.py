@@ -1,6 +1,7 @@
 """Chooses the DCS, the peers and the source of topology that the settings ask for.
 
 It also does what instances do for each other: sharing max_db_connections, passing cancels on, and draining.
+Each choice is imported only if it is made, since most instances would never use its memory.
 """
 
 import hashlib
@@ -8,20 +9,14 @@ import logging
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gevent
 
 from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.dcs.base import Dcs, LocalDcs
-from greenpool.cluster.dcs.etcd.dcs import EtcdDcs
-from greenpool.cluster.dcs.etcd.shares import LiveShare
 from greenpool.cluster.dcs.state_files import write_atomically
-from greenpool.cluster.dcs.watchdog.dcs import WatchdogDcs
-from greenpool.cluster.fleet_topology import TopologySync
 from greenpool.cluster.model.topology import TopologySource
-from greenpool.cluster.monitor.presence import Presence
-from greenpool.cluster.patroni.source import PatroniSource
 from greenpool.cluster.peers.base import Json, Peers
 from greenpool.config import Config, Settings
 from greenpool.config.state_files import read_state
@@ -29,6 +24,9 @@ from greenpool.config.table.fleet import has_peers, split_place, uses_etcd
 from greenpool.errors import UserError
 from greenpool.ipc.bus import Bus, BusError
 from greenpool.ipc.memory import Shared
+
+if TYPE_CHECKING:
+    from greenpool.cluster.dcs.etcd.shares import LiveShare
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +44,18 @@ class FleetMember:
         self._drain_path = Path(settings.work_dir, f"greenpool_drained.{settings.port}")
         self._cancels = 0
         self._ceiling: int | None = None
-        self._patroni = PatroniSource(config, bus) if settings.patroni_urls else None
-        if self._patroni and not settings.use_watchdog:
-            self._patroni.poll_once()
+        self._patroni = None
+        if settings.patroni_urls:
+            from greenpool.cluster.patroni.source import PatroniSource
+
+            self._patroni = PatroniSource(config, bus)
+            if not settings.use_watchdog:
+                self._patroni.poll_once()
         topology = self._patroni or TopologySource()
         config = topology.with_nodes(config)
         self._mesh = None
         if uses_etcd(settings) or settings.fleet_peers:
-            from greenpool.cluster.peers.mesh import Mesh  # its X.509 library would slow down every start
+            from greenpool.cluster.peers.mesh import Mesh
 
             self._mesh = Mesh(self.name, settings, shared.write_times)
         self._share: LiveShare | None = None
@@ -65,6 +67,8 @@ class FleetMember:
         bus.handle("fleet_cancel", self._cancel_elsewhere)
         cluster.extras["fleet"] = self.describe
         if self._patroni:
+            from greenpool.cluster.fleet_topology import TopologySync
+
             cluster.extras["patroni"] = self._patroni.describe
             TopologySync(cluster, self._patroni).start()
         self._share_evenly(settings)
@@ -74,8 +78,13 @@ class FleetMember:
         if not settings.use_watchdog:
             return LocalDcs(self._mesh or Peers())
         if self._mesh is None:
+            from greenpool.cluster.dcs.watchdog.dcs import WatchdogDcs
+
             self._shared.lease.serve_until(0)
             return WatchdogDcs(config, self._shared, self._bus)
+        from greenpool.cluster.dcs.etcd.dcs import EtcdDcs
+        from greenpool.cluster.dcs.etcd.shares import LiveShare
+
         if settings.fleet_share_connections:
             self._share = LiveShare(self.name, settings.max_db_connections, self)
         if first:  # later, the workers go on under what the last control process had
@@ -92,6 +101,8 @@ class FleetMember:
             if settings.fleet_peers:
                 self._mesh.follow({split_place(peer, settings.fleet_port) for peer in settings.fleet_peers})
         if self._share:
+            from greenpool.cluster.monitor.presence import Presence
+
             cluster.spawn(Presence(cluster, self._share).run)
 
     def reconfigure(self, config: Config) -> Config:

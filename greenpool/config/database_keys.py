@@ -1,11 +1,10 @@
 """The keys of a database entry, as pgbouncer.ini and pools.conf both spell them."""
 
-import difflib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from greenpool.config.databases import DEFAULT_PORT, DatabaseEntry, Host
-from greenpool.config.errors import Findings, Place, excerpt
+from greenpool.config.errors import Findings, Place, excerpt, nearest
 from greenpool.config.kinds import BadValue, Choice, Context, Integer, ListOf, Seconds, SecretText, Text, ValueType
 from greenpool.config.settings import DEFAULT_SOCKET_FOLDER, MAX_NODES
 from greenpool.config.table import PARAMS
@@ -70,8 +69,8 @@ def build_entry(name: str, pairs: Iterable[Pair], findings: Findings, **defaults
 def _parse(key: str, pair: Pair, findings: Findings) -> Any:
     if key not in KEYS:
         # The key is shown only if it is a misspelling, since it may be the rest of a password that lacks its quotes.
-        if near := difflib.get_close_matches(key[:80], KEYS, n=1, cutoff=0.75):
-            raise BadValue(f"unknown key {excerpt(pair.key)}; did you mean {near[0]}?")
+        if near := nearest(key, KEYS, cutoff=0.75):
+            raise BadValue(f"unknown key {excerpt(pair.key)}; did you mean {near}?")
         raise BadValue(f"has an unknown key, or a value that lacks its quotes; allowed: {', '.join(KEYS)}")
     if "\0" in pair.text:
         raise BadValue(f"{key} has a zero byte")

@@ -1,5 +1,6 @@
 """What reading a configuration has to say about it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -57,6 +58,13 @@ def excerpt(text: str, limit: int = 60) -> str:
     """Someone's text in quotes, made short and printable for a message."""
     shown = "".join(char if char.isprintable() else _escape(char) for char in text[:limit])
     return f'"{shown}..."' if len(text) > limit else f'"{shown}"'
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """What a misspelt word was probably meant to be."""
+    import difflib  # a right configuration never needs it
+
+    return next(iter(difflib.get_close_matches(word[:80], known, n=1, cutoff=cutoff)), None)
 
 
 def _escape(char: str) -> str:

@@ -7,7 +7,6 @@ pool_mode = session
     pool_size = 2
 """
 
-import difflib
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from configobj import ConfigObj, ConfigObjError, DuplicateError, NestingError
 
 from greenpool.config.database_keys import KEYS, Pair, build_entry
 from greenpool.config.databases import ANY, CONSOLE, LIMITS, DatabaseEntry, Databases
-from greenpool.config.errors import Findings, Place, excerpt
+from greenpool.config.errors import Findings, Place, excerpt, nearest
 from greenpool.config.kinds import BadValue, Context
 from greenpool.config.pools import OPTIONS, Overrides
 from greenpool.config.table import PARAMS
@@ -112,8 +111,8 @@ class _Sections:
     def _option(self, name: str, value: str | list[str], options: dict[str, Any]) -> None:
         place = self.locate(name)
         if name.lower() not in OPTIONS:
-            near = difflib.get_close_matches(name.lower()[:80], [*OPTIONS, *_ENTRY_KEYS], n=1)
-            advice = f"did you mean {near[0]}?" if near else f"allowed: {', '.join([*OPTIONS, *_ENTRY_KEYS])}"
+            near = nearest(name.lower(), [*OPTIONS, *_ENTRY_KEYS])
+            advice = f"did you mean {near}?" if near else f"allowed: {', '.join([*OPTIONS, *_ENTRY_KEYS])}"
             self.findings.warn(place, "", f"unknown option {excerpt(name)}, ignored; {advice}")
             return
         text = value if isinstance(value, str) else ",".join(value)

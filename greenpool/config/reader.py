@@ -1,13 +1,12 @@
 """From the entries of pgpool.conf to Settings, with all that there is to say about them."""
 
-import difflib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from greenpool.config import legacy
 from greenpool.config.databases import DatabaseEntry
-from greenpool.config.errors import ConfigError, Findings, Place, excerpt
+from greenpool.config.errors import ConfigError, Findings, Place, excerpt, nearest
 from greenpool.config.kinds import BadValue, Context
 from greenpool.config.legacy_members import translate_members
 from greenpool.config.param import Index
@@ -77,7 +76,7 @@ def suggest(name: str) -> str:
     """Names the parameter that is spelled most like `name`, if any comes close."""
     base, index = split_index(name.lower()[:80])
     names = [*PARAMS, *legacy.RENAMED, *legacy.MODE_NAMES, "include"]
-    for near in difflib.get_close_matches(base, names, n=1, cutoff=0.7):
+    if near := nearest(base, names, cutoff=0.7):
         indexed = PARAMS[near].index if near in PARAMS else Index.NEVER
         if indexed is Index.REQUIRED or (indexed is Index.OPTIONAL and index is not None):
             return f"{near}{index or 0}"

@@ -1,6 +1,7 @@
-"""This host's own addresses, for samehost and samenet."""
+"""This host's own addresses."""
 
 import ctypes
+import ipaddress
 import os
 import socket
 import sys
@@ -45,3 +46,21 @@ def _walk(pointer: Any) -> Iterator[tuple[int, int, int]]:
             version, offset, size = layout
             address, mask = (ctypes.string_at(start + offset, size) for start in (entry.address, entry.netmask))
             yield version, int.from_bytes(address, "big"), int.from_bytes(mask, "big")
+
+
+def is_local(address: str) -> bool:
+    """Whether this host has that IP address. No packet is sent.
+
+    Binding alone proves nothing under ip_nonlocal_bind, which hosts with a virtual IP often have. The kernel still
+    refuses to route from an IPv4 address that it does not have, and reaches an IPv6 address of its own from itself.
+    """
+    try:
+        wanted = ipaddress.ip_address(address.partition("%")[0])
+        family, kind, _, _, place = socket.getaddrinfo(address, 9, 0, socket.SOCK_DGRAM, 0, socket.AI_NUMERICHOST)[0]
+        with socket.socket(family, kind) as sock:
+            if wanted.version == 4:
+                sock.bind((address, 0))
+            sock.connect(place)
+            return ipaddress.ip_address(sock.getsockname()[0].partition("%")[0]) == wanted
+    except (OSError, ValueError):
+        return False

@@ -16,8 +16,9 @@ from greenpool.errors import UserError
 from greenpool.ipc import plain
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.memory import Shared
-from greenpool.runtime.supervisor import fork, online_restart
+from greenpool.runtime.supervisor import online_restart
 from greenpool.runtime.supervisor.configuration import load_checked
+from greenpool.runtime.supervisor.preload import import_children
 from greenpool.runtime.supervisor.worker_manager import worker_limit
 
 _REMEDY = "stop greenpool and start it again"
@@ -37,8 +38,8 @@ def examine(proposal: dict[str, Any]) -> Config:
     prepare_work_dir(config)
     if worker_limit(config.settings) > proposal["free_indexes"]:
         raise UserError(f"the old and the new workers together would be more than {MAX_WORKERS}; {_REMEDY}")
-    for module in ("greenpool.runtime.supervisor.start", fork.CONTROL_MODULE, fork.WORKER_MODULE):
-        importlib.import_module(module)
+    importlib.import_module("greenpool.runtime.supervisor.start")
+    import_children()
     importlib.import_module("greenpool.cli.main").build_parser()
     records = (pair for process in proposal["records"] for pair in process.items())
     if differing := sorted({name for name, fields in records if plain.FIELDS.get(name) != fields}):

@@ -15,12 +15,13 @@ from greenpool.wire.startup import CancelRequest
 
 # A client's process id is beyond any that Linux gives out, and holds the number of its worker.
 _OURS, _WORKER_SHIFT = 1 << 30, 23
-_serial = itertools.count(os.getpid() * 7919)
+_serial = itertools.count()
 _PEERS_SECONDS = 5
 
 
 def new_key(context: WorkerContext) -> bytes:
-    return UINT32.pack(_OURS | context.index << _WORKER_SHIFT | next(_serial) % (1 << _WORKER_SHIFT)) + os.urandom(4)
+    serial = (context.pid * 7919 + next(_serial)) % (1 << _WORKER_SHIFT)  # unlike those of the worker's predecessor
+    return UINT32.pack(_OURS | context.index << _WORKER_SHIFT | serial) + os.urandom(4)
 
 
 def route(clients: Clients, request: CancelRequest) -> None:

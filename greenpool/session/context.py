@@ -1,6 +1,7 @@
 """What the sessions of one worker share."""
 
 import logging
+import os
 from contextlib import suppress
 
 from greenpool.auth.credentials import Credentials
@@ -39,6 +40,7 @@ class WorkerContext(RelayContext):
         self.shared = shared
         self.bus = bus
         self.console = console
+        self.pid = os.getpid()
         self.gate = Gate(config)
         self.clusters = WorkerClusters(config, shared, bus, index, self.loop)
         self.default_cluster = self.clusters.get(DEFAULT_CLUSTER)

@@ -10,7 +10,7 @@ import sys
 
 from greenpool.cli import main as cli
 from greenpool.runtime import system
-from greenpool.runtime.supervisor import fork, start  # noqa: F401
+from greenpool.runtime.supervisor import preload, start  # noqa: F401
 
 
 def become(parent, environment, stdout, stderr):
@@ -43,5 +43,5 @@ def serve():
 
 if __name__ == "__main__":
     cli.build_parser()
-    fork.preload()
+    preload.import_children()
     sys.exit(cli.main(serve()))

@@ -1,8 +1,6 @@
 """Whether a node is on this host, and what its data folder shows. It runs no program, and changes nothing."""
 
-import ipaddress
 import os
-import socket
 import struct
 from pathlib import Path
 
@@ -16,24 +14,6 @@ from greenpool.errors import UserError
 # pg_control begins with the system identifier, two version numbers, and the DBState.
 _CONTROL = struct.Struct("=QIIi")
 _SHUT_DOWN = (1, 2)  # DB_SHUTDOWNED and DB_SHUTDOWNED_IN_RECOVERY
-
-
-def is_local(address: str) -> bool:
-    """Whether this host has that IP address. No packet is sent.
-
-    Binding alone proves nothing under ip_nonlocal_bind, which hosts with a virtual IP often have. The kernel still
-    refuses to route from an IPv4 address that it does not have, and reaches an IPv6 address of its own from itself.
-    """
-    try:
-        wanted = ipaddress.ip_address(address.partition("%")[0])
-        family, kind, _, _, place = socket.getaddrinfo(address, 9, 0, socket.SOCK_DGRAM, 0, socket.AI_NUMERICHOST)[0]
-        with socket.socket(family, kind) as sock:
-            if wanted.version == 4:
-                sock.bind((address, 0))
-            sock.connect(place)
-            return ipaddress.ip_address(sock.getsockname()[0].partition("%")[0]) == wanted
-    except (OSError, ValueError):
-        return False
 
 
 def look_at(folder: Path) -> LocalNode:

@@ -1,11 +1,10 @@
 """The lines of [databases] and [users]."""
 
-import difflib
 from typing import Any
 
 from greenpool.config.database_keys import KEYS, Pair, build_entry
 from greenpool.config.databases import ANY
-from greenpool.config.errors import excerpt
+from greenpool.config.errors import excerpt, nearest
 from greenpool.config.kinds import BadValue, Context
 from greenpool.config.pgbouncer.keys import INI_KEYS
 from greenpool.config.pgbouncer.pairs import read_pairs
@@ -78,8 +77,8 @@ def _pairs(line: IniLine, reading: Reading) -> list[Pair] | None:
 
 def _user_option(pair: Pair, reading: Reading) -> tuple[str, Any]:
     if pair.key not in OPTIONS:
-        if near := difflib.get_close_matches(pair.key[:80], OPTIONS, n=1, cutoff=0.75):
-            raise BadValue(f"unknown key {excerpt(pair.key)}; did you mean {near[0]}?")
+        if near := nearest(pair.key, OPTIONS, cutoff=0.75):
+            raise BadValue(f"unknown key {excerpt(pair.key)}; did you mean {near}?")
         raise BadValue(f"has an unknown key; passwords belong in auth_file. Allowed: {', '.join(OPTIONS)}")
     context = Context(warn=lambda text: reading.findings.warn(pair.place, pair.key, text))
     try:

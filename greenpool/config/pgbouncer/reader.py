@@ -1,10 +1,9 @@
 """From the lines of pgbouncer.ini to Settings and entries, with all that there is to say about them."""
 
-import difflib
 from pathlib import Path
 from typing import Any
 
-from greenpool.config.errors import Place
+from greenpool.config.errors import Place, nearest
 from greenpool.config.kinds import BadValue, Context, ListOf, Text
 from greenpool.config.patterns import PatternList
 from greenpool.config.pgbouncer.entries import read_databases, read_users
@@ -104,8 +103,8 @@ def _unknown(line: IniLine, reading: Reading) -> str:
     if any(part in line.value for part in ("host=", "dbname=")):
         return f"a database belongs in the section [databases], and this line is in [{line.section}]"
     names = [*INI_KEYS, *PARAMS] if len(reading.findings) < MAX_SUGGESTIONS else []
-    near = difflib.get_close_matches(line.name.lower()[:80], names, n=1, cutoff=0.7)
-    return "unknown key; " + (f"did you mean {near[0]}?" if near else "remove the line")
+    near = nearest(line.name.lower(), names, cutoff=0.7)
+    return "unknown key; " + (f"did you mean {near}?" if near else "remove the line")
 
 
 def _apply(line: IniLine, values: dict[Key, Any], reading: Reading) -> str | None:

@@ -1,6 +1,5 @@
 """What runs between a fork and the child's own `main`."""
 
-import gc
 import importlib
 import logging
 import os
@@ -17,30 +16,12 @@ from greenpool.ipc.bus import CONTROL, Bus
 from greenpool.runtime import system
 from greenpool.runtime.child import Child
 from greenpool.runtime.supervisor import signals
+from greenpool.runtime.supervisor.preload import CONTROL_MODULE, WORKER_MODULE
 from greenpool.runtime.supervisor.resources import SharedResources
 
 log = logging.getLogger(__name__)
 
-CONTROL_MODULE = "greenpool.runtime.control"
-WORKER_MODULE = "greenpool.runtime.worker.main"
 _CHECK_SECONDS = 30
-# None of these may import ssl, start a hub, or keep a name that gevent's patching replaces.
-_PRELOADED = (
-    *("gevent", "gevent.monkey", "gevent.events", "gevent.pool", "gevent.socket", "gevent.threadpool"),
-    *(
-        "greenpool.sql.analyze",
-        "greenpool.catalog.relation_cache",
-        "greenpool.wire.startup",
-        "greenpool.admin.tables.pools",
-    ),
-)
-
-
-def preload() -> None:
-    """Import once what every child would import for itself: they start sooner, and share the memory."""
-    for name in _PRELOADED:
-        importlib.import_module(name)
-    gc.freeze()  # or a child's first collection would walk through all of it, and copy its pages
 
 
 def fork(body: Callable[[], int], death_signal: signal.Signals = signal.SIGKILL) -> int:
@@ -83,12 +64,9 @@ def run_child(
     kind = "control" if address == CONTROL else "child"  # Pgpool's word, for those who match on %P in logs
     system.set_process_name("greenpool-ctl" if address == CONTROL else "greenpool-work")
 
-    import gevent.events
     import gevent.monkey
 
-    # Or it would read every installed package's metadata two dozen times, looking for plugins that we do not want.
-    gevent.events.notify_and_call_entry_points = lambda event: None  # type: ignore[attr-defined]
-    gevent.monkey.patch_all()
+    gevent.monkey.patch_all(ssl=False)  # the supervisor has patched that
     logs.setup(config.settings, kind, debug)
     clients, pcp, http = (
         [socket.socket(fileno=sock.detach()) for sock in group] for group in resources.listeners.groups()

@@ -13,11 +13,12 @@ from greenpool.config.pools import client_limit, node_limit
 from greenpool.config.state_migration import prepare_work_dir
 from greenpool.errors import UserError
 from greenpool.runtime import system
-from greenpool.runtime.supervisor import fork, online_restart
+from greenpool.runtime.supervisor import online_restart
 from greenpool.runtime.supervisor.account import change_account
 from greenpool.runtime.supervisor.configuration import load_checked
 from greenpool.runtime.supervisor.launcher import Launcher
 from greenpool.runtime.supervisor.loop import Supervisor
+from greenpool.runtime.supervisor.preload import preload
 from greenpool.runtime.supervisor.resources import SharedResources, is_witness
 from greenpool.runtime.supervisor.signals import SignalQueue
 
@@ -94,7 +95,7 @@ def _prepare(config: Config, resources: SharedResources, debug: bool) -> None:
         log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
     _report_descriptor_limit(config)
     if not is_witness(config.settings):
-        fork.preload()
+        preload(config.settings)
 
 
 def _logs_elsewhere(settings: Settings) -> bool:

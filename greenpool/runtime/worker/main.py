@@ -40,7 +40,6 @@ _STRAGGLERS = 0.3  # seconds in which another worker may still be sending us a s
 
 def main(child: Child) -> int:
     worker = Worker(child)
-    gc.collect()
     gc.freeze()
     child.bus.start()
     worker.acceptor.start()

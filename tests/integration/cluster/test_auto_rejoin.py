@@ -291,7 +291,7 @@ def test_an_address_that_can_merely_be_bound_is_not_this_hosts():
         ip address add 192.0.2.1/24 dev v0; ip address add 192.0.2.2/24 dev v0
         ip address add 2001:db8::1/64 dev v0 nodad
         echo 1 | tee /proc/sys/net/ipv[46]/ip_nonlocal_bind >/dev/null
-        "$0" -c 'import sys, greenpool.cluster.rejoin.local as m; print(*filter(m.is_local, sys.argv[1:]))' "$@"
+        "$0" -c 'import sys, greenpool.net.interfaces as m; print(*filter(m.is_local, sys.argv[1:]))' "$@"
     """
     command = ["unshare", "--net", "sh", "-ec", script, sys.executable, *own, *others]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() == own

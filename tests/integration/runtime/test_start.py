@@ -63,7 +63,7 @@ def test_unusable_certificates_stop_the_start(proxy):
 
 @pytest.mark.parametrize(("kind", "file"), [("worker", "worker/main.py"), ("control", "control.py")])
 def test_a_child_that_cannot_boot_stops_the_start(proxy, installation, kind, file):
-    installation.append(f"greenpool/runtime/{file}", "import a_missing_library")
+    installation.append(f"greenpool/runtime/{file}", "def main(child): import a_missing_library")
     instance = proxy(start=False, environment=installation.environment)
     done = instance.command()
     assert done.returncode == 1

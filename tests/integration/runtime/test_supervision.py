@@ -1,6 +1,7 @@
 """Replacing, adding and retiring children."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -29,12 +30,26 @@ def test_a_killed_child_is_replaced_and_harms_only_its_own_clients(proxy, connec
     assert f"(pid {victim}) was killed by signal 9" in instance.log()
 
 
-def test_a_successor_that_cannot_boot_stops_the_server_only_if_no_worker_is_left(proxy, installation):
+def test_a_successor_has_the_running_version_whatever_is_installed(proxy, installation):
+    instance = settled(proxy(environment=installation.environment, worker_processes=1))
+    shutil.rmtree(installation.root / "greenpool")
+    instance.write(
+        "pool_hba.conf",
+        "host all nobody 127.0.0.1/32 ldap ldapserver=127.0.0.1 ldapprefix=cn=\nhost all all 127.0.0.1/32 trust\n",
+    )
+    instance.reload(enable_pool_hba=True)  # the module for LDAP has not been needed so far
+    os.kill(workers(instance)[0], signal.SIGKILL)
+    await_log(instance, "was killed by signal 9")
+    assert instance.psql("SELECT 1") == "1"
+
+
+def test_a_successor_that_cannot_boot_stops_the_server_only_if_no_worker_is_left(proxy, installation, tmp_path):
+    broken = tmp_path / "broken"
+    boot = f"main = lambda child, real=main: 1 if __import__('os').path.exists('{broken}') else real(child)"
+    installation.append("greenpool/runtime/worker/main.py", boot)
     instance = settled(proxy(environment=installation.environment))
     first, second = workers(instance)
-    installation.append(
-        "greenpool/runtime/worker/main.py", "raise __import__('greenpool').errors.UserError('cannot boot')"
-    )
+    broken.touch()
     os.kill(first, signal.SIGKILL)
     await_log(instance, "exited with status 1", count=5)
     assert instance.psql("SELECT 1") == "1"

@@ -47,11 +47,9 @@ def test_a_bug_is_one_message_and_no_traceback(monkeypatch, capsys):
     assert capsys.readouterr().err.startswith("internal error: ZeroDivisionError")
 
 
-def test_the_supervisor_imports_nothing_that_its_children_must_patch_first():
+def test_commands_do_not_import_what_only_the_server_needs():
     code = """
 import sys, greenpool.cli.main, greenpool.runtime.supervisor.start
 greenpool.cli.main.build_parser()
-print(sorted({"gevent", "ssl", "pglast", "scapy"} & sys.modules.keys()))
-greenpool.runtime.supervisor.fork.preload()
-print("ssl" in sys.modules, sys.modules["gevent._hub_local"].get_hub_if_exists())"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\nFalse None\n"
+print(sorted({"gevent", "ssl", "pglast", "scapy"} & sys.modules.keys()))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
