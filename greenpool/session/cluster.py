@@ -32,7 +32,7 @@ class WorkerCluster(RelayCluster):
         self.catalog = CatalogClient(shared, config.settings, index)
         self.direct_writes = DirectWrites(shared.direct_writes)
         self.view = ClusterView()
-        self.read_index_client = self.positions = ReadIndexClient(config, shared, loop, self.read_index, self.reroute)
+        self.read_index_client: ReadIndexClient = ReadIndexClient(config, shared, loop, self.read_index, self.reroute)
         self.draws = 0  # rises when sessions must draw their read node again
         self.avoided: dict[Pool, int] = {}  # standbys' pools that could not be used, and until when they are left alone
         self.waiting: set[Event] = set()  # of the sessions that a change of routes may concern
@@ -46,7 +46,7 @@ class WorkerCluster(RelayCluster):
     def reconfigure(self, config: Config) -> None:
         self._config, self.settings = config, config.settings
         self.pools.reconfigure(config)
-        self.positions.reset(config, self.view)
+        self.read_index_client.reset(config, self.view)
         self._choose_marking()
         self.draws += 1
         self.reroute()
@@ -56,7 +56,7 @@ class WorkerCluster(RelayCluster):
         self.pools.follow(before, self.view)
         self._choose_marking()
         if _servers(before) != _servers(self.view):
-            self.positions.reset(self._config, self.view)
+            self.read_index_client.reset(self._config, self.view)
             self.reroute()
         if _usable(before) != _usable(self.view):
             self.draws += 1
@@ -83,11 +83,11 @@ class WorkerCluster(RelayCluster):
         return balancer.draw(self.view, self.settings, user, database, application)
 
     def standby_for(self, drawn: int | None) -> int | None:
-        return balancer.standby_for(self.view, self.settings, drawn, self.positions.late)
+        return balancer.standby_for(self.view, self.settings, drawn, self.read_index_client.late)
 
     def other_read_nodes(self, drawn: int | None, user: str, database: str, application: str) -> list[int]:
         nodes = balancer.interchangeable(self.view, self.settings, user, database, application)
-        return [node for node in nodes if node != drawn and node not in self.positions.late]
+        return [node for node in nodes if node != drawn and node not in self.read_index_client.late]
 
     def why_no_standby(self, drawn: int | None) -> int:
         return balancer.why_no_standby(self.view, self.settings, drawn)
@@ -107,7 +107,7 @@ class WorkerCluster(RelayCluster):
             del self.avoided[pool]
             self.routes_version += 1
         self.pools.tidy(now)
-        self.positions.tidy(now)
+        self.read_index_client.tidy(now)
         if self.settings.memory_cache_enabled and self.settings.memqcache_max_staleness:
             self.note_backends(now)
 

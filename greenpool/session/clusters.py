@@ -114,7 +114,7 @@ class WorkerClusters:
         for name, cluster in list(self._by_name.items()):
             wanted = name == DEFAULT_CLUSTER or name in self._config.clusters or name in in_use
             if not wanted and not cluster.pools.active:
-                self._by_name.pop(name).positions.close()
+                self._by_name.pop(name).read_index_client.close()
 
     def adopt_orphans(self) -> None:
         for orphan in self._shared.budget.adopt_orphans(self._index):

@@ -99,8 +99,8 @@ def _choose_standby(session: Session) -> None:
     node = None if why_none else node
     session.slot.set_standby(None if node is None else pool_on(session, node))
     session.routes.set_standby(node, isolation, why_none)
-    askable = cluster.positions.has_primary and session.slot.primary is not None
-    late = node in cluster.positions.late
+    askable = cluster.read_index_client.has_primary and session.slot.primary is not None
+    late = node in cluster.read_index_client.late
     session.routes.set_unprovable(reasons.NOT_ASKED if not askable else reasons.LATE if late else reasons.NONE)
 
 
