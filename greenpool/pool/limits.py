@@ -8,6 +8,7 @@ from greenpool.config import Settings
 from greenpool.config.pools import PoolOptions, is_queued, node_limit
 from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_DATABASE, BY_NODE, BY_ROLE, UNLIMITED, Account, Budget
+from greenpool.routing.routes import STRICT, read_your_writes
 
 TOO_MANY_CONNECTIONS = "53300"
 _SHORTEST_LIFE = 0.9  # of server_lifetime
@@ -37,7 +38,7 @@ def capacity(max_connections: int, reserved: int) -> int:
 
 def less_read_index(most: int, settings: Settings, workers: int) -> int:
     """For strict reads each worker has a connection of its own. The reserve has room for two of those."""
-    asks = settings.read_your_writes == "strict" and settings.load_balance_mode and len(settings.backends) > 1
+    asks = read_your_writes(settings) == STRICT and settings.load_balance_mode and len(settings.backends) > 1
     return max(most - max(workers - 2, 0), (most + 1) // 2) if asks else most
 
 
