@@ -30,6 +30,7 @@ from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
 from greenpool.pool.standby_check import check_position
+from greenpool.wire.backend import last_sqlstates, means_shutdown
 
 log = logging.getLogger(__name__)
 
@@ -476,7 +477,7 @@ class Pool(PoolQueue):
 
     def lost_while_idle(self, server: Server) -> None:
         self.context.report(self.node, "lost", "an idle connection was closed by the server")
-        if b"\0C57P01\0" in server.inbox.peek(0, server.inbox.size):  # admin_shutdown
+        if any(map(means_shutdown, last_sqlstates(server.inbox.peek(0, server.inbox.size)))):
             self.context.report(self.node, "shutdown", "an idle connection was closed by the server")
         self.retire(server)
 

@@ -1,5 +1,6 @@
 """Messages that a server sends: builders for when we answer a client, readers for when we listen to a server."""
 
+import re
 import struct
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -57,6 +58,16 @@ def _error_fields(error: PgError, severity: str) -> bytes:
 
 def parameter_status(name: Text, value: Text) -> bytes:
     return message(b"S", cstring(name) + cstring(value))
+
+
+def means_shutdown(sqlstate: str) -> bool:
+    """Whether a server that ends or refuses a connection with this code may be stopping, crashing or starting."""
+    return sqlstate in ("57P01", "57P02", "57P03")
+
+
+def last_sqlstates(data: bytes) -> list[str]:
+    """Of the errors and notices in a closed connection's unread bytes. A crash is announced by a mere warning."""
+    return [code.decode() for code in re.findall(rb"\0C([0-9A-Z]{5})\0", data)]
 
 
 def backend_key_data(pid: int, secret: bytes) -> bytes:

@@ -17,12 +17,13 @@ from greenpool.cluster.context import ClusterContext
 from greenpool.cluster.model.observation import Refused, Silent
 from greenpool.config import Settings
 from greenpool.errors import PgError
+from greenpool.wire.backend import means_shutdown
 
 TIMEOUT = 5.0  # for a question about roles or positions; health checks have a parameter of their own
 IDLE_SECONDS = 5.0  # a connection kept for long would stand in the way of a smart shutdown or a DROP DATABASE
 
 _PARAMETERS = {"application_name": "greenpool", "search_path": "pg_catalog", "client_encoding": "UTF8"}
-_NOT_SERVING = ("57P01", "57P02", "57P03")  # shutting down, crashed, starting up
+
 _OUR_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
@@ -35,7 +36,7 @@ def _sorted_errors(what: str, seconds: float | None) -> Iterator[None]:
         with gevent.Timeout(seconds or None, TimeoutError(f"no answer within {seconds or 0:g} s")):
             yield
     except PgError as error:
-        if error.sqlstate in _NOT_SERVING:
+        if means_shutdown(error.sqlstate):
             raise Silent(f"is not serving: {error.message}") from None
         raise Refused(f"answers, but refuses {what}: {error.message}", error.sqlstate) from None
     except socket.gaierror as error:

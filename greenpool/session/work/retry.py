@@ -20,12 +20,11 @@ from greenpool.session.state import track_state
 from greenpool.session.work import acquire, errors, listening, lost_commit, reuse, sync_commit
 from greenpool.session.work.lost_commit import CommitOutcome
 from greenpool.transport.waiting import at_most
-from greenpool.wire.backend import command_complete, error_response
+from greenpool.wire.backend import command_complete, error_response, means_shutdown
 
 _RETRIED = NODE_COUNTERS.index("retried")
 _TERMINATED = "57P01"  # by a shutdown, or by pg_terminate_backend
 _IDLE_TOO_LONG = "57P05"
-_GOING_DOWN = ("57P02", "57P03")
 _ROLLBACK_SECONDS = 1.0
 _CANCEL_AFTER = 0.02  # seconds; a short read ends sooner than a request to cancel it could arrive
 
@@ -165,7 +164,7 @@ def recover(session: Session) -> None:
     given_up = isinstance(fatal_error, errors.QuestionFailed)
     deliberate = fatal_error is not None and not given_up and _is_deliberate(session, server, fatal_error, was_standby)
     if not deliberate and not given_up:
-        shutdown = fatal_error is not None and fatal_error.sqlstate in (_TERMINATED, *_GOING_DOWN)
+        shutdown = fatal_error is not None and means_shutdown(fatal_error.sqlstate)
         session.cluster.pools.report(
             server.pool.node, "shutdown" if shutdown else "lost", str(fatal_error or "it was closed")
         )
@@ -200,7 +199,8 @@ def recover(session: Session) -> None:
 
 def _is_deliberate(session: Session, server: Server, fatal_error: PgError, was_standby: bool) -> bool:
     """Whether the server meant to end this one session, as it would have ended a direct one."""
-    if fatal_error.severity == "PANIC" or fatal_error.sqlstate in _GOING_DOWN:
+    is_going = means_shutdown(fatal_error.sqlstate) and fatal_error.sqlstate != _TERMINATED
+    if fatal_error.severity == "PANIC" or is_going:
         return False
     if fatal_error.sqlstate == _IDLE_TOO_LONG:  # a pooled connection was idle before it was lent
         return session.slot.session_mode or session.slot.pinned
