@@ -10,8 +10,10 @@ from contextlib import contextmanager
 
 from gevent.ssl import SSLContext
 
+from greenpool.auth.tls_groups import set_groups
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import Certificates, backend_ssl_mode, read_certificates
+from greenpool.config.table.auth import USUAL_CURVES
 from greenpool.native.memfd import memfd_create
 from greenpool.net.stream import Stream
 
@@ -178,9 +180,10 @@ def _choose_ciphers(context: ssl.SSLContext, settings: Settings, certificates: C
             context.set_ciphers(settings.ssl_ciphers)
     if not settings.ssl_prefer_server_ciphers:
         context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
-    if settings.ssl_ecdh_curve:
-        with _blaming("ssl_ecdh_curve"):
-            context.set_ecdh_curve(settings.ssl_ecdh_curve)
+    curves = "".join(settings.ssl_ecdh_curve.split())
+    choices = (curves, "prime256v1") if curves == USUAL_CURVES else (curves,)  # in FIPS mode, OpenSSL has no X25519
+    if curves and not any(set_groups(context, choice) for choice in choices):
+        raise ConfigError(f"ssl_ecdh_curve: OpenSSL does not take {curves!r}; give names of curves, with : between")
     if settings.ssl_dh_params_file:
         with _as_file(settings, certificates, "ssl_dh_params_file") as path:
             context.load_dh_params(path)
