@@ -3,6 +3,7 @@
 import logging
 import socket
 import ssl
+from functools import lru_cache
 
 from greenpool.auth.tls import ALPN, ClientTls, describe_failure
 from greenpool.errors import PgError
@@ -17,6 +18,8 @@ __all__ = ["CancelRequest", "Startup", "negotiate"]
 log = logging.getLogger(__name__)
 
 _TLS_HANDSHAKE = b"\x16"
+_USUAL_BYTES = 512
+_read_usual_startup = lru_cache(maxsize=256)(read_startup)  # a program sends the same packet each time
 
 
 def negotiate(stream: Stream, tls: ClientTls | None) -> Startup | CancelRequest | None:
@@ -74,7 +77,7 @@ def _startup(stream: Stream, version: int, body: bytes) -> Startup:
     if major != 3:
         text = f"unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.0"
         raise PgError("0A000", text, severity="FATAL")
-    startup = read_startup(body)
+    startup = _read_usual_startup(body) if len(body) <= _USUAL_BYTES else read_startup(body)
     if minor or startup.extensions:
         stream.send(backend.negotiate_protocol_version(PROTOCOL_3_0, startup.extensions))
     return startup

@@ -40,6 +40,7 @@ from greenpool.config.settings import Backend, Settings
 T = TypeVar("T")
 
 MAX_ERRORS_SHOWN = 50
+_REMEMBERED_OPTIONS = 4096  # pairs of a database and a user, since each login asks
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,9 +95,11 @@ class Config:
     def for_login(self, database: str) -> "Config":
         """With the auth_user, auth_query and auth_dbname of that database's entry. The console has no entry."""
         entry = (database != CONSOLE and self.entry(database)) or UNCHANGED
+        if not (entry.auth_user or entry.auth_query or entry.auth_dbname):
+            return self
         given = {"auth_user": entry.auth_user, "auth_query": entry.auth_query, "auth_database": entry.auth_dbname}
         own = {name: value for name, value in given.items() if value}
-        return replace(self, settings=self.settings.replace(**own)) if own else self
+        return replace(self, settings=self.settings.replace(**own))
 
     def entry(self, database: str) -> DatabaseEntry | None:
         """The entry for a name that a client gives. None if there is no such database."""
@@ -109,7 +112,17 @@ class Config:
 
     def pool_options(self, database: str, user: str) -> PoolOptions:
         """`database` is the name that clients give."""
-        return options_for(self.settings, self.pools, database, user, (self.entry(database) or UNCHANGED).limits)
+        known = self._known_options
+        if (options := known.get((database, user))) is None:
+            if len(known) >= _REMEMBERED_OPTIONS:
+                known.clear()
+            limits = (self.entry(database) or UNCHANGED).limits
+            options = known[database, user] = options_for(self.settings, self.pools, database, user, limits)
+        return options
+
+    @cached_property
+    def _known_options(self) -> dict[tuple[str, str], PoolOptions]:
+        return {}
 
     def sets_anywhere(self, option: str) -> bool:
         """Whether a limit or timeout of `PoolOptions` is other than 0 for any database or user."""

@@ -1,11 +1,16 @@
 """Where a client connects from."""
 
-import socket
 import sys
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple
 
 from greenpool.ipc.plain import record
+
+
+@lru_cache(maxsize=1024)
+def _parsed(host: str) -> IPv4Address | IPv6Address:
+    return ip_address(host.partition("%")[0])
 
 
 @record("client_address")
@@ -16,7 +21,7 @@ class Peer(NamedTuple):
     port: int = 0
 
     @classmethod
-    def accepted(cls, sock: socket.socket, address: Any) -> "Peer":
+    def accepted(cls, address: Any) -> "Peer":
         """From what accept() returned. Only a Unix socket's address is not a tuple, so no system call is needed."""
         if not isinstance(address, tuple):
             return cls()
@@ -30,7 +35,7 @@ class Peer(NamedTuple):
 
     @property
     def ip(self) -> IPv4Address | IPv6Address:
-        return ip_address(self.host.partition("%")[0])
+        return _parsed(self.host)
 
     def __str__(self) -> str:
         return self.host or "[local]"

@@ -3,7 +3,6 @@
 A stream has no timers of its own: the caller puts one deadline around the whole conversation.
 """
 
-import socket
 import ssl
 from typing import Any
 
@@ -25,8 +24,8 @@ class Disconnected(ConnectionError):
 class Stream:
     __slots__ = ("_buffer", "_position", "channel_binding", "sock", "tls")
 
-    def __init__(self, sock: socket.socket, ahead: bytes = b"") -> None:
-        self.sock: Any = sock
+    def __init__(self, sock: Any, ahead: bytes = b"") -> None:
+        self.sock = sock
         self.tls = False  # if so, `sock` is a TlsSocket
         self.channel_binding: bytes | None = None  # the hash of the certificate that the TLS server showed
         self._buffer = ahead
@@ -61,6 +60,12 @@ class Stream:
 
     def _fill(self, count: int) -> None:
         """Memory follows what arrives, not what a header claims."""
+        if self._position == len(self._buffer):  # usually one read brings it all
+            self._buffer, self._position = self.sock.recv(_READ_SIZE), 0
+            if not self._buffer:
+                raise Disconnected
+            if len(self._buffer) >= count:
+                return
         data = bytearray(self.leftover())
         try:
             while len(data) < count:

@@ -61,6 +61,12 @@ class TlsSocket:
             self.ssl.write(data[start : start + RECORD])
             self._flush()
 
+    def take_back(self, unread: bytes, unsent: bytes) -> None:
+        """Records that the socket beneath has buffered. Whoever takes the connection over then finds them here."""
+        if unread:
+            self.incoming.write(unread)
+        self.outgoing.write(unsent)
+
     def _receive(self) -> bool:
         if data := self._sock.recv(RECORD):
             self.incoming.write(data)

@@ -60,9 +60,11 @@ class LoginCache:
 
     def newest(self, key: PoolKey) -> AcceptedLogin | None:
         """From any node. None if that user has been refused since."""
-        nodes = [node.id for node in self._shared.view.read().nodes]
-        found = filter(None, (self._known.get(key._replace(node=node)) for node in nodes))
-        newest = max(found, key=lambda accepted: accepted.confirmed, default=None)
+        newest = None
+        for node in self._shared.view.read().nodes:
+            found = self._known.get(PoolKey(node.id, key.target, key.startup_only))
+            if found is not None and (newest is None or found.confirmed > newest.confirmed):
+                newest = found
         return None if newest is None or newest.refused else newest
 
     def of_user(self, user: str) -> AcceptedLogin | None:

@@ -5,7 +5,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import gevent
@@ -35,6 +35,8 @@ from greenpool.session.login.server_check import ServerCheck
 from greenpool.session.login.welcome import SHUTTING_DOWN, open_console, open_session
 from greenpool.session.session import Clients
 from greenpool.sql.builtins import TRANSACTION_SETTINGS, setting_name
+from greenpool.transport.client_stream import ChannelSocket, ClientStream
+from greenpool.transport.greenlets import GreenletPool
 from greenpool.transport.waiting import at_most, has_hung_up
 from greenpool.wire import backend
 from greenpool.wire.codec import encode
@@ -56,10 +58,30 @@ class _Aborted(BaseException):
     """Thrown into a login. It is no Exception, so that no step of the login takes it for its own failure."""
 
 
+class _Arrival(ClientStream):
+    """A client from the moment it is accepted. It gets a greenlet when it first sends something."""
+
+    __slots__ = ("abortable", "greenlet", "peer", "since")
+
+    def __init__(self, raw: ChannelSocket, peer: Peer, since: int) -> None:
+        ClientStream.__init__(self, raw)
+        self.peer, self.since = peer, since
+        self.abortable = True
+        self.greenlet: greenlet | None = None
+
+    def abort(self, error: PgError) -> None:
+        """In the hub."""
+        if self.greenlet is None:
+            self.raw.run()
+        if self.abortable and self.greenlet is not None:
+            self.greenlet.throw(_Aborted(error))
+
+
 class Logins:
     def __init__(self, clients: Clients) -> None:
         self._clients, self._context = clients, clients.context
-        self._pending: dict[greenlet, int] = {}  # oldest first, with the time of arrival
+        self._pending: dict[_Arrival, None] = {}  # oldest first
+        self._greenlets = GreenletPool()
         self.under_way = 0
         self.disabled = self._context.shared.disabled()
 
@@ -67,71 +89,65 @@ class Logins:
         family = (
             (socket.AF_INET6 if len(address) > 2 else socket.AF_INET) if isinstance(address, tuple) else socket.AF_UNIX
         )
-        stream = Stream(socket.socket(family, socket.SOCK_STREAM, 0, fd))
-        if len(self._pending) >= MAX_PENDING:
-            self._abort(next(iter(self._pending)), _CROWDED_OUT)
+        raw = ChannelSocket(self._context.loop, fd, family)
+        stream = _Arrival(raw, Peer.accepted(address), self._context.clock.now())
+        raw.begin = partial(self._greenlets.run, partial(self._serve, stream))
         self.under_way += 1
-        self._pending[gevent.spawn_raw(self._serve, stream, address)] = self._context.clock.now()
+        self._mark_pending(stream)
 
     def expire(self, now: int) -> None:
         limit = self._context.settings.authentication_timeout * SECOND
-        for login, since in list(self._pending.items()) if limit else ():
-            if now - since > limit:
-                self._abort(login, _TIMED_OUT)
+        for stream in list(self._pending) if limit else ():
+            if now - stream.since > limit:
+                self._abort(stream, _TIMED_OUT)
 
     def abort_all(self) -> None:
-        for login in list(self._pending):
-            self._abort(login, SHUTTING_DOWN)
+        for stream in list(self._pending):
+            self._abort(stream, SHUTTING_DOWN)
 
-    def _abort(self, login: greenlet, error: PgError) -> None:
-        del self._pending[login]
-        gevent.get_hub().loop.run_callback(_throw, login, error)
+    def _abort(self, stream: _Arrival, error: PgError) -> None:
+        del self._pending[stream]
+        gevent.get_hub().loop.run_callback(stream.abort, error)
 
-    def _serve(self, stream: Stream, address: Any) -> None:
-        peer, me = Peer.accepted(stream.sock, address), gevent.getcurrent()
+    def _serve(self, stream: _Arrival) -> None:
+        stream.greenlet = gevent.getcurrent()
         try:
             try:
-                me.abortable = True  # type: ignore[attr-defined]
                 if self._context.settings.proxy_protocol_from:
-                    peer = client_of(stream, peer, self._context.settings)
-                self._log_in(stream, peer)
+                    stream.peer = client_of(stream, stream.peer, self._context.settings)
+                self._log_in(stream, stream.peer)
             except _Aborted as aborted:
                 raise aborted.args[0] from None
             finally:
-                self._mark_authenticated()
+                self._mark_authenticated(stream)
         except PgError as error:
             if error.sqlstate == "28P01":
-                self._context.tell_failed_login(peer.host or "a Unix socket")
-            _refuse(stream, peer, error)
+                self._context.tell_failed_login(stream.peer.host or "a Unix socket")
+            _refuse(stream, error)
         except OSError:
             stream.close()
         except Exception:
             log.exception("internal error in a login")
-            _refuse(stream, peer, PgError("XX000", "greenpool met an internal error", hint="Its log says more."))
+            _refuse(stream, PgError("XX000", "greenpool met an internal error", hint="Its log says more."))
         finally:
             self.under_way -= 1
 
-    def _mark_authenticated(self) -> None:
-        """The running login is no longer pending."""
-        me = gevent.getcurrent()
-        me.abortable = False  # type: ignore[attr-defined]
-        self._pending.pop(me, None)
+    def _mark_authenticated(self, stream: _Arrival) -> None:
+        stream.abortable = False
+        self._pending.pop(stream, None)
 
-    def _mark_pending(self, arrived: int) -> None:
-        """The running login has something to prove after all."""
-        if self._context.stopping:
-            raise SHUTTING_DOWN
+    def _mark_pending(self, stream: _Arrival) -> None:
+        """The client has yet to prove who it is."""
         if len(self._pending) >= MAX_PENDING:
             self._abort(next(iter(self._pending)), _CROWDED_OUT)
-        me = gevent.getcurrent()
-        me.abortable = True  # type: ignore[attr-defined]
-        self._pending[me] = arrived
+        stream.abortable = True
+        self._pending[stream] = None
 
-    def _log_in(self, stream: Stream, peer: Peer) -> None:
+    def _log_in(self, stream: _Arrival, peer: Peer) -> None:
         context = self._context
         startup = negotiate(stream, context.gate.tls)
         if not isinstance(startup, Startup):
-            self._mark_authenticated()
+            self._mark_authenticated(stream)
             if isinstance(startup, CancelRequest):
                 cancel.route(self._clients, startup)
             stream.close()
@@ -153,17 +169,18 @@ class Logins:
         if startup.replication:
             self._replicate(stream, startup, identity)
             return
-        arrived = self._pending.get(gevent.getcurrent(), 0)
         try:
             self._admit(stream, startup, identity)
         except NeedsPassword:
             # We took the server for a trusting one, as it was last time, and have asked the client for nothing yet.
             if not identity.trusted:
                 raise
-            self._mark_pending(arrived)
+            if context.stopping:
+                raise SHUTTING_DOWN from None
+            self._mark_pending(stream)
             self._admit(stream, startup, identity)
 
-    def _admit(self, stream: Stream, startup: Startup, identity: Identity) -> None:
+    def _admit(self, stream: _Arrival, startup: Startup, identity: Identity) -> None:
         context, console = self._context, startup.database == CONSOLE
         target = console_target(context, startup.user) if console else identity.target
         cluster = context.cluster_of(target)
@@ -176,7 +193,7 @@ class Logins:
         credentials = context.gate.admit(stream, startup, identity.peer, servers)
         credentials = for_the_server(identity, credentials)
         identity.trusted = not credentials.checked and not credentials.must_verify
-        self._mark_authenticated()
+        self._mark_authenticated(stream)
         while cluster.view.logins_held and not console:
             gevent.sleep(0.1)
             _check(context, stream)
@@ -195,9 +212,9 @@ class Logins:
             _log_password_refused(identity, error)
             raise
 
-    def _admit_to_console(self, stream: Stream, startup: Startup, identity: Identity, servers: ServerCheck) -> None:
+    def _admit_to_console(self, stream: _Arrival, startup: Startup, identity: Identity, servers: ServerCheck) -> None:
         console_login.admit(self._context, stream, startup, identity, servers)
-        self._mark_authenticated()
+        self._mark_authenticated(stream)
         self._context.client_limits.force(identity)
         try:
             open_console(self._clients, stream, identity)
@@ -205,11 +222,11 @@ class Logins:
             self._context.client_limits.leave(identity)
             raise
 
-    def _replicate(self, stream: Stream, startup: Startup, identity: Identity) -> None:
+    def _replicate(self, stream: _Arrival, startup: Startup, identity: Identity) -> None:
         context, replication = self._context, Replication(self._clients, startup, identity)
         try:
             credentials = for_the_server(identity, context.gate.admit(stream, startup, identity.peer, replication))
-            self._mark_authenticated()
+            self._mark_authenticated(stream)
             context.client_limits.take(identity, lambda: None)
             try:
                 replication.open(stream, credentials)
@@ -222,11 +239,6 @@ class Logins:
             raise
 
 
-def _throw(login: greenlet, error: PgError) -> None:
-    if getattr(login, "abortable", False):
-        login.throw(_Aborted(error))
-
-
 def _check(context: WorkerContext, stream: Stream) -> None:
     """Raise if there is no more point in waiting."""
     if context.stopping:
@@ -235,10 +247,10 @@ def _check(context: WorkerContext, stream: Stream) -> None:
         raise Disconnected
 
 
-def _refuse(stream: Stream, peer: Peer, error: PgError) -> None:
+def _refuse(stream: _Arrival, error: PgError) -> None:
     if error.sqlstate != "28P01" or isinstance(error, NeedsPassword):  # the gate has logged a wrong password
         extra = {"detail": error.detail, "hint": error.hint, "sqlstate": error.sqlstate}
-        log.info("refused a client from %s: %s", peer, error, extra=extra)
+        log.info("refused a client from %s: %s", stream.peer, error, extra=extra)
     with suppress(OSError, ValueError), at_most(1):
         stream.send(backend.error_response(error.fatal()))
     stream.close()

@@ -8,11 +8,11 @@ from greenpool.auth.credentials import Credentials, credentials_for
 from greenpool.auth.lookup import Rows
 from greenpool.auth.server import Authenticated, NeedsPassword, connect
 from greenpool.errors import PgError
-from greenpool.net.stream import Stream
 from greenpool.session.identity import Identity, ReplicationClient
 from greenpool.session.login.server_check import ServerCheck
 from greenpool.session.session import Clients
 from greenpool.transport.channel import Channel
+from greenpool.transport.client_stream import ClientStream
 from greenpool.transport.tunnel import Tunnel
 from greenpool.transport.waiting import close_gently
 from greenpool.wire import backend
@@ -62,11 +62,11 @@ class Replication:
         self._node, self._backend = node.id, (node.address or node.host, node.port, login.pid, login.secret)
         return login
 
-    def open(self, stream: Stream, credentials: Credentials) -> None:
+    def open(self, stream: ClientStream, credentials: Credentials) -> None:
         """Takes the client's socket over."""
         context, key = self._context, self._identity.key
         login, self._login = self._login or self._connect(credentials), None
-        client = Channel(context.loop, stream.sock, stream.leftover())
+        client = stream.hand_over()
         self._channels = client, Channel(context.loop, login.stream.sock, login.stream.leftover())
         reported = b"".join(backend.parameter_status(name, value) for name, value in login.reported.items())
         key_data = backend.backend_key_data(self._identity.pid, key[4:])

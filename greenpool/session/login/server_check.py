@@ -29,6 +29,7 @@ from greenpool.session.timeouts import waited_too_long
 
 _GRACE = 0.1  # seconds that a login waits for a busy pool, and then again for a connection of its own
 _ADMIN_GRACE = SECOND  # an administrator waits longer, since a login that is not checked gets no admin rights
+_SHARED_FOR = SECOND // 50
 _REFUSALS = ("28", "3D", "42501", "55")  # of the user or the database, rather than of a setting
 
 T = TypeVar("T")
@@ -141,7 +142,7 @@ class ServerCheck:
         self, key: PoolKey, known: AcceptedLogin, credentials: Credentials, session_settings: SessionSettings | None
     ) -> LoginResult:
         """Ask a pooled connection whether anything has changed."""
-        pool = self._cluster.pools.get(key._replace(baseline=known.baseline))
+        pool = self._cluster.pools.get(PoolKey(key.node, key.target, key.startup_only, known.baseline))
         borrower = self._borrower(credentials, session_settings)
         try:
             server = self._borrow(pool, borrower, patient=False)
@@ -151,8 +152,10 @@ class ServerCheck:
             raise _Changed from None
         assert server is not None
         with _holding(borrower, server):
-            if known.fingerprint and known.logged_in < self.since:
-                asked = self._context.clock.now()
+            asked = self._context.clock.now()
+            # A question that was asked for another client, a moment ago and after this one came, answers for both.
+            shared = known.confirmed > max(self.since, asked - _SHARED_FOR)
+            if known.fingerprint and known.logged_in < self.since and not shared:
                 if (present := read_login_fingerprint(server)) != known.fingerprint:
                     known.outdated |= bool(present)
                     raise _Changed
@@ -276,7 +279,7 @@ class ServerCheck:
             name, trouble = self._name, ""
             for node in self._nodes():
                 try:
-                    return work(name._replace(node=node))
+                    return work(PoolKey(node, name.target, name.startup_only))
                 except (NodeDown, ServerLost) as error:
                     trouble = f"node {node} cannot be used: {error or 'it closed the connection'}"
                 except PgError as error:

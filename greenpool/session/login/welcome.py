@@ -8,7 +8,6 @@ from greenpool.auth.credentials import Credentials
 from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
-from greenpool.net.stream import Stream
 from greenpool.session import factory
 from greenpool.session.console import PGBOUNCER_VERSION
 from greenpool.session.identity import Identity
@@ -16,11 +15,12 @@ from greenpool.session.login import triggers
 from greenpool.session.login.server_check import LoginResult, ServerCheck
 from greenpool.session.session import Clients, Session
 from greenpool.session.session_state import shared_parameters
-from greenpool.transport.channel import Channel
+from greenpool.transport.client_stream import ClientStream
 from greenpool.wire import backend
 
 SHUTTING_DOWN = PgError("57P03", "the database system is shutting down", severity="FATAL")
 _LOGINS = DATABASE_COUNTERS.index("logins")
+_READY = backend.ready_for_query()
 _CONSOLE_PARAMETERS = {
     b"server_version": f"{PGBOUNCER_VERSION}/bouncer".encode(),  # by which monitors choose the columns to expect
     b"server_encoding": b"UTF8",
@@ -34,7 +34,7 @@ _CONSOLE_PARAMETERS = {
 
 def open_session(
     clients: Clients,
-    stream: Stream,
+    stream: ClientStream,
     identity: Identity,
     credentials: Credentials,
     servers: ServerCheck,
@@ -53,7 +53,7 @@ def open_session(
         raise
 
 
-def open_console(clients: Clients, stream: Stream, identity: Identity) -> None:
+def open_console(clients: Clients, stream: ClientStream, identity: Identity) -> None:
     """For a login to the admin database that no server has judged."""
     if clients.context.stopping:
         raise SHUTTING_DOWN
@@ -62,20 +62,24 @@ def open_console(clients: Clients, stream: Stream, identity: Identity) -> None:
 
 
 def _greet(
-    clients: Clients, stream: Stream, identity: Identity, credentials: Credentials, reported: Mapping[bytes, bytes]
+    clients: Clients,
+    stream: ClientStream,
+    identity: Identity,
+    credentials: Credentials,
+    reported: Mapping[bytes, bytes],
 ) -> Session:
     """Nothing is sent before the caller lets the hub run."""
     parameters, messages = _welcome(tuple(reported.items()))
-    client = Channel(clients.context.loop, stream.sock, stream.leftover())
+    client = stream.hand_over()
     session = factory.build(clients, client, identity, credentials, parameters)
-    client.write(messages + backend.backend_key_data(identity.pid, identity.key[4:]) + backend.ready_for_query())
+    client.write(messages + backend.backend_key_data(identity.pid, identity.key[4:]) + _READY)
     session.relay.stats.tally(_LOGINS, 1)
     return session
 
 
 def _welcome_session(
     clients: Clients,
-    stream: Stream,
+    stream: ClientStream,
     identity: Identity,
     credentials: Credentials,
     result: LoginResult,
@@ -95,10 +99,14 @@ def _welcome_session(
         identity.baseline = None
         if not result.may_administer:
             identity.was_superuser, identity.superuser = identity.superuser, False
-    if context.cluster_of(identity.target).view.held and "default_transaction_read_only" not in identity.startup.values:
+    cluster = context.cluster_of(identity.target)
+    if cluster.view.held and "default_transaction_read_only" not in identity.startup.values:
         reported = {**reported, b"default_transaction_read_only": b"off"}  # a switchover has set it on the old primary
-    if context.cluster_of(identity.target).has_standbys:  # whichever node has answered, the client has found a primary
-        reported = {name: b"off" if name == b"in_hot_standby" else value for name, value in reported.items()}
+    if cluster.has_standbys and reported.get(b"in_hot_standby") == b"on":
+        reported = {
+            **reported,
+            b"in_hot_standby": b"off",
+        }  # whichever node answered, the client has found a primary
     session = _greet(clients, stream, identity, credentials, reported)
     session.relay.unverified = result.reported is None
     if start is not None:

@@ -1,6 +1,5 @@
 """Messages and framing."""
 
-import socket
 from contextlib import suppress
 
 import pytest
@@ -73,7 +72,6 @@ def test_fuzzed_frames_give_messages_or_a_clean_error():
 
 
 def test_peers():
-    with socket.socket() as sock:
-        assert Peer.accepted(sock, ("::ffff:10.0.0.1", 5, 0, 0)) == Peer("10.0.0.1", 5)
-        assert str(Peer.accepted(sock, ("fe80::1%lo", 5, 0, 1)).ip) == "fe80::1"
-        assert Peer.accepted(sock, "").is_local
+    assert Peer.accepted(("::ffff:10.0.0.1", 5, 0, 0)) == Peer("10.0.0.1", 5)
+    assert str(Peer.accepted(("fe80::1%lo", 5, 0, 1)).ip) == "fe80::1"
+    assert Peer.accepted("").is_local
