@@ -21,12 +21,15 @@ class SessionSettings:
         return default if value is None else value.decode("utf-8", "surrogateescape")
 
 
-_interned: WeakValueDictionary[frozenset[tuple[str, bytes]], SessionSettings] = WeakValueDictionary()
+_interned: WeakValueDictionary[int, SessionSettings] = WeakValueDictionary()
 
 
 def intern_settings(values: Mapping[str, bytes]) -> SessionSettings:
-    key = frozenset(values.items())
+    key = sum(map(hash, values.items()))  # a session with many settings gets here at each SET, so nothing is built
     session_settings = _interned.get(key)
+    while session_settings is not None and session_settings.values != values:
+        key += 1
+        session_settings = _interned.get(key)
     if session_settings is None:
         session_settings = _interned[key] = SessionSettings(dict(values))
     return session_settings

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from itertools import filterfalse
 
 import gevent
 
@@ -110,7 +111,8 @@ def _read(session: Session, server: Server, pending: PendingChanges) -> None:
         session.relay.session_settings = session_settings
         routes.refresh(session)
     server.session_settings = session.relay.session_settings
-    server.custom_settings.update(name for name in session.relay.session_settings.values if "." in name)
+    unknown = filterfalse(server.custom_settings.__contains__, session.relay.session_settings.values)
+    server.custom_settings.update(name for name in unknown if "." in name)
     if pins or too_many:
         found = _take_in_pins(session, server, pending, *extra) if pins else []
         _pin(session, ", ".join(filter(None, [*found, session.slot.lasting_pin])))
