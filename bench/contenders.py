@@ -69,6 +69,10 @@ class Contender:
         """Anonymous and shared memory, each page counted once. The kernel's socket buffers are not in it."""
         return sum(self._figures("smaps_rollup", "Pss_Anon|Pss_Shmem"))
 
+    def pss_kb(self) -> int:
+        """With the pages of programs and libraries, of which other processes on the machine bear a share."""
+        return sum(self._figures("smaps_rollup", "Pss"))
+
     def peaks_kb(self) -> list[int]:
         return self._figures("status", "VmHWM")
 

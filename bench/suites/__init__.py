@@ -12,6 +12,7 @@ MODULES = {
     "clients": ("idle", "shapes"),
     "listeners": ("listeners",),
     "entries": ("entries",),
+    "rest": ("rest",),
     "catalog": ("relcache", "far", "functions", "partitions"),
     "instructions": ("instructions",),
     "scaling": ("workers", "scaling", "overload"),

@@ -95,7 +95,8 @@ def commits(rig: Rig) -> None:
 
 def logins(rig: Rig) -> None:
     """A new connection for every query: pgbench -S -C -c10."""
-    for site in (SECURE, Site(scram=True), PLAIN):
+    with_scram = [Site(tls, scram=True, verifier=verifier) for verifier in (False, True) for tls in (True, False)]
+    for site in (*with_scram, PLAIN):
         load = Load(f"-S -C -c10{site.words}", 10, ["-S", "-C"], connection=site.connection)
         bounds = {"least": 1.3} if site.scram else {}
         rig.target(alternate(rig, load, sites.contenders(rig, site)), TPS, "PgBouncer", **bounds)
