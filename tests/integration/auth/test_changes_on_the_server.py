@@ -54,6 +54,16 @@ def test_an_old_password_stops_working(proxy, cluster, database, make_role, conn
     assert bystander.value("SELECT 2") == "2"
 
 
+def test_nologin_holds_from_the_very_next_login(one_connection, cluster, database, make_role, connect):
+    user, admin = make_role(), connect(cluster.primary, database)
+    for _ in range(5):
+        admin.query(f"ALTER ROLE {user} LOGIN")
+        for _ in range(3):  # the last is answered by a pooled connection
+            Client(one_connection, database, user).close()
+        admin.query(f"ALTER ROLE {user} NOLOGIN")
+        assert refusal(one_connection, database, user) == "28000"
+
+
 def test_logins_in_quick_succession_share_one_check_of_the_password(proxy, cluster, database, make_role):
     user = make_role("PASSWORD 'pw' IN ROLE scram_users")
     instance = proxy(files={"pool_passwd": f"{user}:TEXTpw\n"}, pool_mode="transaction", load_balance_mode=False)

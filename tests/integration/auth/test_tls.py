@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from cryptography.hazmat.primitives import hashes
 
+from greenpool.auth.tls_groups import set_groups
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import CommandFailed
 from greenpool.wire import frontend
@@ -118,6 +119,30 @@ def test_a_query_sent_with_the_startup_packet_is_not_lost(instance):
         client.send(frontend.startup(client.startup), frontend.query(f"SELECT '{text}'"))
         client.finish_login()
         assert client.finish() == [(text,)]
+
+
+def test_a_client_that_guesses_either_usual_curve_is_not_asked_again(proxy):
+    instance = proxy(files=FILES, **TLS)
+
+    def hellos(groups):
+        context, kinds = client_context(), []
+        assert set_groups(context, groups)
+        context._msg_callback = lambda _sock, _way, _version, _content, kind, _data: kinds.append(kind)
+        with suppress(ssl.SSLError, ConnectionError), secure(instance, context):
+            return kinds.count(ssl._TLSMessageType.CLIENT_HELLO)
+
+    assert hellos("X25519:prime256v1") == hellos("prime256v1:X25519") == 1
+    assert hellos("secp384r1:prime256v1") == 2
+    assert hellos("ffdhe8192") is None
+
+
+def test_queries_that_follow_the_start_up_packet_at_once_are_answered(proxy):
+    with secure(proxy(files=FILES, **TLS)) as client:
+        client.send(frontend.startup({"user": "postgres", "database": "postgres"}) + frontend.query("SELECT 0"))
+        for number in range(1, 4):  # more than one read, in records of their own
+            client.begin(f"SELECT {number} -- {'x' * 20_000}")
+        client.until()
+        assert [client.finish() for _ in range(4)] == [[(str(number),)] for number in range(4)]
 
 
 def test_ciphers_and_versions(proxy, tmp_path):

@@ -24,6 +24,7 @@ from tests.support.pki import AUTHORITY, HOST, TLS, TLS_FILES
         ({"ssl_crl_file": "junk"}, "no authority is trusted"),
         ({"ssl_ciphers": "NONSENSE"}, "ssl_ciphers"),
         ({"ssl_ecdh_curve": "square"}, "ssl_ecdh_curve"),
+        ({"ssl_ecdh_curve": "X25519,prime256v1"}, "with : between"),
         ({"ssl_dh_params_file": "junk"}, "ssl_dh_params_file"),
         ({"backend_ssl_mode": "verify-ca"}, "ssl_ca_cert must be set"),
         ({"backend_ssl_cert": "server.crt"}, "set both or neither"),
