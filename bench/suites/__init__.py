@@ -16,6 +16,7 @@ MODULES = {
     "catalog": ("relcache", "far", "functions", "partitions"),
     "instructions": ("instructions",),
     "scaling": ("workers", "scaling", "overload"),
+    "fairness": ("fair_waits", "fair_overload"),
     "cache": ("cache_warm", "cache_cold"),
     "reads": ("reads",),
     "staleness": ("staleness",),

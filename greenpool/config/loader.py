@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from greenpool.config.access import hba_path, read_maps, read_rules, read_secrets, review_maps
 from greenpool.config.certificates import Certificates
+from greenpool.config.classes import NO_CLASSES, Classes
 from greenpool.config.cluster_settings import settings_for
 from greenpool.config.consistency import check_consistency
 from greenpool.config.databases import (
@@ -75,6 +76,7 @@ class Config:
     databases: Databases = field(default_factory=dict)
     user_maps: UserMaps = field(default_factory=dict, repr=False)
     cluster: str = DEFAULT_CLUSTER  # the one whose nodes `settings.backends` are
+    classes: Classes = NO_CLASSES
 
     @property
     def pickled(self) -> bytes:
@@ -125,12 +127,13 @@ class Config:
         return {}
 
     def sets_anywhere(self, option: str) -> bool:
-        """Whether a limit or timeout of `PoolOptions` is other than 0 for any database or user."""
+        """Whether a limit or timeout of `PoolOptions` is other than 0 for any database, user or class."""
         return bool(getattr(self.settings, option)) or option in self._options_in_use
 
     @cached_property
     def _options_in_use(self) -> set[str]:
         sections = (*self.pools.values(), *(entry.limits for entry in self.databases.values()))
+        sections += tuple(dict(each.timeouts) for each in self.classes)
         return {option for section in sections for option, value in section.items() if value}
 
 
@@ -191,7 +194,7 @@ def survey(paths: Paths, previous: Config | None = None) -> LoadResult:
     others = (*(in_ini_terms(remark, settings) for remark in remarks), *passwords.warnings)
     config = Config(settings, resolved, hba, passwords, pools, (*_warnings(reading.findings), *others), needs_restart)
     config = replace(config, default_work_dir=not _is_set(reading, "work_dir"))
-    config = replace(config, databases=reading.databases, user_maps=maps)
+    config = replace(config, databases=reading.databases, user_maps=maps, classes=in_pools.classes)
     return LoadResult(reading, carry_roster(config, previous), tuple(errors), others)
 
 

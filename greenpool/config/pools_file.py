@@ -1,10 +1,12 @@
-"""pools.conf: database entries, and pool modes and sizes for single databases and users.
+"""pools.conf: database entries, pool modes and sizes for single databases and users, and classes of clients.
 
 [reports]               a database, or * for every one
 host = db2
 pool_mode = session
     [[batch]]           one user of that database
     pool_size = 2
+[class web]             a class
+applications = shop
 """
 
 import re
@@ -13,6 +15,8 @@ from typing import Any, NamedTuple
 
 from configobj import ConfigObj, ConfigObjError, DuplicateError, NestingError
 
+from greenpool.config import class_sections
+from greenpool.config.classes import NO_CLASSES, Classes
 from greenpool.config.database_keys import KEYS, Pair, build_entry
 from greenpool.config.databases import ANY, CONSOLE, LIMITS, DatabaseEntry, Databases
 from greenpool.config.errors import Findings, Place, excerpt, nearest
@@ -31,6 +35,7 @@ _CUT_SHORT = re.compile(r"""[^=]*=\s*(?![\s'"])[^#]*(?<![\s])#""")  # a # that t
 class PoolsFile(NamedTuple):
     overrides: Overrides
     databases: Databases
+    classes: Classes = NO_CLASSES
 
 
 def read_pools(path: Path, findings: Findings) -> PoolsFile:
@@ -44,10 +49,13 @@ def read_pools(path: Path, findings: Findings) -> PoolsFile:
     reader = _Sections(path, lines, findings)
     for name in parsed.scalars:
         findings.error(reader.locate(name), name, "must be in a section: [database], or [*] for all")
-    for database in parsed.sections:
-        reader.read(parsed[database], (database,))
+    for heading in parsed.sections:
+        if class_sections.class_name(heading) is None:
+            reader.read(parsed[heading], (heading,))
+        else:
+            reader.read_class(parsed[heading], heading)
     entries = {name: _entry(name, pairs, reader.pairs.get(ANY, {}), findings) for name, pairs in reader.pairs.items()}
-    return PoolsFile(reader.overrides, entries)
+    return PoolsFile(reader.overrides, entries, reader.classes.classes())
 
 
 def _entry(name: str, own: dict[str, Pair], general: dict[str, Pair], findings: Findings) -> DatabaseEntry:
@@ -73,6 +81,7 @@ class _Sections:
         self.findings = findings
         self.overrides: Overrides = {}
         self.pairs: dict[str, dict[str, Pair]] = {}  # of the sections that are entries
+        self.classes = class_sections.ClassSections(findings)
         self.line = 0
 
     def locate(self, name: str, section: bool = False) -> Place:
@@ -87,6 +96,9 @@ class _Sections:
         if len(names) > 2:
             self.findings.error(place, "", "sections go two deep: [database], then [[user]]")
             return
+        if len(names) == 2 and class_sections.class_name(names[1]) is not None:
+            self.findings.error(place, "", "a class stands in single brackets, and may list databases = ...")
+            return
         options = self.overrides.setdefault((names[0], names[1] if len(names) == 2 else ANY), {})
         for name in section.scalars:
             if name.lower() in _ENTRY_KEYS:
@@ -95,6 +107,17 @@ class _Sections:
                 self._option(name, section[name], options)
         for user in section.sections:
             self.read(section[user], (*names, user))
+
+    def read_class(self, section: Any, heading: str) -> None:
+        place = self.locate(heading, section=True)
+        lines = [(self.locate(name), name, section[name]) for name in section.scalars]
+        for line, name, _ in lines:
+            if _CUT_SHORT.match(self.lines[line.line - 1]) and name.lower() in ("users", "databases", "applications"):
+                self.findings.error(line, name, "has a #, which begins a comment; put the name in quotes")
+        self.classes.read(class_sections.class_name(heading) or "", place, lines)
+        for inner in section.sections:
+            text = "a class has no [[user]] sections; list its users with users = ..."
+            self.findings.error(self.locate(inner, section=True), "", text)
 
     def _entry_key(self, names: tuple[str, ...], name: str, value: str | list[str]) -> None:
         place, key = self.locate(name), name.lower()
@@ -110,6 +133,9 @@ class _Sections:
 
     def _option(self, name: str, value: str | list[str], options: dict[str, Any]) -> None:
         place = self.locate(name)
+        if name.lower() not in OPTIONS and name.lower() in class_sections.KEYS:
+            self.findings.warn(place, name, "is ignored, since it belongs in a section such as [class web]")
+            return
         if name.lower() not in OPTIONS:
             near = nearest(name.lower(), [*OPTIONS, *_ENTRY_KEYS])
             advice = f"did you mean {near}?" if near else f"allowed: {', '.join([*OPTIONS, *_ENTRY_KEYS])}"

@@ -4,15 +4,19 @@ Every server connection has a slot, taken by compare-and-swap and tagged with it
 first and counts afterwards, so two workers can never both take the last one, and no lock is needed.
 """
 
+from typing import Any
+
 from greenpool.ipc.limits import MAX_AREAS, MAX_NODES, MAX_SERVER_CONNECTIONS, MAX_WORKERS
+from greenpool.ipc.usage import Standing
 from greenpool.native.atomic_array import AtomicArray
 
-WANTS_EACH = _WANTS_EACH = 512  # pools that can stand in the queue at once, in each worker
+WANTS_EACH = _WANTS_EACH = 512  # groups that can stand in the queue at once, in each worker
 BY_POOL = _BY_POOL = 1
 BY_DATABASE = _BY_DATABASE = 2
 BY_NODE = _BY_NODE = 3
 BY_ROLE = _BY_ROLE = 4  # only a server sets this limit
 BY_USER = _BY_USER = 5
+BY_CLASS = _BY_CLASS = 6  # on the connections that a class holds, rather than on those that are open
 UNLIMITED = 2**31 - 1
 
 _MAX_WORKERS = MAX_WORKERS
@@ -34,10 +38,12 @@ _USER = 9
 _SINCE, _COUNT, _BLOCKED, _HOLDS, _POOL = 0, 5, 6, 7, 8
 _ORPHANED = 255
 
-# A worker that has connections of its own will soon have one free, so its waiters claim others' only after a while:
-# a short one if the socket can simply move, a longer one if it means closing and connecting again.
-_PATIENCE = 2_000_000
-_LONG_PATIENCE = 50_000_000
+# The details lie in ipc/fairness.py's memory: the holder of each slot, and then these words for each want.
+_CLASS, _WEIGHT, _HEAD_START, _HELD, _URGENCY, _GATED, _HAS_IDLE = 0, 1, 2, 3, 4, 5, 6
+_CLASS_ON_NODE, _USER_ON_NODE, _CLASS_IN_POOL, _USER_IN_POOL, _APPLICATION, _RIVAL = 7, 8, 9, 10, 11, 12
+_DETAIL_WIDTH = 16
+_WANT_DETAILS = MAX_SERVER_CONNECTIONS
+DETAIL_BYTES = 8 * (_WANT_DETAILS + _DETAIL_WIDTH * MAX_WORKERS * _WANTS_EACH)
 
 
 class Account:
@@ -71,16 +77,37 @@ class Account:
 class Claim:
     """A waiting pool of some worker, which a connection that has come free could serve."""
 
-    def __init__(self, worker: int, pool: int, since: int, same_pool: bool) -> None:
+    def __init__(self, worker: int, pool: int, same_pool: bool) -> None:
         self.worker = worker
         self.pool = pool
-        self.since = since
         self.same_pool = same_pool
 
 
+class Want(Standing):
+    """A waiting group of some worker and pool, as another pool reads it from the queue."""
+
+    def __init__(self) -> None:
+        Standing.__init__(self)
+        self.worker = self.pool = 0
+        self.blocked = 0  # the limit that it waits at
+        self.same_pool = self.same_node = False
+        self.servable = False  # by the reader's connection, or by its slot
+        self.holds = self.has_idle = False  # whether its pool has a connection in that worker, and an idle one
+        self.gated = False  # the classes' rules hold it back
+
+
+class Holdings:
+    """The connections that one class's clients hold, under each of an account's limits."""
+
+    def __init__(self, service_class: int) -> None:
+        self.service_class = service_class
+        self.in_pool = self.in_database = self.of_user = self.on_node = 0
+
+
 class Budget:
-    def __init__(self, memory: memoryview) -> None:
+    def __init__(self, memory: memoryview, details: memoryview) -> None:
         self._words = AtomicArray(memory)
+        self._details = AtomicArray(details)
 
     # Slots
 
@@ -111,6 +138,8 @@ class Budget:
             return self._words.get(at + _QUOTA) == account.quota
         if limit == _BY_DATABASE:
             return self._words.get(at + _DATABASE) == account.database
+        if limit == _BY_CLASS:
+            return False
         return limit != _BY_ROLE or self._words.get(at + _ROLE) == account.role
 
     def _counts_against(self, at: int, account: Account, limit: int) -> bool:
@@ -132,6 +161,17 @@ class Budget:
 
     def capacity(self, node: int) -> int:
         return self._words.get(_CAPACITIES + node)
+
+    def node_limit(self, account: Account) -> int:
+        """The lowest of the limits on the account's node."""
+        most, ceiling, capacity = (
+            account.node_limit,
+            self._words.get(_CEILING),
+            self._words.get(_CAPACITIES + account.node),
+        )
+        if ceiling:
+            most = min(most, ceiling - 1)
+        return min(most, capacity + account.beyond_capacity) if capacity else most
 
     def set_ceiling(self, most: int) -> None:
         """A slot is counted before it is checked, so `fullest` afterwards includes every one that passes the old."""
@@ -185,7 +225,29 @@ class Budget:
     def set_idle(self, slot: int, idle: bool) -> int:
         return self._words.put(_SLOTS + _WIDTH * slot + _IDLE, idle)
 
+    def set_holder(self, slot: int, service_class: int) -> int:
+        """The class of the client that holds it, or 0. It is kept only while some class limits or reserves any."""
+        return self._details.put(slot, service_class)
+
+    def count_holdings(self, account: Account, classes: list[Any], but_slot: int) -> int:
+        """Fill in these Holdings. The last also gets the classes that are not among them."""
+        for each in classes:
+            each.in_pool = each.in_database = each.of_user = each.on_node = 0
+        for slot in range(self._words.get(_SLOTS_USED)):
+            holder, at = self._details.get(slot), _SLOTS + _WIDTH * slot
+            if not holder or slot == but_slot or not self._words.get(at + _NODE):
+                continue
+            for each in classes:
+                if each.service_class == holder:
+                    break
+            each.on_node += self._words.get(at + _NODE) == account.node + 1
+            each.in_database += self._words.get(at + _DATABASE) == account.database
+            each.in_pool += self._words.get(at + _QUOTA) == account.quota
+            each.of_user += self._words.get(at + _USER) == account.user
+        return 0
+
     def free(self, slot: int) -> None:
+        self.set_holder(slot, 0)
         for column in (_NODE, _PID, _PROMISED, _IDLE, _OWNER):
             self._words.put(_SLOTS + _WIDTH * slot + column, 0)
 
@@ -235,6 +297,7 @@ class Budget:
         for slot in range(self._words.get(_SLOTS_USED)):
             owner = self._words.get(_SLOTS + _WIDTH * slot)
             if worker + 1 in (owner & 255, owner >> 8):
+                self.set_holder(slot, 0)
                 self._words.swap(_SLOTS + _WIDTH * slot, owner, _ORPHANED)
 
     # The queue
@@ -246,7 +309,7 @@ class Budget:
         self._words.set_bit(_WAITING, worker, waiting)
 
     def want(self, worker: int, entry: int, account: Account, blocked: int, holds: bool) -> None:
-        """Describe a waiting pool in one of this worker's entries. It stands in the queue once `advance` dates it."""
+        """Describe a waiting group's pool in one of our entries. It stands in the queue once `advance` dates it."""
         at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
         self._words.put(at + _NODE, account.node)
         self._words.put(at + _DATABASE, account.database)
@@ -258,44 +321,64 @@ class Budget:
         self._words.put(at + _HOLDS, holds)
         self._words.raise_to(_WANTS_USED + worker, entry + 1)
 
+    def describe(self, worker: int, entry: int, who: Standing, gated: bool, has_idle: bool) -> int:
+        """And the group itself."""
+        details, at = self._details, _WANT_DETAILS + _DETAIL_WIDTH * (worker * _WANTS_EACH + entry)
+        details.put(at + _CLASS, who.service_class)
+        details.put(at + _WEIGHT, who.weight)
+        details.put(at + _HEAD_START, who.head_start)
+        details.put(at + _HELD, who.held)
+        details.put(at + _URGENCY, who.urgency)
+        details.put(at + _GATED, gated)
+        details.put(at + _HAS_IDLE, has_idle)
+        details.put(at + _CLASS_ON_NODE, who.class_on_node)
+        details.put(at + _USER_ON_NODE, who.user_on_node)
+        details.put(at + _CLASS_IN_POOL, who.class_in_pool)
+        details.put(at + _USER_IN_POOL, who.user_in_pool)
+        details.put(at + _APPLICATION, who.application)
+        return details.put(at + _RIVAL, who.rival)
+
     def advance(self, worker: int, entry: int, since: int, count: int) -> int:
-        """Say since when the pool's first waiter waits, and how many do."""
+        """Say since when the group's first waiter waits, and how many do."""
         at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
         self._words.put(at + _COUNT, count)
         return self._words.put(at + _SINCE, since)
 
-    def oldest_claim(
-        self, me: int, account: Account, movable: bool, needy: bool, now: int, before: int, most: int
-    ) -> Claim | None:
-        """Who has waited longest, and since before `before`, for what a free connection of this account could give.
+    def next_want(self, position: int, me: int, account: Account, want: Want) -> int:
+        """Read the first want from this position on, and return the position after it; 0 if there is none.
 
-        The account's own waiters in this worker are left out, and so is a pool with `most` slots on their way to it.
-        With `needy`, so is one that has a connection.
+        The account's own waiters in this worker are left out.
         """
-        best = None
-        mask = self._words.get(_WAITING)
-        for worker in range(_MAX_WORKERS):
+        mask, first = self._words.get(_WAITING), position % _WANTS_EACH
+        for worker in range(position // _WANTS_EACH, _MAX_WORKERS):
             if not mask >> worker:
                 break
-            if not mask >> worker & 1:
-                continue
-            for entry in range(self._words.get(_WANTS_USED + worker)):
-                at = _WANTS + _WIDTH * (worker * _WANTS_EACH + entry)
-                since = self._words.get(at + _SINCE)
-                if since == 0 or since >= before:
-                    continue
-                blocked = self._words.get(at + _BLOCKED)
-                if self._words.get(at + _NODE) != account.node and blocked in (_BY_NODE, _BY_ROLE):
-                    continue
-                same = self._words.get(at + _POOL) == account.pool
-                if same and worker == me:
-                    continue
-                if not same and not self._shares_limit(at, account, blocked):
-                    continue
-                patience = _PATIENCE if same and movable else _LONG_PATIENCE
-                if self._words.get(at + _HOLDS) and (needy or now - since < patience):
-                    continue
-                if self.inbound(worker, self._words.get(at + _POOL)) < min(most, self._words.get(at + _COUNT)):
-                    best = Claim(worker, self._words.get(at + _POOL), since, same)
-                    before = since
-        return best
+            for entry in range(first, self._words.get(_WANTS_USED + worker) if mask >> worker & 1 else 0):
+                position = worker * _WANTS_EACH + entry
+                at = _WANTS + _WIDTH * position
+                want.since, want.pool = self._words.get(at + _SINCE), self._words.get(at + _POOL)
+                if want.since and (worker != me or want.pool != account.pool):
+                    want.worker = worker
+                    self._read_want(position, account, want)
+                    return position + 1
+            first = 0
+        return 0
+
+    def _read_want(self, position: int, account: Account, want: Want) -> int:
+        words, at = self._words, _WANTS + _WIDTH * position
+        want.count, want.quota = words.get(at + _COUNT), words.get(at + _QUOTA)
+        want.blocked, want.holds = words.get(at + _BLOCKED), words.get(at + _HOLDS) != 0
+        want.same_pool, want.same_node = want.pool == account.pool, words.get(at + _NODE) == account.node
+        in_reach = want.same_node or (want.blocked != _BY_NODE and want.blocked != _BY_ROLE)
+        want.servable = want.same_pool or (in_reach and self._shares_limit(at, account, want.blocked))
+        words, at = self._details, _WANT_DETAILS + _DETAIL_WIDTH * position
+        want.gated = words.get(at + _GATED) != 0
+        if not (want.servable or want.same_node):
+            return 0
+        want.service_class, want.weight = words.get(at + _CLASS), words.get(at + _WEIGHT)
+        want.head_start, want.held = words.get(at + _HEAD_START), words.get(at + _HELD)
+        want.urgency, want.has_idle = words.get(at + _URGENCY), words.get(at + _HAS_IDLE) != 0
+        want.class_on_node, want.user_on_node = words.get(at + _CLASS_ON_NODE), words.get(at + _USER_ON_NODE)
+        want.class_in_pool, want.user_in_pool = words.get(at + _CLASS_IN_POOL), words.get(at + _USER_IN_POOL)
+        want.application, want.rival = words.get(at + _APPLICATION), words.get(at + _RIVAL)
+        return 0

@@ -15,6 +15,7 @@ from greenpool.ipc import (
     client_counts,
     cluster_areas,
     counters,
+    fairness,
     inflight_writes,
     plain,
     serving_lease,
@@ -50,7 +51,7 @@ class Shared:
     The view, and what is known and counted of each node, are those of one cluster. `for_cluster` gives another's.
     """
 
-    def __init__(self, fd: int | None = None, statistics_fd: int | None = None) -> None:
+    def __init__(self, fd: int | None = None, statistics_fd: int | None = None, fairness_fd: int | None = None) -> None:
         sizes = [_whole_pages(size) for size in _REGIONS]
         total = self._areas_start = _HEADER_BYTES + sum(sizes)
         self._area_bytes = sum(map(_whole_pages, _AREA))
@@ -72,7 +73,8 @@ class Shared:
         self._write_times, self._counters = regions[2], regions[3]
         self._map_area(0)
         self._areas = {0: self}
-        self.budget = budget.Budget(regions[4])
+        self.fairness = fairness.Fairness(fairness_fd)
+        self.budget = budget.Budget(regions[4], self.fairness.budget_details)
         self.relcache = regions[5]
         self._paused = regions[6]
         self.inflight_writes = inflight_writes.InflightWrites(regions[7])
@@ -127,6 +129,7 @@ class Shared:
         self.workers.ended(index)
         self.client_counts.reap(index)
         self.budget.reap(index)
+        self.fairness.statement_limits.reap(index)
         if crashed:
             self.write_times.stamp_everywhere()
         self.inflight_writes.reap(index)

@@ -87,6 +87,4 @@ class PoolContext:
         now = self.shared.clock.now()
         idle = [server for pool in self.active for server in pool.idle]
         for server in sorted(idle, key=lambda server: server.used):
-            claim = server.pool.claim_on(server, now)
-            if claim is not None:
-                server.pool.hand_over(server, claim)
+            server.pool.offer(server, now)

@@ -4,10 +4,14 @@ import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from greenpool.config import Settings
+from greenpool.config import Config, Settings
 from greenpool.config.pools import PoolOptions, is_queued, node_limit
 from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_DATABASE, BY_NODE, BY_ROLE, UNLIMITED, Account, Budget
+from greenpool.ipc.class_counters import class_number
+from greenpool.pool.gate import ClassRule
+from greenpool.pool.share import OWN_WORK
+from greenpool.pool.target import Target
 from greenpool.routing.routes import STRICT, read_your_writes
 
 TOO_MANY_CONNECTIONS = "53300"
@@ -66,6 +70,23 @@ def set_limits(account: Account, settings: Settings, options: PoolOptions) -> No
     account.database_limit = options.max_db_connections if lowered else UNLIMITED
     account.user_limit = min(options.max_user_connections, UNLIMITED)
     account.beyond_capacity = UNLIMITED if settings.max_db_connections else 0
+
+
+def class_rules(config: Config, target: Target, options: PoolOptions) -> list[ClassRule]:
+    """Empty if no class limits or reserves connections."""
+    if not any(each.max_connections or each.reserved_connections for each in config.classes):
+        return []
+    user = None if config.forces_user(target.alias) else target.user  # a class goes by the name that a client gives
+    shared = options.own_size or not is_queued(config.settings, options.mode)  # or each client has a connection
+    return [ClassRule(class_number(OWN_WORK), 0, 0, False, False, False)] + [
+        ClassRule(
+            *(class_number(each.name), each.max_connections, each.reserved_connections),
+            in_pool=shared and each.matches(user, target.alias, None),
+            in_database=each.matches(None, target.alias, None),
+            of_user=each.matches(user, None, None),
+        )
+        for each in config.classes
+    ]
 
 
 def spread_lifetime(seconds: float) -> float:

@@ -27,6 +27,7 @@ class LoginPool(Pool):
         self._login_cache, self._pool_for = login_cache, pool_for
         self._extra_slots: set[int] = set()
         super().__init__(context, key)
+        self.most_wanted = 1  # one connection is likely to do for all who wait
 
     def next_to_serve(self) -> Waiter | None:
         under_way = list(self.opening.values())
@@ -40,12 +41,6 @@ class LoginPool(Pool):
 
     def opens_enough(self) -> bool:
         return super().opens_enough() or self.next_to_serve() is None
-
-    def publish(self) -> int:
-        """One connection is likely to do for all who wait."""
-        if self.entry < 0 or not self.waiters:
-            return super().publish()
-        return self.budget.advance(self.worker, self.entry, self.waiters[0].since, 1)
 
     def take_slot(self) -> int:
         slot, waiter = super().take_slot(), self.next_to_serve()

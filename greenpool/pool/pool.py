@@ -16,9 +16,11 @@ from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
 from greenpool.pool.connect import Demoted, NodeDown, PoolKey, SettingsDiffer, cancel, disconnect, open_connection
 from greenpool.pool.context import PoolContext
+from greenpool.pool.gate import Gate
 from greenpool.pool.limits import (
     TOO_MANY_CONNECTIONS,
     LimitReached,
+    class_rules,
     less_read_index,
     limit_behind,
     limit_of_node,
@@ -26,9 +28,10 @@ from greenpool.pool.limits import (
     set_limits,
     spread_lifetime,
 )
-from greenpool.pool.queue import PoolQueue, Waiter
+from greenpool.pool.queue import KEEP_FOR, PoolQueue, Waiter
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
+from greenpool.pool.share_table import ShareTable
 from greenpool.pool.standby_check import check_position
 from greenpool.wire.backend import last_sqlstates, means_shutdown
 
@@ -88,9 +91,8 @@ class Pool(PoolQueue):
         quota = *database, key.target.dbname, key.target.user, key.startup_only
         numbers = (_number(shared.key, part) for part in (database, key.target.user, quota, key))
         account = Account(shared.first_node + key.node, *numbers)
-        super().__init__(
-            account, shared.budget, shared.clock, shared.counters.node_row(context.index, key.node), context.index
-        )
+        counters = shared.counters.node_row(context.index, key.node)
+        super().__init__(account, shared.budget, ShareTable(shared, account), shared.clock, counters, context.index)
         self.context = context
         self.key = key
         self.mode = "session"
@@ -103,6 +105,7 @@ class Pool(PoolQueue):
         self._outdated: Credentials | None = None  # the server no longer takes these
         self._lifetime = 0.0
         self._on_standby: bool | None = None
+        self._watching_kept = False
         self._refill_at = 0  # a failure to reach min_pool_size is not repeated before this
         self.configure()
 
@@ -113,6 +116,7 @@ class Pool(PoolQueue):
         self.size = pool_size(config.settings, options)
         set_limits(self.account, config.settings, options)
         self._count_under_user()
+        self._follow_classes()
         lifetime = 0 if target.dbname in _TEMPLATES else options.server_lifetime
         if lifetime != self._lifetime:
             self._lifetime = lifetime
@@ -120,6 +124,17 @@ class Pool(PoolQueue):
                 self._set_expiry(server)
         self.paused = self.context.is_paused(self.key.target.alias)
         self.stale_before = max(self.stale_before, self.context.stale_before)
+
+    def _follow_classes(self) -> None:
+        config = self.context.config
+        self.shares.configure(config.classes, self.clock.now())
+        rules = class_rules(config, self.key.target, self.options) if self.key.baseline else []
+        self.gate = Gate(self.budget, self.account, self.size, rules) if rules else None
+        for server in self.servers:
+            if isinstance(server.client, Waiter):
+                self.set_holder(server, server.client)
+            elif self.gate is None:
+                self.budget.set_holder(server.slot, 0)
 
     def _count_under_user(self) -> None:
         """max_user_connections holds for all primaries together, and for each standby apart.
@@ -139,9 +154,16 @@ class Pool(PoolQueue):
     def _set_expiry(self, server: Server) -> None:
         server.expires = server.connected + int(spread_lifetime(self._lifetime) * SECOND)
 
-    def limit_reached(self) -> tuple[str, int]:
-        """The name and value of the limit that makes clients wait."""
+    def is_at_class_limit(self, waiter: Waiter | None) -> bool:
+        """Whether a waiter is held back by its class's max_connections."""
+        return waiter is not None and self.gate is not None and self.gated(waiter) == budget.BY_CLASS
+
+    def limit_reached(self, waiter: Waiter | None = None) -> tuple[str, int]:
+        """The name and value of the limit that makes clients wait, or this one."""
         config = self.context.config
+        if waiter is not None and self.is_at_class_limit(waiter):
+            own = waiter.group.service_class
+            return f'max_connections of the class "{own.name}"', own.max_connections
         if self.refusal is not None and self.refusal.limit == self.blocked:
             return _SERVER_LIMITS[self.blocked], self.refusal.held
         if self.blocked == budget.BY_USER:
@@ -165,6 +187,9 @@ class Pool(PoolQueue):
         self.context.active.add(self)
         if self.is_halted():
             return
+        if self.gate is not None:
+            self.gate.size = self._growth_account().pool_limit
+        self.serve_from_idle()
         while not self.opens_enough():
             refused = self._refused_limit()
             slot = -1 if refused else self.take_slot()
@@ -173,7 +198,15 @@ class Pool(PoolQueue):
                 self.context.budget_queue.join(self)
                 return
             self.fill(slot)
-        self.context.budget_queue.leave(self)
+        gated = [share.gated for share in self.waiters.shares if share.gated] if self.gate else []
+        if self.gate is not None and len(self.waiters) > len(self.opening):
+            self.blocked = next((limit for limit in gated if limit != budget.BY_CLASS), budget.BY_POOL)
+            self.context.budget_queue.join(self)
+        else:
+            self.context.budget_queue.leave(self)
+
+    def wake(self, workers: int) -> None:
+        self.context.budget_queue.wake(workers)
 
     def _refused_limit(self) -> int:
         """The server's limit that a new connection is still expected to meet, or 0."""
@@ -188,7 +221,16 @@ class Pool(PoolQueue):
 
     def opens_enough(self) -> bool:
         """After a refusal one connection is tried at a time."""
-        return len(self.opening) >= min(len(self.waiters), 1 if self.refusal else _OPENING_AT_ONCE)
+        return len(self.opening) >= min(self._wanted(), 1 if self.refusal else _OPENING_AT_ONCE)
+
+    def _wanted(self) -> int:
+        """How many of the waiters the classes' rules would let through."""
+        if self.gate is None:
+            return len(self.waiters)
+        room: dict[int, int] = {}
+        for share in self.survey():
+            room[share.service_class] = max(share.room, room.get(share.service_class, 0))
+        return sum(min(most, self.waiters.of_class(number)) for number, most in room.items())
 
     def has_room(self) -> bool:
         """Whether one more client would get a connection without waiting for another to give it up."""
@@ -279,6 +321,7 @@ class Pool(PoolQueue):
     def lend(self, server: Server, waiter: Waiter) -> None:
         server.client, server.actor = waiter, waiter.actor
         server.uses += 1
+        self.set_holder(server, waiter)
         waiter.granted(server)
 
     def open(self, slot: int, credentials: Credentials, startup: Mapping[str, str] | None = None) -> Server:
@@ -370,6 +413,8 @@ class Pool(PoolQueue):
         if pinned != server.pinned and (self.mode != "session" or not pinned):
             server.pinned = pinned
             self.budget.set_quota(server.slot, 0 if pinned else self.account.quota)
+            if isinstance(server.client, Waiter):
+                self.set_holder(server, server.client)
 
     def set_aside(self, server: Server) -> None:
         server.client = self
@@ -381,8 +426,10 @@ class Pool(PoolQueue):
 
     def replace(self, server: Server, credentials: Credentials) -> Server:
         """Close a connection that the caller holds, and open a new one in its slot."""
-        holder = server.client
+        holder, share = server.client, server.share
         self.forget(server)
+        if share is not None and self.gate is not None:
+            self.budget.set_holder(server.slot, share.service_class)
         try:
             try:
                 disconnect(self.context.config, server, busy=False)
@@ -396,6 +443,7 @@ class Pool(PoolQueue):
             self.closing -= 1
         fresh.client, fresh.actor = holder, holder.actor
         fresh.uses, fresh.pinned = 1, server.pinned
+        self.set_holder(fresh, holder)
         return fresh
 
     def held_by(self, waiter: Waiter, first: Server) -> Server | None:
@@ -406,13 +454,24 @@ class Pool(PoolQueue):
 
     # Waiters
 
-    def withdraw(self, waiter: Waiter) -> bool:
+    def watch_kept(self) -> None:
+        if not self._watching_kept:
+            self._watching_kept = True
+            gevent.spawn_raw(self._release_kept)
+
+    def _release_kept(self) -> None:
+        """Those that their groups have not come back for."""
         try:
-            self.waiters.remove(waiter)
-        except ValueError:
-            return False
-        self.publish()
-        return True
+            while self.kept:
+                left = self.kept[0].used + KEEP_FOR - self.clock.now()
+                if left > 0:
+                    gevent.sleep(left / SECOND)
+                else:
+                    server = self.kept.pop(0)
+                    server.share.eager = False
+                    self.release(server)
+        finally:
+            self._watching_kept = False
 
     def refuse(self, waiter: Waiter, error: Exception) -> None:
         if self.withdraw(waiter):
@@ -420,7 +479,7 @@ class Pool(PoolQueue):
 
     def refuse_all(self, error: Exception) -> None:
         while self.waiters:
-            self.refuse(self.waiters[0], error)
+            self.refuse(self.waiters.shares[0].queue[0], error)
 
     # Shrinking
 
@@ -471,6 +530,9 @@ class Pool(PoolQueue):
 
     def _take_out(self, server: Server) -> None:
         server.client = server.actor = None
+        self.set_holder(server, None)
+        if server in self.kept:
+            self.kept.remove(server)
         if server in self.idle:
             self.idle.remove(server)
             self.budget.set_idle(server.slot, False)

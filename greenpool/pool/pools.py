@@ -106,6 +106,7 @@ class Pools(PoolContext):
     def tidy(self, now: int) -> None:
         for pool in list(self.active):
             pool.trim(now)
+            pool.shares.tidy(now)
             if not (pool.servers or pool.waiters or pool.opening or pool.closing):
                 self.active.remove(pool)
 

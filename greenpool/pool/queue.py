@@ -1,23 +1,33 @@
-"""The part of a pool that every transaction passes through: its idle connections and its waiters."""
+"""The part of a pool that every transaction passes through: its idle connections, and whose turn it is."""
 
 import weakref
-from collections import deque
 from typing import Any
 
 from greenpool.ipc.budget import Account, Budget, Claim
 from greenpool.ipc.limits import MAX_NODES
+from greenpool.ipc.usage import FADING, OVERDUE, RESERVED, Standing
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.clock import Clock
+from greenpool.pool.claims import Claims
+from greenpool.pool.gate import Gate
 from greenpool.pool.server import Server
+from greenpool.pool.share import NO_GROUP, Group, Share, Waiters
+from greenpool.pool.share_table import ShareTable
 from greenpool.transport.channel import Actor
 
-# Serving all workers' waiters in strict order would move a connection at every other transaction. So each move is
-# charged this many nanoseconds. While the charges run half of _BURST ahead of the clock, another worker's waiter goes
-# first only if it has waited clearly longer than ours; past _BURST, only if that worker has no connection at all.
-_MOVE_COST = 25_000_000
-_RECONNECT_COST = 400_000_000
-_BURST = 2_000_000_000
-_UNUSED = 10_000_000  # a connection that has been idle this long goes to whoever wants it
+# A client that sends one statement after another is never in the queue when its own connection comes free, and would
+# wait anew each time. So if it has had under half of what the next group has, the connection is kept for it this long.
+KEEP_FOR = _KEEP_FOR = 3_000_000
+_KEEP_LEAD = FADING * 7 // 10
+_KEEP_BEHIND = 10_000_000  # unless waits are shorter than this anyway
+
+# A group that has got nothing for this long goes first once, though it may hold more than its share. Such turns are
+# given one at a time, so that long statements cannot take the whole pool through them.
+_OVERDUE_AFTER = 5_000_000_000
+_OVERDUE_PAUSE, _LONGEST_OVERDUE_PAUSE = 1_000_000_000, 30_000_000_000
+
+_CHARGE_EVERY, _CHARGE_FOR_OTHERS = 2_000_000, 20_000_000
+_OVERDUE, _RESERVED = OVERDUE, RESERVED
 
 
 class Waiter:
@@ -26,7 +36,8 @@ class Waiter:
     def __init__(self) -> None:
         self.actor: Actor | None = None  # runs when the connection has news
         self.id = 0
-        self.since = 0
+        self.group = NO_GROUP
+        self.since = 0  # when it asked for a connection; 0 if it has not looked at the clock
         self.session_settings: Any = None
         self.credentials: Any = None  # to open a connection with
         self.wants_last_server = False
@@ -54,7 +65,9 @@ class _IdleWatcher(Actor):
 
 
 class PoolQueue:
-    def __init__(self, account: Account, budget: Budget, clock: Clock, counters: AtomicArray, worker: int) -> None:
+    def __init__(
+        self, account: Account, budget: Budget, shares: ShareTable, clock: Clock, counters: AtomicArray, worker: int
+    ) -> None:
         self._idle_watcher = _IdleWatcher(self)
         self.account = account
         self.node = account.node % MAX_NODES
@@ -64,18 +77,38 @@ class PoolQueue:
         self.worker = worker
         self.servers: set[Server] = set()  # all that this worker has, idle or not
         self.idle: list[Server] = []
-        self.waiters: deque[Waiter] = deque()
-        self.entry = -1  # its place in the shared queue, while the budget is spent
+        self.kept: list[Server] = []  # for a moment, each for the group that has just used it
+        self.waiters = Waiters()
+        self.shares = shares
+        self.gate: Gate | None = None
+        self.listed = False  # it stands in the shared queue, since the budget is spent
+        self.most_wanted = 1 << 30  # connections that it asks other workers for
         self.paused = False
         self.stale_before = 0  # connections older than this close when they come back
         self.optional_checks_from = 0  # see pool/catalog_recheck.py
-        self._in_order_until = 0
+        self._by_group, self._usage = shares.by_group, shares.usage
+        self._claims = Claims(budget, shares.usage, account, worker)
+        self._overdue_from = 0
+        self._overdue_server: Server | None = None
+
+    # Asking
 
     def take(self, waiter: Waiter) -> Server | None:
-        """An idle connection: for choice the waiter's last, or else the latest used that has its settings."""
-        best = len(self.idle) - 1
-        if best < 0:
+        """A connection that the waiter can have at once."""
+        if self.kept:
+            server = self._take_kept(waiter)
+            if server is not None:
+                return server
+        if not self.idle:
             return None
+        share = self._share_of(waiter.group)
+        if self.gate is not None and self.waiters.of_class(share.service_class):
+            return None
+        return self._take_idle(waiter, share, waiter.since or self.clock.now())
+
+    def _take_idle(self, waiter: Waiter, share: Share, now: int) -> Server | None:
+        """For choice the waiter's last connection, or else the latest used that has its settings."""
+        best = len(self.idle) - 1
         server = self.idle[best]
         if (
             waiter.wants_last_server
@@ -93,19 +126,126 @@ class PoolQueue:
         server = self.idle[best]
         if server.ended or server.inbox.size:  # in this very turn of the loop, so the watcher has yet to see it
             server.pool.lost_while_idle(server)
-            return self.take(waiter)
+            return self._take_idle(waiter, share, now) if self.idle else None
+        if self.gate is not None and not self._admits(server, share, now):
+            return None
         self.idle.pop(best)
         self.budget.set_idle(server.slot, False)
-        self._lend(server, waiter)
+        self._begin_hold(server, share, now)
+        self._lend(server, share, waiter)
         return server
 
+    def _take_kept(self, waiter: Waiter) -> Server | None:
+        share = self._share_of(waiter.group)
+        for index in range(len(self.kept) - 1, -1, -1):
+            server = self.kept[index]
+            if server.share is share and not (server.ended or server.inbox.size or server.close_needed):
+                self.kept.pop(index)
+                self._lend(server, share, waiter)
+                return server
+        return None
+
+    def _share_of(self, group: Group) -> Share:
+        share = self._by_group.get(group)
+        return self.shares.add(group, self.clock.now()) if share is None else share
+
     def enqueue(self, waiter: Waiter) -> int:
+        share = self._share_of(waiter.group)
         waiter.since = self.clock.now()
-        self.waiters.append(waiter)
-        if self.entry >= 0 and self.servers:
-            return self.publish()
-        self.demand()
+        share.eager = waiter.since - share.released < _KEEP_FOR
+        self.waiters.add(share, waiter)
+        self._advance(share)
+        if not (self.listed and self.servers) or (
+            self.gate is not None and self.waiters.of_class(share.service_class) == 1
+        ):
+            self.demand()
         return 0
+
+    def withdraw(self, waiter: Waiter) -> bool:
+        share = self.waiters.share_with(waiter)
+        if share is None:
+            return False
+        self.waiters.remove(share, waiter)
+        share.wait_time += self.clock.now() - waiter.since
+        self._advance(share)
+        return True
+
+    def _advance(self, share: Share) -> int:
+        """Take note of a change in the share's queue, and tell the other workers."""
+        share.since = 0
+        if share.count:
+            first = share.queue[0]
+            share.since = first.since
+        if share.entry < 0:
+            return 0
+        return self.budget.advance(self.worker, share.entry, share.since, min(share.count, self.most_wanted))
+
+    def publish(self, share: Share) -> None:
+        self._advance(share)
+
+    # Whose turn it is
+
+    def _next_share(self, now: int) -> Share | None:
+        """The waiting group that comes first, of those that the classes' rules let through."""
+        best, several = None, len(self.waiters.shares) > 1
+        if self.gate is not None:
+            self.gate.count(-1)
+        for share in self.waiters.shares:
+            overdue = now - max(share.since, share.served) > _OVERDUE_AFTER and now >= self._overdue_from
+            share.urgency, share.gated = _OVERDUE if overdue else 0, 0
+            if several:
+                share.charge(now, _CHARGE_EVERY)
+            if self.gate is not None and not self._has_room(share, share.since, now):
+                continue
+            if best is None or self._usage.precedes(share, best, now):
+                best = share
+        return best
+
+    def _has_room(self, share: Share, since: int, now: int) -> bool:
+        gate, ahead = self.gate, 0
+        assert gate is not None
+        if gate.rule(share.service_class).most and self.budget.anyone_waits():
+            share.charge(now, _CHARGE_EVERY)
+            ahead = self._claims.ahead_of(share, since, now)
+        share.room = gate.room(share.service_class, ahead, 0)
+        share.gated = 0 if share.room else gate.limit
+        if gate.reserved:
+            share.urgency = _RESERVED
+        return share.room > 0
+
+    def _admits(self, server: Server, share: Share, now: int) -> bool:
+        """It marks the slot first and counts afterwards, so two workers can never both take a class's last."""
+        assert self.gate is not None
+        self.budget.set_holder(server.slot, share.service_class)
+        self.gate.count(server.slot)
+        if not share.count:
+            share.urgency = 0
+        if self._has_room(share, share.since or now, now):
+            return True
+        self.budget.set_holder(server.slot, 0)
+        return False
+
+    def survey(self) -> list[Share]:
+        """The waiting groups, each with its urgency and its room as they are now."""
+        self._next_share(self.clock.now())
+        return list(self.waiters.shares)
+
+    def gated(self, waiter: Waiter) -> int:
+        """The limit by which the classes' rules last held the waiter's group back, or 0."""
+        return self._share_of(waiter.group).gated
+
+    def serve_from_idle(self) -> int:
+        """Connections lie idle beside waiters only while the classes' rules hold those back."""
+        while self.idle and self.waiters.count:
+            now = self.clock.now()
+            share = self._next_share(now)
+            server = None if share is None else self._take_idle(share.queue[0], share, now)
+            if share is None or server is None:
+                break
+            self._grant(server, share, now)
+        return 0
+
+    # Giving back
 
     def release(self, server: Server, arrived: bool = False) -> int:
         """Take back a connection that is between transactions and owes no reply.
@@ -118,6 +258,9 @@ class PoolQueue:
         if server.pinned:
             self.set_pinned(server, False)
         now = server.used = self.clock.now()
+        last = self._end_hold(server, now)
+        if self.gate is not None:
+            self.budget.set_holder(server.slot, 0)
         if (
             server.close_needed
             or self.paused
@@ -127,53 +270,117 @@ class PoolQueue:
         ):
             self.retire(server)
             return 0
-        claim = None
-        if self.budget.anyone_waits() and not (arrived and self.waiters):
-            claim = self.claim_on(server, now)
+        if self.waiters.count or self.budget.anyone_waits():
+            return self._pass_on(server, last, arrived, now)
+        return self._rest(server)
+
+    def _pass_on(self, server: Server, last: Share | None, arrived: bool, now: int) -> int:
+        share, claim = self._next_share(now), None
+        if self.budget.anyone_waits() and not (arrived and share is not None):
+            if last is not None:
+                last.charge(now, _CHARGE_FOR_OTHERS)
+            claim = self._claims.find(share, self.gate, server.tls is None, 0, now)
+        if last is not None and last.eager and not last.count:  # noqa: SIM102
+            if self._keep(server, last, share, claim, now):
+                return 0
         if claim is not None:
+            self._claims.pay_for(claim, server.tls is None, now)
             self.hand_over(server, claim)
-        elif server.unchecked and self.waiters and not server.ran_unknown and self.waiters[0].id != server.ran_by:
+            return 0
+        if share is None:
+            self._rest(server)
+        elif server.unchecked and not server.ran_unknown and share.queue[0].id != server.ran_by:
             self.set_aside(server)
-        elif self.waiters:
-            waiter = self.waiters.popleft()
-            self.publish()
-            self._lend(server, waiter)
-            waiter.granted(server)
+        elif self.gate is not None and not self._admits(server, share, now):
+            self._rest(server)
         else:
-            server.actor = self._idle_watcher
-            self.idle.append(server)
-            self.budget.set_idle(server.slot, True)
+            self._begin_hold(server, share, now)
+            self._lend(server, share, share.queue[0])
+            self._grant(server, share, now)
+        if self.gate is not None and last is not None and server.share is not last:
+            workers = self._claims.workers_let_through(self.gate)
+            if workers:
+                self.wake(workers)
         return 0
 
-    def claim_on(self, server: Server, now: int) -> Claim | None:
-        """A waiter of another worker or pool that comes before our own."""
-        movable, before, most = server.tls is None, now + 1, 1 << 30
-        cost = _MOVE_COST if movable else _RECONNECT_COST
-        needy = self._in_order_until > now + _BURST and now - server.used < _UNUSED
-        if self.waiters:
-            first = self.waiters[0]
-            before, most = first.since, 2
-            if self._in_order_until > now + _BURST // 2:
-                before -= (now - first.since) // 4 + cost // 8
-        claim = self.budget.oldest_claim(self.worker, self.account, movable, needy, now, before, most)
+    def _keep(self, server: Server, last: Share, share: Share | None, claim: Claim | None, now: int) -> bool:
+        rival: Standing | None = share
         if claim is not None:
-            self._in_order_until = min(max(self._in_order_until, now), now + _BURST)
-            self._in_order_until += cost if claim.same_pool else _RECONNECT_COST
-        return claim
+            rival = self._claims.best
+        if rival is None or now - rival.since < _KEEP_BEHIND:
+            return False
+        last.urgency = 0
+        last.charge(now, _CHARGE_EVERY)
+        if self._usage.lead(last, rival, now) < _KEEP_LEAD:
+            return False
+        if self.gate is not None and not self._admits(server, last, now):
+            return False
+        self._begin_hold(server, last, now)
+        self.kept.append(server)
+        self.watch_kept()
+        return True
 
-    def publish(self) -> int:
-        if self.entry < 0:
-            return 0
-        if not self.waiters:
-            return self.budget.advance(self.worker, self.entry, 0, 0)
-        first = self.waiters[0]
-        return self.budget.advance(self.worker, self.entry, first.since, len(self.waiters))
+    def _rest(self, server: Server) -> int:
+        server.actor = self._idle_watcher
+        self.idle.append(server)
+        return self.budget.set_idle(server.slot, True)
 
-    def _lend(self, server: Server, waiter: Waiter) -> int:
+    def offer(self, server: Server, now: int) -> None:
+        """Hand an idle connection over, if a waiter of another worker or pool can use it."""
+        claim = self._claims.find(self._next_share(now), self.gate, server.tls is None, now - server.used, now)
+        if claim is not None:
+            self._claims.pay_for(claim, server.tls is None, now)
+            self.hand_over(server, claim)
+
+    # Lending
+
+    def set_holder(self, server: Server, waiter: Waiter | None) -> None:
+        """For a connection that changes hands outside the queue. A pinned one takes nothing from the pool's others."""
+        now, share = self.clock.now(), None if waiter is None else self._share_of(waiter.group)
+        self._end_hold(server, now)
+        if share is not None and not server.pinned:
+            self._begin_hold(server, share, now)
+        self.budget.set_holder(server.slot, 0 if share is None or self.gate is None else share.service_class)
+
+    def _begin_hold(self, server: Server, share: Share, now: int) -> int:
+        """The connection's time is the group's from now on."""
+        server.share = share
+        return share.hold(1, now)
+
+    def _end_hold(self, server: Server, now: int) -> Share | None:
+        """Returns whose it was."""
+        share: Share | None = server.share
+        if share is not None:
+            server.share, share.released = None, now
+            share.hold(-1, now)
+            if server is self._overdue_server:
+                self._overdue_server, self._overdue_from = None, now + _OVERDUE_PAUSE
+        return share
+
+    def _lend(self, server: Server, share: Share, waiter: Waiter) -> int:
         server.client, server.actor = waiter, waiter.actor
         server.last_client = waiter.id
         server.uses += 1
+        share.assignments += 1
         return 0
+
+    def _grant(self, server: Server, share: Share, now: int) -> int:
+        """To the share's first waiter."""
+        waiter: Waiter = self.waiters.pop(share)
+        share.served = now
+        share.wait_time += now - waiter.since
+        if share.urgency == _OVERDUE:
+            self._overdue_server, self._overdue_from = server, now + _LONGEST_OVERDUE_PAUSE
+        self._advance(share)
+        return waiter.granted(server)
+
+    # What pool.py adds
+
+    def wake(self, workers: int) -> None:
+        raise NotImplementedError
+
+    def watch_kept(self) -> None:
+        raise NotImplementedError
 
     def demand(self) -> None:
         raise NotImplementedError

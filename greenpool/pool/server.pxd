@@ -8,7 +8,7 @@ cdef Py_ssize_t _MAX_UNCHECKED
 
 @cython.final
 cdef class Server(Channel):
-    cdef public object pool, client, session_settings, unnamed, login, fatal_error
+    cdef public object pool, client, share, session_settings, unnamed, login, fatal_error
     cdef public dict prepared, reported
     cdef public set placeholders, custom_settings, unchecked
     cdef public Py_ssize_t slot

@@ -38,6 +38,7 @@ class Server(Channel):
         self.login: ServerLogin
         self.slot = -1
         self.client: Any = None  # the waiter that holds it
+        self.share: Any = None  # the group that its time is charged to
         self.session_settings: SessionSettings = DEFAULTS
         self.placeholders: set[str] = set()  # custom settings that exist here, if only as ''
         self.custom_settings: set[str] = set()  # those that may

@@ -10,6 +10,7 @@ from greenpool.routing.transaction cimport Transaction
 
 cdef int _SET_LOCAL, _END, _SEVERAL
 
+cpdef bint is_allowed(Relay relay, Decision decision) except -1
 cpdef bint is_current(Relay relay, Decision decision) except -1
 cpdef bint admit(Relay relay, Decision decision, PreparedStatement statement) except -1
 @cython.locals(server=Server, transaction=Transaction, pool=PoolQueue)

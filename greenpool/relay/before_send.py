@@ -12,6 +12,13 @@ MALFORMED = Decision("the server will say what is wrong with it")
 _SET_LOCAL, _END, _SEVERAL = places.SET_LOCAL, places.END, SEVERAL
 
 
+def is_allowed(relay: Relay, decision: Decision) -> bool:
+    """Whether its class's rate and any limit on its shape let it run now."""
+    if relay.group.has_rate or (relay.context.limited_shapes and decision.shape.id in relay.context.limited_shapes):
+        return relay.hooks.may_run(relay.session, decision)
+    return True
+
+
 def is_current(relay: Relay, decision: Decision) -> bool:
     """Whether the catalog has been checked lately enough for this decision."""
     if relay.shape is not decision.shape:
@@ -51,6 +58,8 @@ def about_to_run(relay: Relay, decision: Decision, text: bytes, simple: bool) ->
     assert server is not None
     pool: PoolQueue = server.pool
     pool.counters.tally(decision.counter, 1)
+    if relay.permit is not None:
+        relay.permit.use(decision.shape.id)
     relay.reads.add(decision.access, pool.counters, relay.routes, transaction)
     _mark_server(relay, pool, server, decision)
     if relay.tracing:

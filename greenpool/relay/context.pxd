@@ -18,6 +18,7 @@ cdef class RelayContext:
     cdef readonly Shaper shaper
     cdef readonly BatchSummary batch
     cdef readonly CallRecorder recorder
+    cdef readonly dict limited_shapes
     cdef readonly int index
     cdef public bint stamps_tables, draws_each_time, refuses_simple_queries
     cdef int64_t _token

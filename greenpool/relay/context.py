@@ -3,6 +3,7 @@
 import os
 
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.statement_limits import StatementLimit
 from greenpool.ipc.statement_table import StatementTable
 from greenpool.relay.parts.calls import CallRecorder
 from greenpool.relay.read_index import ReadIndex
@@ -18,6 +19,7 @@ class RelayContext:
         self.shaper = Shaper(shared.key)
         self.batch = BatchSummary()  # no relay waits while it uses this
         self.recorder = CallRecorder(StatementTable(shared.statistics, index))
+        self.limited_shapes: dict[str, StatementLimit] = {}  # by id
         self.index = index
         self.stamps_tables = False  # someone asks which tables were written, and not only whether any was
         self.draws_each_time = False  # statement_level_load_balance

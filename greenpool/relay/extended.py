@@ -32,7 +32,9 @@ def parse(relay: Relay, total: int) -> bool:
     text, named = inbox.peek(start, stop), start > 6
     decision = lookahead.decide(relay, text)
     alone = named and inbox.size == total + 5 and inbox.byte(total) == ord("S")  # so nothing is run yet
-    if decision is None or not (alone or before_send.is_current(relay, decision)):
+    if decision is None or not before_send.is_allowed(relay, decision):
+        return False
+    if not (alone or before_send.is_current(relay, decision)):
         return False
     statement = PreparedStatement(text, inbox.peek(stop + 1, total))
     statement.shape = decision.shape
@@ -75,7 +77,7 @@ def use_statement(relay: Relay, kind: int, total: int) -> bool:
     if statement is None:
         return _use_unknown(relay, name, total, reply)
     decision = lookahead.decide_prepared(relay, statement)
-    if decision is None or not before_send.is_current(relay, decision):
+    if decision is None or not (before_send.is_allowed(relay, decision) and before_send.is_current(relay, decision)):
         return False
     if relay.cache is not None and kind == ord("B"):
         outcome = cache_lookup.look_up_pipeline(relay, relay.cache, decision, statement, 0)

@@ -23,6 +23,7 @@ class Hooks(Generic[S]):
     find_room: Callable[[S], bool]
     classify: Callable[[S, bytes], None]  # a text whose decision is not known
     decide_execute: Callable[[S, Decision], Decision | None]
+    may_run: Callable[[S, Decision], bool]  # if its class has a rate, or its shape a limit
     check_catalog: Callable[[S, Decision], bool]
     divert: Callable[[S], None]  # between transactions, if `diverted` is set
 

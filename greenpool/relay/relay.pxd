@@ -43,7 +43,7 @@ cdef class Relay(Waiter):
     cdef public StatementOwner owner
     cdef public StatementShape shape
     cdef readonly object hooks, defaults
-    cdef public object session, listener
+    cdef public object session, listener, permit
     cdef public bint parked, closed, tracing, diverted, authenticated, unverified
 
     cpdef int resume(self) except -1

@@ -23,6 +23,7 @@ from greenpool.relay.parts.cache_client import CacheClient
 from greenpool.relay.parts.cache_writes import CacheWrites
 from greenpool.relay.parts.calls import Calls
 from greenpool.relay.parts.decisions import KnownDecisions
+from greenpool.relay.parts.permit import Permit
 from greenpool.relay.parts.pipeline import Pipeline
 from greenpool.relay.parts.prepared import PreparedStatements
 from greenpool.relay.parts.read_retry import ReadRetry
@@ -66,6 +67,7 @@ class Relay(Waiter):
         self.decisions = KnownDecisions(context.shaper)
         self.timer = RequestTimer(stats, context.clock.now())
         self.cache: CacheClient | None = None
+        self.permit: Permit | None = None  # during a request that is under a rate or a limit
         self.calls: Calls | None = None  # during a transaction
         self.owner: StatementOwner  # whom its statements are counted for
         self.shape: StatementShape | None = None  # of the statement in hand, or else of the last
@@ -176,6 +178,11 @@ class Relay(Waiter):
         if self.cache is not None:
             return self.cache.writes.stamp()
         return self.transaction.stamp(self.cluster.write_times, self.routes.database, self.context.index)
+
+    def end_permit(self) -> None:
+        permit, self.permit = self.permit, None
+        if permit is not None:
+            permit.end()
 
     def end_transaction(self) -> int:
         if self.cache is not None:

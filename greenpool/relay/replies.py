@@ -293,6 +293,8 @@ def conclude(relay: Relay) -> int:
     if relay.retry.standby >= 0:
         strict_reads.end_read(relay)
     relay.retry.end_batch()
+    if relay.permit is not None:
+        relay.end_permit()
     if relay.transaction.status != ord("I"):
         return 0
     relay.end_transaction()

@@ -124,12 +124,14 @@ def _query(relay: Relay, kind: int, total: int) -> bool:
     else:
         text = inbox.peek(5, total - 1)
         decision = lookahead.decide(relay, text)
-        if decision is None or not before_send.is_current(relay, decision):
+        if decision is None or not (
+            before_send.is_allowed(relay, decision) and before_send.is_current(relay, decision)
+        ):
             return False
         outcome = 0 if relay.cache is None else cache_lookup.look_up_query(relay, relay.cache, decision, text, total)
         if outcome:
             return outcome == _HIT
-    if not before_send.admit(relay, decision, None):
+    if not (text or before_send.is_allowed(relay, decision)) or not before_send.admit(relay, decision, None):
         return False
     before_send.about_to_run(relay, decision, text, kind == ord("Q"))
     server = relay.slot.server

@@ -22,6 +22,7 @@ def begin_batch(relay: Relay) -> bool:
         relay.hooks.refresh_routes(relay.session)
     now = relay.context.clock.now()
     relay.timer.touch(now)
+    relay.since = now
     if relay.context.recorder.wanted:
         if relay.calls is None:
             relay.calls = relay.context.recorder.take()
@@ -43,6 +44,8 @@ def _may_follow(relay: Relay) -> bool:
     if relay.slot.statement_mode:  # one of them may open a transaction block, which this one must not commit
         return False
     if relay.listener is not None:  # its notifications go between them
+        return False
+    if relay.permit is not None:  # each batch takes its own turn
         return False
     if relay.pipeline.batch_waits or server is None or primary is None or server.pool is not primary:
         return False

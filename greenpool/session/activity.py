@@ -6,8 +6,10 @@ from typing import Any
 import gevent
 
 from greenpool.ipc import budget
+from greenpool.ipc.class_counters import class_number
 from greenpool.ipc.reports import ActivityReport, Limit, address_text
 from greenpool.pool.pool import SECOND, Pool
+from greenpool.pool.queue import Waiter
 from greenpool.relay import counting
 from greenpool.routing.transaction import FAILED
 from greenpool.session.context import WorkerContext
@@ -24,7 +26,9 @@ def state_of(session: Session) -> tuple[str, str]:
     """Its state, and the name of what it waits for in greenpool, if anything."""
     pool, reason = session.slot.queued_at, session.waiting_for
     if isinstance(pool, Pool):
-        reason = "PAUSE" if pool.paused else "a new connection" if pool.opening else pool.limit_reached()[0]
+        reason = (
+            "PAUSE" if pool.paused else "a new connection" if pool.opening else pool.limit_reached(session.relay)[0]
+        )
     if reason:
         return "waiting", reason
     if session.relay.parked or session.pipeline.is_busy():
@@ -48,6 +52,15 @@ def limit_of(pool: Pool, kind: int) -> Limit:
     return kind, number, account.node if kind in (budget.BY_NODE, budget.BY_ROLE) else 0
 
 
+def awaited_by(pool: Pool, waiter: Waiter) -> Limit:
+    at_class_limit = pool.is_at_class_limit(waiter)
+    return _limit_of_class(pool, waiter) if at_class_limit else limit_of(pool, pool.blocked or budget.BY_POOL)
+
+
+def _limit_of_class(pool: Pool, member: Waiter) -> Limit:
+    return budget.BY_CLASS, class_number(member.group.service_class.name), pool.account.node
+
+
 def limits_held(context: WorkerContext) -> dict[Session, set[Limit]]:
     """The sessions that have a server connection, with the limits that it counts against."""
     held: defaultdict[Session, set[Limit]] = defaultdict(set)
@@ -56,6 +69,7 @@ def limits_held(context: WorkerContext) -> dict[Session, set[Limit]]:
         for server in pool.servers:
             if session := session_of(server.client):
                 held[session].update(limits[kind] for kind in _KINDS if kind != budget.BY_POOL or not server.pinned)
+                held[session].add(_limit_of_class(pool, session.relay))
     return dict(held)
 
 
@@ -81,7 +95,7 @@ def reports(clients: Clients, busy_only: bool) -> list[ActivityReport]:
         )
     for borrower, (identity, application, pool) in context.waiting_logins.items():
         waited = (context.clock.now() - borrower.since) / SECOND
-        wait = _wait_at(pool) | {"wait_seconds": waited, "node": pool.node}
+        wait = _wait_at(pool, borrower) | {"wait_seconds": waited, "node": pool.node}
         found.append(_of(context, identity, application, "queued", state_seconds=waited, **wait))
     for link in () if busy_only else clients.replication.values():
         found.append(
@@ -114,18 +128,18 @@ def report(session: Session, limits: set[Limit]) -> ActivityReport:
 def _wait(session: Session, reason: str, now: int) -> dict[str, Any]:
     pool, wait = session.slot.queued_at, {"wait_seconds": seconds_waited(session, now)}
     if isinstance(pool, Pool):
-        return wait | _wait_at(pool)
+        return wait | _wait_at(pool, session.relay)
     return wait | (_PAUSED if reason == "PAUSE" else {"wait": "other", "waits_for": reason})
 
 
-def _wait_at(pool: Pool) -> dict[str, Any]:
+def _wait_at(pool: Pool, waiter: Waiter) -> dict[str, Any]:
     if pool.paused:
         return _PAUSED
     if pool.opening:
         return {"wait": "pool", "waits_for": f"a new connection to node {pool.node}"}
-    name, most = pool.limit_reached()
+    name, most = pool.limit_reached(waiter)
     waits_for = f"a connection to node {pool.node} ({name} allows {most})"
-    return {"wait": "pool", "waits_for": waits_for, "awaits": limit_of(pool, pool.blocked or budget.BY_POOL)}
+    return {"wait": "pool", "waits_for": waits_for, "awaits": awaited_by(pool, waiter)}
 
 
 def _of(context: WorkerContext, identity: Identity, application: str, state: str, **known: Any) -> ActivityReport:

@@ -19,6 +19,7 @@ from greenpool.pool.target import Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext
 from greenpool.routing.decision_tables import DecisionTables
+from greenpool.session.classes import WorkerClasses
 from greenpool.session.client_limits import ClientLimits
 from greenpool.session.cluster import WorkerCluster
 from greenpool.session.clusters import WorkerClusters
@@ -48,6 +49,7 @@ class WorkerContext(RelayContext):
         self.tables = DecisionTables()
         cached = config.settings.memory_cache_enabled
         self.query_cache = QueryCache(self.loop, shared, config.settings, index) if cached else None
+        self.classes = WorkerClasses(config.classes, shared.fairness, index, self.limited_shapes)
         self.client_limits = ClientLimits(config, shared, bus, index)
         # For each role: its newest credentials, so that old sessions outlive a new password.
         self.credentials: dict[RoleKey, Credentials] = {}
@@ -86,6 +88,7 @@ class WorkerContext(RelayContext):
     def reconfigure(self, config: Config) -> None:
         self.config, self.settings = config, config.settings
         self.client_limits.config = config
+        self.classes.reconfigure(config.classes)
         self.gate.reload(config)
         self.logins_changed = self.clock.now()  # a role may have joined a group that pg_hba.conf treats otherwise
         self.tables.forget_all()
@@ -110,6 +113,10 @@ class WorkerContext(RelayContext):
         """Have every session work out its routes again."""
         for cluster in self.clusters:
             cluster.reroute()
+
+    def follow_statement_limits(self) -> None:
+        if self.classes.follow_limits():
+            self.reroute()  # which wakes the statements that wait under the old ones
 
     def learn_credentials(self, identity: Identity, credentials: Credentials, proved: int) -> None:
         useful = credentials.password or credentials.md5 or credentials.scram

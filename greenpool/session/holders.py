@@ -67,18 +67,17 @@ def here(context: WorkerContext, limit: Limit) -> list[ActivityReport]:
 
 def log_for_login(context: WorkerContext, pool: Pool) -> None:
     """The client itself is told of nobody, since no server has yet said that it may log in."""
-    if held_by := find(context, pool).for_log():
+    if held_by := find(context, pool, activity.limit_of(pool, pool.blocked or BY_POOL)).for_log():
         who = {"user": pool.key.target.user, "database": pool.key.target.alias}
         log.warning(
             "a login has waited in vain for a connection to node %d", pool.node, extra={"detail": held_by, **who}
         )
 
 
-def find(context: WorkerContext, pool: Pool) -> Holders:
+def find(context: WorkerContext, pool: Pool, limit: Limit) -> Holders:
     """In all workers. It waits for their answers, so it cannot run in the hub."""
     if pool.paused:
         return Holders()
-    limit = activity.limit_of(pool, pool.blocked or BY_POOL)
     if len(context.bus.workers()) < 2 or time.monotonic() < context.ask_holders_after:
         found = here(context, limit)
     else:

@@ -27,6 +27,7 @@ from greenpool.session.work import (
     runner,
     save_sequences,
     sync_commit,
+    throttle,
 )
 
 HOOKS: Hooks[Session] = Hooks(
@@ -35,6 +36,7 @@ HOOKS: Hooks[Session] = Hooks(
     find_room=routes.find_room,
     classify=classify.classify,
     decide_execute=sql_commands.decide_execute,
+    may_run=throttle.may_run,
     check_catalog=catalog_lookup.may_go_on,
     divert=migration.divert_now,
     check_placeholders=retry.check_placeholders,

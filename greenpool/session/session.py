@@ -8,7 +8,7 @@ from gevent.event import Event
 
 from greenpool import log as logs
 from greenpool.catalog.dependencies import Dependencies
-from greenpool.config import Settings
+from greenpool.config import PoolOptions, Settings
 from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
 from greenpool.listen.feed import Cut
@@ -120,6 +120,12 @@ class Session:
     @property
     def application(self) -> str:
         return self.state.reported.get(b"application_name", b"").decode("utf-8", "replace")
+
+    @property
+    def options(self) -> PoolOptions:
+        """Those of its pool, with its class's timeouts."""
+        target = self.identity.target
+        return self.relay.group.service_class.override(self.context.config.pool_options(target.alias, target.user))
 
     @property
     def in_transaction(self) -> bool:

@@ -10,7 +10,9 @@ from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_USER
 from greenpool.ipc.counters import DATABASE_COUNTERS
 from greenpool.pool.pool import SECOND, Pool
-from greenpool.session import holders
+from greenpool.pool.queue import Waiter
+from greenpool.pool.share import Group
+from greenpool.session import activity, holders
 from greenpool.session.context import WorkerContext
 from greenpool.session.session import Clients, Interrupted, Session, session_of
 from greenpool.session.work import close, runner
@@ -20,14 +22,14 @@ _WAIT_TIMEOUTS = DATABASE_COUNTERS.index("wait_timeouts")
 _OF_SESSIONS = ("client_idle_timeout", "idle_transaction_timeout", "transaction_timeout", "query_timeout")
 
 
-def waited_too_long(pool: Pool, seconds: float) -> PgError:
+def waited_too_long(pool: Pool, seconds: float, waiter: Waiter | None = None) -> PgError:
     message = f'no connection to "{pool.key.target.alias}" came free within query_wait_timeout ({seconds:g} s)'
     if pool.paused:
         return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
-    name, limit = pool.limit_reached()
-    if pool.refusal is not None and pool.refusal.limit == pool.blocked:
+    name, limit = pool.limit_reached(waiter)
+    if not pool.is_at_class_limit(waiter) and pool.refusal is not None and pool.refusal.limit == pool.blocked:
         detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
-    elif pool.blocked == BY_USER:
+    elif not pool.is_at_class_limit(waiter) and pool.blocked == BY_USER:
         detail = f'All {limit} connections that {name} allows the user "{pool.key.target.user}" are in use.'
     else:
         detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."
@@ -36,29 +38,40 @@ def waited_too_long(pool: Pool, seconds: float) -> PgError:
 
 
 def check_waiters(context: WorkerContext, pool: Pool, last_check: int, now: int) -> None:
-    limit, notify = pool.options.query_wait_timeout * SECOND, context.settings.query_wait_notify * SECOND
-    soonest = min(filter(None, (limit, notify)), default=0)
-    if not soonest or not pool.waiters or now - pool.waiters[0].since < soonest:
+    notify = context.settings.query_wait_notify * SECOND
+    soonest = min(filter(None, (notify, *(_longest_wait(pool, it.group) for it in pool.waiters.shares))), default=0)
+    if not soonest or not pool.waiters or now - pool.waiters.since < soonest:
         return
-    began = [session.relay.since for session in filter(None, map(session_of, pool.waiters))]
-    if not any((limit and now - since > limit) or (notify and last_check <= since + notify < now) for since in began):
-        return
-    found = holders.find(context, pool)
-    for session in list(filter(None, map(session_of, pool.waiters))):
+    due = [
+        (session, session.relay.since, activity.awaited_by(pool, session.relay))
+        for session in filter(None, map(session_of, pool.waiters))
+        if 0 < _longest_wait(pool, session.relay.group) < now - session.relay.since
+        or (notify and last_check <= session.relay.since + notify < now)
+    ]
+    holders_of = {awaited: holders.find(context, pool, awaited) for awaited in {awaited for *_, awaited in due}}
+    for session, since, awaited in due:
+        if session.slot.queued_at is not pool or session.relay.since != since:  # it was served meanwhile
+            continue
+        limit, found = _longest_wait(pool, session.relay.group), holders_of[awaited]
         if limit and now - session.relay.since > limit:
-            error = waited_too_long(pool, limit / SECOND)
+            error = waited_too_long(pool, limit / SECOND, session.relay)
+            context.classes.counters.add(session.relay.group.service_class.name, timeouts=1)
             session.relay.stats.tally(_WAIT_TIMEOUTS, 1)
             session.log(logging.WARNING, error.message, detail=_with(error, found.for_log()), hint=error.hint)
             detail = _with(error, found.for_client(session))
             runner.interrupt(session, Interrupted(error.sqlstate, error.message, detail, error.hint))
         elif notify and last_check <= session.relay.since + notify < now and _hears_notices(session):
             text = f"no server connection has come free in {notify / SECOND:g} s; the statement is still waiting"
-            detail = _with(waited_too_long(pool, 0), found.for_client(session))
+            detail = _with(waited_too_long(pool, 0, session.relay), found.for_client(session))
             session.client.write(notice_response(PgError("00000", text, detail)))
 
 
 def _with(error: PgError, held_by: str) -> str:
     return f"{error.detail}\n{held_by}" if held_by else error.detail
+
+
+def _longest_wait(pool: Pool, group: Group) -> float:
+    return group.service_class.override(pool.options).query_wait_timeout * SECOND
 
 
 def _hears_notices(session: Session) -> bool:
@@ -70,7 +83,8 @@ def check_sessions(clients: Clients, now: int) -> None:
     for_all = config.settings.client_idle_limit or any(map(config.sets_anywhere, _OF_SESSIONS))
     options_of = cache(config.pool_options)
     for session in list(clients.sessions.values() if for_all else clients.with_own_idle_limit):
-        if error := _expired(session, options_of(session.identity.database, session.identity.user), now):
+        options = options_of(session.identity.database, session.identity.user)
+        if error := _expired(session, session.relay.group.service_class.override(options), now):
             close.end(session, error)
 
 

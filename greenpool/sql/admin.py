@@ -8,7 +8,7 @@ REPORTS = frozenset(
     (
         *("pool_nodes", "pool_version", "pool_status", "pool_processes", "pool_pools", "pool_health_check_stats"),
         *("pool_backend_stats", "pool_cache", "pool_reads", "pools", "clients", "servers", "stats", "help"),
-        *("statements", "listeners", "activity"),
+        *("statements", "listeners", "activity", "classes", "statement_limits"),
     )
 )
 CONSOLE_REPORTS = frozenset(  # only in the admin database: elsewhere these names are left to PostgreSQL
@@ -46,6 +46,9 @@ class Verb(Enum):
     RELOAD = "RELOAD"
     RECONNECT = "RECONNECT"
     RESET_STATEMENTS = "RESET STATEMENTS"
+    BLOCK_STATEMENT = "PGPOOL BLOCK STATEMENT"
+    LIMIT_STATEMENT = "PGPOOL LIMIT STATEMENT"
+    ALLOW_STATEMENT = "PGPOOL ALLOW STATEMENT"
     INVALID = "invalid"  # meant for greenpool, but written wrongly
 
     # Only in the admin database
@@ -65,8 +68,9 @@ class Verb(Enum):
 @dataclass(frozen=True, slots=True)
 class AdminCommand:
     verb: Verb
-    name: str = ""  # a report, a parameter or a database
+    name: str = ""  # a report, a parameter, a database or a statement's id
     value: str | None = None  # a parameter's value (None for DEFAULT), a statement, a timeout, or what is invalid
+    options: tuple[tuple[str, str], ...] = ()  # of a limit
 
 
 def parse_admin(text: str) -> AdminCommand | None:
@@ -150,6 +154,8 @@ def _pgpool_command(tokens: "_Tokens") -> AdminCommand:
     if second == "explain":
         statement = tokens.text[tokens.at :].strip()  # with its comments, which may be hints
         return AdminCommand(Verb.EXPLAIN, value=statement) if tokens.rest() else _invalid("PGPOOL EXPLAIN statement")
+    if second in ("block", "limit", "allow"):
+        return _statement_command(Verb(f"PGPOOL {second.upper()} STATEMENT"), tokens)
     words = tokens.rest()
     if second in ("show", "reset"):
         usage = f"PGPOOL {second.upper()} {{name | ALL}}"
@@ -157,7 +163,7 @@ def _pgpool_command(tokens: "_Tokens") -> AdminCommand:
             return _invalid(usage)
         return tokens.alone(AdminCommand(Verb(f"PGPOOL {second.upper()}"), _name(words[0])), usage)
     if second != "set":
-        return _invalid("PGPOOL {SHOW | SET | RESET | EXPLAIN} ...")
+        return _invalid("PGPOOL {SHOW | SET | RESET | EXPLAIN | BLOCK | LIMIT | ALLOW} ...")
     usage = "PGPOOL SET name {TO | =} {value | 'value' | DEFAULT}"
     if len(words) != 3 or not (_is_word(words[0]) and _is_word(words[2])):
         return _invalid(usage)
@@ -167,6 +173,18 @@ def _pgpool_command(tokens: "_Tokens") -> AdminCommand:
     if operator not in ("to", "="):
         return _invalid(usage)
     return tokens.alone(AdminCommand(Verb.SET, name, None if words[2].lower() == "default" else value), usage)
+
+
+def _statement_command(verb: Verb, tokens: "_Tokens") -> AdminCommand:
+    limits = verb is Verb.LIMIT_STATEMENT
+    usage = verb.value + (" {'id' | ALL}" if verb is Verb.ALLOW_STATEMENT else " 'id'")
+    usage += " {RATE per_second | CONCURRENCY count} ..." * limits
+    keyword, words = tokens.next().lower(), tokens.rest()
+    options = dict(zip(map(str.lower, words[1::2]), map(_unquote, words[2::2]), strict=False))
+    well_formed = len(words) == 1 + 2 * len(options) and options.keys() <= {"rate", "concurrency"}
+    if keyword != "statement" or not well_formed or bool(options) != limits or not all(map(_is_word, words)):
+        return _invalid(usage)
+    return tokens.alone(AdminCommand(verb, _unquote(words[0]).lower(), options=tuple(options.items())), usage)
 
 
 def _invalid(usage: str) -> AdminCommand:

@@ -12,6 +12,7 @@ from greenpool import __version__
 from greenpool.admin.http.health import Health
 from greenpool.admin.http.messages import Response
 from greenpool.admin.http.monitor import STATEMENT_KINDS, Monitor, Summary
+from greenpool.admin.tables.classes import class_rows
 from greenpool.admin.tables.listeners import take_channels
 from greenpool.cluster import status
 from greenpool.cluster.context import ClusterContext
@@ -45,6 +46,20 @@ _CLUSTER_NODES = {
     "statements": "Statements routed to the node.",
     "reads": "Reads that the node answered.",
 }
+_CLASS_GAUGES = (  # the metric, the column of SHOW CLASSES, and the help
+    ("clients", "clients", "Clients of the class."),
+    ("waiting_clients", "waiting", "Those that wait for a connection or for a turn."),
+    ("connections", "connections", "Server connections that they hold."),
+    ("overloaded", "overloaded", "1 while its statements are being refused for overload."),
+)
+_CLASS_COUNTERS = {
+    "assignments": "Times that a client of the class was given a server connection.",
+    "connection_seconds": "Time that they held connections.",
+    "wait_seconds": "Time that they waited.",
+    "delayed": "Transactions that waited for the class's rate.",
+    "refused": "Statements refused for overload or for the class's rate.",
+    "timeouts": "Waits for a connection that ran into query_wait_timeout.",
+}
 _SERVER_STATES = {"active": "sv_active", "idle": "sv_idle", "login": "sv_login", "tested": "sv_tested"}
 
 Rows = Iterable[Sequence[Any]]  # each has the values of the labels, and then the figure
@@ -57,6 +72,7 @@ def render(cluster: ClusterContext, others: EntryClusters, monitor: Monitor, hea
         *_process(cluster, summary, fit),
         *_pools(summary),
         *_listeners(cluster),
+        *_classes(cluster),
         *_traffic(cluster),
         *_durations(cluster),
         *_nodes(cluster, state["nodes"], summary),
@@ -150,6 +166,16 @@ def _listeners(cluster: ClusterContext) -> Iterator[Metric]:
     yield _gauge("listen_queued_bytes", "Listeners' queues, each once for each of its channels.", "database", rows)
     rows = [(name, max(each.longest_queue_bytes for each in reports)) for name, reports in databases.items()]
     yield _gauge("listen_longest_queue_bytes", "The queue that is nearest to listen_queue_size.", "database", rows)
+
+
+def _classes(cluster: ClusterContext) -> Iterator[Metric]:
+    rows = class_rows(cluster.bus, cluster.shared, cluster.config)
+    for name, column, about in _CLASS_GAUGES:
+        yield _gauge(f"class_{name}", about, "class", ((row["class"], row[column]) for row in rows))
+    for name, about in _CLASS_COUNTERS.items():
+        yield _counter(f"class_{name}", about, "class", ((row["class"], row[name]) for row in rows))
+    limits = cluster.shared.fairness.statement_limits.in_force()
+    yield _single("statement_limits", "Statements that are limited or blocked.", len(limits))
 
 
 def _traffic(cluster: ClusterContext) -> Iterator[Metric]:

@@ -7,7 +7,18 @@ from dataclasses import dataclass
 from greenpool import __version__
 from greenpool.admin.activity import views
 from greenpool.admin.sql.activity import ShowActivity
-from greenpool.admin.tables import databases, listeners, nodes, parameters, pools, processes, reads, statements, traffic
+from greenpool.admin.tables import (
+    classes,
+    databases,
+    listeners,
+    nodes,
+    parameters,
+    pools,
+    processes,
+    reads,
+    statements,
+    traffic,
+)
 from greenpool.admin.tables.cells import INT4, INT8, NUMERIC, TEXT, NullableRow, Row
 from greenpool.admin.tables.census import all_clients, all_servers, take_census, take_headcount
 from greenpool.config import Config
@@ -64,6 +75,9 @@ def _help(_sources: Sources) -> list[Row]:
         ("PGPOOL SET name = value", "change a parameter for this session"),
         ("PGPOOL RESET {name | ALL}", "undo PGPOOL SET"),
         ("PGPOOL EXPLAIN statement", "where a statement would go, and why"),
+        ("PGPOOL LIMIT STATEMENT 'id' [RATE n] [CONCURRENCY n]", "let n begin each second, or run at once"),
+        ("PGPOOL BLOCK STATEMENT 'id'", "refuse one of the statements of SHOW STATEMENTS"),
+        ("PGPOOL ALLOW STATEMENT {'id' | ALL}", "lift a limit or a block"),
         ("PAUSE [database] [TIMEOUT seconds]", "hold clients, and close the server connections"),
         ("RESUME [database]", "end a pause"),
         ("RECONNECT [database]", "replace each server connection when it is next free"),
@@ -168,6 +182,18 @@ REPORTS: dict[str, ShowCommand] = {
         "calls, times, rows and errors for each statement, the costliest first",
         _typed_columns(statements.STATEMENTS),
         lambda s: statements.statements(s.shared, None if s.caller.may_monitor else (s.caller.database, s.caller.user)),
+    ),
+    "classes": ShowCommand(
+        "each class's limits, clients and connections",
+        _typed_columns(classes.CLASSES),
+        lambda s: classes.as_table(classes.class_rows(s.bus, s.shared, s.config), classes.CLASSES),
+        for_admins=True,
+    ),
+    "statement_limits": ShowCommand(
+        "the statements that are limited or blocked",
+        _typed_columns(classes.STATEMENT_LIMITS),
+        lambda s: classes.as_table(classes.limit_rows(s.shared), classes.STATEMENT_LIMITS),
+        for_admins=True,
     ),
     "stats_totals": ShowCommand(
         "the totals of SHOW STATS",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from greenpool.admin.sql import pause
+from greenpool.admin.sql import pause, statement_limits
 from greenpool.admin.sql.access import require_admin
 from greenpool.admin.tables.census import take_headcount
 from greenpool.config import Config
@@ -37,6 +37,8 @@ class Steering:
         require_admin(caller, f"run {verb.value}")
         if verb is Verb.SET_FOR_ALL:
             return self._set(command.name, command.value, caller)
+        if verb in (Verb.BLOCK_STATEMENT, Verb.LIMIT_STATEMENT, Verb.ALLOW_STATEMENT):
+            return self._limit(command, caller)
         if database is not None:
             self._check_name(verb, database)
         if verb is Verb.PAUSE and database in (None, caller.database) and not caller.let_go():
@@ -91,6 +93,12 @@ class Steering:
         notices = self._ask(SUPERVISOR, "set", name, text, sqlstate="22023", hint="Nothing was changed.")
         self._tell_request(f"SET of {excerpt(name)}", caller)  # the value may be a password
         return Result("SET", notices=notices)
+
+    def _limit(self, command: AdminCommand, caller: Caller) -> Result:
+        notices = statement_limits.run(self._bus, self._shared, command)
+        options = "".join(f" {name.upper()} {value.strip()}" for name, value in command.options)
+        self._tell_request(f"{command.verb.value} {command.name}{options}", caller)
+        return Result(command.verb.value.split()[1], notices=notices)
 
     def _resume(self, database: str | None) -> None:
         if database and None in self._shared.paused():

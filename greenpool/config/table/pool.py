@@ -83,7 +83,7 @@ class PoolingParams:
         OptionalLocation(),
         "pools.conf",
         RELOAD,
-        "Database entries, and limits for single databases and users.",
+        "Database entries, limits for single databases and users, and classes of clients.",
         own=True,
     )
     application_name_add_host = Param(

@@ -128,6 +128,7 @@ def _describe(children: Children, requester: socket.socket, new_config: int) -> 
         "commands": resources.commands.fileno(),
         "shared": resources.shared.fd,
         "statistics": resources.shared.statistics.fd,
+        "fairness": resources.shared.fairness.fd,
     }
     listeners = [[sock.fileno() for sock in group] for group in resources.listeners.groups()]
     inboxes = {address: [box.reader.fileno(), box.writer.fileno()] for address, box in resources.inboxes.items()}
@@ -155,7 +156,7 @@ def inherit() -> InheritedState | None:
         _own(state["pid_lock"]),
         _socket(state["commands"]),
         Listeners(*([_socket(fd) for fd in group] for group in state["listeners"])),
-        Shared(_own(state["shared"]), _own(state["statistics"]) if "statistics" in state else None),
+        Shared(*(_own(state[name]) if name in state else None for name in ("shared", "statistics", "fairness"))),
         {int(address): Inbox(*map(_own, pair)) for address, pair in state["inboxes"].items()},
         Launcher(*state["launcher"]),
     )

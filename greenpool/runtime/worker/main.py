@@ -20,11 +20,23 @@ from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.address_clients import AddressClients
 from greenpool.runtime.worker.placer import Placer
-from greenpool.session import activity, cancel, connection_list, factory, holders, kill, listener_list, pause, timeouts
+from greenpool.session import (
+    activity,
+    cancel,
+    class_census,
+    connection_list,
+    factory,
+    holders,
+    kill,
+    listener_list,
+    pause,
+    timeouts,
+)
 from greenpool.session.context import WorkerContext
 from greenpool.session.listener_upkeep import ListenerUpkeep
 from greenpool.session.lock_check import ClientLockCheck
 from greenpool.session.login.logins import Logins
+from greenpool.session.overload import Overload
 from greenpool.session.session import Clients, session_of
 from greenpool.session.session_state import SessionSnapshot
 from greenpool.session.warm_pools import WarmPools
@@ -61,6 +73,7 @@ class Worker:
         self._placer = Placer(clients, self.acceptor, _TICK)
         self._warm_pools = WarmPools(clients)
         self._listeners = ListenerUpkeep(clients)
+        self._overload = Overload(context)
         self._ending = Event()
         self._last_tick = context.clock.now()
         handlers: dict[str, Callable[..., object]] = {
@@ -78,6 +91,8 @@ class Worker:
             "locks": ClientLockCheck(clients).ask,
             "cancel_client": lambda client_id: cancel.cancel_by_id(clients, client_id),
             "open_transactions": lambda: connection_list.open_transactions(context),
+            "class_census": lambda: class_census.take(clients, self._overload.classes()),
+            "statement_limits": context.follow_statement_limits,
             "paused": lambda: pause.follow(context),
             "pause_holders": lambda database: pause.holders(context, database),
             "reconnect": self._reconnect,
@@ -153,6 +168,8 @@ class Worker:
             for pool in context.active_pools():
                 timeouts.check_waiters(context, pool, self._last_tick, now)
             timeouts.check_sessions(self.clients, now)
+            self._overload.tick()
+            context.follow_statement_limits()
             self._warm_pools.tick(now)
             self._placer.tick(now)
         except Exception:

@@ -187,6 +187,8 @@ class Logins:
         application = startup.settings.get("application_name", "")
         servers = ServerCheck(context, target, identity.startup_only, application, lambda: _check(context, stream))
         servers.for_console, servers.identity = console, identity
+        if not console:
+            servers.group = context.classes.group(startup.user, startup.database, identity.application)
         if console and console_login.needs_no_server(context.config, startup.user):
             self._admit_to_console(stream, startup, identity, servers)
             return

@@ -21,6 +21,7 @@ from greenpool.pool.pool import SECOND, Borrower, Pool
 from greenpool.pool.replay import apply_settings
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings
+from greenpool.pool.share import NO_GROUP
 from greenpool.pool.target import Target
 from greenpool.session import holders
 from greenpool.session.context import WorkerContext
@@ -69,6 +70,7 @@ class ServerCheck:
         self._application = application
         self._check = check
         self.since = context.clock.now()
+        self.group = NO_GROUP  # in whose turn it gets a connection
         self.for_console = False  # the client wants only admin commands
         self.identity: Identity | None = None  # so that SHOW ACTIVITY can list the client while it waits
 
@@ -243,7 +245,7 @@ class ServerCheck:
             known, server = self._login_cache.get(key), None
             while server is None:
                 borrower = self._borrower(credentials, None)
-                borrower.despite_pause = True
+                borrower.despite_pause, borrower.group = True, NO_GROUP  # the client's class must not hold it up
                 pooled = known is not None and not self._cluster.pools.is_paused(key.target.alias)
                 pool = self._cluster.pools.get(key._replace(baseline=known.baseline if known and pooled else None))
                 try:
@@ -310,7 +312,9 @@ class ServerCheck:
         return nodes
 
     def _borrower(self, credentials: Credentials, session_settings: SessionSettings | None) -> Borrower:
-        return Borrower(credentials, session_settings or DEFAULTS, self._context.token())
+        borrower = Borrower(credentials, session_settings or DEFAULTS, self._context.token())
+        borrower.group = self.group
+        return borrower
 
     def _borrow(self, pool: Pool, borrower: Borrower, *, patient: bool, grace: int = 0) -> Server | None:
         """Raises _Busy unless it is `patient`, which waits out a PAUSE only in the login pool. That may give None."""

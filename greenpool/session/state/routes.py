@@ -30,6 +30,7 @@ def refresh(session: Session) -> None:
     session.routes.configure(session.settings, cluster.routes_version)
     if cluster.view.settings.read_at > identity.settings_as_of:
         parameters.follow_reload(session, cluster.view.settings)
+    relay.group = context.classes.group(identity.user, identity.database, _application(session))
     relay.tracing = tracing.is_wanted(session.settings)
     relay.diverted = context.stopping or context.retiring or context.address_hold.holds(relay.client)
     relay.diverted |= must_relocate(session)
@@ -48,6 +49,12 @@ def refresh(session: Session) -> None:
     session.state.scope = table.scope  # so that like sessions hold one copy
     if not session.transaction.noted:
         session.decisions.use(table)
+
+
+def _application(session: Session) -> str:
+    """Without what application_name_add_host has added."""
+    identity, name = session.identity, session.relay.session_settings.text("application_name")
+    return identity.application if name == identity.startup.text("application_name") else name
 
 
 def must_relocate(session: Session) -> bool:

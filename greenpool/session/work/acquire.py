@@ -119,11 +119,11 @@ def _follow_entry(session: Session) -> None:
 
 def _await_resume(session: Session) -> None:
     """The primary may be stopped on purpose, so the limit is that of a queue, not failover_wait_timeout."""
-    context, target, since = session.context, session.identity.target, session.context.clock.now()
+    context, since = session.context, session.context.clock.now()
     session.waiting_for = "PAUSE"
     try:
         while session.cluster.pools.is_paused(session.identity.target.alias):
-            limit = context.config.pool_options(target.alias, target.user).query_wait_timeout
+            limit = session.options.query_wait_timeout
             if limit and context.clock.now() > since + limit * SECOND:
                 message = f"the database was not resumed within query_wait_timeout ({limit:g} s)"
                 raise Interrupted("53300", message, "The database is paused.", "An administrator can run RESUME.")
@@ -182,6 +182,7 @@ def await_visibility(session: Session) -> None:
 
 def _borrow(session: Session, pool: Pool) -> Pool:
     """Returns the pool that the connection is from, which after a wait in the login pool is another."""
+    session.relay.since = session.context.clock.now()
     while not session.slot.acquire(pool, session.relay):
         try:
             while session.slot.queued_at is not None:

@@ -177,6 +177,7 @@ def release(session: Session) -> None:
         session.relay.listener.unsubscribe()
         session.relay.listener = None
     session.clients.unshared.discard(session)
+    session.relay.end_permit()
     session.relay.resume()  # a last time, which frees it
     server = session.slot.take()
     for spare in session.slot.take_spares():

@@ -8,6 +8,7 @@ from greenpool.ipc.budget import Account
 from greenpool.ipc.memory import Shared
 from greenpool.pool.queue import PoolQueue, Waiter
 from greenpool.pool.server import Server
+from greenpool.pool.share_table import ShareTable
 from greenpool.relay.parts.server_slot import ServerSlot
 from greenpool.transport.channel import Loop
 
@@ -18,7 +19,8 @@ class FixedPool(PoolQueue):
     """It opens no connection."""
 
     def __init__(self, node):
-        super().__init__(Account(node, 1, 1, 1, 1), SHARED.budget, SHARED.clock, SHARED.counters.node_row(0, node), 0)
+        account, counters = Account(node, 1, 1, 1, 1), SHARED.counters.node_row(0, node)
+        super().__init__(account, SHARED.budget, ShareTable(SHARED, account), SHARED.clock, counters, 0)
         self.retired = []
 
     def demand(self):

@@ -1,0 +1,33 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from greenpool.ipc.budget cimport Account, Budget, Claim, Want
+from greenpool.ipc.usage cimport Usage
+from greenpool.pool.gate cimport Gate
+from greenpool.pool.share cimport Share
+
+cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED, _PATIENCE, _LONG_PATIENCE
+cdef int64_t _CLEAR_LEAD, _FAR_LEAD, _CHARGE_EVERY
+cdef int _BY_POOL, _RESERVED
+
+
+@cython.final
+cdef class Claims:
+    cdef Budget _budget
+    cdef Usage _usage
+    cdef Account _account
+    cdef int _worker
+    cdef Want _want
+    cdef readonly Want best
+    cdef int64_t _in_order_until
+
+    @cython.locals(needy=bint, found=bint, before=int64_t, most=int64_t, at=Py_ssize_t, want=Want, lead=int64_t)
+    cpdef Claim find(self, Share own, Gate gate, bint movable, int64_t idle_for, int64_t now)
+    cdef bint _passes(self, Want want, Gate gate) except -1
+    @cython.locals(far_ahead=bint)
+    cdef bint _is_pressing(self, Want want, Share own, int64_t lead, bint moves, bint needy, int64_t now) except -1
+    cpdef int pay_for(self, Claim claim, bint movable, int64_t now) except -1
+    @cython.locals(want=Want, count=int, at=Py_ssize_t, lead=int64_t)
+    cpdef int ahead_of(self, Share share, int64_t since, int64_t now) except -1
+    @cython.locals(want=Want, workers=uint64_t, bit=uint64_t, at=Py_ssize_t, counted=bint)
+    cpdef uint64_t workers_let_through(self, Gate gate) except? 0

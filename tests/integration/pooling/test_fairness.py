@@ -1,0 +1,218 @@
+"""Who gets the next connection of a full pool or node, with and without classes."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import messages as m
+from tests.support import wait_until
+from tests.support.client import ServerError, kinds, sqlstates
+from tests.support.marks import long
+from tests.support.modes import ROLES, SPREAD
+from tests.support.observe import client_on, in_parallel, workers
+
+HOLD = "BEGIN; SELECT txid_current()"
+SERVED = ROLES + "CREATE TABLE served (turn serial, who text); GRANT ALL ON served, served_turn_seq TO PUBLIC"
+
+
+class Site:
+    """An instance of two workers, and clients on the worker of one's choice."""
+
+    def __init__(self, instance, database, stack):
+        self.instance, self.database, self.stack, self.pids = instance, database, stack, workers(instance)
+        self.admin = stack.enter_context(client_on(instance, self.pids[0], self.pids, "pgbouncer"))
+
+    def client(self, application, worker=0, user="postgres"):
+        place = self.instance, self.pids[worker], self.pids, self.database, user
+        return self.stack.enter_context(client_on(*place, application_name=application))
+
+    def figure(self, name, column):
+        return next(row[column] for row in self.admin.table("SHOW CLASSES") if row["class"] == name)
+
+    def queue(self, client, sql):
+        def waiting():
+            return sum(int(row["waiting"]) for row in self.admin.table("SHOW CLASSES"))
+
+        before = waiting()
+        client.begin(sql)
+        wait_until(lambda: waiting() > before, "the client to wait")
+
+    def set_classes(self, text):
+        self.instance.write("pools.conf", text)
+        self.instance.reload()
+
+
+@pytest.fixture
+def site(proxy, make_database, stack):
+    def make(classes="", **parameters):
+        database = make_database(SERVED)
+        parameters = {**SPREAD, "pool_mode": "transaction", "load_balance_mode": False, **parameters}
+        return Site(proxy(None, {"pools.conf": classes}, **parameters), database, stack)
+
+    return make
+
+
+@contextmanager
+def looping(clients, sql):
+    """Each client sends the statement again and again. Gives the errors that they meet."""
+    done, errors = threading.Event(), []
+
+    def loop(client):
+        while not done.is_set():
+            try:
+                client.query(sql)
+            except ServerError as error:
+                errors.append(error)
+
+    with ThreadPoolExecutor(len(clients)) as threads:
+        loops = [threads.submit(loop, client) for client in clients]
+        try:
+            yield errors
+        finally:
+            done.set()
+    for each in loops:
+        each.result()
+
+
+def note(who):
+    return f"INSERT INTO served (who) SELECT '{who}' FROM pg_sleep(0.05)"
+
+
+@pytest.mark.parametrize(
+    ("worker", "user", "limits"),
+    [
+        (0, "ann", {"default_pool_size": 1}),
+        (1, "ann", {"default_pool_size": 1}),
+        (1, "ben", {"max_db_connections": 1}),
+    ],
+    ids=["one pool", "two workers", "one node"],
+)
+def test_who_has_had_less_goes_first_and_the_others_keep_their_order(site, worker, user, limits):
+    site = site(**limits)
+    web, holder = site.client("web", worker, user), site.client("reports", 0, "ann")
+    crowd = [site.client("reports", number % 2 * worker, "ann") for number in range(4)]
+    for client in (web, holder):
+        client.query(note("warm").replace("0.05", "0"))
+    holder.query(HOLD)
+    for number, client in enumerate(crowd):
+        site.queue(client, note(number))
+    site.queue(web, note("web").replace("0.05", "0"))
+    holder.query("SELECT pg_sleep(0.5); COMMIT")
+    for client in (web, *crowd):
+        client.finish()
+    assert holder.value("SELECT array_agg(who ORDER BY turn) FROM served") == "{warm,warm,web,0,1,2,3}"
+
+
+def test_a_login_check_does_not_wait_behind_another_applications_crowd(site):
+    site = site(default_pool_size=1, max_db_connections=1)
+    with looping([site.client("reports", number % 2) for number in range(12)], note("reports")):
+        wait_until(lambda: int(site.figure("default", "waiting")) > 8, "a crowd")
+        before = int(site.figure("default", "assignments"))
+        assert site.client("web").value("SELECT 1") == "1"
+        assert int(site.figure("default", "assignments")) - before < 12
+
+
+@long
+def test_an_application_that_holds_more_than_its_share_is_still_served(site):
+    site = site(default_pool_size=3)
+    for _ in range(2):
+        site.client("hoarder").query(HOLD)
+    late = site.client("hoarder", 1)
+    with looping([site.client("busy", user="postgres") for _ in range(4)], "SELECT pg_sleep(0.02)"):
+        wait_until(lambda: int(site.figure("default", "assignments")) > 50, "the others to be at work")
+        assert late.value("SELECT 1") == "1"
+
+
+@pytest.mark.parametrize(
+    ("user", "limits"), [("ann", {"default_pool_size": 3}), ("ben", {"max_db_connections": 3})], ids=["pool", "node"]
+)
+def test_a_reserved_connection_is_left_to_its_class(site, user, limits):
+    site = site("[class web]\napplications = web\nreserved_connections = 1", **limits)
+    others = [site.client("batch", number % 2, "ann") for number in range(4)]
+    web = [site.client("web", worker, user) for worker in (0, 1)]
+    for client in others[:2]:
+        client.query(HOLD)
+    for client in others[2:]:
+        site.queue(client, HOLD)
+    assert [client.value("SELECT 1") for client in web * 2] == ["1"] * 4
+    assert (site.figure("default", "connections"), site.figure("default", "waiting")) == ("2", "2")
+    others[1].query("COMMIT")
+    others[2].finish()
+    site.set_classes("")
+    others[3].finish()
+
+
+def test_max_connections_holds_over_workers_and_pools_and_nobody_starves(site):
+    site = site("[class batch]\napplications = batch*\nmax_connections = 2")
+    clients = [site.client(f"batch {n % 3}", n % 2, ("ann", "ben")[n // 4]) for n in range(8)]
+    stamps = "SELECT extract(epoch FROM clock_timestamp()), pg_sleep(0.004), extract(epoch FROM clock_timestamp())"
+    spans = [row for rows in in_parallel(lambda it: [it.query(stamps)[0] for _ in range(15)], clients) for row in rows]
+    assert max(sum(float(a) <= float(start) < float(b) for a, _, b in spans) for start, _, _ in spans) == 2
+
+
+def test_a_class_has_its_own_longest_wait_and_timeouts_and_follows_set(site):
+    site = site("[class batch]\napplications = batch\nmax_connections = 1\nquery_wait_timeout = 100ms")
+    holder, waiter, other = site.client("batch"), site.client("", 1), site.client("web")
+    waiter.query("SET application_name = batch")
+    holder.query(HOLD)
+    other.query(HOLD)
+    with pytest.raises(ServerError, match=r'53300.*\(0.1 s\).*max_connections of the class "batch"') as caught:
+        waiter.query("SELECT 1")
+    assert 'Connections held: 1 by user "postgres", application "batch".' in caught.value.fields["D"]
+    assert other.value("SELECT 1") == "1"
+    assert [site.figure("batch", column) for column in ("clients", "connections", "timeouts")] == ["2", "1", "1"]
+    site.set_classes("[class batch]\napplications = batch\nidle_transaction_timeout = 100ms")
+    assert holder.receive().fields["C"] == "25P03"
+    assert (waiter.value("SELECT 2"), other.value("SELECT 3")) == ("2", "3")
+
+
+def test_a_rate_holds_over_workers_and_a_waiting_statement_can_be_cancelled_or_released(site):
+    site = site("[class slow]\napplications = slow\nrate = 20")
+    clients, clock = [site.client("slow", worker) for worker in (0, 1)], "SELECT extract(epoch FROM now()) + $1"
+    began = float(site.client("other").value(clock, 0))
+    ends = in_parallel(lambda client: [float(client.value(clock, 0)) for _ in range(6)][-1], clients)
+    assert max(ends) - began >= (12 - 3) / 20
+    site.set_classes("[class slow]\napplications = slow\nrate = 0.01\nquery_wait_timeout = 250")
+    clients[0].query("BEGIN")
+    clients[0].query("SELECT 1; COMMIT")  # only a transaction's first statement takes a turn
+    site.queue(clients[0], "SELECT 1")
+    site.queue(clients[1], "SELECT 1")
+    assert site.figure("slow", "connections") == "0"
+    clients[0].cancel()
+    assert sqlstates(clients[0].until()) == ["57014"]
+    with pytest.raises(ServerError, match=r'53300.*"slow" is over its rate'):
+        clients[0].query("SELECT $1::int", 1)
+    site.set_classes("")
+    assert clients[1].finish() == [("1",)]
+
+
+def test_under_lasting_overload_only_the_lowest_class_is_refused_and_its_sessions_go_on(site):
+    classes = "[class web]\napplications = web\nweight = 10\noverload_wait = 0.1\n[class default]\noverload_wait = 0.1"
+    site = site(classes, default_pool_size=1)
+    holder, web = site.client("web"), site.client("web", 1)
+    simple, extended = site.client("batch"), site.client("batch")
+    holder.query(HOLD)
+    site.queue(web, "SELECT 1")
+    extended.send(m.extended("INSERT INTO served (who) VALUES ($1)", "x") * 2, m.SYNC)
+    with pytest.raises(ServerError, match=r'53300.*overloaded.*class "default"'):
+        simple.query(note("never"))
+    replies = extended.until()
+    assert (kinds(replies), sqlstates(replies), extended.status) == ("EZ", ["53300"], "I")
+    assert [site.figure(name, "refused") for name in ("web", "default")] == ["0", "2"]
+    holder.query("COMMIT")
+    assert web.finish() == [("1",)]
+    wait_until(lambda: site.figure("default", "overloaded") == "no", "the overload to end")
+    assert (simple.value("SELECT count(*) FROM served"), extended.value("SELECT $1::int", 2)) == ("0", "2")
+    assert 'class "default" are being refused' in site.instance.log()
+
+
+def test_the_default_classs_maximum_holds_up_neither_a_login_nor_a_listeners_connection(site):
+    site = site("[class web]\napplications = web\n[class default]\nmax_connections = 1")
+    site.client("batch").query(HOLD)
+    site.client("batch", 1)
+    listener, notifier = site.client("web"), site.client("web")
+    listener.query("LISTEN jobs")
+    notifier.query("NOTIFY jobs")
+    assert listener.receive().kind == "A"
