@@ -15,6 +15,7 @@ MODULES = {
     "rest": ("rest",),
     "catalog": ("relcache", "far", "functions", "partitions"),
     "instructions": ("instructions",),
+    "statements": ("statement_cost", "statement_counts", "statement_flood"),
     "scaling": ("workers", "scaling", "overload"),
     "fairness": ("fair_waits", "fair_overload"),
     "cache": ("cache_warm", "cache_cold"),
@@ -28,7 +29,9 @@ MODULES = {
 SUITES = {name: module for module, names in MODULES.items() for name in names}
 GROUPS = {module: names for module, names in MODULES.items() if module not in SUITES}
 GROUPS["headline"] = ("protocols", "session", "writes", "orm", "latency", "logins", "workers")
-GROUPS["all"] = tuple(name for name in SUITES if name not in ("instructions", "soak", *GROUPS["pairs"]))
+GROUPS["all"] = tuple(
+    name for name in SUITES if name not in ("instructions", "soak", *GROUPS["statements"], *GROUPS["pairs"])
+)
 # Those that need a machine with nothing else to do.
 GROUPS["speed"] = tuple(name for name in GROUPS["all"] if SUITES[name] not in ("staleness", "limits", "outages"))
 

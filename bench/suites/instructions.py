@@ -119,7 +119,7 @@ class Counted(Greenpool):
         return Count(instructions, each * sum(began < end < ended for end in ends), ended - began)
 
 
-def _counting(rig: Rig, each: int, *options: str) -> Measure:
+def counting(rig: Rig, each: int, *options: str) -> Measure:
     seconds = rig.seconds if rig.quick else max(rig.seconds, 4)
 
     def measure(contender: Contender) -> Sample:
@@ -139,7 +139,7 @@ def instructions(rig: Rig) -> None:
         raise UserError("valgrind was not found: install Debian's valgrind")
     if rig.baseline is None:
         raise UserError("--baseline must name a built checkout to compare with, such as one of the last release")
-    reads, writes = ("-S", _counting(rig, 1, "-S")), ("read-write", _counting(rig, 7))
+    reads, writes = ("-S", counting(rig, 1, "-S")), ("read-write", counting(rig, 7))
     transaction = {"pool_mode": "transaction"}
     for settings, parameters, loads in (
         ("built-in defaults", {}, (reads, writes)),
