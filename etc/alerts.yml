@@ -40,7 +40,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Statements on {{ $labels.database }} failed for want of a server connection"
-          description: "Look for pinned clients and open transactions in SHOW CLIENTS, or enlarge the pool."
+          description: "SHOW ACTIVITY and `greenpool top` name the clients that hold the connections."
 
   - name: greenpool-warnings
     rules:
@@ -98,6 +98,54 @@ groups:
         annotations:
           summary: "Clients of {{ $labels.database }} ({{ $labels.user }}) wait for connections"
           description: "The status page gives each one's reason."
+
+      - alert: GreenpoolMuchWaiting
+        expr: rate(greenpool_wait_seconds_total[5m]) > 1 and rate(greenpool_wait_seconds_total[5m]) > 0.5 * rate(greenpool_transaction_seconds_total[5m])
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Transactions on {{ $labels.database }} spend most of their time waiting for a connection"
+          description: "SHOW STATEMENTS names what uses the pool most. Make that quicker, or enlarge the pool."
+
+      - alert: GreenpoolLongTransactions
+        expr: histogram_quantile(0.99, rate(greenpool_transaction_duration_seconds_bucket[10m])) > 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One transaction in a hundred on {{ $labels.database }} takes over a minute"
+          description: "Each keeps a server connection for that long. SHOW ACTIVITY lists the oldest first."
+
+      - alert: GreenpoolClassRefused
+        expr: rate(greenpool_class_refused_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses statements of the class {{ $labels.class }}"
+          description: "The class is over its rate, or the pool is overloaded. SHOW CLASSES has the figures."
+
+      - alert: GreenpoolListenerFallsBehind
+        expr: greenpool_listen_longest_queue_bytes > 1e6
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A client of {{ $labels.database }} does not take its notifications"
+          description: "Its queue may grow only up to listen_queue_size. SHOW LISTENERS names the channel."
+
+      - alert: GreenpoolWorkerSilent
+        expr: greenpool_workers_answering == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker of {{ $labels.instance }} does not answer"
+          description: "Its clients may hang, and the pools' figures are old. Look at the log."
+
+      - alert: GreenpoolPaused
+        expr: greenpool_paused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A database of {{ $labels.instance }} is still paused"
+          description: "Its clients wait. Run `greenpool resume` when the work is done."
 
       - alert: GreenpoolNearClientLimit
         expr: greenpool_clients / greenpool_clients_limit > 0.9

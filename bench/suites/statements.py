@@ -16,7 +16,7 @@ from tests.support import messages as m
 from tests.support.client import Client, checked
 
 STATED_MB = 14  # for each worker, in docs/statements.md
-SHARED, PRIVATE = "statistics' shared memory MB", "all memory MB"
+SHARED, MEMORY = "statistics' shared memory MB", "all memory MB"
 _BATCH = 200
 _PGBENCH = re.compile(r"(UPDATE|INSERT|SELECT abalance)\b.*?(pgbench_\w+)")
 
@@ -92,18 +92,18 @@ def statement_flood(rig: Rig) -> None:
     with Client(proxy) as client:
         for text in costly:
             client.query(text)
+        at_first = proxy.memory_kb() / 1000
         for first in range(0, 5 * step, step):
             for start in range(first, first + step, _BATCH):
                 client.send(*(m.query(f"SELECT 1 AS c{number}") for number in range(start, start + _BATCH)))
                 checked(client.until(count=_BATCH))
-            results.samples[f"after {first + step:,}"] = [
-                {SHARED: _shared_mb(proxy), PRIVATE: proxy.memory_kb() / 1000}
-            ]
+            results.samples[f"after {first + step:,}"] = [{SHARED: _shared_mb(proxy), MEMORY: proxy.memory_kb() / 1000}]
         rows = client.table("SHOW STATEMENTS")
     rig.record(results)
     names = list(results.samples)
     rig.state(results.load, SHARED, [max(results.median(name, SHARED) for name in names)], most=STATED_MB)
-    rig.target(results, PRIVATE, names[0], names[-1], most=1.05)
+    rig.state(results.load, "growth of all memory MB", [results.median(names[-1], MEMORY) - at_first])
+    rig.target(results, MEMORY, names[0], names[-1], most=1.05)
     rig.state(results.load, "costly shapes kept, of 20", [sum("costly" in row["statement"] for row in rows)], least=20)
     missing = 5 * step + len(costly) - sum(int(row["calls"]) for row in rows)
     rig.state(results.load, "calls missing from the sum", [abs(missing)], most=0)

@@ -52,12 +52,21 @@ class PcpClient:
     def __init__(self, endpoint: Endpoint, user: str | None = None) -> None:
         self._endpoint = endpoint
         by_password = user is not None or not endpoint.local
-        user = user or getpass.getuser() if by_password else ""
-        password = find_password(endpoint, user) if by_password else ""
-        self._sock = _connect(endpoint)
+        self._user = user or getpass.getuser() if by_password else ""
+        self._password = find_password(endpoint, self._user) if by_password else ""
+        self._log_in()
+
+    def reconnect(self) -> None:
+        """Without asking for the password again."""
+        self.close()
+        self._log_in()
+
+    def _log_in(self) -> None:
+        user, password = self._user, self._password
+        self._sock = _connect(self._endpoint)
         self._reader = self._sock.makefile("rb")
         try:
-            if by_password:
+            if user:
                 salt = self._exchange(frames.frame(b"M"), b"m")
                 self._exchange(
                     frames.reply(b"R", user, frames.response(frames.stored_form(password), user, salt)), b"r"
@@ -79,8 +88,8 @@ class PcpClient:
         self._sock.close()
 
     def call(self, name: str, *args: object) -> Any:
-        """`status`, or an operation, which takes as long as it takes."""
-        self._sock.settimeout(TIMEOUT if name == "status" else None)
+        """A report, or an operation, which takes as long as it takes."""
+        self._sock.settimeout(TIMEOUT if name in ("status", "top") else None)
         body = self._exchange(frames.reply(frames.CALL, json.dumps([name, *args])), frames.CALL_REPLY)
         return json.loads(body.removesuffix(b"\0"))
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from greenpool.admin import top
 from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.frames import COMPLETE, refusal, reply
 from greenpool.admin.tables import census, nodes, parameters, processes
@@ -19,6 +20,7 @@ _WEIGHT_SCALE = 2147483647
 _STOP_MODES = {b"s": "smart", b"f": "fast", b"i": "fast"}
 _CALLS: dict[str, tuple[tuple[type, ...], ...]] = {  # the types that each argument may have
     "status": (),
+    "top": ((str,), (int,)),
     "attach": ((int,), (bool,), (bool,)),
     "detach": ((int,), (bool,), (bool,)),
     "promote": ((int,), (bool,), (bool,), (bool,)),
@@ -168,6 +170,8 @@ class Requests:
         name, args = _read_call(body)
         if name == "status":
             result: Any = status.describe(self._cluster)
+        elif name == "top":
+            result = top.describe(self._cluster, *args)
         elif name in OPERATIONS:
             result = self._manager.operate(name, *args)
         else:

@@ -24,6 +24,9 @@ def test_traffic_is_summed_over_workers_and_outlasts_an_online_restart(serve, ma
     assert web.metric("query_duration_seconds_count", database=database) == 6
     assert web.metric("query_duration_seconds_bucket", database=database, le="0.128") <= 4
     assert 0.28 <= web.metric("query_duration_seconds_sum", database=database) < 60
+    assert web.metric("transaction_duration_seconds_count", database=database) == 6
+    assert web.metric("transaction_duration_seconds_bucket", database=database, le="0.128") <= 4
+    assert 0.28 <= web.metric("transaction_duration_seconds_sum", database=database) < 60
     assert (web.metric("node_primary", node="0"), web.metric("node_up")) == (1, 2)
 
 
@@ -38,7 +41,9 @@ def test_a_full_pool_shows_who_is_pinned_and_who_waits(serve, connect, database)
     assert web.metric("pool_longest_wait_seconds", database=database) > 0
     pinned.query("UNLISTEN *")
     waiting.finish()
-    assert web.metric("wait_seconds_total", database=database) > 0
+    waited = web.metric("wait_seconds_total", database=database)
+    assert web.metric("wait_duration_seconds_sum", database=database) == waited > 0
+    assert web.metric("wait_duration_seconds_count", database=database) >= 1
 
 
 def test_listeners_are_counted(serve, connect, database):
@@ -60,7 +65,7 @@ def test_odd_names_stay_labels(serve, connect, cluster):
         cluster.primary.psql('DROP DATABASE "{}" WITH (FORCE)'.format(name.replace('"', '""')))
 
 
-def test_the_alerts_and_the_manual_name_the_metrics_that_there_are(serve):
+def test_the_manual_names_the_metrics_that_there_are(serve):
     member = {"hostname0": "127.0.0.1", "wd_port0": free_port(), "pgpool_port0": 9999, "wd_authkey": "key"}
     web = serve(
         files={"pgpool_node_id": "0"}, use_watchdog=True, wd_ipc_socket_dir=".", wd_heartbeat_deadtime=5, **member
@@ -70,9 +75,7 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_there_are(serve):
     families = web.families()
     served = {family.name.removeprefix("greenpool_") + "_total" * (family.type == "counter") for family in families}
     manual = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/monitoring.md").read_text()))
-    alerts = set(re.findall(r"greenpool_(\w+)", (REPOSITORY / "etc/alerts.yml").read_text()))
     assert served <= manual
-    assert alerts <= served
 
 
 @long

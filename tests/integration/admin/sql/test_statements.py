@@ -132,6 +132,32 @@ def test_a_statement_that_is_never_answered_is_a_failed_call(shared_proxy, conne
     assert counts(instance, database) == dict.fromkeys(("SELECT pg_sleep(?)", "TABLE t", "SELECT ?"), (1, 0, 1))
 
 
+def test_a_blocked_statement_fails_without_making_it_look_quick(shared_proxy, connect, database):
+    instance = shared_proxy(**ON_PRIMARY)
+    client, admin = connect(instance, database), connect(instance, "pgbouncer")
+    client.query("SELECT pg_sleep(0.02) AS blocked")
+    (before,) = shown(instance, database).values()
+    admin.query(f"PGPOOL BLOCK STATEMENT '{before['id']}'")
+    assert client.error("SELECT pg_sleep(1) AS blocked") == "42501"
+    assert sqlstates(client.exchange(m.extended("SELECT pg_sleep($1) AS blocked", 1), m.SYNC)) == ["42501"]
+    (after,) = shown(instance, database).values()
+    assert (after["calls"], after["errors"], after["median_ms"]) == ("3", "2", before["median_ms"])
+
+
+def test_a_statement_whose_server_is_lost_counts_once(proxy, make_cluster, connect):
+    cluster = make_cluster(0)
+    instance = proxy(cluster, pool_mode="transaction")
+    client, admin = connect(instance), connect(instance, "pgbouncer")
+    client.query("CREATE TABLE t ()")
+    client.query("BEGIN")
+    client.begin("INSERT INTO t SELECT FROM pg_sleep(60)")
+    await_sleeper(cluster.primary, "postgres")
+    cluster.primary.kill()
+    assert sqlstates(client.until())
+    (row,) = [row for row in admin.table("SHOW STATEMENTS") if row["statement"].startswith("INSERT")]
+    assert (row["calls"], row["errors"]) == ("1", "1")
+
+
 def test_standbys_the_cache_and_second_tries(proxy, connect, database, cluster):
     instance = proxy(pool_mode="transaction", memory_cache_enabled=True, **ON_STANDBY)
     client, reads = connect(instance, database), Counter()
