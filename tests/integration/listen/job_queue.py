@@ -18,7 +18,17 @@ async def note(job, deferred):
     await app.connector.execute_query_async(sql, job=job, deferred=deferred)
 
 
+async def fetch_and_tell(fetch=app.job_manager.fetch_job, **arguments):
+    """Prints how many jobs it has fetched, whenever it finds no further one."""
+    if job := await fetch(**arguments):
+        fetched.append(job)
+    else:
+        print(len(fetched), flush=True)
+    return job
+
+
 if action == "work":
+    fetched, app.job_manager.fetch_job = [], fetch_and_tell
     app.run_worker(fetch_job_polling_interval=3600, abort_job_polling_interval=3600)
     sys.exit()
 with app.open():
