@@ -7,12 +7,12 @@ import time
 
 from bench.contenders import Contender, Direct
 from bench.results import Results, Sample
-from bench.rig import Rig
+from bench.rig import MEDIAN, Rig
 from greenpool.errors import UserError
 from tests.support.client import TIMEOUT, Client
 from tests.support.listeners import Crowd
 
-MEDIAN, SLOWEST = "median ms", "slowest ms"
+SLOWEST = "slowest ms"
 KB, CONNECTIONS = "kB for each listener", "connections that listen"
 _NOTIFICATIONS = 30  # in a turn
 _REST = 0.02  # seconds between them

@@ -1,5 +1,6 @@
 """A server connection that does nothing but listen, and take the few commands that this needs."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -20,12 +21,11 @@ APPLICATION = "greenpool listener"
 _PINGS = 5  # in the time that it may stay silent
 # It may have been a client's. With SQL_ASCII, all text comes and goes in the database's own encoding.
 _SET_UP = f"""
-SET statement_timeout TO 0; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET search_path TO pg_catalog, pg_temp;
-SET client_encoding TO 'SQL_ASCII'; SET default_transaction_isolation TO 'read committed';
-SET application_name TO '{APPLICATION}'; DEALLOCATE ALL;
-SELECT set_config(name, '0', false) FROM pg_settings
-WHERE name IN ('lock_timeout', 'idle_session_timeout', 'transaction_timeout')
+SET search_path TO pg_catalog, pg_temp; SET client_encoding TO 'SQL_ASCII';
+SET default_transaction_isolation TO 'read committed'; SET application_name TO '{APPLICATION}'; DEALLOCATE ALL
 """
+# With the first version of PostgreSQL that has each
+_TIMEOUTS = {"statement_timeout": 0, "lock_timeout": 0, "idle_session_timeout": 14, "transaction_timeout": 17}
 
 
 class Gap(PgError):
@@ -40,6 +40,12 @@ class Gap(PgError):
 
 def command(verb: bytes, channel: bytes) -> bytes:
     return b'%b "%b"' % (verb, channel.replace(b'"', b'""'))
+
+
+def _set_up(server: Server) -> bytes:
+    major = re.match(rb"\d+", server.reported.get(b"server_version", b""))
+    timeouts = [name for name, since in _TIMEOUTS.items() if since <= int(major[0] if major else 0)]
+    return ("".join(f"SET {name} TO 0;" for name in timeouts) + _SET_UP).encode()
 
 
 class ListeningLink(Actor):
@@ -61,7 +67,7 @@ class ListeningLink(Actor):
         self._result, self._rows = InternalResult(), Rows()
         self._silence, self._checked = 0, self.pool.clock.now()
         server.actor = self
-        self.send(_SET_UP.encode())
+        self.send(_set_up(server))
         server.loop.schedule(self)
 
     # Commands

@@ -9,7 +9,7 @@ from greenpool.ipc.bus import CONTROL, BusError
 from greenpool.pool import connect
 from greenpool.session.context import WorkerContext
 from greenpool.session.session import Clients, Interrupted, Session
-from greenpool.session.work import runner, sync_commit
+from greenpool.session.work import listening, runner, sync_commit
 from greenpool.wire.codec import UINT32
 from greenpool.wire.startup import CancelRequest
 
@@ -54,6 +54,7 @@ def cancel(clients: Clients, pid: int, secret: bytes) -> bool:
         session.slot.queued_at is not None
         or session.resolving
         or _awaits_read_index(session)
+        or listening.awaits_feed(session)
         or (session.relay.parked and not session.concluding and not session.transaction.changed)
     ):
         runner.interrupt(session, Interrupted("57014", "canceling statement due to user request"))

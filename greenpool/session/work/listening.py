@@ -54,8 +54,13 @@ def may_begin(session: Session) -> bool:
 
 
 def _caught_up(listener: SharedListener) -> None:
-    listener.stage = CAUGHT_UP
-    listener.session.relay.resume()
+    if listener.stage == ASKED:  # or else the request was cancelled
+        listener.stage = CAUGHT_UP
+        listener.session.relay.resume()
+
+
+def awaits_feed(session: Session) -> bool:
+    return session.relay.listener is not None and session.relay.listener.stage == ASKED and not session.relay.parked
 
 
 def may_run(session: Session) -> bool:
@@ -141,13 +146,15 @@ def take(session: Session) -> None:
                 query.execute(_UNCONVERTED)
             for channel in listener.channels:
                 query.execute(command(b"LISTEN", channel))
+            session.preparing = not session.concluding  # NOTIFY may wait for a lock, and can then be cancelled
             _send_marker(listener, query, feed, marker)
+            session.preparing = False
             InternalQuery(server).execute(command(b"UNLISTEN", feed.marker_channel)).sync().rows()
             cut.reach()
             listener.enqueue(_around(listener, feed, marker)[1])
             done = True
         finally:
-            listener.collected = None
+            listener.collected, session.preparing = None, False
             if not done:
                 session.slot.discard()
                 _go_on_from(listener, cut)

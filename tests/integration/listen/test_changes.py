@@ -99,7 +99,7 @@ def test_procrastinate_runs_every_job_at_once(make_cluster, proxy, connect, stac
     program = [sys.executable, Path(__file__).with_name("job_queue.py"), str(instance.port)]
     subprocess.run([*program, "install"], check=True)
     log = stack.enter_context((tmp_path / "worker.log").open("w"))
-    worker = stack.enter_context(subprocess.Popen([*program, "work"], stderr=log))
+    worker = stack.enter_context(subprocess.Popen([*program, "work"], stdout=subprocess.PIPE, stderr=log))
     stack.callback(worker.kill)
     deferring = subprocess.Popen([*program, "defer"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
     stack.enter_context(deferring)
@@ -109,6 +109,8 @@ def test_procrastinate_runs_every_job_at_once(make_cluster, proxy, connect, stac
     def run_jobs(is_over):
         while True:
             finished, number = is_over(), len(delays)
+            # procrastinate ignores a notification that comes while it is looking for a job.
+            assert b"%d\n" % number in worker.stdout
             deferring.stdin.write(b"%d\n" % number)
             deferring.stdout.readline()
             asked = f"SELECT extract(epoch FROM ran - deferred) FROM done WHERE job = {number}"
@@ -216,6 +218,26 @@ def test_the_loss_of_the_shared_connection_ends_its_listeners(instance, cluster,
     assert payloads([writing.receive()]) == ["again"]
 
 
+def test_a_request_that_waits_for_the_shared_connection_can_be_cancelled(instance, cluster, database, connect):
+    listener, console = connect(instance, database), connect(instance, "pgbouncer")
+    listener.query("LISTEN a")
+    with stopped(wait_until(lambda: shared_connections(cluster.primary, database), "the shared connection")):
+        listener.begin("NOTIFY a, 'cancelled'")
+        wait_until(lambda: listener.cancel() or listener.has_input(0.01), "the request to be cancelled")
+    assert sqlstates(listener.until()) == ["57014"]
+    assert payloads(listener.exchange(m.query("NOTIFY a, 'next'"))) == ["next"]
+    assert not pins(console, database)
+
+
+def test_the_founders_timeouts_do_not_end_the_shared_connection(instance, cluster, database, connect):
+    listener, sender = connect(instance, database, idle_session_timeout="300ms"), connect(cluster.primary, database)
+    listener.query("LISTEN a")
+    idle = "application_name = 'greenpool listener' AND state_change < now() - interval '350ms'"
+    wait_until(lambda: backends(cluster.primary, database, idle), "it to have been idle for longer")
+    sender.query("NOTIFY a, 'late'")
+    assert payloads([listener.receive()]) == ["late"]
+
+
 def test_a_listener_ends_with_the_connection_of_its_transaction(instance, cluster, database, connect):
     listener = connect(instance, database)
     listener.query("LISTEN a")
@@ -225,17 +247,13 @@ def test_a_listener_ends_with_the_connection_of_its_transaction(instance, cluste
 
 
 @long
-def test_a_failover_ends_the_listeners(make_cluster, proxy, connect):
+def test_a_failover_ends_the_listeners_of_a_primary_that_still_runs(make_cluster, proxy, connect):
     cluster = make_cluster()
     instance = proxy(cluster, **SWITCHING)
     listener = connect(instance)
     listener.query("LISTEN a")
-    cluster.primary.freeze()
-    try:
-        call(instance, "detach", 0)
-        told_of_gap(listener)
-    finally:
-        cluster.primary.thaw()
+    call(instance, "detach", 0)
+    assert "has become the primary" in told_of_gap(listener)
 
 
 def test_a_listener_ends_when_its_entry_leads_elsewhere(proxy, make_database, connect):

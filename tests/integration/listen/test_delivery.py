@@ -159,8 +159,9 @@ def test_no_gap_and_no_repeat_as_channels_change_hands(instance, cluster, databa
 def test_a_forged_marker_changes_nothing(instance, cluster, database, connect):
     listener, forger = connect(instance, database), connect(cluster.primary, database)
     listener.query("LISTEN a")
+    listener.query("")  # which waits for the shared connection
     asked = "SELECT query FROM pg_stat_activity WHERE application_name = 'greenpool listener' AND datname = $1"
-    channel = wait_until(lambda: forger.value(asked, database).partition('LISTEN "')[2].rstrip('"'))
+    channel = forger.value(asked, database).removeprefix("LISTEN ").strip('"')
     forger.query(f'LISTEN "{channel}"')
     listener.query("NOTIFY b")
     seen = payloads(forger.exchange(m.query("")))
