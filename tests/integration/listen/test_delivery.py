@@ -258,6 +258,19 @@ def test_text_that_the_clients_encoding_lacks_ends_its_session(instance, cluster
     assert payloads([other.receive()]) == ["日本"]
 
 
+@pytest.mark.parametrize(("encoding", "stored"), [("LATIN1", b"\xe9"), ("SQL_ASCII", "é".encode())])
+def test_a_database_of_another_encoding(instance, cluster, connect, stack, encoding, stored):
+    admin, database = connect(cluster.primary), f"listening_{encoding.lower()}"
+    admin.query(f"CREATE DATABASE {database} TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'")
+    stack.callback(admin.query, f"DROP DATABASE {database} WITH (FORCE)")
+    listener = connect(instance, database, client_encoding="UTF8")
+    listener.query('LISTEN "é"')
+    assert listener.value("SELECT pg_listening_channels()") == "é"
+    assert not pins(connect(instance), database)
+    checked(connect(cluster.primary, database).exchange(m.query(b"NOTIFY \"%b\", '%b'" % (stored, stored))))
+    assert parts(listener.receive())[1:] == ("é".encode(),) * 2
+
+
 def test_our_tables_of_characters_are_the_servers(cluster, database, connect):
     server = connect(cluster.primary, database)
     server.query("""CREATE FUNCTION as_utf8(byte int, encoding name) RETURNS text LANGUAGE plpgsql AS $$
