@@ -4,9 +4,8 @@ import errno
 import mmap
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from bench.contenders import Greenpool
 from greenpool.errors import UserError
@@ -14,8 +13,9 @@ from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.lab.servers.instance import Instance
 
 MESSAGES = "messages between workers per query"
+SOCKETS = "sockets moved per query"
 LINE = 64  # bytes in a cache line
-_TALLIES = "messages"  # a file beside pgpool.conf, with a line for each worker
+_TALLIES = "messages"  # a file beside pgpool.conf, with a line for each worker: its messages, then its sockets
 
 Snapshot = dict[int, bytes]  # pages, by offset
 
@@ -31,7 +31,7 @@ class Probed(Greenpool):
 
     def spent(self) -> dict[str, float]:
         tallies = memoryview((self.instance.directory / _TALLIES).read_bytes()).cast("q")
-        return {**super().spent(), MESSAGES: sum(tallies)}
+        return {**super().spent(), MESSAGES: sum(tallies[:: LINE // 8]), SOCKETS: sum(tallies[1 :: LINE // 8])}
 
     def snapshot(self) -> Snapshot:
         for link in Path(f"/proc/{self.instance.pid}/fd").iterdir():
@@ -72,10 +72,11 @@ def _run_counting(path: str) -> int:
         tallies = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
     put = Bus._put
 
-    def counting_put(bus: Bus, address: int, *rest: Any, **options: Any) -> None:
+    def counting_put(bus: Bus, address: int, kind: int, token: int, content: object, fds: Sequence[int] = ()) -> None:
         if address >= 0 and bus.address >= 0:
             tallies[bus.address * LINE // 8] += 1
-        put(bus, address, *rest, **options)
+            tallies[bus.address * LINE // 8 + 1] += len(fds)
+        put(bus, address, kind, token, content, fds)
 
     Bus._put = counting_put  # type: ignore[assignment, method-assign]
     return main()

@@ -23,14 +23,15 @@ from itertools import groupby
 from pathlib import Path
 
 from bench import saving, suites
-from bench.probe import MESSAGES
+from bench.alternation import CALLS
+from bench.probe import MESSAGES, SOCKETS
 from bench.results import Results, Target, number
 from bench.rig import CPU, MEAN, METRIC_NAMES, P99, TPS
 from bench.saving import Outcome
 from greenpool.errors import UserError
 
 _BLOCK = re.compile(r"^(<!-- bench: ([^\n]+?) -->\n).*?^(<!-- /bench -->)", re.MULTILINE | re.DOTALL)
-_PEERS = {TPS: ("PgBouncer", "Pgpool-II"), CPU: ("PgBouncer",), P99: ("PgBouncer",)}  # the columns of `peers`
+_PEERS = {TPS: ("PgBouncer", "Pgpool-II"), CPU: ("PgBouncer",), P99: ("PgBouncer",), CALLS: ("PgBouncer",)}  # columns
 
 
 def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -51,7 +52,7 @@ def _median(results: Results, name: str, metric: str) -> str:
 
 
 def _ratio_name(metric: str, peer: str) -> str:
-    return f"{METRIC_NAMES[metric]}: greenpool ÷ {peer}"
+    return f"{METRIC_NAMES.get(metric, metric)}: greenpool ÷ {peer}"
 
 
 def _peers(outcomes: Sequence[Outcome]) -> str:
@@ -96,8 +97,11 @@ def _scaling(outcomes: Sequence[Outcome]) -> str:
     rows = [
         [f"{results.load}: {metric}", *(_median(results, name, metric) for name in names)]
         for results in loads
-        for metric in (TPS, MESSAGES)
+        for metric in (CPU, MESSAGES, SOCKETS)
     ]
+    for results in (each for outcome in outcomes for each in outcome.results if not each.baseline):
+        for metric in next(iter(results.samples.values()))[0] if results.samples else ():
+            rows.append([metric, *(_median(results, name, metric) for name in names)])
     return _table(["", *names], rows)
 
 

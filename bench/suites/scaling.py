@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bench import sites
 from bench.alternation import Load, alternate
+from bench.contenders import CPU, Contender
 from bench.probe import Probed, changed_lines
 from bench.results import Results, Sample
 from bench.rig import TPS, Rig
@@ -85,14 +86,23 @@ def workers(rig: Rig) -> None:
 
 
 def scaling(rig: Rig) -> None:
-    """At 1, 2, 4 and 16 workers: throughput, messages between workers, and shared cache lines written."""
+    """With every one of 1, 2, 4 and 16 workers in use: the messages, sockets and cache lines that they share."""
     counts = {f"{count} worker{'s' * (count > 1)}": count for count in ((1, 2) if rig.quick else (1, 2, 4, 16))}
-    packed = Probed([rig.primary], **{**rig.parameters, "worker_processes": max(counts.values())})
-    spread = {**rig.parameters, "client_placement": "spread"}
-    proxies = {name: Probed([rig.primary], **{**spread, "worker_processes": n}) for name, n in counts.items()}
-    contenders = {**proxies, f"{list(counts)[-1]}, packed": packed}
-    for clients in (8, 40) if rig.quick else (16, 256):
-        rig.compare(f"-S -c{clients} on 20 connections", contenders, rig.pgbench(clients, "-S"), "1 worker")
+
+    def spread(workers: int, connections: int) -> Probed:
+        parameters = {"client_placement": "spread", "worker_processes": workers, "default_pool_size": connections}
+        return Probed([rig.primary], **{**rig.parameters, **parameters})
+
+    def in_proportion(proxy: Contender) -> Sample:
+        assert isinstance(proxy, Probed)
+        return rig.pgbench(16 * int(str(proxy.parameters["worker_processes"])), "-S")(proxy)
+
+    proxies = {name: spread(count, 8 * count) for name, count in counts.items()}
+    results = rig.compare("16 clients and 8 connections for each worker", proxies, in_proportion, "1 worker")
+    if costs := results.values(list(counts)[-1], CPU):
+        rig.state(results.load, "projected queries a second on 16 CPUs", [16e6 / cost for cost in costs])
+    crowded = {name: spread(count, 20) for name, count in counts.items()}
+    rig.compare("256 clients on 20 connections", crowded, rig.pgbench(256, "-S"), "1 worker")
     results = Results("Cache lines of shared memory that one query changes")
     if rig.wants(results.load):
         rig.primary.psql("CREATE TABLE watched AS SELECT 0 AS v")
