@@ -13,7 +13,7 @@ cdef class Decision:
     cdef public int64_t expires
     cdef public object why, facts, dependencies, command, cache, advances, versions, reads_settings
     cdef public StatementShape shape
-    cdef public object query_reply, bind_reply
+    cdef public object local_settings, query_reply, bind_reply
 
 
 @cython.final

@@ -53,6 +53,7 @@ class Decision:
         self.reads_settings: Any = None  # the names of custom ones
         self.rescopes = False  # names may mean something else after it
         self.noted = False  # the session must take note of it as it is sent
+        self.local_settings: Any = None  # if it is noted only for SET LOCAL: the custom ones among its names
         self.needs_preparing = False  # the session has work to do on the server first
         self.executes = False  # SQL EXECUTE: the rest depends on the statement that it names
         self.local = False  # greenpool answers it

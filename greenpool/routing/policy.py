@@ -233,16 +233,8 @@ def _add_notes(decision: Decision, facts: Facts, dependencies: Dependencies, kin
     opaque = facts.opaque or dependencies.opaque
     names = facts.sets | facts.sets_locally
     decision.rescopes = facts.rescopes or opaque
-    decision.noted = bool(
-        (
-            blind
-            or decision.ddl
-            or decision.rescopes
-            or names
-            or dependencies.settings
-            or facts.copies_in
-            or facts.changes_logins
-        )
+    noted_anyway = bool(
+        (blind or decision.ddl or decision.rescopes or dependencies.settings or facts.copies_in or facts.changes_logins)
         or (
             facts.may_pin
             or dependencies.may_pin
@@ -254,10 +246,18 @@ def _add_notes(decision: Decision, facts: Facts, dependencies: Dependencies, kin
         or not kinds.isdisjoint({Kind.PREPARE, Kind.DEALLOCATE, Kind.DISCARD})
         or claims_sequences_later(facts, dependencies)
     )
+    decision.noted = noted_anyway or bool(names)
+    if names and not (noted_anyway or decision.executes) and _only_sets_locally(facts, dependencies):
+        decision.local_settings = frozenset(name for name in names if "." in name)
     if decision.noted or decision.executes:
         decision.facts, decision.dependencies, decision.blind = facts, dependencies, blind
     if decision.needs_preparing:
         decision.command = facts
+
+
+def _only_sets_locally(facts: Facts, dependencies: Dependencies) -> bool:
+    lasts = facts.sets or facts.resets or facts.only_temp_ddl or facts.unsure or dependencies.runs_code
+    return not lasts and facts.sets_locally.isdisjoint({"*", "client_min_messages"})
 
 
 def _writing_function(facts: Facts, dependencies: Dependencies, settings: Settings) -> str:

@@ -38,6 +38,9 @@ def track(
 ) -> PendingReply | None:
     """Returns what is to watch the reply, if anything must."""
     pending = session.note_changes()
+    if decision.local_settings is not None and _leaves_nothing(session, decision.local_settings):
+        pending.in_flux |= len(decision.local_settings) < len(decision.facts.sets_locally)
+        return None
     if _may_hide_warnings(decision, text):
         session.transaction.suspect_hidden_warnings()
     if session.transaction.on_standby and places.SET_LOCAL <= decision.place < places.END:
@@ -78,6 +81,12 @@ def track(
     if statement and sql_commands.reads_sequences(facts):
         sql_commands.bind_saved_values(session, statement)
     return watcher
+
+
+def _leaves_nothing(session: Session, custom_names: frozenset[str]) -> bool:
+    """Of a SET LOCAL, which many applications send in every transaction."""
+    relay = session.relay
+    return not relay.transaction.on_standby and relay.session_settings.values.keys() >= custom_names
 
 
 def _may_hide_warnings(decision: Decision, text: bytes) -> bool:

@@ -122,3 +122,23 @@ def test_a_lagging_standby_gives_way():
     assert standby_for(view, settings.replace(read_your_writes="all"), 1) is None
     assert standby_for(view, settings.replace(prefer_lower_delay_standby=True), 1) == 3
     assert standby_for(view, settings, 2) == 2
+
+
+@pytest.mark.parametrize(
+    ("sql", "custom"),
+    [
+        ("SET LOCAL app.tenant = 7", {"app.tenant"}),
+        ("BEGIN; SET LOCAL work_mem = 100; SELECT set_config('app.user', 'ann', true)", {"app.user"}),
+        ("SET LOCAL work_mem = 100", set()),
+        ("SET app.tenant = 7", None),
+        ("SET LOCAL app.tenant = 7; SET work_mem = 100", None),
+        ("SET LOCAL app.tenant = 7; DEALLOCATE ALL", None),
+        ("SET LOCAL ROLE ann", None),
+        ("SET LOCAL search_path = s", None),
+        ("SET LOCAL client_min_messages = error", None),
+        ("SELECT set_config(lower('A.B'), 'c', true)", None),
+    ],
+)
+def test_which_statements_do_nothing_to_the_session_but_set_locally(sql, custom):
+    found = decide(sql)
+    assert (found.noted, found.local_settings) == (True, custom)
