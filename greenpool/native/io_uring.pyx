@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Many sends, or many reads, in one system call, by io_uring.
 
 Each send wakes a process, which may then take our CPU as soon as the call returns. One call for all of them spares
