@@ -93,6 +93,7 @@ class ActivityReport:
     application: str
     address: str
     state: str  # as in ClientReport, or "idle in transaction (aborted)"
+    service_class: str = ""
     state_seconds: float = 0.0
     transaction_seconds: float | None = None
     node: int | None = None

@@ -117,6 +117,7 @@ def report(session: Session, limits: set[Limit]) -> ActivityReport:
         transaction_seconds=None if state == "idle" else (now - timer.transaction_began) / SECOND,
         node=pool.node if isinstance(pool, Pool) else None,
         backend_pid=None if server is None else server.login.pid,
+        service_class=session.relay.group.service_class.name,
         pin=session.slot.pin_reason,
         statement_id=shape.id if shape else "",
         statement=shape.text if shape else "",

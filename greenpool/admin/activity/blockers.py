@@ -87,6 +87,7 @@ def _entry(report: ActivityReport) -> Entry:
         *(report.application, report.address, report.state, report.state_seconds, report.transaction_seconds),
         *(report.node, report.backend_pid, report.pin or None, report.wait or None, report.waits_for or None),
         wait_seconds=report.wait_seconds if report.wait else None,
+        service_class=report.service_class or None,
         statement_id=report.statement_id or None,
         statement=report.statement or None,
     )

@@ -26,6 +26,7 @@ class Entry:
     waits_for: str | None = None
     wait_seconds: float | None = None
     blocked_by: list[str] = field(default_factory=list)
+    service_class: str | None = None
     statement_id: str | None = None
     statement: str | None = None  # without its literals
 

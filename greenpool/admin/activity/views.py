@@ -23,6 +23,7 @@ COLUMNS = {
     "waits_for": TEXT,
     "wait_seconds": FLOAT8,
     "blocked_by": TEXT,
+    "class": TEXT,
     "statement_id": TEXT,
     "statement": TEXT,
 }
@@ -51,7 +52,7 @@ def _public(entry: Entry) -> Entry:
 
 
 def _values(entry: Entry) -> dict[str, Any]:
-    values = {name: getattr(entry, name) for name in COLUMNS}
+    values = {name: getattr(entry, "service_class" if name == "class" else name) for name in COLUMNS}
     return {name: round(value, 3) if isinstance(value, float) else value for name, value in values.items()}
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import gevent.lock
 
+from greenpool.admin.tables.classes import class_rows, limit_rows
 from greenpool.admin.tables.listeners import take_channels
 from greenpool.cluster.context import ClusterContext
 from greenpool.ipc import statement_totals
@@ -14,6 +15,7 @@ from greenpool.ipc import statement_totals
 T = TypeVar("T")
 
 _STATEMENTS, _CHANNELS = 10, 100
+_NO_TEXT = {"id": None, "statement": None}  # the id is a hash of the text, by which a guess could be tested
 _SHORTEST_KEEP, _LONGEST_KEEP = 0.25, 10.0
 _REST = 20  # times as long as the report took to make
 
@@ -36,6 +38,12 @@ class Cards:
         self._cluster = cluster
         self._statements = Kept(lambda: statement_totals.read(cluster.shared.statistics, limit=_STATEMENTS))
         self._channels = Kept(lambda: take_channels(cluster.bus))
+        self.classes = Kept(lambda: class_rows(cluster.bus, cluster.shared, cluster.config))
+        self._limits = Kept(lambda: limit_rows(cluster.shared))
+
+    def statement_limits(self, with_text: bool) -> list[dict[str, Any]]:
+        """Their ids are no secret: the events have them."""
+        return [limit | ({} if with_text else {"statement": None}) for limit in self._limits.get()]
 
     def listeners(self, with_text: bool) -> dict[str, Any]:
         """The longest queues first. A channel's name is part of a statement's text."""
@@ -47,9 +55,7 @@ class Cards:
         }
 
     def statements(self, with_text: bool) -> dict[str, Any]:
-        hidden = (
-            {} if with_text else {"id": None, "statement": None}
-        )  # the id is a hash, by which a guess can be tested
+        hidden = {} if with_text else _NO_TEXT
         return {
             "since": self._cluster.shared.statistics.since,
             "top": [asdict(totals) | hidden for totals in self._statements.get()],

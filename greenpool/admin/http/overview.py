@@ -64,6 +64,8 @@ def describe(
         "pinned": [_client(each) | {"reason": each.pin} for each in summary.pinned],
         "activity": activity.describe(doing, with_text=user is not None),
         "statements": cards.statements(with_text=user is not None),
+        "statement_limits": cards.statement_limits(with_text=user is not None),
+        "classes": cards.classes.get(),
         "listeners": cards.listeners(with_text=user is not None),
         "reads": monitor.reads.describe(),
         "history": list(monitor.history),

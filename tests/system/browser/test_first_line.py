@@ -77,6 +77,11 @@ def test_a_change_of_primary_is_told_for_an_hour(page, stand_in):
     page.until(lambda: "changed" not in page.text("#verdict"), "the news to go")
 
 
+def test_overload(page, stand_in):
+    stand_in.status["classes"][0]["overloaded"] = True
+    page.await_text("#verdict strong", "Overloaded: statements of the class default are being refused")
+
+
 def test_a_server_that_is_gone(page, stand_in):
     stand_in.status = None
     page.await_text("#verdict", "greenpool does not answer.It has stopped, or cannot be reached from here.What you see")

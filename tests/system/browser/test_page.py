@@ -1,6 +1,6 @@
 """The page in front of a real instance."""
 
-from tests.integration.admin.blocking import ACCOUNTS, LOCK_ROW, id_of
+from tests.integration.admin.blocking import ACCOUNTS, LOCK_ROW, id_of, row_of
 from tests.integration.admin.http.web import PASSWORD, USER
 from tests.integration.cluster.helpers import BUILTIN, break_replication, in_recovery
 from tests.integration.databases.entries import pools_conf
@@ -58,6 +58,30 @@ def test_an_operator_finds_the_holder_and_ends_it_and_all_text_stays_text(browse
     page.until(lambda: "accounts" not in page.text("main"), "the statements to be hidden")
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert all(url.startswith(web.url) for url in fetched) and page.errors() == []
+
+
+def test_the_page_shows_classes_and_blocked_statements(browser, serve, connect, database):
+    classes = {"pools.conf": "[class reports]\napplications = nightly\nweight = 3\nmax_connections = 1\n"}
+    web = serve(None, classes, pool_mode="transaction", load_balance_mode=False, worker_processes=1)
+    holder, waiting = (connect(web.instance, database, application_name="nightly") for _ in range(2))
+    admin = connect(web.instance, "pgbouncer")
+    holder.query("BEGIN")
+    holder.query('SELECT txid_current() AS "<img src=x>"')
+    waiting.begin("SELECT 1")
+    page = Page(browser, web)
+    page.await_text("#activity .depth1", 'max_connections of the class "reports" allows 1')
+    page.await_text("#classes", "reports weight 3, at most 1 on a node211")
+    assert "class reports" in page.text("#activity .depth0") and not page.find("#limits-card").is_displayed()
+
+    shape = row_of(admin, holder)["statement_id"]
+    admin.query(f"PGPOOL BLOCK STATEMENT '{shape}'")
+    page.await_text("#verdict", "An administrator has blocked 1 statement")
+    page.await_text("#events", shape)
+    assert "src=x" not in web.ask("/api/status").text
+    page.press("sign-in", "#limits-note")
+    page.confirm()
+    page.await_text("#limits", f'{shape}SELECT txid_current() AS "<img src=x>"')
+    assert page.find("#classes-card").is_displayed() and page.fits(360) and page.errors() == []
 
 
 def test_the_page_shows_each_cluster_of_the_entries(browser, serve, cluster):

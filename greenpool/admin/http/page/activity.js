@@ -22,7 +22,8 @@ export const awaitsServerToLogIn = (client) => client.state === "queued" && clie
 
 export function whoIs(client) {
   const from = client.address && `from ${client.address === "unix" ? "a Unix socket" : client.address}`;
-  return [client.user && `${client.user} on ${client.database}`, from].filter(Boolean).join(", ");
+  const serviceClass = client.class && client.class !== "default" && `class ${client.class}`;
+  return [client.user && `${client.user} on ${client.database}`, serviceClass, from].filter(Boolean).join(", ");
 }
 
 export function signInLink(what) {
@@ -34,7 +35,7 @@ export function signInLink(what) {
 function state(client) {
   if (client.wait) return [client.wait === "lock" ? "bad" : "warn", client.wait === "lock" ? "blocked" : "waiting", client.wait_seconds];
   if (client.state === "active") return ["good", "running", client.state_seconds];
-  return [client.state?.startsWith("idle in") ? "warn" : "plain", client.state ?? "state not known", client.state_seconds];
+  return [client.state?.startsWith("idle in") && client.state_seconds >= 1 ? "warn" : "plain", client.state ?? "state not known", client.state_seconds];
 }
 
 function blockedBy(client, blockers) {

@@ -1,6 +1,7 @@
 import { offerActions, showProgress, showToolbar } from "./actions.js";
 import { showActivity } from "./activity.js";
 import { showCharts } from "./charts.js";
+import { showClasses } from "./classes.js";
 import { showClusters } from "./clusters.js";
 import { showCoordination } from "./coordination.js";
 import { show } from "./dom.js";
@@ -17,7 +18,7 @@ import { moment } from "./words.js";
 const PERIOD = 2000;
 const PARTS = [
   showToolbar, reviewOutcome, showProgress, showClusters, showActivity, showCharts, showReads, showLists, showCoordination,
-  showStatements, showListeners, showTopology,
+  showStatements, showClasses, showListeners, showTopology,
 ];
 
 let status;

@@ -93,6 +93,12 @@ function* ofClients({ activity, pools }) {
   if (slow.length && activity.problems.length) yield ["warn", `${count(slow.length, "client")} may be stuck: ${activity.problems[0]}`];
 }
 
+function* ofClasses({ classes, statement_limits: limits }) {
+  for (const each of classes.filter((each) => each.overloaded)) yield ["warn", `overloaded: statements of the class ${each.class} are being refused`];
+  const blocked = limits.filter((limit) => limit.blocked).length;
+  if (blocked) yield ["warn", `an administrator has blocked ${count(blocked, "statement")}`];
+}
+
 function* news({ cluster, time }) {
   for (const { name, events } of [cluster, ...cluster.clusters]) {
     const change = events.findLast((event) => event.kind === "new primary" && time - event.time < RECENT);
@@ -114,7 +120,7 @@ function service({ primary, nodes, clusters }) {
 
 /** The banner, and a word for the tab's title. */
 export function verdict(status) {
-  const found = [ofWrites, ofProxies, ofNodes, ofClients].flatMap((kind) => [...kind(status)]).sort(([a], [b]) => a.localeCompare(b));
+  const found = [ofWrites, ofProxies, ofNodes, ofClients, ofClasses].flatMap((kind) => [...kind(status)]).sort(([a], [b]) => a.localeCompare(b));
   if (!found.length) return [banner("good", "all is well", service(status.cluster), ...news(status)), ""];
   const texts = found.flatMap(([, ...lines]) => lines);
   return [banner(found[0][0], ...texts, ...news(status)), capital(texts[0].split(": ")[0].replaceAll("`", ""))];
