@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from gevent.ssl import SSLContext
 
-from greenpool.auth.tls_groups import set_groups
+from greenpool.auth.openssl import set_groups, signature_hash
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import Certificates, backend_ssl_mode, read_certificates
 from greenpool.config.table.auth import USUAL_CURVES
@@ -123,16 +123,13 @@ def validate(config: Config) -> None:
 @functools.lru_cache(maxsize=256)
 def end_point_hash(certificate: bytes) -> bytes | None:
     """RFC 5929's tls-server-end-point. None if the signature names no hash, as with Ed25519."""
-    from cryptography import exceptions, x509  # large, and needed only with TLS
-
+    name = signature_hash(certificate)
     try:
-        algorithm = x509.load_der_x509_certificate(certificate).signature_hash_algorithm
-    except (ValueError, exceptions.UnsupportedAlgorithm, x509.InvalidVersion):
+        return (
+            None if name is None else hashlib.new("sha256" if name in ("md5", "sha1") else name, certificate).digest()
+        )
+    except ValueError:  # this OpenSSL knows the hash only by name
         return None
-    if algorithm is None:
-        return None
-    name = "sha256" if algorithm.name in ("md5", "sha1") else algorithm.name.replace("-", "_")
-    return hashlib.new(name, certificate).digest()
 
 
 def common_names(stream: Stream) -> list[str] | None:

@@ -1,12 +1,11 @@
 """The [class NAME] sections of pools.conf, and the mistakes that can be made in them."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from greenpool.config.classes import DEFAULT, DEFAULT_CLASS, MAX_CLASSES, TIMEOUTS, Classes, ServiceClass
-from greenpool.config.errors import Findings, Place, excerpt
+from greenpool.config.errors import Findings, Place, excerpt, nearest
 from greenpool.config.kinds import BadValue, Context, Integer, Real, Seconds, ValueType
 from greenpool.config.table import PARAMS
 
@@ -68,7 +67,7 @@ class ClassSections:
         """An unknown key is an error, since a class that lost one of its lists would match too many clients."""
         key, items = name.lower(), [value] if isinstance(value, str) else value
         if key not in KEYS:
-            near = _ALSO_CALLED.get(key) or "".join(difflib.get_close_matches(key[:80], KEYS, n=1))
+            near = _ALSO_CALLED.get(key) or nearest(key, KEYS)
             advice = f"did you mean {near}?" if near else f"allowed: {', '.join(KEYS)}"
             self._findings.error(place, "", f"a class has no key {excerpt(name)}; {advice}")
         elif key in values:

@@ -14,7 +14,8 @@ from pathlib import Path
 from types import ModuleType
 
 import greenpool
-from greenpool.config import Settings
+from greenpool.config import Config
+from greenpool.errors import UserError
 from greenpool.runtime import system
 from greenpool.runtime.supervisor.kept_sources import KeptSources
 
@@ -24,10 +25,12 @@ WORKER_MODULE = "greenpool.runtime.worker.main"
 _PATCHES = ("os", "queue", "select", "selectors", "signal", "socket", "subprocess", "thread", "threading", "time")
 
 
-def preload(settings: Settings) -> None:
+def preload(config: Config) -> None:
     """A part that only some configurations use is left to the child that needs it, unless all workers do."""
     import_children()
-    if settings.ssl:
+    with suppress(UserError):  # the children will say so
+        importlib.import_module("greenpool.auth.tls").validate(config)  # OpenSSL builds 2 MB of tables at its first use
+    if any(rule.client_name == "DN" for rule in config.hba):
         importlib.import_module("cryptography.x509")
     sys.meta_path.insert(0, KeptSources(Path(greenpool.__file__).parent, leave_out=("cli", "lab")))
     gc.collect()

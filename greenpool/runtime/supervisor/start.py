@@ -95,7 +95,7 @@ def _prepare(config: Config, resources: SharedResources, debug: bool) -> None:
         log.warning("once detached, greenpool keeps no log", extra={"hint": hint})
     _report_descriptor_limit(config)
     if not is_witness(config.settings):
-        preload(config.settings)
+        preload(config)
 
 
 def _logs_elsewhere(settings: Settings) -> bool:

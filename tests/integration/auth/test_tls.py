@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 from cryptography.hazmat.primitives import hashes
 
-from greenpool.auth.tls_groups import set_groups
+from greenpool.auth.openssl import set_groups
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import CommandFailed
 from greenpool.wire import frontend

@@ -1,8 +1,10 @@
+import hashlib
 import re
+import subprocess
 
 import pytest
 
-from greenpool.auth.tls import validate
+from greenpool.auth.tls import end_point_hash, validate
 from greenpool.config import ConfigError
 from tests.support.logins import make_config
 from tests.support.pki import AUTHORITY, HOST, TLS, TLS_FILES
@@ -35,3 +37,20 @@ def test_unusable_settings_are_named(tmp_path, parameters, cause):
     with pytest.raises(ConfigError, match=re.escape(cause)) as refused:
         validate(make_config(tmp_path, TLS_FILES | files, **TLS | parameters))
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ("rsa:1024 -sha1", "sha256"),
+        ("rsa:1024 -sha3-256", "sha3_256"),
+        ("rsa:1024 -sha384 -sigopt rsa_padding_mode:pss", "sha384"),
+        ("ec -pkeyopt ec_paramgen_curve:P-256 -sha512", "sha512"),
+        ("ed25519", None),
+    ],
+)
+def test_channel_binding_uses_the_hash_of_the_certificates_signature(tmp_path, options, name):
+    request = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=a", "-outform", "DER", "-keyout", tmp_path / "key"]
+    certificate = subprocess.check_output([*request, "-newkey", *options.split()])
+    assert end_point_hash(certificate) == (name and hashlib.new(name, certificate).digest())
+    assert end_point_hash(certificate[:-9]) is None

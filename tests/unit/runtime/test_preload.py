@@ -18,7 +18,7 @@ from greenpool.runtime.supervisor.preload import preload
 
 pids, getpid = [], os.getpid
 os.getpid = lambda: pids.append(sys._getframe(1).f_globals["__name__"]) or getpid()
-preload(Settings())
+preload(types.SimpleNamespace(hba=(), settings=Settings()))
 os.getpid = getpid
 import gevent.monkey
 found = {"hub": repr(sys.modules["gevent._hub_local"].get_hub_if_exists()), "pids": pids}
