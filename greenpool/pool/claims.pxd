@@ -6,7 +6,7 @@ from greenpool.ipc.usage cimport Usage
 from greenpool.pool.gate cimport Gate
 from greenpool.pool.share cimport Share
 
-cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED, _PATIENCE, _LONG_PATIENCE
+cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED, _PATIENCE, _SHORT_PATIENCE, _LONG_PATIENCE
 cdef int64_t _CLEAR_LEAD, _FAR_LEAD, _CHARGE_EVERY
 cdef int _BY_POOL, _RESERVED
 
@@ -24,7 +24,7 @@ cdef class Claims:
     @cython.locals(needy=bint, found=bint, before=int64_t, most=int64_t, at=Py_ssize_t, want=Want, lead=int64_t)
     cpdef Claim find(self, Share own, Gate gate, bint movable, int64_t idle_for, int64_t now)
     cdef bint _passes(self, Want want, Gate gate) except -1
-    @cython.locals(far_ahead=bint)
+    @cython.locals(is_short=bint, far_ahead=bint, patience=int64_t)
     cdef bint _is_pressing(self, Want want, Share own, int64_t lead, bint moves, bint needy, int64_t now) except -1
     cpdef int pay_for(self, Claim claim, bint movable, int64_t now) except -1
     @cython.locals(want=Want, count=int, at=Py_ssize_t, lead=int64_t)

@@ -17,6 +17,7 @@ _UNUSED = 10_000_000  # a connection that has been idle this long goes to whoeve
 # a short one if the socket can simply move, a longer one if it means closing and connecting again.
 _PATIENCE = 2_000_000
 _LONG_PATIENCE = 50_000_000
+_SHORT_PATIENCE = 10_000_000  # in place of the long one, for a group that has less than its share
 
 _CLEAR_LEAD = FADING // 10  # a group that has had a tenth less is worth a move
 _FAR_LEAD = FADING * 14 // 10  # one that has had a quarter as much is worth it whatever the charges
@@ -78,10 +79,12 @@ class Claims:
         if want.urgency == _RESERVED:
             return True
         # The time that was had lags behind the connections that are held, so those must speak for it too.
-        far_ahead = own is not None and lead > _FAR_LEAD and want.held * own.weight <= own.held * want.weight
+        is_short = own is not None and lead > 0 and want.held * own.weight < (own.held + 1) * want.weight
+        far_ahead = is_short and lead > _FAR_LEAD
         if far_ahead and moves:
             return True
-        return now - want.since >= (_PATIENCE if moves else _LONG_PATIENCE) and (far_ahead or not needy)
+        patience = _PATIENCE if moves else _SHORT_PATIENCE if is_short else _LONG_PATIENCE
+        return now - want.since >= patience and (far_ahead or not needy)
 
     def pay_for(self, claim: Claim, movable: bool, now: int) -> int:
         self._in_order_until = min(max(self._in_order_until, now), now + _BURST)

@@ -128,6 +128,7 @@ class Pool(PoolQueue):
     def _follow_classes(self) -> None:
         config = self.context.config
         self.shares.configure(config.classes, self.clock.now())
+        self.forget_last_share()
         rules = class_rules(config, self.key.target, self.options) if self.key.baseline else []
         self.gate = Gate(self.budget, self.account, self.size, rules) if rules else None
         for server in self.servers:

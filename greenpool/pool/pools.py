@@ -107,6 +107,7 @@ class Pools(PoolContext):
         for pool in list(self.active):
             pool.trim(now)
             pool.shares.tidy(now)
+            pool.forget_last_share()
             if not (pool.servers or pool.waiters or pool.opening or pool.closing):
                 self.active.remove(pool)
 

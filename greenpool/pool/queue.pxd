@@ -49,6 +49,8 @@ cdef class PoolQueue:
     cdef public bint paused, listed
     cdef public int64_t stale_before, optional_checks_from
     cdef dict _by_group
+    cdef Group _last_group
+    cdef Share _last_share
     cdef Usage _usage
     cdef Claims _claims
     cdef int64_t _overdue_from

@@ -87,6 +87,8 @@ class PoolQueue:
         self.stale_before = 0  # connections older than this close when they come back
         self.optional_checks_from = 0  # see pool/catalog_recheck.py
         self._by_group, self._usage = shares.by_group, shares.usage
+        self._last_group: Group | None = None
+        self._last_share: Share
         self._claims = Claims(budget, shares.usage, account, worker)
         self._overdue_from = 0
         self._overdue_server: Server | None = None
@@ -129,7 +131,10 @@ class PoolQueue:
             return self._take_idle(waiter, share, now) if self.idle else None
         if self.gate is not None and not self._admits(server, share, now):
             return None
-        self.idle.pop(best)
+        if best == len(self.idle) - 1:
+            self.idle.pop()  # which compiles to much less
+        else:
+            self.idle.pop(best)
         self.budget.set_idle(server.slot, False)
         self._begin_hold(server, share, now)
         self._lend(server, share, waiter)
@@ -146,8 +151,15 @@ class PoolQueue:
         return None
 
     def _share_of(self, group: Group) -> Share:
-        share = self._by_group.get(group)
-        return self.shares.add(group, self.clock.now()) if share is None else share
+        if group is not self._last_group:
+            share = self._by_group.get(group)
+            self._last_share = self.shares.add(group, self.clock.now()) if share is None else share
+            self._last_group = group
+        return self._last_share
+
+    def forget_last_share(self) -> None:
+        """Its group may have another by now."""
+        self._last_group = None
 
     def enqueue(self, waiter: Waiter) -> int:
         share = self._share_of(waiter.group)

@@ -216,3 +216,20 @@ def test_the_default_classs_maximum_holds_up_neither_a_login_nor_a_listeners_con
     listener.query("LISTEN jobs")
     notifier.query("NOTIFY jobs")
     assert listener.receive().kind == "A"
+
+
+@long
+def test_weights_divide_a_full_node_between_pools(site):
+    classes = "[class top]\nusers = ben\nweight = 3\n[class default]\noverload_wait = 0"
+    site = site(classes, max_db_connections=8)
+    clients = [site.client("app", n % 2, "ben" if n < 10 else "ann") for n in range(40)]
+
+    def seconds():
+        return [float(site.figure(name, "connection_seconds")) for name in ("top", "default")]
+
+    with looping(clients, "SELECT pg_sleep(0.02)"):
+        wait_until(lambda: sum(seconds()) > 15, "the shares to settle")
+        before = seconds()
+        wait_until(lambda: sum(seconds()) > sum(before) + 30, "more connection time")
+        top, others = (new - old for old, new in zip(before, seconds(), strict=True))
+    assert 2 < top / others < 4.5
