@@ -30,7 +30,7 @@ cdef bint _has_user_type(bytes types) except -1
 @cython.locals(inbox=Buffer)
 cdef bytes _portal_at(Relay relay, Py_ssize_t start, Py_ssize_t end)
 @cython.locals(reply=PendingReply)
-cdef inline PendingReply _reply_to_execute(Relay relay, Py_ssize_t total)
+cdef PendingReply _reply_to_execute(Relay relay, Py_ssize_t total)
 @cython.locals(inbox=Buffer, name=bytes, watcher=PendingReply, reply=PendingReply, start=Py_ssize_t, stop=Py_ssize_t,
                idle=bint)
 cpdef bint use_portal(Relay relay, int kind, Py_ssize_t total) except -1
