@@ -45,14 +45,22 @@ def _account(pool: Pool) -> Account:
     return pool.account.with_pool_limit(pool.account.node + 1, UNLIMITED)
 
 
-def has_room(pool: Pool) -> bool:
-    """Whether the listening connections would stay under half of each limit, so that statements can still run."""
+def has_room(pool: Pool, server: Server | None = None) -> bool:
+    """Whether the listening connections would stay under half of each limit, so that statements can still run.
+
+    The connection that is to listen, if there is one yet, knows the CONNECTION LIMIT of its role and its database.
+    """
     account, context = pool.account, pool.context
     on_node = pool.budget.count(_account(pool), BY_POOL, False) + 1
     in_database = min(on_node, len(context.shared.workers.live()))
     node_limit = limit_of_node(context.config.settings, pool.budget, account.node)
-    shares = (on_node, node_limit), (on_node, pool.budget.ceiling()), (on_node, account.user_limit)
-    return all(not limit or 2 * count < limit for count, limit in (*shares, (in_database, account.database_limit)))
+    granted = () if server is None else (server.login.role_limit, server.login.database_limit)
+    fits_node = _is_under_half(on_node, node_limit, pool.budget.ceiling(), account.user_limit)
+    return fits_node and _is_under_half(in_database, account.database_limit, *granted)
+
+
+def _is_under_half(count: int, *limits: int | None) -> bool:
+    return all(limit is None or limit <= 0 or 2 * count < limit for limit in limits)
 
 
 def take_over(server: Server) -> ListeningLink:
@@ -67,9 +75,14 @@ def open_link(pools: Pools, node: int, logins: Iterable[ListenerLogin]) -> Liste
     for key, credentials in distinct(logins):
         pool = pools.get(key._replace(node=node))
         try:
-            return _connect(pool, credentials)
+            link = _connect(pool, credentials)
         except (NodeDown, PgError) as error:
             trouble = str(error)
+            continue
+        if _is_under_half(1, link.server.login.role_limit):
+            return link
+        link.close()
+        trouble = f'the CONNECTION LIMIT of the role "{key.target.user}" leaves no room for one'
     raise Gap(f"no listening connection to node {node} could be opened: {trouble}")
 
 

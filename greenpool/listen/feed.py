@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 from gevent.event import Event
 
 from greenpool.listen.connections import ListenerLogin
-from greenpool.listen.link import Gap, ListeningLink, command
+from greenpool.listen.link import Gap, ListeningLink
 from greenpool.listen.notifications import Notification
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,8 @@ class Marker(NamedTuple):
         return cls(sender, os.urandom(12).hex().encode())
 
     def command(self, channel: bytes) -> bytes:
-        return command(b"NOTIFY", channel) + b", '%b'" % self.payload
+        """pg_stat_statements would make an entry for each NOTIFY with a new payload."""
+        return b"SELECT pg_catalog.pg_notify('%b', '%b')" % (channel, self.payload)
 
 
 class Cut:
@@ -72,7 +73,10 @@ class Cut:
     def reach(self) -> None:
         """Once the marker is known to be committed. Raises Gap unless `recorded` has all that came after it."""
         if not self.is_reached and self.gap is None:
-            self.feed.sync()
+            try:
+                self.feed.sync()
+            except Gap as gap:
+                self.lose(gap)
             if not self.is_reached:
                 self.lose(Gap("two connections to the primary have not led to the same server"))
         if self.gap is not None:
@@ -175,7 +179,12 @@ class Feed:
     def listen(self, channels: Collection[bytes]) -> None:
         link = self.steady_link()
         link.listen(channels)
-        link.sync()
+        if link.is_busy:
+            link.sync()
+
+    def mark(self, link: ListeningLink, marker: Marker) -> None:
+        """Raises PgError if another's commit holds NOTIFY's lock for long, as it does while it waits for a standby."""
+        link.query(b"SET LOCAL lock_timeout TO '500ms'; " + marker.command(self.marker_channel))
 
     def sync(self) -> None:
         self.steady_link().sync()

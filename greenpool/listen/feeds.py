@@ -34,6 +34,8 @@ class Feeds:
         return keeper.feed if keeper is not None and keeper.feed.gap is None else None
 
     def found(self, pools: Pools, link: ListeningLink) -> Feed:
+        if (failed := self._keepers.get(_key(link.pool.key))) is not None:
+            failed.close()
         keeper = self._keepers[_key(link.pool.key)] = FeedKeeper(pools, link, self.marker_channel)
         return keeper.feed
 
@@ -66,7 +68,7 @@ class Feeds:
         for key, keeper in list(self._keepers.items()):
             keeper.tend(now)
             if keeper.feed.gap is not None:
-                del self._keepers[key]
+                self._keepers.pop(key).close()
 
     def close(self) -> None:
         for keeper in self._keepers.values():

@@ -69,6 +69,7 @@ class FeedKeeper:
 
     def close(self) -> None:
         self.feed.fail(Gap("the worker is ending"))
+        self._drop_newcomer()
 
     # A few times a second, and whenever the view changes
 
@@ -123,8 +124,8 @@ class FeedKeeper:
             if self.feed.link is not None:
                 self._seal = seals.make(self.feed.link)
             if self._seal is not None:
-                xmax, self._seal = self._seal.xmax, self._seal.for_standby(standby, replayed_xmax)
-                return xmax
+                self._seal = self._seal.for_standby(standby, replayed_xmax)
+                return self._seal.xmax
         return 0
 
     def seal_for_pause(self) -> None:
@@ -139,6 +140,8 @@ class FeedKeeper:
 
     def resume(self, node: int | None) -> None:
         """Before clients may commit on this node, or with None on the primary."""
+        if self._seal is not None and self.feed.link is not None and node not in (None, self.feed.link.node):
+            self.feed.suspend()  # or a seal in the making could wait for an old primary that no longer answers
         with self._lock:
             node = self._view().primary if node is None else node
             if node is not None:
@@ -199,7 +202,7 @@ class FeedKeeper:
             old.on_notification = old.backlog.append
 
         with Cut(feed, marker, on_marker=hold_back):
-            old.query(marker.command(feed.marker_channel))
+            feed.mark(old, marker)
         link.sync()
         heard = [(each.channel, Marker(each.sender, each.payload)) for each in link.backlog]
         if (feed.marker_channel, marker) not in heard:

@@ -19,7 +19,8 @@ from greenpool.wire.backend import read_data_row, read_error
 
 APPLICATION = "greenpool listener"
 _PINGS = 5  # in the time that it may stay silent
-# It may have been a client's. With SQL_ASCII, all text comes and goes in the database's own encoding.
+_RESET = "RESET ALL; RESET SESSION AUTHORIZATION;"  # it may have been a client's
+# With SQL_ASCII, all text comes and goes in the database's own encoding.
 _SET_UP = f"""
 SET search_path TO pg_catalog, pg_temp; SET client_encoding TO 'SQL_ASCII';
 SET default_transaction_isolation TO 'read committed'; SET application_name TO '{APPLICATION}'; DEALLOCATE ALL
@@ -45,7 +46,7 @@ def command(verb: bytes, channel: bytes) -> bytes:
 def _set_up(server: Server) -> bytes:
     major = re.match(rb"\d+", server.reported.get(b"server_version", b""))
     timeouts = [name for name, since in _TIMEOUTS.items() if since <= int(major[0] if major else 0)]
-    return ("".join(f"SET {name} TO 0;" for name in timeouts) + _SET_UP).encode()
+    return (_RESET + "".join(f"SET {name} TO 0;" for name in timeouts) + _SET_UP).encode()
 
 
 class ListeningLink(Actor):
@@ -71,6 +72,10 @@ class ListeningLink(Actor):
         server.loop.schedule(self)
 
     # Commands
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._owed)
 
     def send(self, sql: bytes) -> None:
         """If it fails, so does the link."""

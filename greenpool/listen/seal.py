@@ -19,12 +19,18 @@ class Seal(NamedTuple):
 
     xmax: int
     running: tuple[int, ...]
-    nodes: tuple[int, ...]  # those that will give out no id below xmax again
+    nodes: tuple[int, ...]  # the one that it was made on, and any standby that is to take its place
+    replayed_xmax: int = 1 << 64  # once promoted, that standby may use the ids from here on again
 
     def for_standby(self, node: int, replayed_xmax: int) -> "Seal":
-        """Once promoted, it would use the ids again that it has not replayed."""
-        xmax = min(self.xmax, replayed_xmax)
-        return Seal(xmax, tuple(xid for xid in self.running if xid < xmax), (*self.nodes, node))
+        return self._replace(nodes=(self.nodes[0], node), replayed_xmax=replayed_xmax)
+
+    def unheard(self, xmax: int) -> list[int] | None:
+        """The ids below a server's `xmax` that it does not cover. None if there is no checking them."""
+        start = min(self.xmax, self.replayed_xmax)
+        if not 0 <= xmax - start <= _MOST_IDS:
+            return None
+        return [*(xid for xid in self.running if xid < start), *range(start, xmax)]
 
 
 def make(link: ListeningLink) -> Seal:
@@ -35,10 +41,9 @@ def make(link: ListeningLink) -> Seal:
 
 def is_unbroken(seal: Seal, link: ListeningLink) -> bool:
     """`link` has been told to listen, so it hears whatever commits from here on."""
-    xmax = _snapshot(link).xmax
-    if link.node not in seal.nodes or not 0 <= xmax - seal.xmax <= _MOST_IDS:
+    unheard = seal.unheard(_snapshot(link).xmax)
+    if link.node not in seal.nodes or unheard is None:
         return False
-    unheard = [*seal.running, *range(seal.xmax, xmax)]
     return not unheard or not link.query(_ANY_COMMITTED % b",".join(b"%d" % xid for xid in unheard))
 
 

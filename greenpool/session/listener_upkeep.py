@@ -48,5 +48,5 @@ class ListenerUpkeep:
             session.relay.park(listening.give_back)
         elif server.pool.node == view.primary and not view.held:
             feed = self._context.feeds.find(server.pool.key)
-            if connections.has_room(server.pool) if feed is None else feed.is_steady:
+            if connections.has_room(server.pool, server) if feed is None else feed.is_steady:
                 session.relay.park(listening.give_back)

@@ -3,6 +3,7 @@
 None of them can fail. A worker that misses one ends its listeners, unless it can prove later that they lack nothing.
 """
 
+import math
 import time
 from contextlib import suppress
 
@@ -17,7 +18,7 @@ from greenpool.errors import UserError
 _WORKER_SECONDS = 4.0
 _MEMBER_SECONDS = 5.0
 _REPLAY_SECONDS = 2.0  # a commit that wrote nothing else is sent to standbys within three times wal_writer_delay
-_XMAX = "SELECT txid_snapshot_xmax(txid_current_snapshot())"
+_XMAX = "SELECT txid_snapshot_xmax(txid_current_snapshot()) WHERE pg_is_in_recovery()"
 
 
 def answer_requests(cluster: ClusterContext) -> None:
@@ -30,14 +31,22 @@ def answer_requests(cluster: ClusterContext) -> None:
 
 
 def seal(cluster: ClusterContext, node: int, standby: NodeLink) -> None:
-    """Until the standby that is about to be promoted has replayed every transaction that the seals cover."""
+    """Until the standby that is about to be promoted has replayed every transaction that the seals cover.
 
-    def is_covered() -> bool:
-        replayed = int(standby.query(_XMAX)[0][0] or 0)
-        return _ask_all(cluster, "seal_listeners", node, replayed) <= replayed
+    They are then renewed until the promotion, since autovacuum and direct clients may go on committing.
+    """
 
-    with suppress(UserError):
-        wait_for(is_covered, time.monotonic() + _REPLAY_SECONDS)
+    def renew() -> int | None:
+        """How many ids the standby is behind the seals. None if there is nothing more to seal."""
+        with suppress(UserError):
+            if cluster.state.held and (rows := standby.query(_XMAX)):
+                replayed = int(rows[0][0] or 0)
+                if sealed := _ask_all(cluster, "seal_listeners", node, replayed):
+                    return max(sealed - replayed, 0)
+        return None
+
+    wait_for(lambda: not renew(), time.monotonic() + _REPLAY_SECONDS)
+    cluster.spawn(wait_for, lambda: renew() is None, math.inf)
 
 
 def resume(cluster: ClusterContext, node: int | None) -> None:

@@ -100,7 +100,7 @@ def _move(clients: Clients, feed: Feed, worker: int, group: list[Session], send:
         if feed.link is not link or not feed.is_steady or cluster.view.held:
             raise Gap("their feed is changing connections")
         with Cut(feed, marker, on_marker=leave):
-            link.query(marker.command(feed.marker_channel))
+            feed.mark(link, marker)
     finally:
         with suppress(BusError):
             context.bus.cast(worker, "listeners_sent", plain, sent)

@@ -24,7 +24,11 @@ from greenpool.session.work.listener import ASKED, CAUGHT_UP, UNASKED, Channels,
 PIN = "LISTEN"
 MAX_CHANNELS = 100  # that a session may share. Taking them costs time for each
 
-_CHANNELS = "SELECT pg_catalog.convert_to(name, 'SQL_ASCII') FROM pg_catalog.pg_listening_channels() AS name"
+# It never notifies, but it fails for a role that could not send a marker.
+_CHANNELS = """
+SELECT pg_catalog.convert_to(name, 'SQL_ASCII') FROM pg_catalog.pg_listening_channels() AS name
+WHERE name IS NOT NULL OR pg_catalog.pg_notify(name, name) IS NULL
+"""
 _UNCONVERTED = "SELECT pg_catalog.set_config('client_encoding', 'SQL_ASCII', true)"
 _CONNECTION_LOST = "the session's connection to the primary was lost"
 
@@ -242,7 +246,7 @@ def _share(session: Session, server: Server) -> bool:
         if len(channels) > MAX_CHANNELS or feeds.marker_channel in channels:
             return False
         feed = feeds.find(server.pool.key)
-        if feed is None and not connections.has_room(server.pool):
+        if feed is None and not connections.has_room(server.pool, server):
             raise PgError("53300", "the limits on server connections leave no room for a listening one")
         listener = start(session)
         listener.server, listener.is_muted = server, True

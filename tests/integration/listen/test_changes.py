@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from tests.support.listeners import Crowd, payloads
 from tests.support.marks import LACKS, long
 from tests.support.modes import SPREAD
 from tests.support.observe import backends, memory_kb, stopped, tool, worker_of
+from tests.support.pki import TLS, TLS_FILES
 
 SWITCHING = {**BUILTIN, "pool_mode": "transaction", **SPREAD}
 
@@ -63,6 +65,15 @@ def test_nothing_is_missed_across_a_switchover_and_an_online_restart(make_cluste
         assert writing.result() == [str(number) for number in range(crowd.heard[0])]
     assert status(instance)["primary"] == 1
     assert not shared_connections(cluster.primary, "postgres")
+
+
+@long
+def test_a_tls_listener_outlives_a_switchover_in_its_old_worker(make_cluster, proxy, connect):
+    instance = proxy(make_cluster(), files=TLS_FILES, **SWITCHING, **TLS)
+    with Crowd(instance, "postgres", 4, 2, tls=True) as crowd:
+        assert instance.command("restart", "--online").returncode == 0
+        call(instance, "switchover", 1)
+        crowd.notify_during(connect(instance), lambda: True)
 
 
 @long
@@ -141,6 +152,29 @@ def test_a_switchover_by_command_that_stops_the_old_primary(make_cluster, proxy,
         cluster.standby.promote()
         switching.result()
         crowd.notify_during(connect(instance), lambda: True)
+
+
+def test_commits_on_the_old_primary_while_the_command_runs_end_nobody(make_cluster, proxy, connect, tmp_path):
+    cluster = make_cluster()
+    instance = proxy(cluster, **CHECKS, pool_mode="transaction", failover_command=f"touch {tmp_path}/asked")
+    listener, direct, standby = connect(instance), connect(cluster.primary), connect(cluster.standby)
+    listener.query("LISTEN a")
+    with ThreadPoolExecutor() as threads:
+        switching = threads.submit(call, instance, "switchover", 1)
+        wait_until((tmp_path / "asked").exists, "the command to run")
+        try:
+            direct.query("CREATE TABLE late (); NOTIFY a, 'old'; ANALYZE pg_class")
+            wait_until(lambda: standby.value("SELECT to_regclass('late')"), "the standby to have it")
+            for _ in range(3):  # a round has begun after that, and has ended
+                now = direct.value("SELECT clock_timestamp()")
+                looked = f"application_name = 'greenpool listener' AND query_start > '{now}'"
+                wait_until(partial(backends, cluster.primary, "postgres", looked), "another look", 5)
+        finally:
+            cluster.primary.stop()
+            cluster.standby.promote()
+        switching.result()
+    connect(instance).query("NOTIFY a, 'new'")
+    assert payloads(listener.until("A", 2)) == ["old", "new"]
 
 
 def test_a_commit_on_the_new_primary_before_anyone_listens_there_is_told(make_cluster, proxy, connect, tmp_path):

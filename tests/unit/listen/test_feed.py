@@ -39,8 +39,9 @@ def test_a_cut_of_a_failed_feed_vouches_for_nothing():
 
 
 def test_a_seal_covers_no_id_that_the_standby_could_use_again():
-    assert Seal(100, (80, 95), (0,)).for_standby(1, 90) == Seal(90, (80,), (0, 1))
-    assert Seal(100, (80, 95), (0,)).for_standby(1, 120) == Seal(100, (80, 95), (0, 1))
+    assert Seal(100, (80, 95), (0,)).for_standby(1, 90).unheard(93) == [80, 90, 91, 92]
+    assert Seal(100, (80, 95), (0,)).for_standby(1, 90).for_standby(1, 120).unheard(101) == [80, 95, 100]
+    assert Seal(100, (), (0,)).unheard(99) is None
 
 
 @pytest.mark.parametrize(
