@@ -19,6 +19,7 @@ ROOMY = 0.6  # a worker is emptied only if the others would stay under this; the
 _UNEVEN = 0.25
 _QUOTAS = 1024  # of all CPUs together: the more CPUs there are to be left idle, the sooner the next is used
 _LEAST_QUOTA = 16
+_MANY_LEAVE, _TICKS_IN_A_ROW, _TURNOVER_LASTS = 8, 3, 5_000_000_000
 _SILENCE = 1_000_000_000  # nanoseconds without a report, after which a worker counts as stuck
 
 
@@ -26,6 +27,21 @@ class Move(NamedTuple):
     target: int
     share: float  # of the busy clients
     urgent: bool  # the worker is overloaded, where otherwise it is only being emptied
+
+
+class Turnover:
+    """Whether clients come and go so fast that one worker's TLS handshakes would keep the next client waiting."""
+
+    def __init__(self) -> None:
+        self._left = self._streak = self._until = 0
+
+    def is_high(self, left: int, now: int) -> bool:
+        """Called at each tick, with how many clients have ever left. A crowd that leaves at once does not count."""
+        self._streak = self._streak + 1 if left - self._left >= _MANY_LEAVE else 0
+        self._left = left
+        if self._streak >= _TICKS_IN_A_ROW:
+            self._until = now + _TURNOVER_LASTS
+        return now < self._until
 
 
 def quota(config: Config, cpus: int) -> int | None:
@@ -44,9 +60,11 @@ def in_use(serving: Sequence[WorkerLoad], quota: int | None = None) -> Sequence[
     return _enough(serving, FULL, quota)
 
 
-def accepting(serving: Sequence[WorkerLoad], quota: int | None) -> Sequence[WorkerLoad]:
+def accepting(serving: Sequence[WorkerLoad], quota: int | None, handshakes: bool = False) -> Sequence[WorkerLoad]:
     """Those that take new clients. Clients that will have to stay go where there is room, if there is any."""
     used = in_use(serving, quota)
+    if handshakes:  # one more shares them
+        used = serving[: len(used) + 1]
     if quota is None:
         return used
     cool = [load for load in used if load.busy < FULL] or used

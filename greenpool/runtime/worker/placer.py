@@ -24,6 +24,7 @@ class Placer:
         self._last_tick, self._last_cpu = context.clock.now(), time.process_time()
         self._busy, self._cpus = 0.0, system.usable_cpus()
         self._in_reserve = False
+        self._turnover = placement.Turnover()
         self._settled = 0  # no move before this time
         self._move_wanted_since = 0  # since when there has been reason for one
         self._own_descriptors = len(os.listdir("/proc/self/fd"))
@@ -54,7 +55,9 @@ class Placer:
         if now > self._settled:
             context.bound_for = None
             self._consider_moving(fit, quota, now)
-        return fit[context.index] not in placement.accepting(list(fit.values()), quota)
+        left = context.shared.workers.served() - sum(load.clients for load in fit.values())
+        handshakes = context.settings.ssl and self._turnover.is_high(left, now)
+        return fit[context.index] not in placement.accepting(list(fit.values()), quota, handshakes)
 
     def _consider_moving(self, fit: dict[int, WorkerLoad], quota: int | None, now: int) -> None:
         """Clients go only to a worker that has shown signs of life since they were first meant to go."""

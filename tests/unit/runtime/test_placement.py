@@ -57,3 +57,14 @@ def test_more_workers_take_clients_as_the_load_grows():
 def test_clients_that_must_stay_go_where_there_is_room(clients, busy, accepting):
     serving = [replace(load, clients=count) for load, count in zip(loads(busy), clients, strict=True)]
     assert [load.index for load in placement.accepting(serving, quota=64)] == accepting
+
+
+@pytest.mark.parametrize(
+    ("leaving", "high"),
+    [([0, 500, 0, 500, 0], False), ([3] * 20, False), ([40] * 3, True), ([40] * 3 + [0] * 30, False)],
+)
+def test_only_a_steady_turnover_brings_a_further_worker_to_the_handshakes(leaving, high):
+    turnover = placement.Turnover()
+    verdicts = [turnover.is_high(sum(leaving[: tick + 1]), tick * 250_000_000) for tick in range(len(leaving))]
+    assert verdicts[-1] is high
+    assert len(placement.accepting(loads([0.3, 0, 0]), 512, high)) == 1 + high
