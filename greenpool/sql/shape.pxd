@@ -45,6 +45,7 @@ cdef bint _names_setting(Scanner scanner, unsigned char kind) noexcept
 cdef bint _repeats(Shaper shaper, Py_ssize_t earlier, Py_ssize_t later) noexcept
 @cython.locals(i=Py_ssize_t)
 cdef bint _wrote(Shaper shaper, Py_ssize_t start, const unsigned char* expected) noexcept
+cdef bint _names_savepoint(Shaper shaper) noexcept
 cdef bint _is_value(Shaper shaper, Py_ssize_t start) noexcept
 @cython.locals(out=cython.p_uchar, at=Py_ssize_t, is_cast=bint)
 cdef bint _casts_value(Shaper shaper, Group inner) noexcept

@@ -2,8 +2,8 @@
 
 The shape keeps whatever the facts depend on: the arguments that name a setting, the scanner's flags (hints, a string
 such as 'now', what comes before the first token), and every byte of a text with Unicode escapes. A value or a row that
-repeats the one before it is dropped, so the length of an IN list or of VALUES makes no new shape. A comment makes none
-either.
+repeats the one before it is dropped, so the length of an IN list or of VALUES makes no new shape. Neither does a
+comment, or the quoted name of a savepoint.
 """
 
 from hashlib import blake2b
@@ -78,7 +78,9 @@ class Shaper:
         while True:
             last_end = self.scanner.end
             kind = self.scanner.advance()
-            if kind in b"wqo":
+            if kind == ord("q") and self.keeps_settings and _names_savepoint(self):
+                _put(self, ord("S"))
+            elif kind in b"wqo":
                 _copy_token(self, kind == ord("w"), ord(" "))
             elif kind in b"snp" and group.keeps_literals():
                 _put(self, ord("K"))
@@ -149,6 +151,15 @@ def _names_setting(scanner: Scanner, kind: int) -> bool:
     if end - start == 10:
         return scanner.spells(start, end, b"set_config")
     return end - start == 15 and scanner.spells(start, end, b"current_setting")
+
+
+def _names_savepoint(shaper: Shaper) -> bool:
+    """Whether the next token does. Django gives each savepoint a new quoted name."""
+    return shaper.size <= 22 and (
+        _wrote(shaper, 0, b"savepoint ")
+        or _wrote(shaper, 0, b"release savepoint ")
+        or _wrote(shaper, 0, b"rollback to savepoint ")
+    )
 
 
 def _repeats(shaper: Shaper, earlier: int, later: int) -> bool:
