@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from greenpool.cli.nodes import printable
-from greenpool.cli.top_tables import ORDERS, Table, heading, tables
+from greenpool.cli.top_tables import ORDERS, TopTable, heading, tables
 from greenpool.errors import UserError
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class _Screen:
                 window.insstr(y, 0, text[:width].encode(window.encoding, "replace").decode(window.encoding), style)
         window.refresh()
 
-    def _keep_in_sight(self, shown: Sequence[Table], counts: Sequence[int], width: int) -> None:
+    def _keep_in_sight(self, shown: Sequence[TopTable], counts: Sequence[int], width: int) -> None:
         self._down = min(self._down, max(len(table.rows) - count for table, count in zip(shown, counts, strict=True)))
         longest = max((len(row) for table in shown for row in table.rows), default=0)
         self._right = min(self._right, max(longest - width, 0))

@@ -13,7 +13,7 @@ ORDERS = ("time", "calls", "wait", "errors", "rows")
 _NAME_WIDTH = 20
 
 
-class Table(NamedTuple):
+class TopTable(NamedTuple):
     title: str
     header: str  # empty if there are no rows
     rows: list[str]
@@ -90,7 +90,7 @@ def heading(snapshot: Fields) -> list[str]:
     return [printable(line) for line in (*lines, *(f"Note: {problem}" for problem in activity["problems"]))]
 
 
-def tables(snapshot: Fields, width: int | None = None) -> list[Table]:
+def tables(snapshot: Fields, width: int | None = None) -> list[TopTable]:
     """Activity, statements and classes. With a `width`, the columns that matter least make room for the statement."""
     activity = snapshot["activity"]
     more = f" ({activity['omitted']} more are not listed)" if activity["omitted"] else ""
@@ -105,9 +105,9 @@ def tables(snapshot: Fields, width: int | None = None) -> list[Table]:
 
 def _table(
     title: str, columns: Sequence[_Column], rows: Sequence[Fields], width: int | None, none: str = "none"
-) -> Table:
+) -> TopTable:
     if not rows:
-        return Table(f"{printable(title)}: {none}", "", [])
+        return TopTable(f"{printable(title)}: {none}", "", [])
     cells = {column: [column.title, *(_cell(column, row.get(column.key)) for row in rows)] for column in columns}
     widths = {column: max(map(_width, texts)) for column, texts in cells.items()}
     last = columns[-1]
@@ -117,7 +117,7 @@ def _table(
                 widths = {column: size for column, size in widths.items() if column.title != dispensable}
     padded = [[_pad(text, size, column.right) for text in cells[column]] for column, size in widths.items()]
     header, *lines = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
-    return Table(printable(title), header, lines)
+    return TopTable(printable(title), header, lines)
 
 
 def _cell(column: _Column, value: object) -> str:

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from greenpool.ipc.budget cimport Account, Budget, Claim, Want
 from greenpool.ipc.usage cimport Usage
-from greenpool.pool.gate cimport Gate
+from greenpool.pool.gate cimport ClassGate
 from greenpool.pool.share cimport Share
 
 cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED, _PATIENCE, _SHORT_PATIENCE, _LONG_PATIENCE
@@ -22,12 +22,12 @@ cdef class Claims:
     cdef int64_t _in_order_until
 
     @cython.locals(needy=bint, found=bint, before=int64_t, most=int64_t, at=Py_ssize_t, want=Want, lead=int64_t)
-    cpdef Claim find(self, Share own, Gate gate, bint movable, int64_t idle_for, int64_t now)
-    cdef bint _passes(self, Want want, Gate gate) except -1
+    cpdef Claim find(self, Share own, ClassGate gate, bint movable, int64_t idle_for, int64_t now)
+    cdef bint _passes(self, Want want, ClassGate gate) except -1
     @cython.locals(is_short=bint, far_ahead=bint, patience=int64_t)
     cdef bint _is_pressing(self, Want want, Share own, int64_t lead, bint moves, bint needy, int64_t now) except -1
     cpdef int pay_for(self, Claim claim, bint movable, int64_t now) except -1
     @cython.locals(want=Want, count=int, at=Py_ssize_t, lead=int64_t)
     cpdef int ahead_of(self, Share share, int64_t since, int64_t now) except -1
     @cython.locals(want=Want, workers=uint64_t, bit=uint64_t, at=Py_ssize_t, counted=bint)
-    cpdef uint64_t workers_let_through(self, Gate gate) except? 0
+    cpdef uint64_t workers_let_through(self, ClassGate gate) except? 0

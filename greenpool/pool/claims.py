@@ -2,7 +2,7 @@
 
 from greenpool.ipc.budget import BY_POOL, Account, Budget, Claim, Want
 from greenpool.ipc.usage import FADING, RESERVED, Usage
-from greenpool.pool.gate import Gate
+from greenpool.pool.gate import ClassGate
 from greenpool.pool.share import Share
 
 # Serving all workers' waiters in strict order would move a connection at every other transaction. So each move is
@@ -32,7 +32,7 @@ class Claims:
         self.best = Want()  # behind the last claim that was found
         self._in_order_until = 0
 
-    def find(self, own: Share | None, gate: Gate | None, movable: bool, idle_for: int, now: int) -> Claim | None:
+    def find(self, own: Share | None, gate: ClassGate | None, movable: bool, idle_for: int, now: int) -> Claim | None:
         """Who comes before our own first waiter, for what a free connection could give."""
         needy = self._in_order_until > now + _BURST and idle_for < _UNUSED
         before, most, found, at = now + 1, 1 << 30, False, 0
@@ -62,7 +62,7 @@ class Claims:
                 self._want, self.best, found = self.best, want, True
         return Claim(self.best.worker, self.best.pool, self.best.same_pool) if found else None
 
-    def _passes(self, want: Want, gate: Gate | None) -> bool:
+    def _passes(self, want: Want, gate: ClassGate | None) -> bool:
         """Whether its class may hold another connection. What its own worker says of that is out of date by now."""
         if gate is None:
             return not want.gated
@@ -104,7 +104,7 @@ class Claims:
                 lead = self._usage.lead(want, share, now)
                 count += lead > 0 or (lead == 0 and want.since + _PATIENCE < since)
 
-    def workers_let_through(self, gate: Gate) -> int:
+    def workers_let_through(self, gate: ClassGate) -> int:
         """A bit for each worker that takes a waiter for held back by its class, when it no longer is."""
         want, workers, at, counted = self._want, 0, 0, False
         while True:

@@ -14,7 +14,7 @@ cdef class ClassRule(Holdings):
 
 
 @cython.final
-cdef class Gate:
+cdef class ClassGate:
     cdef Budget _budget
     cdef Account _account
     cdef list _rules

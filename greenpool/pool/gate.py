@@ -27,7 +27,7 @@ class ClassRule(Holdings):
         return self.of_user - self.reserved_of_user if limit == _BY_USER else self.on_node - self.reserved_on_node
 
 
-class Gate:
+class ClassGate:
     def __init__(self, budget: Budget, account: Account, size: int, rules: list[ClassRule]) -> None:
         """The last rule is that of the default class."""
         self._budget, self._account, self._rules = budget, account, rules

@@ -16,7 +16,7 @@ from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
 from greenpool.pool.connect import Demoted, NodeDown, PoolKey, SettingsDiffer, cancel, disconnect, open_connection
 from greenpool.pool.context import PoolContext
-from greenpool.pool.gate import Gate
+from greenpool.pool.gate import ClassGate
 from greenpool.pool.limits import (
     TOO_MANY_CONNECTIONS,
     LimitReached,
@@ -130,7 +130,7 @@ class Pool(PoolQueue):
         self.shares.configure(config.classes, self.clock.now())
         self.forget_last_share()
         rules = class_rules(config, self.key.target, self.options) if self.key.baseline else []
-        self.gate = Gate(self.budget, self.account, self.size, rules) if rules else None
+        self.gate = ClassGate(self.budget, self.account, self.size, rules) if rules else None
         for server in self.servers:
             if isinstance(server.client, Waiter):
                 self.set_holder(server, server.client)

@@ -6,7 +6,7 @@ from greenpool.ipc.usage cimport Standing, Usage
 from greenpool.native.clock cimport Clock
 from greenpool.native.atomic_array cimport AtomicArray
 from greenpool.pool.claims cimport Claims
-from greenpool.pool.gate cimport Gate
+from greenpool.pool.gate cimport ClassGate
 from greenpool.pool.server cimport Server
 from greenpool.pool.share cimport Group, Share, Waiters
 from greenpool.transport.channel cimport Actor
@@ -44,7 +44,7 @@ cdef class PoolQueue:
     cdef readonly Waiters waiters
     cdef readonly object shares
     cdef readonly set servers
-    cdef public Gate gate
+    cdef public ClassGate gate
     cdef public int most_wanted
     cdef public bint paused, listed
     cdef public int64_t stale_before, optional_checks_from
@@ -70,7 +70,7 @@ cdef class PoolQueue:
     cdef inline int _advance(self, Share share) except -1
     @cython.locals(share=Share, best=Share, several=bint, overdue=bint)
     cdef inline Share _next_share(self, int64_t now)
-    @cython.locals(gate=Gate, ahead=int)
+    @cython.locals(gate=ClassGate, ahead=int)
     cdef inline bint _has_room(self, Share share, int64_t since, int64_t now) except -1
     cdef inline bint _admits(self, Server server, Share share, int64_t now) except -1
     @cython.locals(now=int64_t, last=Share)

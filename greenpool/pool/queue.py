@@ -9,7 +9,7 @@ from greenpool.ipc.usage import FADING, OVERDUE, RESERVED, Standing
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.clock import Clock
 from greenpool.pool.claims import Claims
-from greenpool.pool.gate import Gate
+from greenpool.pool.gate import ClassGate
 from greenpool.pool.server import Server
 from greenpool.pool.share import NO_GROUP, Group, Share, Waiters
 from greenpool.pool.share_table import ShareTable
@@ -80,7 +80,7 @@ class PoolQueue:
         self.kept: list[Server] = []  # for a moment, each for the group that has just used it
         self.waiters = Waiters()
         self.shares = shares
-        self.gate: Gate | None = None
+        self.gate: ClassGate | None = None
         self.listed = False  # it stands in the shared queue, since the budget is spent
         self.most_wanted = 1 << 30  # connections that it asks other workers for
         self.paused = False

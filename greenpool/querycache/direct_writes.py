@@ -14,7 +14,7 @@ from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.plain import record
 from greenpool.ipc.write_times import DATABASE_SLOTS
 from greenpool.native.atomic_array import AtomicArray
-from greenpool.querycache.table_statistics import Statistics, changed_tables
+from greenpool.querycache.table_statistics import TableStatistics, changed_tables
 
 SECOND = 1_000_000_000
 # A backend flushes its counts when it goes idle outside a transaction. If it has done so in the last second
@@ -64,7 +64,7 @@ class WriteCoverage(NamedTuple):
         return WriteCoverage(self.covered, self.snapshot, self.quiet_since, now + _AFTER_FAILURE, trouble)
 
     def with_statistics(
-        self, statistics: Statistics, began: int, ended: int
+        self, statistics: TableStatistics, began: int, ended: int
     ) -> tuple["WriteCoverage", set[int] | None]:
         """Also returns the oids of the tables to invalidate, or None for all. Leave our own backends out first."""
         before = dict(self.busy)

@@ -60,7 +60,7 @@ FROM @pg_database d WHERE datname = @current_database()
 QUERIES = BACKENDS, COUNTERS, SERVER
 
 
-class Statistics(NamedTuple):
+class TableStatistics(NamedTuple):
     """The answers to QUERIES."""
 
     transactions: dict[int, tuple[bytes, tuple[int, ...]]]  # by pid: its virtual id, and the tables that it is writing
@@ -71,7 +71,7 @@ class Statistics(NamedTuple):
     why_useless: str = ""
 
 
-def read_statistics(results: Sequence[Sequence[Sequence[bytes | None]]]) -> Statistics:
+def read_statistics(results: Sequence[Sequence[Sequence[bytes | None]]]) -> TableStatistics:
     backends, ((tables, counters),), ((version, counts, epoch, reloaded, now),) = results
     why_useless = ""
     if int(version or b"") < 150000:
@@ -85,7 +85,9 @@ def read_statistics(results: Sequence[Sequence[Sequence[bytes | None]]]) -> Stat
         for pid, transaction, written in backends
     }
     packed = bytes.fromhex((counters or b"").decode())
-    return Statistics(transactions, packed, epoch or b"", int(reloaded or b"", 16), int(now or b"", 16), why_useless)
+    return TableStatistics(
+        transactions, packed, epoch or b"", int(reloaded or b"", 16), int(now or b"", 16), why_useless
+    )
 
 
 def changed_tables(before: bytes, after: bytes) -> set[int]:

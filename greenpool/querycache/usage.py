@@ -13,7 +13,7 @@ _SMALL_RECORD = 96  # bytes; more slots than such records would never be used
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class CacheUsage:
     """With memcached, only the first three are known."""
 
     hits: int = 0
@@ -47,10 +47,12 @@ def validity_limits(shared: Shared, settings: Settings) -> Callable[[int, tuple[
     return limits
 
 
-def usage(shared: Shared, settings: Settings) -> Usage:
+def usage(shared: Shared, settings: Settings) -> CacheUsage:
     hits, misses, stores = (shared.inflight_writes.total(counter) for counter in (HITS, MISSES, STORES))
     ring = open_ring(shared, settings) if settings.memqcache_method == "shmem" else None
     if ring is None:
-        return Usage(hits, misses, stores)
+        return CacheUsage(hits, misses, stores)
     used_slots, entries, used, free = ring.survey(validity_limits(shared, settings))
-    return Usage(hits, misses, stores, ring.slots, used_slots, entries, used, free, max(0, ring.capacity - used - free))
+    return CacheUsage(
+        hits, misses, stores, ring.slots, used_slots, entries, used, free, max(0, ring.capacity - used - free)
+    )

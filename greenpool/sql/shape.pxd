@@ -9,7 +9,7 @@ cdef const unsigned char* _LOWER_CASE
 
 
 @cython.final
-cdef class Group:
+cdef class Brackets:
     cdef Py_ssize_t start, item, previous, row, row_end, cast_end, commas, comma_in_text
     cdef bint names_setting, verbatim, has_value
 
@@ -30,9 +30,9 @@ cdef class Shaper:
     cpdef bytes shape(self, bytes text)
     cpdef bytes exact(self, bytes text)
 
-    @cython.locals(group=Group, inner=Group, depth=Py_ssize_t, last_end=Py_ssize_t, kind=cython.uchar, names_setting=bint)
+    @cython.locals(group=Brackets, inner=Brackets, depth=Py_ssize_t, last_end=Py_ssize_t, kind=cython.uchar, names_setting=bint)
     cdef int _write_shape(self, bytes text, bytearray room) except -1
-    cdef Group _group(self, Py_ssize_t depth)
+    cdef Brackets _group(self, Py_ssize_t depth)
 
 
 cdef void _put(Shaper shaper, unsigned char byte) noexcept
@@ -48,11 +48,11 @@ cdef bint _wrote(Shaper shaper, Py_ssize_t start, const unsigned char* expected)
 cdef bint _names_savepoint(Shaper shaper) noexcept
 cdef bint _is_value(Shaper shaper, Py_ssize_t start) noexcept
 @cython.locals(out=cython.p_uchar, at=Py_ssize_t, is_cast=bint)
-cdef bint _casts_value(Shaper shaper, Group inner) noexcept
+cdef bint _casts_value(Shaper shaper, Brackets inner) noexcept
 cdef bint _is_typed_string(Shaper shaper, Py_ssize_t start) noexcept
-cdef int _end_item(Shaper shaper, Group group, Py_ssize_t end_in_text) except -1
-cdef int _end_row(Shaper shaper, Group group, Group inner) except -1
-cdef int _drop(Shaper shaper, Group group, Py_ssize_t end_in_text) except -1
+cdef int _end_item(Shaper shaper, Brackets group, Py_ssize_t end_in_text) except -1
+cdef int _end_row(Shaper shaper, Brackets group, Brackets inner) except -1
+cdef int _drop(Shaper shaper, Brackets group, Py_ssize_t end_in_text) except -1
 
 @cython.locals(shaper=Shaper, room=bytearray)
 cpdef bytes outline(bytes text)

@@ -20,7 +20,7 @@ _AS_WRITTEN = _EVERY_BYTE
 _LOWER_CASE = _EVERY_BYTE_LOWERED
 
 
-class Group:
+class Brackets:
     """The text between a pair of brackets, or outside all of them. Positions are in the shape."""
 
     def open(self, start: int, names_setting: bool, verbatim: bool) -> None:
@@ -46,7 +46,7 @@ class Shaper:
         self.shapes = SipHash(keys[:16])
         self.texts = SipHash(keys[16:])
         self.scanner = Scanner()
-        self.groups = [Group()]
+        self.groups = [Brackets()]
         self.cuts: list[tuple[int, int]] | None = None  # for condense: the spans of the text that were dropped
         self.scratch = bytearray(32768)
         self.keeps_settings = True  # false for outline
@@ -120,9 +120,9 @@ class Shaper:
                 _put(self, kind)
             names_setting = _names_setting(self.scanner, kind) and self.keeps_settings
 
-    def _group(self, depth: int) -> Group:
+    def _group(self, depth: int) -> Brackets:
         if depth == len(self.groups):
-            self.groups.append(Group())
+            self.groups.append(Brackets())
         return self.groups[depth]
 
 
@@ -191,7 +191,7 @@ def _is_value(shaper: Shaper, start: int) -> bool:
     )
 
 
-def _casts_value(shaper: Shaper, inner: Group) -> bool:
+def _casts_value(shaper: Shaper, inner: Brackets) -> bool:
     out, at = shaper.out, inner.start
     is_cast = (
         out[at - 5] == ord("c") and out[at - 4] == ord("a") and out[at - 3] == ord("s") and out[at - 2] == ord("t")
@@ -212,7 +212,7 @@ def _is_typed_string(shaper: Shaper, start: int) -> bool:
     )
 
 
-def _end_item(shaper: Shaper, group: Group, end_in_text: int) -> int:
+def _end_item(shaper: Shaper, group: Brackets, end_in_text: int) -> int:
     """Make all values alike, and drop an item that begins with one and repeats the item before it."""
     if group.names_setting or group.verbatim or group.item == shaper.size:
         return 0
@@ -228,7 +228,7 @@ def _end_item(shaper: Shaper, group: Group, end_in_text: int) -> int:
     return 0
 
 
-def _end_row(shaper: Shaper, group: Group, inner: Group) -> int:
+def _end_row(shaper: Shaper, group: Brackets, inner: Brackets) -> int:
     """Drop the group just closed if it holds a value and repeats the group before the comma."""
     if not inner.has_value or group.names_setting or shaper.out[inner.start] != ord("("):
         return 0
@@ -239,7 +239,7 @@ def _end_row(shaper: Shaper, group: Group, inner: Group) -> int:
     return 0
 
 
-def _drop(shaper: Shaper, group: Group, end_in_text: int) -> int:
+def _drop(shaper: Shaper, group: Brackets, end_in_text: int) -> int:
     """Forget the last comma and all that came after it."""
     shaper.size = group.item - 1
     group.item = group.previous

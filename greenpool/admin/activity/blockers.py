@@ -22,7 +22,7 @@ _LOCKS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Backend:
+class ServerProcess:
     entry: Entry
     blockers: tuple[int, ...]
     query: str = field(repr=False)  # it may hold a password
@@ -33,7 +33,7 @@ class Backend:
         return replace(self.entry, statement=without_literals(self.query) if self.query else None)
 
 
-def read_backends(place: Place, rows: Iterable[Row]) -> dict[int, Backend]:
+def read_backends(place: Place, rows: Iterable[Row]) -> dict[int, ServerProcess]:
     """The rows are those of sql/locks.py. The server hides some columns from a role outside pg_read_all_stats."""
     backends = {}
     for pid, lock, mode, blockers, waited, user, database, application, host, port, *rest in rows:
@@ -51,7 +51,7 @@ def read_backends(place: Place, rows: Iterable[Row]) -> dict[int, Backend]:
         elif event == "SyncRep":
             entry.wait, entry.waits_for = "other", "a synchronous standby"
         pids = tuple(dict.fromkeys(map(int, blockers.split(",")))) if blockers else ()
-        backends[int(pid or 0)] = Backend(entry, pids, query if state and query else "")
+        backends[int(pid or 0)] = ServerProcess(entry, pids, query if state and query else "")
     return backends
 
 
@@ -67,7 +67,9 @@ def _outsider(place: Place, pid: int) -> Entry:
 
 
 def join(
-    before: Sequence[ActivityReport], nodes: Mapping[Place, Mapping[int, Backend]], after: Sequence[ActivityReport]
+    before: Sequence[ActivityReport],
+    nodes: Mapping[Place, Mapping[int, ServerProcess]],
+    after: Sequence[ActivityReport],
 ) -> list[Entry]:
     """The nodes were asked between two reports. A backend counts as a client's only if it was in both."""
     entries = {report.id: _entry(report) for report in after}
@@ -105,7 +107,7 @@ def _name_holders(reports: Sequence[ActivityReport], entries: Mapping[int, Entry
             entries[report.id].blocked_by = others[:_HOLDERS_NAMED]
 
 
-def _name_lock_holders(place: Place, backends: Mapping[int, Backend], ours: Mapping[int, Entry]) -> list[Entry]:
+def _name_lock_holders(place: Place, backends: Mapping[int, ServerProcess], ours: Mapping[int, Entry]) -> list[Entry]:
     """Returns the other backends that the chains of blockers lead through."""
     known = dict(ours)
     pending = [pid for pid, entry in ours.items() if entry.state == "active"]

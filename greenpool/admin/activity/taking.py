@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import gevent
 
-from greenpool.admin.activity.blockers import Backend, Place, join, read_backends
+from greenpool.admin.activity.blockers import Place, ServerProcess, join, read_backends
 from greenpool.admin.activity.entry import Activity
 from greenpool.auth.client import Row
 from greenpool.config.databases import DEFAULT_CLUSTER
@@ -80,7 +80,7 @@ def _of_older_worker(clients: Sequence[ClientReport], servers: Sequence[ServerRe
     return reports
 
 
-def _ask_node(bus: Bus, place: Place, running: Sequence[ActivityReport]) -> dict[int, Backend] | str:
+def _ask_node(bus: Bus, place: Place, running: Sequence[ActivityReport]) -> dict[int, ServerProcess] | str:
     """Its backends, or why they are not known."""
     cluster, node = place
     pids, longest = [each.backend_pid for each in running], max(running, key=lambda each: each.state_seconds)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from greenpool.admin.http.bodies import LOGIN, read_object, require_fields
 from greenpool.admin.http.messages import HttpError, Request, Response, data, text
-from greenpool.admin.http.tokens import Tokens
+from greenpool.admin.http.tokens import SignInTokens
 from greenpool.admin.pcp import frames
 from greenpool.admin.pcp.logins import read_logins
 from greenpool.cluster.context import ClusterContext
@@ -27,7 +27,7 @@ class Access:
     def __init__(self, cluster: ClusterContext) -> None:
         self._cluster = cluster
         self._paused: dict[str, float] = {}
-        self._tokens = Tokens()
+        self._tokens = SignInTokens()
 
     def require_reader(self, request: Request, may_log_in: bool = False) -> str | None:
         """Returns the user, if the request has a login.

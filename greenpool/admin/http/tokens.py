@@ -15,7 +15,7 @@ class SignIn:
     expires: float
 
 
-class Tokens:
+class SignInTokens:
     def __init__(self) -> None:
         self._by_digest: dict[bytes, SignIn] = {}  # so that the time of a look-up tells nothing about a token
 

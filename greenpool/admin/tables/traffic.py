@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from greenpool.admin.tables.cells import Row, row
-from greenpool.querycache.usage import Usage
+from greenpool.querycache.usage import CacheUsage
 
 Totals = Mapping[str, Mapping[str, int]]  # by database, then by counter
 
@@ -83,7 +83,7 @@ def grand_totals(totals: Totals, averages: Averages) -> list[Row]:
     return [row(*pair) for pair in zip(names, values, strict=True)]
 
 
-def pool_cache(use: Usage) -> list[Row]:
+def pool_cache(use: CacheUsage) -> list[Row]:
     """Pgpool-II's num_selects counts only the misses."""
     ratio = f"{use.hits / max(use.hits + use.misses, 1):.2f}"
     room = (use.slots, use.used_slots, use.entries, use.used_bytes, use.free_bytes, use.dead_bytes)

@@ -6,7 +6,7 @@ import pytest
 from greenpool.admin.activity import Activity, describe, take_activity, views
 from greenpool.admin.activity.blockers import join, read_backends
 from greenpool.admin.http.history import durations
-from greenpool.admin.http.tokens import LIFETIME, MOST, Tokens
+from greenpool.admin.http.tokens import LIFETIME, MOST, SignInTokens
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.reports import ActivityReport, ClientReport
 from greenpool.session.console import Viewer
@@ -98,6 +98,6 @@ def test_the_charts_have_transactions_and_percentiles_and_no_figure_when_nothing
 
 
 def test_tokens_expire_and_are_bounded():
-    tokens = Tokens()
+    tokens = SignInTokens()
     first, *_, last = (tokens.issue("ann", "hash", 0.0) for _ in range(MOST + 1))
     assert (tokens.find(first, 1.0), tokens.find(last, 1.0).user, tokens.find(last, LIFETIME)) == (None, "ann", None)

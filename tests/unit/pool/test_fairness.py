@@ -11,7 +11,7 @@ from greenpool.ipc.budget import BY_CLASS, BY_NODE, BY_POOL, UNLIMITED, Account
 from greenpool.ipc.memory import Shared
 from greenpool.ipc.rate import Rate
 from greenpool.native.atomic_array import AtomicArray
-from greenpool.pool.gate import ClassRule, Gate
+from greenpool.pool.gate import ClassGate, ClassRule
 from greenpool.pool.share import Group
 from greenpool.pool.share_table import ShareTable
 
@@ -123,7 +123,7 @@ def test_the_gate_keeps_reserved_connections_free_and_a_class_within_its_maximum
     account.pool_limit, account.database_limit, account.node_limit = 8, UNLIMITED, 20
     web, batch, other = 1, 2, 3
     rules = [ClassRule(*limits, True, True, True) for limits in ((web, 0, 2), (batch, 3, 0), (other, 0, 0))]
-    gate = Gate(budget, account, 8, rules)
+    gate = ClassGate(budget, account, 8, rules)
 
     def rooms(*holders):
         for holder in holders:

@@ -1,7 +1,7 @@
 import pytest
 
 from greenpool.querycache.direct_writes import SECOND, DirectWrites, WriteCoverage
-from greenpool.querycache.table_statistics import Statistics
+from greenpool.querycache.table_statistics import TableStatistics
 
 START = 1000
 
@@ -23,7 +23,7 @@ class Readings:
 
     def read(self, second, transactions=(), counts=b"", epoch=b"one", reloaded=0):
         now = (START + second) * SECOND
-        statistics = Statistics(dict(transactions), counts, epoch, reloaded, START + second)
+        statistics = TableStatistics(dict(transactions), counts, epoch, reloaded, START + second)
         self.coverage, tables = self.coverage.with_statistics(statistics, now, now + 1)
         return tables
 
