@@ -76,6 +76,11 @@ class ChannelReport:
 Limit = tuple[int, int, int]  # stands for one limit on connections, and is the same in every worker
 
 
+def application_text(name: str) -> str:
+    """A client chooses the name, and others read it. PostgreSQL, too, cuts it and replaces control characters."""
+    return "".join(letter if letter.isprintable() else "?" for letter in name[:63])
+
+
 def address_text(host: str, port: int) -> str:
     return "unix" if not host else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

@@ -7,7 +7,7 @@ import gevent
 
 from greenpool.ipc import budget
 from greenpool.ipc.class_counters import class_number
-from greenpool.ipc.reports import ActivityReport, Limit, address_text
+from greenpool.ipc.reports import ActivityReport, Limit, address_text, application_text
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.queue import Waiter
 from greenpool.relay import counting
@@ -147,7 +147,7 @@ def _of(context: WorkerContext, identity: Identity, application: str, state: str
     target, peer = identity.target, identity.peer
     return ActivityReport(
         *(identity.pid, context.index, identity.user, identity.database, target.user, target.dbname, target.cluster),
-        application=application,
+        application=application_text(application),
         address=address_text(peer.host, peer.port),
         state=state,
         **known,

@@ -10,6 +10,7 @@ from greenpool.config import Config
 from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.bus import CONTROL, Bus, BusError
 from greenpool.ipc.memory import Shared
+from greenpool.ipc.reports import application_text
 from greenpool.ipc.statement_table import StatementOwner
 from greenpool.listen.feeds import Feeds
 from greenpool.native.atomic_array import AtomicArray
@@ -24,6 +25,7 @@ from greenpool.session.client_limits import ClientLimits
 from greenpool.session.cluster import WorkerCluster
 from greenpool.session.clusters import WorkerClusters
 from greenpool.session.console import CommandRunner
+from greenpool.session.holder_search import HolderSearch
 from greenpool.session.identity import Identity, RoleKey
 from greenpool.transport.address_hold import AddressHold
 
@@ -58,7 +60,7 @@ class WorkerContext(RelayContext):
         self.descriptions: dict[tuple[str, str, bytes], tuple[int, int, bytes | None, bytes]] = {}
         self.logins_changed = 0  # connections from before this say nothing about who may log in
         self.waiting_logins: dict[Borrower, tuple[Identity, str, Pool]] = {}  # the text is the application's name
-        self.ask_holders_after = 0.0  # the other workers; see holders.py
+        self.holders = HolderSearch(self.bus)
         self.stopping = self.retiring = False
         self.address_hold = AddressHold()
         self.bound_for: int | None = None  # the worker that diverted sessions go to
@@ -164,5 +166,6 @@ class WorkerContext(RelayContext):
                 entry = self.shared.counters.entry_for(identity.database)
                 self._histograms[identity.database] = self.recorder.table.part.histograms(entry)
             histograms = self._histograms[identity.database]
-            owner = self._owners[names] = StatementOwner(self.shared.statistics, names, histograms)
+            shown = identity.database, identity.user, application_text(application)
+            owner = self._owners[names] = StatementOwner(self.shared.statistics, shown, histograms)
         return owner

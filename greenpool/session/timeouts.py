@@ -58,11 +58,11 @@ def check_waiters(context: WorkerContext, pool: Pool, last_check: int, now: int)
             context.classes.counters.add(session.relay.group.service_class.name, timeouts=1)
             session.relay.stats.tally(_WAIT_TIMEOUTS, 1)
             session.log(logging.WARNING, error.message, detail=_with(error, found.for_log()), hint=error.hint)
-            detail = _with(error, found.for_client(session))
+            detail = _with(error, holders.for_client(found, session))
             runner.interrupt(session, Interrupted(error.sqlstate, error.message, detail, error.hint))
         elif notify and last_check <= session.relay.since + notify < now and _hears_notices(session):
             text = f"no server connection has come free in {notify / SECOND:g} s; the statement is still waiting"
-            detail = _with(waited_too_long(pool, 0, session.relay), found.for_client(session))
+            detail = _with(waited_too_long(pool, 0, session.relay), holders.for_client(found, session))
             session.client.write(notice_response(PgError("00000", text, detail)))
 
 

@@ -39,7 +39,8 @@ def descriptors(pid):
 def stopped(pids):
     host.send_signal(pids, signal.SIGSTOP)
     try:
-        wait_until(lambda: all(host.process_status(pid)[:1] in ([], ["T"]) for pid in pids), "processes to stop")
+        at_rest = [], ["T"], ["Z"]  # one that has just ended stays a zombie while its parent is stopped
+        wait_until(lambda: all(host.process_status(pid)[:1] in at_rest for pid in pids), "processes to stop")
         yield
     finally:
         host.send_signal(pids, signal.SIGCONT)

@@ -30,7 +30,9 @@ class ServerProcess:
     def as_outsider(self) -> Entry:
         from greenpool.sql.statement_text import without_literals  # the control process seldom needs the parser
 
-        return replace(self.entry, statement=without_literals(self.query) if self.query else None)
+        # Whether a string ends at such a quote hangs on that session's standard_conforming_strings.
+        certain = self.query.partition("\\'")[0]
+        return replace(self.entry, statement=without_literals(certain) if certain else None)
 
 
 def read_backends(place: Place, rows: Iterable[Row]) -> dict[int, ServerProcess]:

@@ -12,7 +12,7 @@ from greenpool.auth.client import Row
 from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import PgError, UserError
 from greenpool.ipc.bus import CONTROL, Bus, BusError
-from greenpool.ipc.reports import ActivityReport, ClientReport, ServerReport, address_text
+from greenpool.ipc.reports import ActivityReport, ClientReport, ServerReport, address_text, application_text
 
 _WORKER_SECONDS = 2.0
 _NODE_SECONDS = 3.0  # a little more than the process that asks the node allows it
@@ -23,7 +23,7 @@ def take_activity(bus: Bus, busy_only: bool = False, running_for: float = 0.0) -
     before, problems = _ask_workers(bus, busy_only)
     running: defaultdict[Place, list[ActivityReport]] = defaultdict(list)
     for each in before:
-        in_request = each.state == "active" and each.transaction_seconds is not None
+        in_request = each.state == "active" and each.state_seconds > 0  # a replication connection has no such time
         if in_request and each.node is not None and each.backend_pid and each.state_seconds >= running_for:
             running[each.cluster, each.node].append(each)
     asked = {place: gevent.spawn(_ask_node, bus, place, reports) for place, reports in running.items()}
@@ -65,7 +65,7 @@ def _of_older_worker(clients: Sequence[ClientReport], servers: Sequence[ServerRe
             ActivityReport(
                 *(client.id, client.worker, client.user, client.database, client.pool_user, client.database),
                 cluster=server.cluster if server else "",
-                application=client.application_name,
+                application=application_text(client.application_name),
                 address=address_text("" if client.address == "unix" else client.address, client.port),
                 state=client.state,
                 state_seconds=max(time.time() - client.last_request, 0.0),

@@ -52,8 +52,13 @@ def _public(entry: Entry) -> Entry:
 
 
 def _values(entry: Entry) -> dict[str, Any]:
-    values = {name: getattr(entry, "service_class" if name == "class" else name) for name in COLUMNS}
-    return {name: round(value, 3) if isinstance(value, float) else value for name, value in values.items()}
+    return {name: _shown(getattr(entry, "service_class" if name == "class" else name)) for name in COLUMNS}
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, str):  # one name that is not UTF-8 would make a driver refuse the whole report
+        return value.encode(errors="replace").decode()
+    return round(value, 3) if isinstance(value, float) else value
 
 
 def describe(activity: Activity, with_text: bool) -> dict[str, Any]:

@@ -87,7 +87,7 @@ class Worker:
             "clients": lambda: connection_list.client_reports(clients),
             "servers": lambda: connection_list.server_reports(context),
             "activity": lambda busy_only: activity.reports(clients, busy_only),
-            "holders": lambda limit: holders.here(context, limit),
+            "holders": lambda limits: holders.here(context, limits),
             "locks": ClientLockCheck(clients).ask,
             "cancel_client": lambda client_id: cancel.cancel_by_id(clients, client_id),
             "open_transactions": lambda: connection_list.open_transactions(context),

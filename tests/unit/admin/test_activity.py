@@ -1,5 +1,7 @@
 from collections import Counter
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,8 +11,9 @@ from greenpool.admin.http.history import durations
 from greenpool.admin.http.tokens import LIFETIME, MOST, SignInTokens
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.reports import ActivityReport, ClientReport
+from greenpool.session import holder_search
 from greenpool.session.console import Viewer
-from greenpool.session.holders import Holders
+from greenpool.session.holder_search import Holders, HolderSearch
 
 POOL = (1, 7, 0)
 PLACE = "default", 0
@@ -101,3 +104,42 @@ def test_tokens_expire_and_are_bounded():
     tokens = SignInTokens()
     first, *_, last = (tokens.issue("ann", "hash", 0.0) for _ in range(MOST + 1))
     assert (tokens.find(first, 1.0), tokens.find(last, 1.0).user, tokens.find(last, LIFETIME)) == (None, "ann", None)
+
+
+def test_a_storm_of_timeouts_in_many_pools_asks_the_workers_once(monkeypatch):
+    limits, asked, clock = {(1, pool, 0) for pool in range(100)}, [], count(0.0, 0.001)
+    monkeypatch.setattr(holder_search, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+
+    def gather_some(name, wanted, timeout):
+        asked.append(wanted)
+        return {0: [report(limit[1], holds=(limit,)) for limit in wanted]}, {}
+
+    search = HolderSearch(SimpleNamespace(workers=lambda: [0, 1], gather_some=gather_some))
+    for limit in sorted(limits)[:30]:
+        assert [each.id for each in search.find(limit, lambda: limits, None).reports] == [limit[1]]
+    assert len(asked) == 1
+    clock = count(2.0, 0.001)
+    search.find(POOL, lambda: limits, None)
+    assert len(asked) == 2
+
+
+def test_a_string_of_a_session_that_escapes_quotes_is_not_taken_for_names():
+    query = r"SELECT 'it\'s, secret --'"
+    row = ("20", *[None] * 4, "caf\udce9", *[None] * 4, "active", *[None] * 4, query)
+    outsider = read_backends(PLACE, [row])[20].as_outsider()
+    (shown,) = describe(Activity([outsider]), with_text=True)["clients"]
+    assert (shown["statement"], shown["user"]) == ("SELECT (not parsed)", "caf?")
+
+
+def test_locks_are_looked_up_for_a_worker_from_before_an_online_restart():
+    client = ClientReport(
+        *(5, 1, "ann", "shop", "web", "unix", 0, "unix", 0, "", "none", "transaction", "active"),
+        *(0.0, 0.0, 0.0, "", "", 9, None, 0, "ann", (0, 0)),
+    )
+    server = SimpleNamespace(id=9, cluster="default", node=0, backend_pid=10)
+    answers = {"clients": [client], "servers": [server], "locks": [("10", "tuple", "", "20", "1.5", *[None] * 11)]}
+    bus = SimpleNamespace(
+        gather_some=lambda *_, timeout: ({}, {1: BusError("worker 1 does not take the message")}),
+        call=lambda _, name, *rest, timeout: answers[name],
+    )
+    assert blocked(take_activity(bus).entries)["5"] == ["pid 20 on node 0"]

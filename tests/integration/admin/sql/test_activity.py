@@ -128,10 +128,11 @@ def test_a_login_that_waits_for_a_connection_is_listed_and_only_the_log_names_th
     )
     admin, holder = connect(instance, "pgbouncer"), connect(instance, shop, application_name="nightly")
     holder.query(f"BEGIN; {LOCK_ROW}")
-    late = connect(instance, shop, "ann", login=False)
+    late = connect(instance, shop, "ann", login=False, application_name="a\x1b[2J\n" + "x" * 3000)
     late.send(messages.startup(late.startup))
     (waiting,) = wait_until(lambda: [row for row in admin.table("SHOW ACTIVITY") if row["user"] == "ann"], "the login")
     assert (waiting["state"], waiting["wait"], waiting["blocked_by"]) == ("queued", "pool", id_of(holder))
+    assert waiting["application"] == "a?[2J?" + "x" * 57  # no server has cleaned it yet
     error = late.until("E")[-1].fields
     assert error["C"] == "53300" and "nightly" not in repr(error)
     wait_until(lambda: f'Client {id_of(holder)} (user "postgres", application "nightly"' in instance.log(), "the log")
