@@ -69,7 +69,7 @@ class EventFile:
     def _save(self) -> None:
         clusters = dict(self._by_cluster())
         changes = [events.changes for events in clusters.values()]
-        if changes == self._saved:
+        if changes == self._saved and not self._problem:
             return
         own = clusters.pop(DEFAULT_CLUSTER).recent()
         others = [event | {"cluster": name} for name, events in clusters.items() for event in events.recent()]

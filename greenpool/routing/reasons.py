@@ -95,7 +95,7 @@ SESSION_WROTE = _reason(
 SECOND_TRY = _reason(
     "retried",
     "a standby has failed to answer it",
-    "A standby gave an error, was lost or turned out to lack a commit, so the read was sent again. See its log.",
+    "A standby turned out to lack the latest commit, which is normal. Or it gave an error or was lost: see its log.",
 )
 MANY_SETTINGS = _reason(
     "many_settings",

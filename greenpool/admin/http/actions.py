@@ -4,6 +4,7 @@ A password travels in the body and a token in a header, never in a cookie, so a 
 request.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -117,6 +118,11 @@ def _read_order(request: Request) -> Order:
     if action not in _FIELDS:
         raise HttpError(400, f'"action" must be one of {", ".join(_FIELDS)}')
     require_fields(order, _FIELDS[action])
+    known = {"action", *LOGIN, *_FIELDS[action], *_OPTIONS, *(["database"] if action in ("pause", "resume") else [])}
+    for name in order.keys() - known:  # a slip in "database" or "dry_run" would do more than was meant
+        raise HttpError(400, f"{json.dumps(name[:64])} is not a key of the action {action}, so nothing was done")
+    if not 0 <= order.get("client", 0) < 2**32:
+        raise HttpError(400, '"client" must be an id from SHOW ACTIVITY')
     for name in _OPTIONS:
         if type(order.get(name, False)) is not bool:
             raise HttpError(400, f'"{name}" must be true or false')

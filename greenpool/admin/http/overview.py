@@ -5,6 +5,8 @@ import time
 from collections import Counter, defaultdict
 from typing import Any
 
+import gevent
+
 from greenpool.admin import activity
 from greenpool.admin.http.cards import Cards
 from greenpool.admin.http.health import Health
@@ -22,10 +24,14 @@ def describe(
     cluster: ClusterContext, monitor: Monitor, cards: Cards, health: Health, user: str | None
 ) -> dict[str, Any]:
     """Only a `user` who has logged in is given the text of statements."""
-    summary, unfit, loads = monitor.summary(), health.unfit(), cluster.shared.workers.loads()
-    doing = monitor.activity()
-    by_node = _pools_by_node(summary, doing)
-    state = status.describe(cluster)
+    # All at once, since each may wait for a worker or a node that hangs.
+    asked: list[gevent.Greenlet[..., Any]] = [
+        *map(gevent.spawn, (monitor.summary, health.unfit, monitor.activity, cards.classes.get)),
+        gevent.spawn(cards.listeners, with_text=user is not None),
+        gevent.spawn(status.describe, cluster),
+    ]
+    summary, unfit, doing, classes, listeners, state = (each.get() for each in asked)
+    by_node, loads = _pools_by_node(summary, doing), cluster.shared.workers.loads()
     for each in (state, *state["clusters"]):
         for node in each["nodes"]:
             del node["data_directory"]
@@ -65,8 +71,8 @@ def describe(
         "activity": activity.describe(doing, with_text=user is not None),
         "statements": cards.statements(with_text=user is not None),
         "statement_limits": cards.statement_limits(with_text=user is not None),
-        "classes": cards.classes.get(),
-        "listeners": cards.listeners(with_text=user is not None),
+        "classes": classes,
+        "listeners": listeners,
         "reads": monitor.reads.describe(),
         "history": list(monitor.history),
     }

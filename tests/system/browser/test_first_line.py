@@ -41,6 +41,15 @@ def test_stuck_clients(page, stand_in):
         assert page.count("#activity li") == len(entries)
 
 
+def test_a_full_pool_is_not_blamed_on_the_holder_of_another(page, stand_in):
+    def waiter(number, user, holder):
+        return entry(number, "waiting", user=user, wait="pool", wait_seconds=3.0, blocked_by=[str(holder)])
+
+    stand_in.show_activity(entry(1), waiter(2, "app", 1), waiter(3, "app", 1), entry(4), waiter(5, "ben", 4))
+    stand_in.status["pools"][0] |= {"database": "postgres", "user": "ben", "waiting": 1, "longest_wait": 3.0}
+    page.await_text("#verdict", "as ben: the main holder is client 4")
+
+
 def test_a_chain_is_drawn_from_its_holder_down(page, stand_in):
     names = {number: {"application": name} for number, name in enumerate("abcde")}
     stand_in.show_activity(

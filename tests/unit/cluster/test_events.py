@@ -1,5 +1,6 @@
 import json
 
+import gevent
 import pytest
 
 from greenpool.cluster.event_file import EventFile
@@ -62,3 +63,15 @@ def test_failed_logins_cannot_push_other_events_off_the_list():
         events.failed_login("a database", f"10.0.0.{number // 3}")
     first, *rest = events.recent()
     assert (first["text"], [event["count"] for event in rest]) == ("the primary changed", [3] * 10)
+
+
+def test_events_are_saved_once_the_folder_can_be_written_again(tmp_path, caplog, monkeypatch):
+    def mend(clusters):
+        clusters["default"].record("new")
+        while "could not write" not in caplog.text:
+            gevent.sleep(0.001)
+        path.parent.mkdir(0o700)
+
+    monkeypatch.setattr("greenpool.cluster.event_file._PERIOD", 0.001)
+    run(path := tmp_path / "later" / "events.json", mend)
+    assert [event["text"] for event in run(path)["default"]] == ["new"]

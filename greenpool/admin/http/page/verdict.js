@@ -73,7 +73,8 @@ function* ofClients({ activity, pools }) {
     yield ["warn", `${count(waiting, "client")} waiting for a lock${root.wait === "lock" ? "" : `: the holder is ${culprit(root)}`}`];
   }
   for (const pool of pools.filter((pool) => pool.longest_wait >= LONG_WAIT).slice(0, MOST)) {
-    const waiter = links.find(({ client, depth }) => depth && client.wait !== "lock" && client.database === pool.database);
+    const waiters = links.filter(({ client, depth }) => depth && client.wait !== "lock" && client.database === pool.database);
+    const waiter = waiters.find(({ client }) => client.user === pool.user) ?? waiters[0]; // an entry may force the pool's user
     if (waiter) roots.push(waiter.root);
     const holder = waiter ? `: the main holder is ${culprit(waiter.root)}` : "";
     yield ["warn", `${count(pool.waiting, "client")} waiting for ${pool.database} as ${pool.user}${holder}`];

@@ -74,6 +74,8 @@ def test_pause_resume_and_reload(serve, database, connect):
         409
     ] * 2
     assert act("pause", dry_run=True).status == 400
+    assert act("pause", db=database)[:2] == (400, '"db" is not a key of the action pause, so nothing was done\n')
+    assert (web.act("detach", 1, dryrun=True).status, act("end", client=2**80).status) == (400, 400)
     assert act("pause", database=database).status == 200
     wait_until(lambda: not any(pool["nodes"] for pool in web.status()["pools"]), "the connections to close")
     client.begin("SELECT 1")
