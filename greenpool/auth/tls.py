@@ -10,10 +10,8 @@ from contextlib import contextmanager
 
 from gevent.ssl import SSLContext
 
-from greenpool.auth.openssl import set_groups, signature_hash
 from greenpool.config import Config, ConfigError, Settings
 from greenpool.config.certificates import Certificates, backend_ssl_mode, read_certificates
-from greenpool.config.table.auth import USUAL_CURVES
 from greenpool.native.memfd import memfd_create
 from greenpool.net.stream import Stream
 
@@ -123,13 +121,16 @@ def validate(config: Config) -> None:
 @functools.lru_cache(maxsize=256)
 def end_point_hash(certificate: bytes) -> bytes | None:
     """RFC 5929's tls-server-end-point. None if the signature names no hash, as with Ed25519."""
-    name = signature_hash(certificate)
+    from cryptography import exceptions, x509  # large, and needed only with TLS
+
     try:
-        return (
-            None if name is None else hashlib.new("sha256" if name in ("md5", "sha1") else name, certificate).digest()
-        )
-    except ValueError:  # this OpenSSL knows the hash only by name
+        algorithm = x509.load_der_x509_certificate(certificate).signature_hash_algorithm
+    except (ValueError, exceptions.UnsupportedAlgorithm, x509.InvalidVersion):
         return None
+    if algorithm is None:
+        return None
+    name = "sha256" if algorithm.name in ("md5", "sha1") else algorithm.name.replace("-", "_")
+    return hashlib.new(name, certificate).digest()
 
 
 def common_names(stream: Stream) -> list[str] | None:
@@ -177,10 +178,9 @@ def _choose_ciphers(context: ssl.SSLContext, settings: Settings, certificates: C
             context.set_ciphers(settings.ssl_ciphers)
     if not settings.ssl_prefer_server_ciphers:
         context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
-    curves = "".join(settings.ssl_ecdh_curve.split())
-    choices = (curves, "prime256v1") if curves == USUAL_CURVES else (curves,)  # in FIPS mode, OpenSSL has no X25519
-    if curves and not any(set_groups(context, choice) for choice in choices):
-        raise ConfigError(f"ssl_ecdh_curve: OpenSSL does not take {curves!r}; give names of curves, with : between")
+    if settings.ssl_ecdh_curve:
+        with _blaming("ssl_ecdh_curve"):
+            context.set_ecdh_curve(settings.ssl_ecdh_curve)
     if settings.ssl_dh_params_file:
         with _as_file(settings, certificates, "ssl_dh_params_file") as path:
             context.load_dh_params(path)

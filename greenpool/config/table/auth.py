@@ -3,8 +3,6 @@
 from greenpool.config.kinds import Boolean, Choice, Integer, ListOf, OptionalLocation, SecretText, Text
 from greenpool.config.param import RELOAD, Param
 
-USUAL_CURVES = "X25519:prime256v1"  # as in PostgreSQL 18. Most clients try the first
-
 
 class LoginsParams:
     """Logins"""
@@ -63,9 +61,7 @@ class TlsParams:
     ssl_crl_file = Param(OptionalLocation(), "", RELOAD, "Certificates that were revoked.")
     ssl_ciphers = Param(Text(), "HIGH:MEDIUM:+3DES:!aNULL", RELOAD, "Ciphers up to TLS 1.2, in OpenSSL's notation.")
     ssl_prefer_server_ciphers = Param(Boolean(), "off", RELOAD, "Chooses by the order of ssl_ciphers.")
-    ssl_ecdh_curve = Param(
-        Text(), USUAL_CURVES, RELOAD, "The elliptic curves for agreeing on keys, separated by colons."
-    )
+    ssl_ecdh_curve = Param(Text(), "prime256v1", RELOAD, "The elliptic curve for agreeing on keys.")
     ssl_dh_params_file = Param(OptionalLocation(), "", RELOAD, "Diffie-Hellman parameters of your own.")
     ssl_passphrase_command = Param(SecretText(), "", RELOAD, "Prints the passphrase of ssl_key; %p is a prompt.")
     ssl_min_protocol_version = Param(

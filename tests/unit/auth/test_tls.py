@@ -26,7 +26,6 @@ from tests.support.pki import AUTHORITY, HOST, TLS, TLS_FILES
         ({"ssl_crl_file": "junk"}, "no authority is trusted"),
         ({"ssl_ciphers": "NONSENSE"}, "ssl_ciphers"),
         ({"ssl_ecdh_curve": "square"}, "ssl_ecdh_curve"),
-        ({"ssl_ecdh_curve": "X25519,prime256v1"}, "with : between"),
         ({"ssl_dh_params_file": "junk"}, "ssl_dh_params_file"),
         ({"backend_ssl_mode": "verify-ca"}, "ssl_ca_cert must be set"),
         ({"backend_ssl_cert": "server.crt"}, "set both or neither"),
@@ -43,8 +42,7 @@ def test_unusable_settings_are_named(tmp_path, parameters, cause):
     ("options", "name"),
     [
         ("rsa:1024 -sha1", "sha256"),
-        ("rsa:1024 -sha3-256", "sha3_256"),
-        ("rsa:1024 -sha384 -sigopt rsa_padding_mode:pss", "sha384"),
+        ("rsa:1024 -sha384", "sha384"),
         ("ec -pkeyopt ec_paramgen_curve:P-256 -sha512", "sha512"),
         ("ed25519", None),
     ],
