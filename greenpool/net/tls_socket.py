@@ -15,11 +15,12 @@ RECORD = 16_384  # the most that one record carries
 class TlsSocket:
     """It has those of a socket's methods that a login needs."""
 
-    __slots__ = ("_sock", "family", "incoming", "outgoing", "ssl")
+    __slots__ = ("_sock", "ended", "family", "incoming", "outgoing", "ssl")
 
     def __init__(self, sock: socket.socket, context: ssl.SSLContext, server_hostname: str | None = None) -> None:
         """Without `server_hostname`, this is the server's side."""
         self._sock, self.family = sock, sock.family
+        self.ended = False  # the peer has ended TLS, or broken it, though its socket may stay open
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.ssl = context.wrap_bio(self.incoming, self.outgoing, server_hostname is None, server_hostname)
 
@@ -40,20 +41,21 @@ class TlsSocket:
     def recv(self, _size: int) -> bytes:
         """All that has arrived in whole records, so that nothing stays where a poll cannot see it. Empty at the end."""
         data = b""
-        while not data:
+        while not (data or self.ended):
             if not self.incoming.pending and not self._receive():
                 break
             try:
                 while self.incoming.pending:
                     if not (record := self.ssl.read(RECORD)):
-                        return data
+                        self.ended = True
+                        break
                     data += record
             except ssl.SSLWantReadError:
                 self._flush()
             except ssl.SSLError:
-                if data:  # it may say why; the next read finds the end
-                    break
-                raise
+                self.ended = True
+                if not data:  # which may say why
+                    raise
         return data
 
     def sendall(self, data: bytes) -> None:
@@ -65,7 +67,7 @@ class TlsSocket:
         """Records that the socket beneath has buffered. Whoever takes the connection over then finds them here."""
         if unread:
             self.incoming.write(unread)
-        self.outgoing.write(unsent)
+        self.outgoing.write(unsent + self.outgoing.read())
 
     def _receive(self) -> bool:
         if data := self._sock.recv(RECORD):

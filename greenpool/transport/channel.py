@@ -58,8 +58,8 @@ class Channel:
             self.loop._channels.append(None)
         self.loop._channels[self.fd] = self
         self._watch(_IN | _PEER_CLOSED)
-        if self.tls is not None and self.tls.received.size:  # read ahead during the login
-            self._received(True)
+        if self.tls is not None and (sock.ended or self.tls.received.size):  # read ahead during the login
+            self._received(not sock.ended)
 
     def full(self) -> bool:
         """Whether to stop writing here. If so, the actor runs again once the peer has taken some."""

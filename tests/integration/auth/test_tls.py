@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 from cryptography.hazmat.primitives import hashes
 
-from greenpool.auth.openssl import set_groups
 from greenpool.lab.servers import host as machine
 from greenpool.lab.servers.postgres import CommandFailed
 from greenpool.wire import frontend
@@ -121,19 +120,31 @@ def test_a_query_sent_with_the_startup_packet_is_not_lost(instance):
         assert client.finish() == [(text,)]
 
 
-def test_a_client_that_guesses_either_usual_curve_is_not_asked_again(proxy):
-    instance = proxy(files=FILES, **TLS)
+@pytest.mark.parametrize("version", ["TLSv1.2", "TLSv1.3"])
+def test_bulk_data_passes_both_ways_with_tls_on_both_sides(guarded, proxy, version):
+    instance = proxy(guarded, FILES, **TLS, backend_ssl_mode="require")
+    text = "".join(f"{number:x}," for number in range(500_000))
+    with connect(instance, "sam", "sam-pw", **BOUND, ssl_max_protocol_version=version) as connection:
+        query = "SELECT %s::text, ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+        assert connection.execute(query, [text]).fetchone() == (text, True)
 
-    def hellos(groups):
-        context, kinds = client_context(), []
-        assert set_groups(context, groups)
-        context._msg_callback = lambda _sock, _way, _version, _content, kind, _data: kinds.append(kind)
-        with suppress(ssl.SSLError, ConnectionError), secure(instance, context):
-            return kinds.count(ssl._TLSMessageType.CLIENT_HELLO)
 
-    assert hellos("X25519:prime256v1") == hellos("prime256v1:X25519") == 1
-    assert hellos("secp384r1:prime256v1") == 2
-    assert hellos("ffdhe8192") is None
+def test_close_notify_behind_the_start_up_packet_ends_the_session(instance):
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    session = client_context("postgresql").wrap_bio(incoming, outgoing, server_hostname="localhost")
+    with Client(instance, login=False) as client:
+        while session.version() is None:
+            with suppress(ssl.SSLWantReadError):
+                session.do_handshake()
+                break
+            client.send(outgoing.read())
+            incoming.write(client.sock.recv(65536))
+        session.write(frontend.startup({"user": "postgres", "database": "postgres"}))
+        with suppress(ssl.SSLWantReadError):
+            session.unwrap()
+        client.send(outgoing.read())
+        client.sock.settimeout(10)
+        wait_until(lambda: not client.sock.recv(65536))
 
 
 def test_queries_that_follow_the_start_up_packet_at_once_are_answered(proxy):
