@@ -93,12 +93,6 @@ def set_process_name(name: str) -> None:
     _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
-def return_free_memory() -> None:
-    """The C library keeps what was freed in the middle of its heap. Only glibc can be asked to give it back."""
-    if trim := getattr(_libc, "malloc_trim", None):
-        trim(ctypes.c_size_t(0))
-
-
 def _check(result: int) -> None:
     if result != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -16,7 +16,6 @@ from types import ModuleType
 import greenpool
 from greenpool.config import Config
 from greenpool.errors import UserError
-from greenpool.runtime import system
 from greenpool.runtime.supervisor.kept_sources import KeptSources
 
 CONTROL_MODULE = "greenpool.runtime.control"
@@ -35,8 +34,6 @@ def preload(config: Config) -> None:
     sys.meta_path.insert(0, KeptSources(Path(greenpool.__file__).parent, leave_out=("cli", "lab")))
     gc.collect()
     gc.freeze()  # or a child's first collection would walk through all of it, and copy its pages
-    sys._clear_type_cache()  # a child that pushed a name out of this cache would copy the page that holds the name
-    system.return_free_memory()
 
 
 @functools.cache
