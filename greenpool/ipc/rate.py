@@ -19,3 +19,7 @@ class Rate:
                 return None
             if self._words.swap(self._index, free, turn + self._interval):
                 return turn
+
+    def give_back(self) -> None:
+        """A booked turn will not be used. Otherwise clients that give up and retry would book all turns far ahead."""
+        self._words.add(self._index, -self._interval)

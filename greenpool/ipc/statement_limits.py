@@ -2,10 +2,13 @@
 
 Each worker counts its running statements in a word of its own. It counts one in first and adds up afterwards, so two
 workers can never both take the last place.
+
+A statement takes its place once it has a connection, or it could keep the place from the client whose connection it
+waits for. Before that it needs a ticket, of which there are as many, so that the others wait without a connection.
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.ipc.rate import Rate
@@ -16,7 +19,8 @@ _VERSION = 0
 _SHAPE, _BLOCKED, _RATE, _CONCURRENCY, _SINCE, _NEXT_TURN, _DELAYED, _REFUSED = range(8)  # the words of a row
 _RUNNING = 8
 _WAITING = _RUNNING + MAX_WORKERS  # since when each worker's first statement waits for a place
-_WIDTH = _WAITING + MAX_WORKERS
+_TICKETS = 2 * MAX_WORKERS  # the same two sets of words for the tickets lie this much further on
+_WIDTH = _RUNNING + 2 * _TICKETS
 _ROWS = range(1, 1 + MAX_LIMITS * _WIDTH, _WIDTH)
 _RATE_UNIT = 1_000_000
 BYTES = 8 * _ROWS.stop
@@ -32,6 +36,11 @@ class StatementLimit:
     rate: float
     concurrency: int
     since: int  # Unix time
+
+    @property
+    def tickets(self) -> "StatementLimit":
+        """They are taken and waited for as the places of this limit."""
+        return replace(self, row=self.row + _TICKETS)
 
 
 class StatementLimits:
@@ -102,7 +111,7 @@ class StatementLimits:
 
     def reap(self, worker: int) -> None:
         for row in _ROWS:
-            for word in (row + _RUNNING + worker, row + _WAITING + worker):
+            for word in range(row + _RUNNING + worker, row + _WIDTH, MAX_WORKERS):
                 if self._words.get(word):
                     self._words.put(word, 0)
 

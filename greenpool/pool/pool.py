@@ -127,8 +127,9 @@ class Pool(PoolQueue):
 
     def _follow_classes(self) -> None:
         config = self.context.config
-        self.shares.configure(config.classes, self.clock.now())
-        self.forget_last_share()
+        if self.shares.configure(config.classes, self.clock.now()):
+            self.forget_last_share()
+            self.regroup()
         rules = class_rules(config, self.key.target, self.options) if self.key.baseline else []
         self.gate = ClassGate(self.budget, self.account, self.size, rules) if rules else None
         for server in self.servers:
@@ -158,6 +159,11 @@ class Pool(PoolQueue):
     def is_at_class_limit(self, waiter: Waiter | None) -> bool:
         """Whether a waiter is held back by its class's max_connections."""
         return waiter is not None and self.gate is not None and self.gated(waiter) == budget.BY_CLASS
+
+    def awaits_holders(self, waiter: Waiter) -> bool:
+        """Whether the waiter gets no connection until some client lets go of one."""
+        self.survey()
+        return bool(self.gated(waiter)) or (self.listed and not self.budget.idle_holders(self.account, self.blocked))
 
     def limit_reached(self, waiter: Waiter | None = None) -> tuple[str, int]:
         """The name and value of the limit that makes clients wait, or this one."""

@@ -182,6 +182,18 @@ class PoolQueue:
         self._advance(share)
         return True
 
+    def regroup(self) -> None:
+        """Put each waiter into the queue of its present class, in order of arrival."""
+        waiting = list(self.waiters)
+        for share in list(self.waiters.shares):
+            while share.count:
+                self.waiters.pop(share)
+            self._advance(share)
+        for waiter in waiting:
+            share = self._share_of(waiter.group)
+            self.waiters.add(share, waiter)
+            self._advance(share)
+
     def _advance(self, share: Share) -> int:
         """Take note of a change in the share's queue, and tell the other workers."""
         share.since = 0

@@ -41,22 +41,26 @@ class ShareTable:
             own = Group(group.user, group.database, name if isinstance(name, str) else f"\0{name}", group.service_class)
             share = named[name] = Share(own, self.usage, now)
             self._counted[share] = 0, 0, 0
-            self._place(share)
+            self._place(share, group.service_class.name)
         self.by_group[group] = named[name]
         return named[name]
 
-    def configure(self, classes: Classes, now: int) -> None:
-        """Clients whose class has changed find their new shares with their next statements."""
-        if classes != self._classes:
-            self.report(now)
-            self._classes = classes
-            self.by_group.clear()
-            for share in self._counted:
-                self._place(share)
+    def configure(self, classes: Classes, now: int) -> bool:
+        """Returns whether the classes have changed, so that clients may have other shares."""
+        if classes == self._classes:
+            return False
+        self.report(now)
+        self._classes = classes
+        self.by_group.clear()
+        for (class_name, _), named in self._named.items():
+            for share in named.values():
+                self._place(share, class_name)
+        return True
 
-    def _place(self, share: Share) -> None:
+    def _place(self, share: Share, class_name: str) -> None:
+        """By the class that it was made for, which one reload may remove and the next bring back."""
         group, node, quota = share.group, self._account.node, self._account.quota
-        group.assign(class_named(self._classes, group.service_class.name))
+        group.assign(class_named(self._classes, class_name))
         name = group.service_class.name if group.user else OWN_WORK
         share.quota, share.service_class = quota, class_number(name)
         share.set_weight(group.service_class.weight)

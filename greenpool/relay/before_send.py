@@ -38,6 +38,8 @@ def admit(relay: Relay, decision: Decision, statement: PreparedStatement | None)
         return False
     if not router.route(relay, decision):
         return False
+    if relay.permit is not None and not relay.hooks.take_place(relay.session, decision):
+        return False
     if decision.reads_settings is not None and relay.slot.server.custom_settings:  # type: ignore[union-attr]  # noqa: SIM102
         if not relay.hooks.check_placeholders(relay.session, decision):
             return False

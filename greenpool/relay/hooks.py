@@ -24,6 +24,8 @@ class Hooks(Generic[S]):
     classify: Callable[[S, bytes], None]  # a text whose decision is not known
     decide_execute: Callable[[S, Decision], Decision | None]
     may_run: Callable[[S, Decision], bool]  # if its class has a rate, or its shape a limit
+    take_place: Callable[[S, Decision], bool]  # and then, once it has a connection
+    queued: Callable[[S], None]  # while it has a permit, or connections to other nodes
     check_catalog: Callable[[S, Decision], bool]
     divert: Callable[[S], None]  # between transactions, if `diverted` is set
 

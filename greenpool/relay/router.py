@@ -88,6 +88,8 @@ def route(relay: Relay, first: Decision | None) -> bool:
         relay.park(relay.hooks.get_server, first, None)
         return False
     if not slot.acquire(pool, relay):
+        if relay.permit is not None or slot.spares:
+            relay.hooks.queued(relay.session)
         return False
     if not relay.server_matches():
         relay.park(relay.hooks.get_server, first, pool)

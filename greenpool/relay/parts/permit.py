@@ -6,13 +6,14 @@ from collections.abc import Callable
 class Permit:
     """The relay comes back to a message after every wait, and must not take a second turn for it."""
 
-    __slots__ = ("_leave", "has_class_turn", "places", "turns")
+    __slots__ = ("_leave", "has_class_turn", "places", "tickets", "turns")
 
     def __init__(self, leave: Callable[[int], None]) -> None:
         self._leave = leave
         self.has_class_turn = False
         self.turns: set[str] = set()  # under the rates of these shapes
         self.places: set[int] = set()  # the rows of the limits under which it counts as running
+        self.tickets: set[int] = set()  # likewise, to ask for a connection
 
     def take_class_turn(self) -> None:
         self.has_class_turn = True
@@ -22,6 +23,11 @@ class Permit:
         self.has_class_turn = False
         self.turns.discard(shape)
 
-    def end(self) -> None:
+    def leave_places(self) -> None:
         while self.places:
             self._leave(self.places.pop())
+
+    def end(self) -> None:
+        self.leave_places()
+        while self.tickets:
+            self._leave(self.tickets.pop())

@@ -30,7 +30,7 @@ def refresh(session: Session) -> None:
     session.routes.configure(session.settings, cluster.routes_version)
     if cluster.view.settings.read_at > identity.settings_as_of:
         parameters.follow_reload(session, cluster.view.settings)
-    relay.group = context.classes.group(identity.user, identity.database, _application(session))
+    _follow_application(session)
     relay.tracing = tracing.is_wanted(session.settings)
     relay.diverted = context.stopping or context.retiring or context.address_hold.holds(relay.client)
     relay.diverted |= must_relocate(session)
@@ -49,6 +49,17 @@ def refresh(session: Session) -> None:
     session.state.scope = table.scope  # so that like sessions hold one copy
     if not session.transaction.noted:
         session.decisions.use(table)
+
+
+def _follow_application(session: Session) -> None:
+    """The connections that the session keeps count for its new name and class."""
+    relay, identity = session.relay, session.identity
+    group = session.context.classes.group(identity.user, identity.database, _application(session))
+    if group is not relay.group:
+        relay.group = group
+        for server in (session.server, *session.slot.spares):
+            if server is not None and server in server.pool.servers:
+                server.pool.set_holder(server, relay)
 
 
 def _application(session: Session) -> str:

@@ -25,14 +25,16 @@ _BY_TAG = {  # for a text that was not understood
 def decide_execute(session: Session, outer: Decision) -> Decision | None:
     """The decision for an EXECUTE. None if the session has yet to work out that of the statement that it names."""
     statement = session.prepared.named.get(encode(outer.command.statements[0].name))
-    if statement is None or _types_may_run_code(session, statement):
+    if statement is None:
         return policy.executing(outer, None)
     inner = session.decisions.find(statement.text, session.timer.began)
     if inner is None:
         if session.relay.settle():
             session.relay.hooks.classify(session, statement.text)
         return None
-    return policy.executing(outer, inner)
+    decision = policy.executing(outer, None if _types_may_run_code(session, statement) else inner)
+    decision.shape = inner.shape
+    return decision
 
 
 def _types_may_run_code(session: Session, statement: PreparedStatement) -> bool:

@@ -37,6 +37,20 @@ def get_server(session: Session, decision: Decision | None, pool: Pool | None) -
     session.raise_if_interrupted()
 
 
+def queued(session: Session) -> None:
+    """The session must not wait for a connection while it has something that the holders may come to wait for.
+
+    In session mode that is its connection to another node, so it reads on the primary if the standby has no room.
+    """
+    slot, pool = session.slot, session.slot.queued_at
+    if session.relay.permit is not None:
+        session.relay.permit.leave_places()
+    if slot.spares and isinstance(pool, Pool) and pool is not slot.primary and pool.awaits_holders(session.relay):
+        session.leave_queue()
+        session.retry.set_second_try(True)
+        session.relay.resume()
+
+
 def _give_up_settings(session: Session, decision: Decision | None, error: PgError) -> bool:
     """A setting that can no longer be made, such as a dropped role, must not keep its own RESET from running."""
     facts = decision and decision.facts

@@ -8,7 +8,7 @@ from greenpool.ipc.rate import Rate
 from greenpool.ipc.statement_limits import StatementLimit
 from greenpool.pool.pool import SECOND
 from greenpool.relay.parts.permit import Permit
-from greenpool.routing.decision import Decision
+from greenpool.routing.decision import ENDS_FIRST, Decision
 from greenpool.session.classes import InLine
 from greenpool.session.session import Interrupted, Session
 from greenpool.session.work import runner
@@ -20,7 +20,7 @@ _LOOK_AHEAD = 4  # messages between a Parse and its Bind
 
 def may_run(session: Session, decision: Decision) -> bool:
     """If not, the relay comes back to the same message, or has it refused."""
-    if decision.local or session.is_console or not _is_to_run(session):
+    if _is_exempt(session, decision):
         return True
     relay, classes, shape = session.relay, session.context.classes, decision.shape.id
     relay.shape = decision.shape
@@ -36,11 +36,39 @@ def may_run(session: Session, decision: Decision) -> bool:
         if classes.shared_limits.rate(limit).book(now, now) is None:
             return _park(session, _await_turn, permit, shape, limit)
         permit.turns.add(shape)
-    if limit is not None and limit.concurrency and limit.row not in permit.places:
-        if not classes.enter(limit, now):
-            return _park(session, _await_place, permit, shape, limit)
-        permit.places.add(limit.row)
+    if limit is not None and limit.concurrency and not _keeps_connection(session):
+        return _enter(session, shape, limit, limit.tickets, permit.tickets)
     return True
+
+
+def take_place(session: Session, decision: Decision) -> bool:
+    """Under a limit on concurrency. The statement has passed `may_run`, and has its connection."""
+    shape, permit = decision.shape.id, session.relay.permit
+    limit = session.context.classes.limits.get(shape)
+    if permit is None or limit is None or not limit.concurrency or _is_exempt(session, decision):
+        return True
+    return _enter(session, shape, limit, limit, permit.places)
+
+
+def _enter(session: Session, shape: str, limit: StatementLimit, places: StatementLimit, taken: set[int]) -> bool:
+    """`places` is the limit itself, or its tickets."""
+    if places.row not in taken:
+        if not session.context.classes.enter(places, session.context.clock.now()):
+            return _park(session, _await_place, shape, limit, places, taken)
+        taken.add(places.row)
+    return True
+
+
+def _is_exempt(session: Session, decision: Decision) -> bool:
+    """A client whose COMMIT or ROLLBACK is refused would be left in its transaction, with its locks."""
+    only_ends = decision.control & ENDS_FIRST and not decision.access
+    return bool(only_ends) or decision.local or session.is_console or not _is_to_run(session)
+
+
+def _keeps_connection(session: Session) -> bool:
+    slot = session.slot
+    in_use = session.in_transaction or session.pipeline.is_open()
+    return in_use or slot.pinned or slot.holds_sequences or slot.session_mode
 
 
 def _is_to_run(session: Session) -> bool:
@@ -82,47 +110,58 @@ def _await_class_turn(session: Session, permit: Permit) -> None:
     own = group.service_class
     if not group.has_rate:  # a reload has come between
         return
-    turn = _class_rate(session).book(now, _deadline(session, now))
+    rate = _class_rate(session)
+    turn = rate.book(now, _deadline(session, now))
     if turn is None:
         counters.add(own.name, refused=1)
         detail = f"Its turn would not come within query_wait_timeout ({session.options.query_wait_timeout:g} s)."
         message = f'the class "{own.name}" is over its rate of {own.rate:g} transactions a second'
         raise Interrupted("53300", message, detail, "Try again later.")
     counters.add(own.name, delayed=1)
-    with _waiting(session, f'the rate of the class "{own.name}"'):
-        if _sleep_until(session, turn, lambda: group.service_class == own):
-            permit.take_class_turn()
+    try:
+        with _waiting(session, f'the rate of the class "{own.name}"'):
+            if _sleep_until(session, turn, lambda: group.service_class == own):
+                permit.take_class_turn()
+    finally:
+        if not permit.has_class_turn:
+            rate.give_back()
 
 
 def _await_turn(session: Session, permit: Permit, shape: str, limit: StatementLimit) -> None:
     classes, now = session.context.classes, session.context.clock.now()
-    turn = classes.shared_limits.rate(limit).book(now, _deadline(session, now))
+    rate = classes.shared_limits.rate(limit)
+    turn = rate.book(now, _deadline(session, now))
     if turn is None:
         raise _over_limit(session, shape, limit, f"{limit.rate:g} a second")
     classes.shared_limits.count(limit, refused=False)
-    with _waiting(session, f"the limit on statement {shape}"):
-        if _sleep_until(session, turn, lambda: classes.limits.get(shape) == limit):
-            permit.turns.add(shape)
+    try:
+        with _waiting(session, f"the limit on statement {shape}"):
+            if _sleep_until(session, turn, lambda: classes.limits.get(shape) == limit):
+                permit.turns.add(shape)
+    finally:
+        if shape not in permit.turns and classes.limits.get(shape) == limit:  # a new rule has started afresh
+            rate.give_back()
 
 
-def _await_place(session: Session, permit: Permit, shape: str, limit: StatementLimit) -> None:
+def _await_place(session: Session, shape: str, limit: StatementLimit, places: StatementLimit, taken: set[int]) -> None:
     classes, clock = session.context.classes, session.context.clock
     waiter = InLine(clock.now(), session.wake)
     deadline = _deadline(session, waiter.since)
     if deadline > waiter.since:
         classes.shared_limits.count(limit, refused=False)
-    classes.join_line(limit.row, waiter)
+    classes.join_line(places.row, waiter)
     try:
-        with _waiting(session, f"the limit on statement {shape}"):
+        with _waiting(session, f"the limit on statement {shape}", with_connection=places is limit):
             while classes.limits.get(shape) == limit:
-                if classes.enter(limit, clock.now(), waiter):
-                    permit.places.add(limit.row)
+                if classes.enter(places, clock.now(), waiter):
+                    taken.add(places.row)
+                    session.slot.set_just_granted(places is limit)
                     return
                 if (left := (deadline - clock.now()) / SECOND) <= 0:
                     raise _over_limit(session, shape, limit, f"{limit.concurrency} at a time")
-                session.wait(min(left, _LOOK_AGAIN if classes.is_first(limit.row, waiter) else 60))
+                session.wait(min(left, _LOOK_AGAIN if classes.is_first(places.row, waiter) else 60))
     finally:
-        classes.leave_line(limit.row, waiter)
+        classes.leave_line(places.row, waiter)
 
 
 def _over_limit(session: Session, shape: str, limit: StatementLimit, allowed: str) -> PgError:
@@ -151,12 +190,11 @@ def _sleep_until(session: Session, turn: int, rule_stands: Callable[[], bool]) -
 
 
 @contextmanager
-def _waiting(session: Session, what: str) -> Iterator[None]:
+def _waiting(session: Session, what: str, with_connection: bool = False) -> Iterator[None]:
     """A connection that was got to look the statement up goes back meanwhile."""
     classes, slot, since = session.context.classes, session.slot, session.context.clock.now()
     name = session.relay.group.service_class.name
-    keeps = session.in_transaction or session.pipeline.is_open() or slot.pinned or slot.holds_sequences
-    if not keeps and not slot.session_mode:
+    if not with_connection and not _keeps_connection(session):
         slot.release()
     session.waiting_for = what
     classes.delayed[name] += 1

@@ -18,7 +18,8 @@ READ, LOCK = "SELECT id FROM items WHERE id = 1", "SELECT id FROM items WHERE id
 
 def id_of(admin, database, ending):
     rows = [row for row in admin.table("SHOW STATEMENTS") if row["database"] == database]
-    return next(row["id"] for row in rows if "items WHERE" in row["statement"] and row["statement"].endswith(ending))
+    reads = [row for row in rows if row["statement"].startswith("SELECT id FROM items")]  # and not the PREPARE
+    return next(row["id"] for row in reads if row["statement"].endswith(ending))
 
 
 def figure(admin, column):
@@ -80,6 +81,55 @@ def test_concurrency_holds_over_workers_and_places_come_back(proxy, make_databas
     third.vanish()
     locker.query("COMMIT")
     wait_until(lambda: figure(admin, "running") == ["0"], "its place to come back")
+
+
+def test_a_block_holds_for_a_statement_that_was_prepared_with_types(shared_proxy, make_database, connect):
+    database = make_database(ITEMS + "; CREATE DOMAIN positive AS int CHECK (abs(VALUE) > random() - 1)")
+    admin, client = connect(instance := shared_proxy(**POOLED)), connect(instance, database)
+    client.query(READ)
+    admin.query(f"PGPOOL BLOCK STATEMENT '{id_of(admin, database, '?')}'")
+    try:
+        for name in ("int", "positive"):
+            client.query(f"PREPARE with_{name}({name}) AS {READ.replace('1', '$1')}")
+            assert client.error(f"EXECUTE with_{name}(1)") == "42501"
+    finally:
+        admin.query("PGPOOL ALLOW STATEMENT ALL")
+
+
+@pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
+def test_no_rule_keeps_a_transaction_from_ending(shared_proxy, make_database, connect, end):
+    database, instance = make_database(), shared_proxy(**POOLED)
+    admin, client = connect(instance), connect(instance, database)
+    client.query("BEGIN")
+    client.query(end)
+    shape = next(row["id"] for row in admin.table("SHOW STATEMENTS") if row["statement"] == end)
+    admin.query(f"PGPOOL BLOCK STATEMENT '{shape}'")
+    try:
+        for way in (m.query(end), m.extended(end) + m.SYNC):
+            client.query("BEGIN")
+            assert (sqlstates(client.exchange(way)), client.status) == ([], "I")
+    finally:
+        admin.query("PGPOOL ALLOW STATEMENT ALL")
+
+
+@pytest.mark.parametrize("hold", ["pipeline", "transaction", "session"])
+def test_a_statement_that_waits_for_a_connection_keeps_no_place_from_its_holder(proxy, make_database, connect, hold):
+    database = make_database(ITEMS)
+    mode = {"pool_mode": "session", "session_mode_limits": "pgbouncer"} if hold == "session" else {}
+    instance = proxy(**POOLED | mode | {"default_pool_size": 1, "worker_processes": 1})
+    admin, holder, waiter = connect(instance, "pgbouncer"), connect(instance, database), connect(instance, database)
+    holder.query(LOCK)
+    admin.query(f"PGPOOL LIMIT STATEMENT '{id_of(admin, database, 'UPDATE')}' CONCURRENCY 1")
+    if hold == "transaction":
+        holder.query("BEGIN")
+    holder.send(m.parse(LOCK), m.FLUSH)  # as asyncpg does
+    holder.until("1")
+    waiter.begin(LOCK)
+    wait_until(lambda: admin.table("SHOW CLASSES")[0]["waiting"] == "1", "the other to wait")
+    assert rows_of(holder.exchange(m.run(), m.SYNC)) == [("1",)]
+    holder.close()
+    assert waiter.finish() == [("1",)]
+    wait_until(lambda: figure(admin, "running") == ["0"], "the places to come back")
 
 
 def test_a_rate_delays_until_it_is_lifted(shared_proxy, make_database, connect):
