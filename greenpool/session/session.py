@@ -14,6 +14,8 @@ from greenpool.errors import PgError
 from greenpool.listen.feed import Cut
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
+from greenpool.relay.parts.read_retry import ReadRetry
+from greenpool.relay.parts.timer import RequestTimer
 from greenpool.relay.relay import Relay
 from greenpool.routing.transaction import IDLE
 from greenpool.session.context import WorkerContext
@@ -72,7 +74,7 @@ class Clients:
 class Session:
     __slots__ = (
         *("clients", "cluster", "context", "identity", "relay", "settings", "state"),
-        *("decisions", "pipeline", "prepared", "retry", "routes", "slot", "timer", "transaction"),
+        *("decisions", "pipeline", "prepared", "routes", "slot", "transaction"),
         *("concluding", "departed", "interruption", "preparing", "resolving", "waiting_for", "wakeup"),
         *("cancelled", "confirmed", "doomed", "failed", "substitute", "traced"),
     )
@@ -85,8 +87,7 @@ class Session:
 
         # The relay's parts
         self.pipeline, self.transaction, self.prepared = relay.pipeline, relay.transaction, relay.prepared
-        self.slot, self.retry, self.routes = relay.slot, relay.retry, relay.routes
-        self.decisions, self.timer = relay.decisions, relay.timer
+        self.slot, self.routes, self.decisions = relay.slot, relay.routes, relay.decisions
 
         # The work for which the relay is parked
         self.wakeup: Event | None = None  # while it waits
@@ -108,6 +109,14 @@ class Session:
     @property
     def client(self) -> Channel:
         return self.relay.client
+
+    @property
+    def retry(self) -> ReadRetry:
+        return self.relay.retry
+
+    @property
+    def timer(self) -> RequestTimer:
+        return self.relay.timer
 
     @property
     def server(self) -> Server | None:
