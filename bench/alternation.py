@@ -106,7 +106,7 @@ class _Pgbench:
         output = self._process.communicate(timeout=60)[0].decode(errors="replace")
         lines = [line.split() for log in self._logs.iterdir() for line in log.read_text().splitlines()]
         if self._process.returncode or not all(line[2].isdigit() for line in lines):
-            raise UserError(f"pgbench failed:\n{output}")
+            raise UserError(f"pgbench failed, with the status {self._process.returncode}:\n{output}")
         return sorted(
             Transaction(int(line[4]) + int(line[5]) / 1e6, int(line[2]) / 1e6, int(line[0])) for line in lines
         )

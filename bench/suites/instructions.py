@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from bench.contenders import Contender, Greenpool, PgBouncer
+from bench.contenders import Contender, Greenpool
 from bench.results import Sample
 from bench.rig import Measure, Rig
 from bench.saving import ROOT
@@ -45,24 +45,42 @@ def costs(fast: Count, slow: Count) -> Sample:
     return {TOTAL: by_query + by_second / USUAL_RATE, BY_QUERY: by_query, BY_SECOND: by_second}
 
 
-def _callgrind(directory: Path) -> list[str]:
-    """It counts nothing until it is told to."""
-    files = [f"--callgrind-out-file={directory}/count.%p", f"--vgdb-prefix={directory}/vgdb"]
-    return ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--trace-children=yes", *files]
-
-
 class _UnderCallgrind(Instance):
     def command_line(self, *words: str) -> list[str]:
-        """-P keeps the current directory's greenpool from being imported."""
-        return [*_callgrind(self.directory), sys.executable, "-P", *super().command_line(*words)[1:]]
+        """It counts nothing until it is told to. -P keeps the current directory's greenpool from being imported."""
+        files = [f"--callgrind-out-file={self.directory}/count.%p", f"--vgdb-prefix={self.directory}/vgdb"]
+        valgrind = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no", "--trace-children=yes", *files]
+        return [*valgrind, sys.executable, "-P", *super().command_line(*words)[1:]]
 
 
-class _Countable(Contender):
-    directory: Path  # of callgrind's files
-    worker: int  # the process that is counted
+class Counted(Greenpool):
+    """A checkout's code on our own interpreter and libraries, so that nothing else differs."""
+
+    def __init__(
+        self, checkout: Path, servers: Sequence[PostgresServer], pools: str = "", **parameters: object
+    ) -> None:
+        self.pools = pools
+        self.checkout, self.servers, self.parameters = checkout, servers, {"worker_processes": 1, **parameters}
+
+    def new_instance(self) -> Instance:
+        environment = {"PYTHONPATH": str(self.checkout), "PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+        return _UnderCallgrind(self.servers, self.parameters, {"pools.conf": self.pools}, environment=environment)
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        try:
+            names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in self.processes()}
+            (self.worker,) = [pid for pid, name in names.items() if name == "greenpool-work"]
+            if f"{self.checkout}/greenpool/relay/" not in Path(f"/proc/{self.worker}/maps").read_text():
+                raise UserError(f"the compiled modules of {self.checkout} are not built for this Python")
+            self._tell("instrumentation", "on")
+        except BaseException:
+            self.instance.destroy()
+            raise
+        return self
 
     def _tell(self, *words: str) -> None:
-        run(["vgdb", f"--vgdb-prefix={self.directory}/vgdb", f"--pid={self.worker}", *words])
+        run(["vgdb", f"--vgdb-prefix={self.instance.directory}/vgdb", f"--pid={self.worker}", *words])
 
     def _between_queries(self, pgbench: subprocess.Popen[bytes], command: str) -> float:
         """Give callgrind a command while pgbench stands still, and return when that was."""
@@ -93,7 +111,7 @@ class _Countable(Contender):
                 output = pgbench.communicate()[0].decode(errors="replace")
             lines = [line.split() for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
         ends = [int(line[4]) + int(line[5]) / 1e6 for line in lines]
-        (dump,) = self.directory.glob(f"count.{self.worker}.*")
+        (dump,) = self.instance.directory.glob(f"count.{self.worker}.*")
         instructions = int(re.findall(r"^totals: (\d+)", dump.read_text(errors="replace"), re.MULTILINE)[0])
         dump.unlink()
         if pgbench.returncode or not (outlasted and ends and ends[0] < began):
@@ -101,50 +119,11 @@ class _Countable(Contender):
         return Count(instructions, each * sum(began < end < ended for end in ends), ended - began)
 
 
-class Counted(Greenpool, _Countable):
-    """A checkout's code on our own interpreter and libraries, so that nothing else differs."""
-
-    def __init__(
-        self, checkout: Path, servers: Sequence[PostgresServer], pools: str = "", **parameters: object
-    ) -> None:
-        self.pools = pools
-        self.checkout, self.servers, self.parameters = checkout, servers, {"worker_processes": 1, **parameters}
-
-    def new_instance(self) -> Instance:
-        environment = {"PYTHONPATH": str(self.checkout), "PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1"}
-        return _UnderCallgrind(self.servers, self.parameters, {"pools.conf": self.pools}, environment=environment)
-
-    def __enter__(self) -> Self:
-        super().__enter__()
-        self.directory = self.instance.directory
-        try:
-            names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in self.processes()}
-            (self.worker,) = [pid for pid, name in names.items() if name == "greenpool-work"]
-            if f"{self.checkout}/greenpool/relay/" not in Path(f"/proc/{self.worker}/maps").read_text():
-                raise UserError(f"the compiled modules of {self.checkout} are not built for this Python")
-            self._tell("instrumentation", "on")
-        except BaseException:
-            self.instance.destroy()
-            raise
-        return self
-
-
-class _CountedPgBouncer(PgBouncer, _Countable):
-    def prepare(self) -> list[str]:
-        return [*_callgrind(self.directory), *super().prepare()]
-
-    def __enter__(self) -> Self:
-        super().__enter__()
-        self.worker = self.process.pid
-        self._tell("instrumentation", "on")
-        return self
-
-
 def counting(rig: Rig, each: int, *options: str) -> Measure:
     seconds = rig.seconds if rig.quick else max(rig.seconds, 4)
 
     def measure(contender: Contender) -> Sample:
-        assert isinstance(contender, _Countable)
+        assert isinstance(contender, Counted)
         fast = contender.count(seconds, each, *options)
         slow = contender.count(seconds, each, "-R", _SLOW_RATE / each, *options)
         if fast.queries < 2 * slow.queries:
@@ -171,19 +150,15 @@ def instructions(rig: Rig) -> None:
         if not any(rig.wants(f"{load}, {settings}") for load, _ in loads):
             continue
         servers = [rig.primary, rig.standby()] if "backend_weight0" in parameters else [rig.primary]
-        contenders: dict[str, Contender] = {
+        contenders = {
             "greenpool": Counted(ROOT, servers, **{**rig.parameters, **parameters}),
             "baseline": Counted(rig.baseline, servers, **parameters),
         }
         if settings == _THROUGH_ENTRY:  # the baseline has the same server as its node
             entry = f"[postgres]\nhost = {rig.primary.host}\nport = {rig.primary.port}\n"
             contenders["greenpool"] = Counted(ROOT, [], entry, **{**rig.parameters, **parameters})
-        elif settings == "transaction mode":
-            contenders["PgBouncer"] = _CountedPgBouncer(rig.primary)
         for contender in rig.chosen(contenders).values():
             rig.start(contender, warm=False)
         for load, measure in loads:
             results = rig.interleave(f"{load}, {settings}", contenders, measure, "baseline")
             rig.target(results, TOTAL, "baseline", most=1.03)
-            rig.limit(results, TOTAL)
-            rig.limit(results, TOTAL, "PgBouncer")

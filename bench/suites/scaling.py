@@ -95,10 +95,10 @@ def scaling(rig: Rig) -> None:
 
     def in_proportion(proxy: Contender) -> Sample:
         assert isinstance(proxy, Probed)
-        return rig.pgbench(16 * int(str(proxy.parameters["worker_processes"])), "-S")(proxy)
+        return rig.pgbench(8 * int(str(proxy.parameters["worker_processes"])), "-S")(proxy)
 
-    proxies = {name: spread(count, 8 * count) for name, count in counts.items()}
-    results = rig.compare("16 clients and 8 connections for each worker", proxies, in_proportion, "1 worker")
+    proxies = {name: spread(count, 12 * count) for name, count in counts.items()}
+    results = rig.compare("8 clients and 12 connections for each worker", proxies, in_proportion, "1 worker")
     if costs := results.values(list(counts)[-1], CPU):
         rig.state(results.load, "projected queries a second on 16 CPUs", [16e6 / cost for cost in costs])
     crowded = {name: spread(count, 20) for name, count in counts.items()}
