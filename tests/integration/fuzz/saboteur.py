@@ -56,8 +56,8 @@ class Saboteur:
                 pending, whole = pending + data, []
                 while len(pending) >= 5 and len(pending) >= (size := 1 + int.from_bytes(pending[1:5])):
                     message, pending = pending[:size], pending[size:]
-                    if is_victim and (damage := self._turn()):
-                        message, patience = damage(message), 0.03
+                    if is_victim and (damage := self._turn()) and (damaged := damage(message)) != message:
+                        message, patience = damaged, 0.03
                     whole.append(message)
                 caller.sendall(b"".join(whole))
 
