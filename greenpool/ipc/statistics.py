@@ -16,7 +16,7 @@ from typing import NamedTuple
 from greenpool.config.table.logs import MAX_STATEMENT_ROWS
 from greenpool.ipc.limits import MAX_COUNTED_DATABASES, MAX_WORKERS
 from greenpool.native.atomic_array import AtomicArray
-from greenpool.native.memfd import memfd_create
+from greenpool.native.memfd import reuse_or_create
 
 # The words of a row. Times are in nanoseconds. KEY is 0 in a free row, and LEAST is one more than the shortest time.
 KEY, VIEWER, LEAST, MOST, CALLS, ERRORS, ROWS, TIME, WAITED, STANDBY, CACHED, FIRST_BUCKET = range(12)
@@ -68,15 +68,11 @@ class Statistics:
     """Made by the supervisor before it forks. Given `fd`, it goes on with the figures of the one that went before."""
 
     def __init__(self, secret: bytes, fd: int | None = None) -> None:
-        if fd is not None and os.pread(fd, len(_LAYOUT), 0) != _LAYOUT:
-            os.close(fd)
-            fd = None
         self._secret = secret
-        self.fd = memfd_create("greenpool-statistics") if fd is None else fd
-        if fd is None:
-            os.pwrite(self.fd, _LAYOUT.ljust(mmap.PAGESIZE, b"\0"), 0)
+        self.fd, new = reuse_or_create(fd, "greenpool-statistics", _LAYOUT, 0)
+        os.posix_fallocate(self.fd, 0, mmap.PAGESIZE)
         self.header = AtomicArray(memoryview(mmap.mmap(self.fd, mmap.PAGESIZE)))
-        if fd is None:
+        if new:
             self.reset()
 
     @property

@@ -12,3 +12,14 @@ def memfd_create(name: str) -> int:
     if fd < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd
+
+
+def reuse_or_create(fd: int | None, name: str, layout: bytes, offset: int) -> tuple[int, bool]:
+    """Keeps `fd` if it has `layout` at `offset`, or else closes it and makes a file that has. Says if it made one."""
+    if fd is not None:
+        if os.pread(fd, len(layout), offset) == layout:
+            return fd, False
+        os.close(fd)
+    fd = memfd_create(name)
+    os.pwrite(fd, layout, offset)
+    return fd, True
