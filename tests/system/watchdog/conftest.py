@@ -4,6 +4,8 @@ from greenpool.lab.ha.layout import PairLayout
 from greenpool.lab.network import Lab
 from greenpool.lab.servers.host import wait_until
 from tests.conftest import WATCHED
+from tests.integration.cluster.helpers import status
+from tests.support.fleet import etcd_parameters, in_touch, start_all
 from tests.support.marks import require_lab
 from tests.system.watchdog.members import Daemon, common_parameters
 
@@ -50,6 +52,23 @@ def trio(proxy):
             instance.start(wait=False)
         wait_until(lambda: all("has a serving lease" in instance.log() for instance in instances), "the leases", 60)
         return sorted(instances, key=lambda instance: "elected leader" not in instance.log())
+
+    return make
+
+
+@pytest.fixture
+def serving_trio(request, proxy, trio):
+    """serving_trio(cluster, "watchdog" or "etcd", **parameters): three members, once each of them serves writes."""
+
+    def make(cluster, dcs, **parameters):
+        if dcs == "watchdog":
+            instances = trio(cluster, **parameters)
+        else:
+            etcd = request.getfixturevalue("make_etcd")()
+            instances = start_all(proxy, cluster, [{}, {}, {}], **etcd_parameters(etcd), **parameters)
+            in_touch(instances)
+        wait_until(lambda: all(status(it)["writes"]["state"] == "served" for it in instances), "writes to be served")
+        return instances
 
     return make
 

@@ -5,7 +5,6 @@ import pytest
 from tests.integration.cluster.helpers import BUILTIN, await_checks, states, status
 from tests.support import wait_until
 from tests.support.client import END, sqlstates
-from tests.support.fleet import etcd_parameters, in_touch, start_all
 from tests.support.marks import long
 from tests.support.observe import backends, waiting_clients
 
@@ -13,16 +12,10 @@ SETTINGS = {**BUILTIN, "pool_mode": "transaction", "load_balance_mode": False}
 
 
 @pytest.mark.parametrize("dcs", ["watchdog", pytest.param("etcd", marks=long)])
-def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(request, make_cluster, proxy, connect, dcs):
+def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(make_cluster, serving_trio, connect, dcs):
     cluster = make_cluster()
     cluster.primary.psql("CREATE TABLE t (i int)")
-    if dcs == "watchdog":
-        members = request.getfixturevalue("trio")(cluster, **SETTINGS)
-    else:
-        etcd = request.getfixturevalue("make_etcd")()
-        members = start_all(proxy, cluster, [{}, {}, {}], **etcd_parameters(etcd), **SETTINGS)
-        in_touch(members)
-    wait_until(lambda: all(status(member)["writes"]["state"] == "served" for member in members), "writes to be served")
+    members = serving_trio(cluster, dcs, **SETTINGS)
     first, second, third = members
     console, pinned = connect(second, "pgbouncer"), connect(third)
     pinned.query("SELECT pg_advisory_lock_shared(1)")
@@ -53,9 +46,8 @@ def test_a_pause_holds_on_every_member_and_keeps_off_a_failover(request, make_cl
 
 
 @long
-def test_kill_ends_the_clients_of_every_member(cluster, database, trio, connect):
-    members = trio(cluster, pool_mode="transaction", load_balance_mode=False)
-    wait_until(lambda: all(status(member)["writes"]["state"] == "served" for member in members), "writes to be served")
+def test_kill_ends_the_clients_of_every_member(cluster, database, serving_trio, connect):
+    members = serving_trio(cluster, "watchdog", pool_mode="transaction", load_balance_mode=False)
     clients = [connect(member, database) for member in members]
     for client in clients:
         client.query("BEGIN; SELECT txid_current()")
