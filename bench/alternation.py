@@ -8,7 +8,6 @@ import bisect
 import re
 import shutil
 import signal
-import statistics
 import subprocess
 import tempfile
 import time
@@ -19,8 +18,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.contenders import CPU, Contender
+from bench.pgbench_log import Transaction, latencies, read_log
 from bench.results import Results, Sample, interval
-from bench.rig import MEAN, MEDIAN, P99, TPS, Rig, turns
+from bench.rig import TPS, Rig, turns
 from greenpool.errors import UserError
 from greenpool.lab.servers.postgres import clean_environment, program, run
 
@@ -47,12 +47,6 @@ class Turn(NamedTuple):
     ended: float
     spent: dict[str, float]
     timed: bool = True
-
-
-class Transaction(NamedTuple):
-    ended: float
-    seconds: float
-    client: int
 
 
 class _Pgbench:
@@ -104,26 +98,21 @@ class _Pgbench:
         self._process.send_signal(signal.SIGALRM)  # its time is up
         self._process.send_signal(signal.SIGCONT)
         output = self._process.communicate(timeout=60)[0].decode(errors="replace")
-        lines = [line.split() for log in self._logs.iterdir() for line in log.read_text().splitlines()]
-        if self._process.returncode or not all(line[2].isdigit() for line in lines):
+        if self._process.returncode:
             raise UserError(f"pgbench failed, with the status {self._process.returncode}:\n{output}")
-        return sorted(
-            Transaction(int(line[4]) + int(line[5]) / 1e6, int(line[2]) / 1e6, int(line[0])) for line in lines
-        )
+        return read_log(self._logs, output)
 
 
 def sample_of(turn: Turn, transactions: Sequence[Transaction], load: Load) -> Sample:
     """`transactions` are in order. One that began before the turn may have stood still, so its latency is left out."""
     done = transactions[bisect.bisect(transactions, (turn.began,)) : bisect.bisect(transactions, (turn.ended,))]
-    latencies = sorted(1000 * each.seconds for each in done if each.ended - each.seconds > turn.began - _LEAD_IN / 2)
-    if not latencies:
+    whole = [each for each in done if each.ended - each.seconds > turn.began - _LEAD_IN / 2]
+    if not whole:
         raise UserError("no transaction was done within a turn: the machine is too busy")
     sample = {name: total / len(done) / load.queries for name, total in turn.spent.items()}
     if not turn.timed:
         return sample
-    tail = latencies[len(latencies) * 99 // 100]
-    times = {MEAN: statistics.fmean(latencies), MEDIAN: statistics.median(latencies), P99: tail}
-    return {TPS: len(done) / (turn.ended - turn.began), **times, **sample}
+    return {TPS: len(done) / (turn.ended - turn.began), **latencies(whole), **sample}
 
 
 def _can_count() -> bool:

@@ -24,9 +24,10 @@ from pathlib import Path
 
 from bench import saving, suites
 from bench.alternation import CALLS
+from bench.pgbench_log import MEAN, P99
 from bench.probe import MESSAGES, SOCKETS
 from bench.results import Results, Target, number
-from bench.rig import CPU, MEAN, METRIC_NAMES, P99, TPS
+from bench.rig import CPU, METRIC_NAMES, TPS
 from bench.saving import Outcome
 from greenpool.errors import UserError
 

@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from bench.contenders import CPU, Contender, Direct, Greenpool, PgBouncer, Pgpool
+from bench.pgbench_log import MEAN, MEDIAN, P99, Transaction, latencies, read_log
 from bench.results import Results, Sample, Target, print_table
 from greenpool.errors import UserError
 from greenpool.lab.servers.postgres import PostgresServer, program, run
@@ -20,7 +21,7 @@ from greenpool.lab.servers.postgres import PostgresServer, program, run
 # Each of Pgpool-II's 900 children keeps a connection of its own.
 SERVER_SETTINGS = {"shared_buffers": "256MB", "max_connections": 1200, "max_wal_size": "4GB"}
 SCALE = 8  # pgbench's; one branch for each client of the read-write run
-TPS, MEAN, MEDIAN, P99 = "per second", "mean ms", "median ms", "p99 ms"
+TPS = "per second"
 FAIRNESS = "least served ÷ median client"
 METRIC_NAMES = {
     TPS: "throughput",
@@ -128,11 +129,11 @@ class Rig:
         database: str = "postgres",
         transactions: int = 0,
         seconds: int = 0,
-        more: Callable[[Sequence[str]], Sample] | None = None,
+        more: Callable[[Sequence[Transaction]], Sample] | None = None,
     ) -> Measure:
         """`queries` are in one transaction of the script. With `transactions` for each client, a turn is not timed.
 
-        `more` takes further figures from the lines of pgbench's log.
+        `more` takes further figures from pgbench's log.
         """
         seconds = seconds or self.seconds
         length = ["-t", transactions] if transactions else ["-T", seconds + clients // 500]  # -T includes logins
@@ -144,8 +145,8 @@ class Rig:
                 before = contender.spent()
                 output = run(command, timeout=seconds + 60)
                 spent = {name: (total - before[name]) / queries for name, total in contender.spent().items()}
-                lines = [line for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
-                return summarise(output, lines, clients, spent) | (more(lines) if more else {})
+                log = read_log(Path(logs), output)
+                return summarise(output, log, clients, spent) | (more(log) if more else {})
 
         return measure
 
@@ -199,20 +200,19 @@ def turns(names: Sequence[str], rounds: int) -> Iterator[str]:
         yield from (names[(turn + place) % len(names)] for place in range(len(names)))
 
 
-def summarise(output: str, log: Iterable[str], clients: int, spent: Mapping[str, float]) -> Sample:
-    """From pgbench's output and its log, which has "client, number, microseconds" for each transaction."""
-    lines = [line.split(maxsplit=3) for line in log]
-    if not lines or not all(line[2].isdigit() for line in lines):
-        raise UserError(f"pgbench's transactions failed, or none ended:\n{output}")
-    latencies = sorted(int(line[2]) / 1000 for line in lines)
+def summarise(output: str, log: Sequence[Transaction], clients: int, spent: Mapping[str, float]) -> Sample:
+    """From pgbench's output and its log."""
+    if not log:
+        raise UserError(f"none of pgbench's transactions ended:\n{output}")
+    times = latencies(log)
     sample = {
         TPS: float(re.findall(r"tps = ([\d.]+)", output)[0]),
-        MEAN: statistics.fmean(latencies),
-        P99: latencies[len(latencies) * 99 // 100],
-        **{name: total / len(lines) for name, total in spent.items()},
+        MEAN: times[MEAN],
+        P99: times[P99],
+        **{name: total / len(log) for name, total in spent.items()},
     }
     if clients > 100:
-        counts = Counter(int(line[0]) for line in lines)
+        counts = Counter(each.client for each in log)
         served = [counts[client] for client in range(clients)]
         sample[FAIRNESS] = min(served) / max(statistics.median(served), 1)
     return sample

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from bench.contenders import Contender, Direct, Pgpool
 from bench.delay import far_away
+from bench.pgbench_log import MEAN
 from bench.results import Sample
-from bench.rig import MEAN, TPS, Measure, Rig
+from bench.rig import TPS, Measure, Rig
 
 LOOK_UPS, VISIT = "catalog queries", "ms to connect and read"
 _ENTRY = re.compile(r" LOG:  (?:statement|execute [^:\n]*): (.*(?:\n\t.*)*)")

@@ -6,8 +6,9 @@ import statistics
 import time
 
 from bench.contenders import Contender, Direct
+from bench.pgbench_log import MEDIAN
 from bench.results import Results, Sample
-from bench.rig import MEDIAN, Rig
+from bench.rig import Rig
 from greenpool.errors import UserError
 from tests.support.client import TIMEOUT, Client
 from tests.support.listeners import Crowd

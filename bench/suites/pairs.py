@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from bench import patroni
 from bench.contenders import Contender
+from bench.pgbench_log import MEAN
 from bench.results import Results, Sample
-from bench.rig import MEAN, SCALE, TPS, Rig
+from bench.rig import SCALE, TPS, Rig
 from greenpool.errors import UserError
 from greenpool.lab.ha.drill import PairDrill
 from greenpool.lab.ha.faults import FAULTS, give_command

@@ -7,8 +7,9 @@ from bench import orm as scripts
 from bench import sites
 from bench.alternation import Load, alternate
 from bench.contenders import PgBouncer
+from bench.pgbench_log import MEDIAN, P99
 from bench.results import Results
-from bench.rig import CPU, FAIRNESS, MEDIAN, P99, TPS, Rig
+from bench.rig import CPU, FAIRNESS, TPS, Rig
 from bench.sites import PLAIN, SECURE, Site
 from greenpool.errors import UserError
 

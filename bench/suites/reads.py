@@ -4,7 +4,6 @@ Reads and questions are counted by pg_stat_statements on the servers, and not by
 """
 
 import random
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from bench import checker
 from bench.checker import ERRORS, READS, STALE, WRITES, Client, Crowd, Judge
 from bench.contenders import Contender, Direct, PgBouncer, Pgpool
 from bench.failover import connect
+from bench.pgbench_log import MEDIAN, Transaction, latencies
 from bench.results import Results, Sample
 from bench.rig import SCALE, TPS, Measure, Rig
 from greenpool.errors import UserError
@@ -135,12 +135,12 @@ def _limited_nodes(rig: Rig, seconds: int) -> None:
             rig.limit(results, STALE_SHARE, "Pgpool-II")
 
 
-def read_times(log: Sequence[str]) -> Sample:
-    """From pgbench's log, which has "client, number, microseconds, script". The first script is the read."""
-    times = [int(fields[2]) / 1000 for fields in map(str.split, log) if fields[3] == "0"]
-    if not times:
+def read_times(log: Sequence[Transaction]) -> Sample:
+    """The first script is the read."""
+    reads = [each for each in log if each.script == 0]
+    if not reads:
         raise UserError("pgbench ended no read")
-    return {READS_DONE: len(times), MEDIAN_READ: statistics.median(times)}
+    return {READS_DONE: len(reads), MEDIAN_READ: latencies(reads)[MEDIAN]}
 
 
 class _Pair:

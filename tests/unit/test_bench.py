@@ -6,12 +6,13 @@ import pytest
 
 from bench import publish, saving, suites
 from bench.__main__ import run_suite
-from bench.alternation import Load, Transaction, Turn, is_precise, sample_of
+from bench.alternation import Load, Turn, is_precise, sample_of
 from bench.checker import BACKWARD, COUNTERS, ON_STANDBYS, READS, STALE, Judge
 from bench.contenders import Contender
+from bench.pgbench_log import MEAN, MEDIAN, P99, Transaction, read_log
 from bench.probe import changed_lines
 from bench.results import Results, Target, interval
-from bench.rig import CPU, FAIRNESS, MEAN, MEDIAN, P99, TPS, Rig, summarise, turns
+from bench.rig import CPU, FAIRNESS, TPS, Rig, summarise, turns
 from bench.suites.catalog import catalog_queries
 from bench.suites.instructions import BY_QUERY, BY_SECOND, TOTAL, Count, costs
 from bench.suites.reads import MEDIAN_READ, READS_DONE, read_times, standby_share
@@ -65,12 +66,21 @@ def test_a_turn_counts_what_ended_in_it_and_not_the_time_for_which_pgbench_was_s
     assert sample == {TPS: 1, MEAN: 500, MEDIAN: 500, P99: 500, CPU: 40}
 
 
+def test_the_logs_of_pgbenchs_threads_are_read_in_order_unless_a_transaction_failed(tmp_path):
+    (tmp_path / "log.1").write_text("0 1 2000 1 100 500000\n")
+    (tmp_path / "log.1.1").write_text("7 1 1000 0 100 250000\n")
+    assert read_log(tmp_path, "") == [Transaction(100.25, 0.001, 7, 0), Transaction(100.5, 0.002, 0, 1)]
+    (tmp_path / "log.1.2").write_text("0 1 failed 0 1 2\n")
+    with pytest.raises(UserError, match="failed:\nits output"):
+        read_log(tmp_path, "its output")
+
+
 def test_pgbench_log_is_summarised_and_a_starved_client_shows():
-    log = [f"{client} 0 {1000 * (client + 1)} 0 1 2" for client in range(200)]
+    log = [Transaction(1, (client + 1) / 1000, client) for client in range(200)]
     sample = summarise("tps = 123.5 (without initial connection time)", log, clients=201, spent={CPU: 10_000})
-    assert sample == {TPS: 123.5, MEAN: 100.5, P99: 199, CPU: 50, FAIRNESS: 0}
-    with pytest.raises(UserError, match="failed"):
-        summarise("tps = 1", [*log, "0 1 failed 0 1 2"], clients=200, spent={})
+    assert sample == pytest.approx({TPS: 123.5, MEAN: 100.5, P99: 199, CPU: 50, FAIRNESS: 0})
+    with pytest.raises(UserError, match="none"):
+        summarise("tps = 1", [], clients=200, spent={})
 
 
 def test_catalog_queries_are_counted_once_each():
@@ -92,7 +102,7 @@ def test_instructions_by_the_clock_do_not_weigh_more_on_a_slow_run():
 
 
 def test_the_median_read_leaves_the_writes_out():
-    log = ["0 1 1000 0 1 2", "0 2 90000 1 1 2", "0 3 3000 0 1 2"]
+    log = [Transaction(1, 0.001, 0), Transaction(2, 0.09, 0, script=1), Transaction(3, 0.003, 0)]
     assert read_times(log) == {READS_DONE: 2, MEDIAN_READ: 2}
 
 
