@@ -10,7 +10,7 @@ from dataclasses import replace
 import gevent
 
 from greenpool.config.databases import CONSOLE
-from greenpool.ipc.reports import ClientReport, ServerReport
+from greenpool.ipc.reports import ClientReport, ServerReport, application_text
 from greenpool.listen.link import APPLICATION
 from greenpool.pool.connect import endpoints
 from greenpool.pool.pool import SECOND, Pool
@@ -36,11 +36,12 @@ def client_reports(clients: Clients) -> list[ClientReport]:
             gevent.sleep(0.001)
             now = context.clock.now()
     for place in context.client_limits.queue:
-        waited, application = (now - place.since) / SECOND, place.identity.startup.text("application_name")
-        wait = {"waited": waited, "wait_reason": "num_init_children"}
+        application = application_text(place.identity.startup.text("application_name"))  # no server has cleaned it
+        wait = {"waited": (now - place.since) / SECOND, "wait_reason": "num_init_children"}
         reports.append(_client(context, place.identity, None, application, "queued", **wait))
     for link in clients.replication.values():
-        reports.append(_client(context, link.identity, link.channel, link.application, "active", replication=link.kind))
+        application = application_text(link.application)
+        reports.append(_client(context, link.identity, link.channel, application, "active", replication=link.kind))
     return reports
 
 

@@ -8,6 +8,7 @@ from greenpool.auth.credentials import Credentials
 from greenpool.config.databases import CONSOLE
 from greenpool.errors import PgError
 from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.ipc.reports import application_text
 from greenpool.session import factory
 from greenpool.session.console import PGBOUNCER_VERSION
 from greenpool.session.identity import Identity
@@ -57,7 +58,8 @@ def open_console(clients: Clients, stream: ClientStream, identity: Identity) -> 
     """For a login to the admin database that no server has judged."""
     if clients.context.stopping:
         raise SHUTTING_DOWN
-    reported = {**_CONSOLE_PARAMETERS, b"application_name": identity.startup.values.get("application_name", b"")}
+    application = application_text(identity.startup.text("application_name"))
+    reported = {**_CONSOLE_PARAMETERS, b"application_name": application.encode()}
     factory.start(_greet(clients, stream, identity, Credentials(), reported))
 
 

@@ -264,6 +264,20 @@ def test_kill_client_reaches_one_that_waits_for_num_init_children(proxy, connect
     assert last_words(queued) == ["57P01"]
 
 
+def test_show_clients_cleans_the_names_that_no_server_has_cleaned(proxy, connect):
+    instance, named = proxy(num_init_children=2), {"application_name": "a\x1b[2J\n" + "x" * 3000}
+    console = connect(instance, "pgbouncer", **named)
+    connect(instance, replication="true", **named)
+    for _ in range(2):
+        connect(instance, **named)
+    queued = connect(instance, login=False, **named)
+    queued.send(messages.startup(queued.startup))
+    wait_until(lambda: waiting_clients(console))
+    names = [row["application_name"] for row in console.table("SHOW CLIENTS")]
+    assert names.count("a?[2J?" + "x" * 57) >= 3  # PostgreSQL 16 and later clean the other two with escapes
+    assert len(names) == 5 and all(name.isprintable() and len(name) < 70 for name in names)
+
+
 def test_wait_close_returns_when_the_old_connections_have_gone(running, console, database, connect):
     holder = connect(running, database)
     holder.query(HOLD)
