@@ -124,7 +124,7 @@ def test_a_timeout_names_the_holders_within_what_the_user_may_see(proxy, shop, c
 
 def test_a_login_that_waits_for_a_connection_is_listed_and_only_the_log_names_the_holders(proxy, shop, connect):
     instance = proxy(
-        pool_mode="transaction", load_balance_mode=False, max_db_connections=1, query_wait_timeout=3, worker_processes=1
+        pool_mode="transaction", load_balance_mode=False, max_db_connections=1, query_wait_timeout=0, worker_processes=1
     )
     admin, holder = connect(instance, "pgbouncer"), connect(instance, shop, application_name="nightly")
     holder.query(f"BEGIN; {LOCK_ROW}")
@@ -133,10 +133,14 @@ def test_a_login_that_waits_for_a_connection_is_listed_and_only_the_log_names_th
     (waiting,) = wait_until(lambda: [row for row in admin.table("SHOW ACTIVITY") if row["user"] == "ann"], "the login")
     assert (waiting["state"], waiting["wait"], waiting["blocked_by"]) == ("queued", "pool", id_of(holder))
     assert waiting["application"] == "a?[2J?" + "x" * 57  # no server has cleaned it yet
-    error = late.until("E")[-1].fields
+
+    instance.reload(query_wait_timeout=0.1)  # only now, so that nothing above has to beat it
+    refused = connect(instance, shop, "ben", login=False)
+    refused.send(messages.startup(refused.startup))
+    error = refused.until("E")[-1].fields
     assert error["C"] == "53300" and "nightly" not in repr(error)
     wait_until(lambda: f'Client {id_of(holder)} (user "postgres", application "nightly"' in instance.log(), "the log")
-    assert row_of(admin, waiting["id"]) is None
+    assert "ben" not in [row["user"] for row in admin.table("SHOW ACTIVITY")]
 
 
 def test_without_a_role_of_its_own_it_asks_as_the_client(proxy, cluster, shop, connect):
