@@ -1,7 +1,7 @@
 """Running totals since start-up. Each worker writes a row of its own, which outlives it; readers add the rows up."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from greenpool.ipc.limits import MAX_COUNTED_DATABASES, MAX_NODES, MAX_WORKERS
 from greenpool.native.atomic_array import AtomicArray
@@ -31,8 +31,9 @@ _STATEMENT_KINDS = NODE_COUNTERS.index("other") + 1
 
 
 class Counters:
-    def __init__(self, memory: memoryview, nodes: memoryview) -> None:
-        self._memory, self._nodes = memory, nodes
+    def __init__(self, memory: memoryview, nodes: memoryview, rows_used: Callable[[], int]) -> None:
+        """The rows beyond `rows_used` are not read, since a page of shared memory takes room once it is read."""
+        self._memory, self._nodes, self._rows_used = memory, nodes, rows_used
         self._node_words = AtomicArray(nodes)
         self._directory = AtomicArray(memory[:_DIRECTORY_BYTES])
 
@@ -56,7 +57,7 @@ class Counters:
         return [self._node_total(node, FIRST_READ_COUNTER + reason) for reason in range(MAX_REASONS)]
 
     def _node_total(self, node: int, counter: int) -> int:
-        return self._node_words.total(node * _NODE_BYTES // 8 + counter, _NODES_ROW_BYTES // 8, MAX_WORKERS)
+        return self._node_words.total(node * _NODE_BYTES // 8 + counter, _NODES_ROW_BYTES // 8, self._rows_used())
 
     def database_names(self) -> list[str]:
         return list(self.database_entries().values())
@@ -68,7 +69,7 @@ class Counters:
         totals = {}
         for entry in range(MAX_COUNTED_DATABASES):
             if name := self._name(entry):
-                rows = [self._database_row(worker, entry) for worker in range(MAX_WORKERS)]
+                rows = [self._database_row(worker, entry) for worker in range(self._rows_used())]
                 totals[name] = _totals(DATABASE_COUNTERS, rows)
         return totals
 

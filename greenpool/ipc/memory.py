@@ -95,7 +95,7 @@ class Shared:
         own_view, standbys, nodes = (memory[sum(sizes[:index]) :][:size] for index, size in enumerate(sizes))
         self.view = view.SharedView(own_view)
         self.write_times = write_times.WriteTimes(self._write_times, standbys)
-        self.counters = counters.Counters(self._counters, nodes)
+        self.counters = counters.Counters(self._counters, nodes, self.workers.rows_used)
         self.first_node = number * MAX_NODES  # added to a node's id, this tells it from all other clusters' nodes
 
     def area(self, number: int) -> "Shared":

@@ -57,8 +57,12 @@ class Workers:
         for column in range(_ROW):
             self._words.put(index * _ROW + column, 0)
 
+    def rows_used(self) -> int:
+        """One more than the highest index that a worker has ever had."""
+        return self._words.get(_ROWS_USED)
+
     def live(self) -> list[int]:
-        return [index for index in range(self._words.get(_ROWS_USED)) if self._words.get(index * _ROW + _PID)]
+        return [index for index in range(self.rows_used()) if self._words.get(index * _ROW + _PID)]
 
     def load(self, index: int) -> WorkerLoad:
         row = [self._words.get(index * _ROW + column) for column in range(_ROW)]
@@ -117,7 +121,7 @@ class Workers:
 
     def first_in_queue(self) -> int | None:
         """The worker whose client has waited longest for one of num_init_children."""
-        times = [(self._words.get(index * _ROW + _QUEUED_SINCE), index) for index in range(self._words.get(_ROWS_USED))]
+        times = [(self._words.get(index * _ROW + _QUEUED_SINCE), index) for index in range(self.rows_used())]
         return min((pair for pair in times if pair[0]), default=(0, None))[1]
 
     def _count(self, index: int, takes_child: bool, amount: int) -> None:
@@ -126,4 +130,4 @@ class Workers:
             self._words.add(index * _ROW + _CHILDREN, amount)
 
     def _total(self, column: int) -> int:
-        return self._words.total(column, _ROW, self._words.get(_ROWS_USED))
+        return self._words.total(column, _ROW, self.rows_used())

@@ -12,7 +12,9 @@ def test_clusters_share_the_times_of_writes_and_nothing_about_nodes():
     a.view.publish(ClusterView(primary=1))
     a.write_times.set_fresh(1, 99)
     a.write_times.stamp_tables(3, {7}, 42)
-    a.counters.node_row(0, 1).tally(0, 5)
+    shared.workers.started(3, 1)
+    a.counters.node_row(3, 1).tally(0, 5)
+    shared.workers.ended(3)
 
     def known(each):
         return each.view.read().primary, each.write_times.proven(1), each.counters.node_statements(1)
