@@ -26,8 +26,9 @@ def setup(settings: Settings, process: str, debug: bool = False) -> None:
     _handler.configure(settings, process, debug)
     logging.getLogger().handlers[:] = [_handler]
     level = logging.DEBUG if debug or is_logged("DEBUG", settings.log_min_messages) else logging.INFO
-    for name in _OUR_LOGGERS:  # libraries keep the root's level, WARNING
-        logging.getLogger(name).setLevel(level)
+    for logger in map(logging.getLogger, _OUR_LOGGERS):  # libraries keep the root's level, WARNING
+        if logger.level != level:  # setLevel writes to every logger, so a child would copy all their pages
+            logger.setLevel(level)
     logging.captureWarnings(True)
     install_hooks()
 

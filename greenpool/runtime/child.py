@@ -2,7 +2,7 @@
 
 import os
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from greenpool.config import Config
 from greenpool.config.roster import RosterEntry
@@ -27,7 +27,9 @@ class Child:
     discard_status: bool  # -D, and only for the first control process
     debug: bool
     first: bool = True  # False if shared memory has been in use before this process: a respawn or an online restart
+    _inherited_records: int = field(default_factory=plain.FIELDS.__len__, init=False)
 
     def ready(self) -> None:
-        """Tell the supervisor that start-up worked."""
-        self.bus.cast(SUPERVISOR, "ready", os.getpid(), plain.FIELDS)
+        """Tell the supervisor that start-up worked, and of the records in modules that it has not imported itself."""
+        own = {name: plain.FIELDS[name] for name in list(plain.FIELDS)[self._inherited_records :]}
+        self.bus.cast(SUPERVISOR, "ready", os.getpid(), own)

@@ -13,6 +13,8 @@ from greenpool.sql.wal import REPLAYED, STANDBY_TIMELINE, end_of_wal
 
 T = TypeVar("T")
 
+_CONFIRMATIONS = re.compile(r"\s*(?:any|first)?\s*(\d+)\s*\(", re.IGNORECASE)
+
 _OBSERVE = f"""
 SELECT standby, (pg_control_system()).system_identifier,
     CASE WHEN standby THEN to_hex({STANDBY_TIMELINE}) ELSE left(pg_walfile_name(pg_current_wal_insert_lsn()), 8) END,
@@ -64,7 +66,7 @@ def observe(link: NodeLink) -> Observation:
 
 
 def confirmations(synchronous_standby_names: str) -> int:
-    count = re.match(r"\s*(?:any|first)?\s*(\d+)\s*\(", synchronous_standby_names, re.IGNORECASE)
+    count = _CONFIRMATIONS.match(synchronous_standby_names)
     return int(count[1]) if count else int(bool(synchronous_standby_names.strip()))
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from greenpool.config import Config
+from greenpool.ipc import plain
 from greenpool.ipc.inbox import CONTROL, process_name
 from greenpool.ipc.limits import MAX_WORKERS
 from greenpool.runtime.supervisor import fork
@@ -138,7 +139,7 @@ class Children:
 
     def mark_ready(self, pid: int, records: dict[str, list[str]]) -> None:
         if process := self._by_pid(pid):
-            process.ready, process.records = True, records
+            process.ready, process.records = True, plain.FIELDS | records
             self.backoffs[process.kind].failed_boots = 0
 
     def dismiss(self, process: Process, how: str) -> None:

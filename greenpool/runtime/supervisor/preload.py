@@ -5,7 +5,6 @@ that the patching replaces, or take a value at import that must differ between p
 """
 
 import functools
-import gc
 import importlib
 import sys
 from contextlib import suppress
@@ -16,6 +15,7 @@ from types import ModuleType
 import greenpool
 from greenpool.config import Config
 from greenpool.errors import UserError
+from greenpool.runtime.supervisor import heap
 from greenpool.runtime.supervisor.kept_sources import KeptSources
 
 CONTROL_MODULE = "greenpool.runtime.control"
@@ -32,8 +32,7 @@ def preload(config: Config) -> None:
     if any(rule.client_name == "DN" for rule in config.hba):
         importlib.import_module("cryptography.x509")
     sys.meta_path.insert(0, KeptSources(Path(greenpool.__file__).parent, leave_out=("cli", "lab")))
-    gc.collect()
-    gc.freeze()  # or a child's first collection would walk through all of it, and copy its pages
+    heap.prepare_for_forks()
 
 
 @functools.cache

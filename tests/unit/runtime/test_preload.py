@@ -74,6 +74,16 @@ def test_nothing_keeps_what_gevent_replaces_unless_it_means_to(server):
     assert [name for name in server["unpatched"] if not name.startswith(meant)] == []
 
 
+def test_what_a_child_allocates_does_not_land_between_the_shared_objects():
+    code = """
+from greenpool.runtime.supervisor import heap
+shared = [bytes(200) for _ in range(2000)][::2]
+pages = {id(each) >> 12 for each in shared}
+heap.prepare_for_forks()
+print(sum(id(each) >> 12 in pages for each in [bytes(200) for _ in range(1000)]))"""
+    assert int(run(code)) < 50  # or nearly all of them would
+
+
 def test_a_late_import_gets_the_version_that_was_there_at_the_start(tmp_path):
     (tmp_path / "package/inner").mkdir(parents=True)
     for name in ("__init__", "same", "changed", "inner/__init__", "inner/removed"):
