@@ -1,5 +1,3 @@
-import sys
-
 from greenpool_watchdog.main import main
 
-sys.exit(main())
+main()

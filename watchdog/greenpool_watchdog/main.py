@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import gevent
 
@@ -38,8 +39,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """Skips the interpreter's clean-up, which in Python 3.11.2 can crash a thread that is starting to look up a name."""
+    status = _run(_parser().parse_args(argv))
+    greenpool.log.flush()
+    os._exit(status)
+
+
+def _run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     try:
         config = load(Paths(args.config_file, args.hba_file, args.pcp_file, args.key_file))
@@ -73,7 +80,7 @@ def _serve(config: Config, debug: bool, ready_fd: int | None) -> None:
     for report in prepare_work_dir(config):  # it may have been started by itself
         log.warning("%s", report)
     escalation.load_libraries(config.settings)  # before the ports open, or messages would go stale waiting there
-    gc.freeze()  # their many objects would lengthen every collection, and the exit
+    gc.freeze()  # their many objects would lengthen every collection
     daemon = Daemon(config.settings) if member_config.has_members(config.settings) else VipDaemon(config.settings)
     gevent.signal_handler(signal.SIGHUP, reload)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
