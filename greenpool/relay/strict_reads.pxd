@@ -14,6 +14,8 @@ cpdef int begin(Relay relay, int reason) except -1
 cdef int64_t _needed(Relay relay) noexcept
 @cython.locals(index=ReadIndex, node=int, connected=int64_t, position=int64_t)
 cpdef bint may_send(Relay relay, Server server, bint may_bet) except -1
+@cython.locals(written=int64_t)
+cdef bint _is_unchanged(Relay relay, int64_t since) except -1
 @cython.locals(verdict=int)
 cpdef bint may_answer(Relay relay) except -1
 @cython.locals(node=int, now=int64_t)

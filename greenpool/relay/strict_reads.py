@@ -40,7 +40,7 @@ def may_send(relay: Relay, server: Server, may_bet: bool) -> bool:
         relay.retry.set_standby(node)
         return True
     position = index.position_to_bet_on(node, connected, relay.timer.active) if may_bet else 0
-    if position and relay.decisions.table.generation < relay.retry.arrived:
+    if position and _is_unchanged(relay, index.latest.asked):
         relay.retry.set_standby(node)
         relay.retry.set_bet(position)
         index.wait(relay.actor)  # type: ignore[arg-type]
@@ -49,6 +49,12 @@ def may_send(relay: Relay, server: Server, may_bet: bool) -> bool:
     index.wait_for_standby(relay.actor, node, connected)  # type: ignore[arg-type]
     relay.context.loop.schedule(relay.cluster.read_index_client)
     return False
+
+
+def _is_unchanged(relay: Relay, since: int) -> bool:
+    """After a write that greenpool knows of, the bet is sure to be lost, and the primary would get the read."""
+    written = relay.cluster.write_times.written(relay.routes.database, None)
+    return written < since and relay.decisions.table.generation < relay.retry.arrived
 
 
 def may_answer(relay: Relay) -> bool:

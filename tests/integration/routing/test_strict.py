@@ -59,6 +59,15 @@ def test_a_read_that_was_sent_ahead_is_not_answered_stale(proxy, cluster, make_d
         assert rows_of(client.exchange(request_)) == [("2", str(cluster.primary.port))]
 
 
+def test_a_read_after_a_write_through_greenpool_waits_for_the_standby(proxy, cluster, make_database, connect):
+    instance, database = proxy(**STRICT, standby_wait_timeout=1000), make_database(COUNTER)
+    reader, writer = connect(instance, database), connect(instance, database)
+    for number in range(1, 4):
+        read_until_sent_ahead(reader, cluster.standby)
+        writer.query(f"UPDATE counter SET n = {number}")
+        assert read(reader) == (number, cluster.standby.port)
+
+
 def test_each_statement_of_a_transaction_sees_new_commits(proxy, cluster, make_database, connect):
     database = make_database(COUNTER)
     client = connect(proxy(**STRICT, standby_wait_timeout=1000), database)
