@@ -305,6 +305,9 @@ class Budget:
     def anyone_waits(self) -> bool:
         return self._words.get(_WAITING) != 0
 
+    def others_waiting(self, worker: int) -> int:
+        return sum(self._words.get(_WAITING) >> other & 1 for other in range(_MAX_WORKERS) if other != worker)
+
     def set_waiting(self, worker: int, waiting: bool) -> None:
         self._words.set_bit(_WAITING, worker, waiting)
 

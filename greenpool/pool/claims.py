@@ -13,6 +13,13 @@ _RECONNECT_COST = 400_000_000
 _BURST = 2_000_000_000
 _UNUSED = 10_000_000  # a connection that has been idle this long goes to whoever wants it
 
+# Beside a transaction that is shorter than this, a move is dear, and so is a look at the other workers' waiters. The
+# charge is then multiplied by the number of those workers, so that many together move no more connections than two.
+_BRIEF = 10_000_000
+_LOOK_EVERY = 1_000_000
+# With more workers than connections, some always have none. One that gets a connection has the use of it this long.
+_TURN, _LONG_TURN = 10_000_000, 50_000_000
+
 # A worker that has connections of its own will soon have one free, so its waiters claim others' only after a while:
 # a short one if the socket can simply move, a longer one if it means closing and connecting again.
 _PATIENCE = 2_000_000
@@ -30,7 +37,19 @@ class Claims:
         self._budget, self._usage, self._account, self._worker = budget, usage, account, worker
         self._want = Want()
         self.best = Want()  # behind the last claim that was found
-        self._in_order_until = 0
+        self._in_order_until = self._next_look = 0
+
+    def is_look_due(self, took: int, now: int) -> bool:
+        """Whether to weigh the others before a connection goes to a waiter of our own. Its last use `took` so long."""
+        if now >= self._next_look:
+            self._next_look = now + _LOOK_EVERY
+            return True
+        return took >= _BRIEF or self._in_order_until <= now + _BURST // 2
+
+    def begin_turn(self, movable: bool, now: int) -> int:
+        """A connection has arrived."""
+        self._next_look = now + (_TURN if movable else _LONG_TURN)
+        return 0
 
     def find(self, own: Share | None, gate: ClassGate | None, movable: bool, idle_for: int, now: int) -> Claim | None:
         """Who comes before our own first waiter, for what a free connection could give."""
@@ -86,9 +105,11 @@ class Claims:
         patience = _PATIENCE if moves else _SHORT_PATIENCE if is_short else _LONG_PATIENCE
         return now - want.since >= patience and (far_ahead or not needy)
 
-    def pay_for(self, claim: Claim, movable: bool, now: int) -> int:
-        self._in_order_until = min(max(self._in_order_until, now), now + _BURST)
-        self._in_order_until += _MOVE_COST if movable and claim.same_pool else _RECONNECT_COST
+    def pay_for(self, claim: Claim, movable: bool, took: int, now: int) -> int:
+        cost = _MOVE_COST if movable and claim.same_pool else _RECONNECT_COST
+        if took < _BRIEF:
+            cost = min(cost * max(self._budget.others_waiting(self._worker), 1), _BURST)
+        self._in_order_until = min(max(self._in_order_until, now), now + _BURST) + cost
         return 0
 
     def ahead_of(self, share: Share, since: int, now: int) -> int:

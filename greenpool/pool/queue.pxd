@@ -67,16 +67,16 @@ cdef class PoolQueue:
     @cython.locals(share=Share)
     cpdef int enqueue(self, Waiter waiter) except -1
     @cython.locals(first=Waiter)
-    cdef inline int _advance(self, Share share) except -1
+    cpdef int publish(self, Share share) except -1
     @cython.locals(share=Share, best=Share, several=bint, overdue=bint)
     cdef inline Share _next_share(self, int64_t now)
     @cython.locals(gate=ClassGate, ahead=int)
     cdef inline bint _has_room(self, Share share, int64_t since, int64_t now) except -1
     cdef inline bint _admits(self, Server server, Share share, int64_t now) except -1
-    @cython.locals(now=int64_t, last=Share)
+    @cython.locals(now=int64_t, took=int64_t, last=Share)
     cpdef int release(self, Server server, bint arrived=*) except -1
     @cython.locals(share=Share, claim=Claim, workers=uint64_t)
-    cdef inline int _pass_on(self, Server server, Share last, bint arrived, int64_t now) except -1
+    cdef inline int _pass_on(self, Server server, Share last, bint arrived, int64_t took, int64_t now) except -1
     @cython.locals(rival=Standing)
     cdef inline bint _keep(self, Server server, Share last, Share share, Claim claim, int64_t now) except -1
     cdef inline int _rest(self, Server server) except -1

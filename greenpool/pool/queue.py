@@ -166,7 +166,7 @@ class PoolQueue:
         waiter.since = self.clock.now()
         share.eager = waiter.since - share.released < _KEEP_FOR
         self.waiters.add(share, waiter)
-        self._advance(share)
+        self.publish(share)
         if not (self.listed and self.servers) or (
             self.gate is not None and self.waiters.of_class(share.service_class) == 1
         ):
@@ -179,7 +179,7 @@ class PoolQueue:
             return False
         self.waiters.remove(share, waiter)
         share.wait_time += self.clock.now() - waiter.since
-        self._advance(share)
+        self.publish(share)
         return True
 
     def regroup(self) -> None:
@@ -188,13 +188,13 @@ class PoolQueue:
         for share in list(self.waiters.shares):
             while share.count:
                 self.waiters.pop(share)
-            self._advance(share)
+            self.publish(share)
         for waiter in waiting:
             share = self._share_of(waiter.group)
             self.waiters.add(share, waiter)
-            self._advance(share)
+            self.publish(share)
 
-    def _advance(self, share: Share) -> int:
+    def publish(self, share: Share) -> int:
         """Take note of a change in the share's queue, and tell the other workers."""
         share.since = 0
         if share.count:
@@ -203,9 +203,6 @@ class PoolQueue:
         if share.entry < 0:
             return 0
         return self.budget.advance(self.worker, share.entry, share.since, min(share.count, self.most_wanted))
-
-    def publish(self, share: Share) -> None:
-        self._advance(share)
 
     # Whose turn it is
 
@@ -281,7 +278,8 @@ class PoolQueue:
             return 0  # whoever sends the cancel releases it again
         if server.pinned:
             self.set_pinned(server, False)
-        now = server.used = self.clock.now()
+        now = self.clock.now()
+        took, server.used = now - server.used, now
         last = self._end_hold(server, now)
         if self.gate is not None:
             self.budget.set_holder(server.slot, 0)
@@ -295,12 +293,16 @@ class PoolQueue:
             self.retire(server)
             return 0
         if self.waiters.count or self.budget.anyone_waits():
-            return self._pass_on(server, last, arrived, now)
+            return self._pass_on(server, last, arrived, took, now)
         return self._rest(server)
 
-    def _pass_on(self, server: Server, last: Share | None, arrived: bool, now: int) -> int:
+    def _pass_on(self, server: Server, last: Share | None, arrived: bool, took: int, now: int) -> int:
         share, claim = self._next_share(now), None
-        if self.budget.anyone_waits() and not (arrived and share is not None):
+        if arrived and share is not None:
+            self._claims.begin_turn(server.tls is None, now)
+        elif self.budget.anyone_waits() and (
+            share is None or self.gate is not None or self._claims.is_look_due(took, now)
+        ):
             if last is not None:
                 last.charge(now, _CHARGE_FOR_OTHERS)
             claim = self._claims.find(share, self.gate, server.tls is None, 0, now)
@@ -308,7 +310,7 @@ class PoolQueue:
             if self._keep(server, last, share, claim, now):
                 return 0
         if claim is not None:
-            self._claims.pay_for(claim, server.tls is None, now)
+            self._claims.pay_for(claim, server.tls is None, took, now)
             self.hand_over(server, claim)
             return 0
         if share is None:
@@ -353,7 +355,7 @@ class PoolQueue:
         """Hand an idle connection over, if a waiter of another worker or pool can use it."""
         claim = self._claims.find(self._next_share(now), self.gate, server.tls is None, now - server.used, now)
         if claim is not None:
-            self._claims.pay_for(claim, server.tls is None, now)
+            self._claims.pay_for(claim, server.tls is None, now - server.used, now)
             self.hand_over(server, claim)
 
     # Lending
@@ -395,7 +397,7 @@ class PoolQueue:
         share.wait_time += now - waiter.since
         if share.urgency == _OVERDUE:
             self._overdue_server, self._overdue_from = server, now + _LONGEST_OVERDUE_PAUSE
-        self._advance(share)
+        self.publish(share)
         return waiter.granted(server)
 
     # What pool.py adds
