@@ -11,9 +11,10 @@ from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_POOL, UNLIMITED, Account
 from greenpool.ipc.plain import record
 from greenpool.listen.link import Gap, ListeningLink
+from greenpool.pool.borrower import Borrower
 from greenpool.pool.connect import NodeDown, PoolKey
 from greenpool.pool.limits import TOO_MANY_CONNECTIONS, limit_of_node
-from greenpool.pool.pool import Borrower, Pool
+from greenpool.pool.pool import Pool
 from greenpool.pool.pools import Pools
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS

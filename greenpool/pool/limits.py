@@ -15,6 +15,11 @@ from greenpool.pool.target import Target
 from greenpool.routing.routes import STRICT, read_your_writes
 
 TOO_MANY_CONNECTIONS = "53300"
+SERVER_LIMITS = {
+    BY_NODE: "the server's max_connections",
+    BY_DATABASE: "the database's CONNECTION LIMIT",
+    BY_ROLE: "the role's CONNECTION LIMIT",
+}
 _SHORTEST_LIFE = 0.9  # of server_lifetime
 # A server's messages may be translated, but the name of the function that reports the error is not.
 _LIMIT_BY_ROUTINE = {"InitializeSessionUserId": BY_ROLE, "CheckMyDatabase": BY_DATABASE}

@@ -7,10 +7,11 @@ keeps no connections: it opens one, and passes it on to the pool of the baseline
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from greenpool.pool.borrower import Borrower
 from greenpool.pool.connect import PoolKey
 from greenpool.pool.context import PoolContext
 from greenpool.pool.login_cache import GOOD_FOR, LoginCache
-from greenpool.pool.pool import SECOND, Borrower, Pool
+from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.queue import Waiter
 from greenpool.pool.server import Server
 

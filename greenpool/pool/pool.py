@@ -5,32 +5,31 @@ import logging
 from collections.abc import Mapping
 
 import gevent
-from gevent.event import AsyncResult
 
 from greenpool.auth.credentials import Credentials, stored_credentials
-from greenpool.config.pools import is_queued
 from greenpool.errors import PgError
 from greenpool.ipc import budget
 from greenpool.ipc.budget import Account, Claim
 from greenpool.ipc.bus import BusError
 from greenpool.ipc.view import NodeView
+from greenpool.pool.borrower import Borrower
 from greenpool.pool.connect import Demoted, NodeDown, PoolKey, SettingsDiffer, cancel, disconnect, open_connection
 from greenpool.pool.context import PoolContext
 from greenpool.pool.gate import ClassGate
 from greenpool.pool.limits import (
+    SERVER_LIMITS,
     TOO_MANY_CONNECTIONS,
     LimitReached,
     class_rules,
     less_read_index,
     limit_behind,
-    limit_of_node,
     pool_size,
     set_limits,
     spread_lifetime,
 )
 from greenpool.pool.queue import KEEP_FOR, PoolQueue, Waiter
 from greenpool.pool.server import Server
-from greenpool.pool.session_settings import DEFAULTS, SessionSettings
+from greenpool.pool.session_settings import DEFAULTS
 from greenpool.pool.share_table import ShareTable
 from greenpool.pool.standby_check import check_position
 from greenpool.wire.backend import last_sqlstates, means_shutdown
@@ -40,47 +39,11 @@ log = logging.getLogger(__name__)
 SECOND = 1_000_000_000
 _OPENING_AT_ONCE = 16
 _RETRY_WHEN_STARVED = SECOND // 2  # after a refusal that leaves waiters with no connection to wait for
-_IDLE_AT_LIMIT = SECOND  # how long the last connection that a role or database may have stays idle
-_SERVER_LIMITS = {
-    budget.BY_NODE: "the server's max_connections",
-    budget.BY_DATABASE: "the database's CONNECTION LIMIT",
-    budget.BY_ROLE: "the role's CONNECTION LIMIT",
-}
 _REFILL_AFTER = SECOND  # when connections were closed on purpose, as for DROP DATABASE
 _WARN_EVERY = 10 * SECOND
 _WRONG_PASSWORD = "28P01"
 _ALIGN_HINT = "Give the setting the same value on the primary and the standby, and reload both."
 _TEMPLATES = ("template0", "template1")  # CREATE DATABASE fails while anyone is connected to its template
-
-
-class Borrower(Waiter):
-    """A greenlet's place in the queue."""
-
-    def __init__(self, credentials: Credentials, session_settings: SessionSettings, client: int = 0) -> None:
-        super().__init__()
-        self.id = client
-        self.credentials = credentials
-        self.session_settings = session_settings
-        self.result: AsyncResult[Server | None] = AsyncResult()
-        self.startup: Mapping[str, str] | None = None  # with these, the login pool opens a connection for it alone
-        self.despite_pause = False  # the login pool opens one for it even then, and closes it right after
-
-    def granted(self, server: Server) -> int:
-        self.result.set(server)
-        return 0
-
-    def logged_in(self, accepted: object) -> None:
-        """Another waiter's connection has answered for this one's login."""
-        self.result.set(None)
-
-    def refused(self, error: Exception) -> None:
-        self.result.set_exception(error)
-
-    def give_up(self, pool: "Pool") -> None:
-        """Leave the queue, or give back what was granted meanwhile."""
-        pool.withdraw(self)
-        if self.result.value is not None:
-            self.result.value.pool.release(self.result.value)
 
 
 class Pool(PoolQueue):
@@ -115,7 +78,7 @@ class Pool(PoolQueue):
         self.mode = options.mode
         self.size = pool_size(config.settings, options)
         set_limits(self.account, config.settings, options)
-        self._count_under_user()
+        self.count_under_user()
         self._follow_classes()
         lifetime = 0 if target.dbname in _TEMPLATES else options.server_lifetime
         if lifetime != self._lifetime:
@@ -138,7 +101,7 @@ class Pool(PoolQueue):
             elif self.gate is None:
                 self.budget.set_holder(server.slot, 0)
 
-    def _count_under_user(self) -> None:
+    def count_under_user(self) -> None:
         """max_user_connections holds for all primaries together, and for each standby apart.
 
         With one count for both, session-mode clients could fill it on a standby and then all wait for the primary.
@@ -156,37 +119,6 @@ class Pool(PoolQueue):
     def _set_expiry(self, server: Server) -> None:
         server.expires = server.connected + int(spread_lifetime(self._lifetime) * SECOND)
 
-    def is_at_class_limit(self, waiter: Waiter | None) -> bool:
-        """Whether a waiter is held back by its class's max_connections."""
-        return waiter is not None and self.gate is not None and self.gated(waiter) == budget.BY_CLASS
-
-    def awaits_holders(self, waiter: Waiter) -> bool:
-        """Whether the waiter gets no connection until some client lets go of one."""
-        self.survey()
-        return bool(self.gated(waiter)) or (self.listed and not self.budget.idle_holders(self.account, self.blocked))
-
-    def limit_reached(self, waiter: Waiter | None = None) -> tuple[str, int]:
-        """The name and value of the limit that makes clients wait, or this one."""
-        config = self.context.config
-        if waiter is not None and self.is_at_class_limit(waiter):
-            own = waiter.group.service_class
-            return f'max_connections of the class "{own.name}"', own.max_connections
-        if self.refusal is not None and self.refusal.limit == self.blocked:
-            return _SERVER_LIMITS[self.blocked], self.refusal.held
-        if self.blocked == budget.BY_USER:
-            return "max_user_connections", self.account.user_limit
-        if self.blocked == budget.BY_DATABASE:
-            return "the database's max_db_connections", self.account.database_limit
-        if self.blocked == budget.BY_NODE:
-            most = limit_of_node(config.settings, self.budget, self.account.node)
-            if config.settings.max_db_connections:
-                return "max_db_connections", most
-            return "max_pool" if most == self.account.node_limit else _SERVER_LIMITS[budget.BY_NODE], most
-        queued = is_queued(config.settings, self.mode)
-        name = "pool_size" if self.options.own_size else "num_init_children" if queued else "default_pool_size"
-        most = self._growth_account().pool_limit
-        return f"{name} with reserve_pool_size" if most > self.size else name, most
-
     # Growing
 
     def demand(self) -> None:
@@ -195,13 +127,13 @@ class Pool(PoolQueue):
         if self.is_halted():
             return
         if self.gate is not None:
-            self.gate.size = self._growth_account().pool_limit
+            self.gate.size = self.growth_account().pool_limit
         self.serve_from_idle()
         while not self.opens_enough():
             refused = self._refused_limit()
             slot = -1 if refused else self.take_slot()
             if slot < 0:
-                self.blocked = self.budget.blocked(self._growth_account(), 1) or refused or budget.BY_POOL
+                self.blocked = self.budget.blocked(self.growth_account(), 1) or refused or budget.BY_POOL
                 self.context.budget_queue.join(self)
                 return
             self.fill(slot)
@@ -253,9 +185,9 @@ class Pool(PoolQueue):
         return self.paused
 
     def take_slot(self) -> int:
-        return self.budget.take(self.worker, self._growth_account())
+        return self.budget.take(self.worker, self.growth_account())
 
-    def _growth_account(self) -> Account:
+    def growth_account(self) -> Account:
         """The reserve is only for a client that has waited for reserve_pool_timeout."""
         if self.account.pool_limit > self.size and (waiter := self.next_to_serve()):  # noqa: SIM102
             if self.clock.now() - waiter.since >= self.options.reserve_pool_timeout * SECOND:
@@ -268,7 +200,7 @@ class Pool(PoolQueue):
 
     def fill_to_minimum(self, credentials: Credentials) -> None:
         """Begin to open the connections that the pool lacks of min_pool_size, over all workers."""
-        now, minimum = self.clock.now(), self._minimum()
+        now, minimum = self.clock.now(), self.minimum()
         too_soon = now < max(self._refill_at, self.stale_before + _REFILL_AFTER)
         if not minimum or too_soon or self.paused or self.opening:
             return
@@ -280,7 +212,7 @@ class Pool(PoolQueue):
             self._refill_at = now + int(self.context.config.settings.server_login_retry * SECOND)
             self.context.active.add(self)
 
-    def _minimum(self) -> int:
+    def minimum(self) -> int:
         wanted = self.options.min_pool_size
         return min(wanted, self.size) if wanted and self._lifetime and not self.is_on_standby() else 0
 
@@ -395,7 +327,7 @@ class Pool(PoolQueue):
             return
         limit, now = limit_behind(error), self.clock.now()
         self.refusal = LimitReached(limit, self.budget.count(self.account, limit, True), now, error.message)
-        hint = f"The limit is {_SERVER_LIMITS[limit]}."
+        hint = f"The limit is {SERVER_LIMITS[limit]}."
         self._warn(f"node {self.node} takes no more connections, so clients share those that are open: {error}", hint)
         if self.node != self.context.shared.view.read().primary and not self._will_have_room(limit):
             self.refuse_all(error)  # the primary can serve them
@@ -594,47 +526,6 @@ class Pool(PoolQueue):
             server.cancels -= 1
             if server.client is None and server in self.servers:
                 self.release(server)
-
-    def trim(self, now: int) -> None:
-        """Close idle connections that are too old, too long unused, or past a limit that a reload has lowered."""
-        options, reserve = self.options, self.account.pool_limit - self.size
-        self._count_under_user()
-        limit = min(
-            filter(None, (options.server_idle_timeout, self.context.config.settings.connection_life_time)), default=0
-        )
-        for server in list(self.idle):
-            unused = (now - server.used) / SECOND
-            if (
-                now >= server.expires
-                or server.connected < self.stale_before
-                or (0 < limit < unused and self._has_more_than(self._minimum()))
-                or (reserve and unused > options.reserve_pool_timeout and self._has_more_than(self.size))
-            ):
-                self.retire(server)
-        # Those that are closing still count, hence the negative room.
-        while self.idle and self.budget.blocked(self.account, -self.closing):
-            self.retire(self.idle[0])
-        if self.mode != "session":
-            leaving = self.closing
-            for server in [server for server in self.servers if not server.pinned]:
-                if not self.budget.blocked(self.account, -leaving):
-                    break
-                server.close_needed = True
-                leaving += 1
-        if self.idle and not self.closing and now - self.idle[0].used > _IDLE_AT_LIMIT:
-            self._leave_room(self.idle[0])
-
-    def _has_more_than(self, count: int) -> bool:
-        """Over all workers, without those that this one is closing."""
-        return not count or self.budget.count(self.account, budget.BY_POOL, True) - self.closing > count
-
-    def _leave_room(self, server: Server) -> None:
-        """An idle connection must not keep a direct login out by taking the last that a CONNECTION LIMIT allows."""
-        limits = (budget.BY_ROLE, server.login.role_limit), (budget.BY_DATABASE, server.login.database_limit)
-        exempt = server.login.reported.get(b"is_superuser") == b"on"
-        if not exempt and any(0 <= most <= self.budget.count(self.account, limit, True) for limit, most in limits):  # noqa: SIM102
-            if self._has_more_than(self._minimum()):
-                self.retire(server)
 
 
 def _number(secret: bytes, value: object) -> int:

@@ -17,6 +17,7 @@ from greenpool.pool.login_cache import AcceptedLogin, LoginCache
 from greenpool.pool.login_pool import LoginPool
 from greenpool.pool.pool import Pool
 from greenpool.pool.server import Server
+from greenpool.pool.trimming import trim
 from greenpool.transport.channel import Loop
 
 
@@ -105,7 +106,7 @@ class Pools(PoolContext):
 
     def tidy(self, now: int) -> None:
         for pool in list(self.active):
-            pool.trim(now)
+            trim(pool, now)
             pool.shares.tidy(now)
             pool.forget_last_share()
             if not (pool.servers or pool.waiters or pool.opening or pool.closing):
@@ -119,7 +120,7 @@ class Pools(PoolContext):
         for pool in self.of(None):
             if (pool.key.target.user, pool.key.baseline) == (key.target.user, accepted.baseline):
                 pool.stale_before = max(pool.stale_before, accepted.logged_in)
-                pool.trim(self.shared.clock.now())
+                trim(pool, self.shared.clock.now())
 
     def receive_server(self, sender: int, key: PoolKey, state: dict[str, Any], fds: list[int]) -> None:
         slot = state["slot"]

@@ -8,6 +8,7 @@ import gevent
 from greenpool.ipc import budget
 from greenpool.ipc.class_counters import class_number
 from greenpool.ipc.reports import ActivityReport, Limit, address_text, application_text
+from greenpool.pool import waits
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.queue import Waiter
 from greenpool.relay import counting
@@ -27,7 +28,11 @@ def state_of(session: Session) -> tuple[str, str]:
     pool, reason = session.slot.queued_at, session.waiting_for
     if isinstance(pool, Pool):
         reason = (
-            "PAUSE" if pool.paused else "a new connection" if pool.opening else pool.limit_reached(session.relay)[0]
+            "PAUSE"
+            if pool.paused
+            else "a new connection"
+            if pool.opening
+            else waits.limit_reached(pool, session.relay)[0]
         )
     if reason:
         return "waiting", reason
@@ -53,7 +58,7 @@ def limit_of(pool: Pool, kind: int) -> Limit:
 
 
 def awaited_by(pool: Pool, waiter: Waiter) -> Limit:
-    at_class_limit = pool.is_at_class_limit(waiter)
+    at_class_limit = waits.is_at_class_limit(pool, waiter)
     return _limit_of_class(pool, waiter) if at_class_limit else limit_of(pool, pool.blocked or budget.BY_POOL)
 
 
@@ -138,7 +143,7 @@ def _wait_at(pool: Pool, waiter: Waiter) -> dict[str, Any]:
         return _PAUSED
     if pool.opening:
         return {"wait": "pool", "waits_for": f"a new connection to node {pool.node}"}
-    name, most = pool.limit_reached(waiter)
+    name, most = waits.limit_reached(pool, waiter)
     waits_for = f"a connection to node {pool.node} ({name} allows {most})"
     return {"wait": "pool", "waits_for": waits_for, "awaits": awaited_by(pool, waiter)}
 

@@ -15,7 +15,8 @@ from greenpool.ipc.statement_table import StatementOwner
 from greenpool.listen.feeds import Feeds
 from greenpool.native.atomic_array import AtomicArray
 from greenpool.native.io_uring import Batch
-from greenpool.pool.pool import SECOND, Borrower, Pool
+from greenpool.pool.borrower import Borrower
+from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.target import Target
 from greenpool.querycache.cache import QueryCache
 from greenpool.relay.context import RelayContext

@@ -8,6 +8,7 @@ import gevent
 
 from greenpool.config.classes import ServiceClass
 from greenpool.ipc.budget import BY_CLASS
+from greenpool.pool import waits
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.share import Share
 from greenpool.session.context import WorkerContext
@@ -95,7 +96,7 @@ class Overload:
             return
         backlog.refusing_until = now + _LASTING
         message = f'"{pool.key.target.alias}" is overloaded, so the statement of the class "{own.name}" was refused'
-        name, limit = pool.limit_reached()
+        name, limit = waits.limit_reached(pool)
         detail = (
             f"The {limit} connections that {name} allows on node {pool.node} are in use, waits have been longer than "
             f"overload_wait ({own.overload_wait:g} s), and this class has the lowest weight."

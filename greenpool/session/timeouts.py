@@ -9,6 +9,7 @@ from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.errors import PgError
 from greenpool.ipc.budget import BY_USER
 from greenpool.ipc.counters import DATABASE_COUNTERS
+from greenpool.pool import waits
 from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.queue import Waiter
 from greenpool.pool.share import Group
@@ -26,10 +27,10 @@ def waited_too_long(pool: Pool, seconds: float, waiter: Waiter | None = None) ->
     message = f'no connection to "{pool.key.target.alias}" came free within query_wait_timeout ({seconds:g} s)'
     if pool.paused:
         return PgError("53300", message, "The database is paused.", "An administrator can run RESUME.")
-    name, limit = pool.limit_reached(waiter)
-    if not pool.is_at_class_limit(waiter) and pool.refusal is not None and pool.refusal.limit == pool.blocked:
+    name, limit = waits.limit_reached(pool, waiter)
+    if not waits.is_at_class_limit(pool, waiter) and pool.refusal is not None and pool.refusal.limit == pool.blocked:
         detail = f"Node {pool.node} refuses another connection: {pool.refusal.message}."
-    elif not pool.is_at_class_limit(waiter) and pool.blocked == BY_USER:
+    elif not waits.is_at_class_limit(pool, waiter) and pool.blocked == BY_USER:
         detail = f'All {limit} connections that {name} allows the user "{pool.key.target.user}" are in use.'
     else:
         detail = f"All {limit} connections that {name} allows on node {pool.node} are in use."

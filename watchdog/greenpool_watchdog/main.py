@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
-    """Skips the interpreter's clean-up, which in Python 3.11.2 can crash a thread that is starting to look up a name."""
+    """Skips the interpreter's clean-up, which in Python 3.11.2 can crash a thread that starts to look up a name."""
     status = _run(_parser().parse_args(argv))
     greenpool.log.flush()
     os._exit(status)

@@ -16,6 +16,7 @@ from greenpool.config import Config
 from greenpool.config.databases import DEFAULT_CLUSTER
 from greenpool.ipc.inbox import close_all
 from greenpool.pool.pool import SECOND
+from greenpool.pool.trimming import trim
 from greenpool.runtime.child import Child
 from greenpool.runtime.worker.accepting import ClientAcceptor
 from greenpool.runtime.worker.address_clients import AddressClients
@@ -284,7 +285,7 @@ class Worker:
         pools = [pool for pool in self.context.pools_of(None) if pool.key.target.dbname == database]
         for pool in pools:
             pool.stale_before = self.context.clock.now()
-            pool.trim(pool.stale_before)
+            trim(pool, pool.stale_before)
         deadline = time.monotonic() + _LAST_WORDS
         while any(pool.closing for pool in pools) and time.monotonic() < deadline:
             gevent.sleep(0.005)

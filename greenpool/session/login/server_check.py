@@ -13,11 +13,12 @@ from greenpool.config.databases import ANY, CONSOLE
 from greenpool.errors import PgError
 from greenpool.ipc.write_times import database_slot
 from greenpool.pool.baseline import Superseded
+from greenpool.pool.borrower import Borrower
 from greenpool.pool.connect import NodeDown, PoolKey
 from greenpool.pool.internal_query import InternalQuery, Rows, ServerLost
 from greenpool.pool.login_cache import GOOD_FOR, AcceptedLogin
 from greenpool.pool.login_queries import read_login_fingerprint
-from greenpool.pool.pool import SECOND, Borrower, Pool
+from greenpool.pool.pool import SECOND, Pool
 from greenpool.pool.replay import apply_settings
 from greenpool.pool.server import Server
 from greenpool.pool.session_settings import DEFAULTS, SessionSettings

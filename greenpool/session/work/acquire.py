@@ -4,6 +4,7 @@ import logging
 
 from greenpool.auth.server import NeedsPassword
 from greenpool.errors import PgError
+from greenpool.pool import waits
 from greenpool.pool.connect import NodeDown
 from greenpool.pool.internal_query import ServerLost
 from greenpool.pool.pool import SECOND, Pool
@@ -45,7 +46,12 @@ def queued(session: Session) -> None:
     slot, pool = session.slot, session.slot.queued_at
     if session.relay.permit is not None:
         session.relay.permit.leave_places()
-    if slot.spares and isinstance(pool, Pool) and pool is not slot.primary and pool.awaits_holders(session.relay):
+    if (
+        slot.spares
+        and isinstance(pool, Pool)
+        and pool is not slot.primary
+        and waits.awaits_holders(pool, session.relay)
+    ):
         session.leave_queue()
         session.retry.set_second_try(True)
         session.relay.resume()
