@@ -8,8 +8,9 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_namespace_packages, setup
 
 CPUS = len(os.sched_getaffinity(0))
-# These come last on the compiler's command line, so they would overrule a level that the builder has chosen.
-FLAGS = ["-g0"] if any(flag.startswith("-O") for flag in os.environ.get("CFLAGS", "").split()) else ["-O2", "-g0"]
+# Ours comes last on the compiler's command line, so it would overrule a level that the builder has chosen.
+LEVEL = [] if any(flag.startswith("-O") for flag in os.environ.get("CFLAGS", "").split()) else ["-O3"]
+FLAGS = [*LEVEL, "-fno-plt", "-g0"]
 
 
 def extensions() -> list[Extension]:
