@@ -16,4 +16,6 @@ cpdef bint admit(Relay relay, Decision decision, PreparedStatement statement) ex
 @cython.locals(server=Server, transaction=Transaction, pool=PoolQueue)
 cpdef int about_to_run(Relay relay, Decision decision, bytes text, bint simple) except -1
 cdef int _mark_server(Relay relay, PoolQueue pool, Server server, Decision decision) except -1
-cpdef bint is_tracked(Relay relay, Decision decision) noexcept
+cpdef bint is_tracked(Relay relay, Decision decision) except -1
+@cython.locals(names=frozenset)
+cdef bint _sets_known_custom(Relay relay, Decision decision) except -1

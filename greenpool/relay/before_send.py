@@ -97,4 +97,14 @@ def _mark_server(relay: Relay, pool: PoolQueue, server: Server, decision: Decisi
 
 def is_tracked(relay: Relay, decision: Decision) -> bool:
     """BEGIN and SET LOCAL on a standby are too, since they must run again if the transaction moves."""
-    return decision.noted or (relay.transaction.on_standby and _SET_LOCAL <= decision.place < _END)
+    if relay.transaction.on_standby:
+        return decision.noted or _SET_LOCAL <= decision.place < _END
+    return decision.noted and not _sets_known_custom(relay, decision)
+
+
+def _sets_known_custom(relay: Relay, decision: Decision) -> bool:
+    """Many applications send a SET LOCAL of a custom setting in every transaction. Only the first creates it."""
+    names = decision.local_settings
+    if names is None or len(names) < len(decision.facts.sets_locally):
+        return False
+    return relay.session_settings.values.keys() >= names
