@@ -101,8 +101,9 @@ def scaling(rig: Rig) -> None:
     results = rig.compare("8 clients and 12 connections for each worker", proxies, in_proportion, "1 worker")
     if costs := results.values(list(counts)[-1], CPU):
         rig.state(results.load, "projected queries a second on 16 CPUs", [16e6 / cost for cost in costs])
-    crowded = {name: spread(count, 20) for name, count in counts.items()}
-    rig.compare("256 clients on 20 connections", crowded, rig.pgbench(256, "-S"), "1 worker")
+    for connections in (20, 4):
+        crowded = {name: spread(count, connections) for name, count in counts.items()}
+        rig.compare(f"256 clients on {connections} connections", crowded, rig.pgbench(256, "-S"), "1 worker")
     results = Results("Cache lines of shared memory that one query changes")
     if rig.wants(results.load):
         rig.primary.psql("CREATE TABLE watched AS SELECT 0 AS v")

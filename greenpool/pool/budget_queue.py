@@ -74,6 +74,11 @@ class BudgetQueue:
         self._budget.describe(self._me, share.entry, share, bool(share.gated), bool(pool.idle))
         pool.publish(share)
 
+    def note_connection(self, pool: WaitingPool) -> None:
+        """The pool has got its first. Until the other workers know that, they would all send theirs."""
+        for share in self._queued.get(pool, ()):
+            self._list(pool, share)
+
     def _unlist(self, shares: list[Share]) -> None:
         for share in shares:
             if share.entry >= 0:

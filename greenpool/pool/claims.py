@@ -77,7 +77,7 @@ class Claims:
                 continue
             if found and not self._usage.precedes(want, self.best, now):
                 continue
-            if self._budget.inbound(want.worker, want.pool) < min(most, want.count):
+            if self._budget.inbound(want.worker, want.pool) < min(1 if needy else most, want.count):
                 self._want, self.best, found = self.best, want, True
         return Claim(self.best.worker, self.best.pool, self.best.same_pool) if found else None
 

@@ -346,6 +346,8 @@ class Pool(PoolQueue):
     def adopt(self, server: Server) -> None:
         self.servers.add(server)
         self.context.active.add(self)
+        if len(self.servers) == 1:
+            self.context.budget_queue.note_connection(self)
 
     def set_pinned(self, server: Server, pinned: bool) -> None:
         """A pinned client's connection cannot be shared, so the pool may open another in its place."""
