@@ -36,6 +36,8 @@ def negotiate(stream: Stream, tls: ClientTls | None) -> Startup | CancelRequest 
 
 def _negotiate(stream: Stream, tls: ClientTls | None) -> Startup | CancelRequest:
     may_ask = {SSL_CODE, GSSENC_CODE}  # each once, and neither inside TLS
+    if tls is not None and stream.sock.family == socket.AF_UNIX:  # where PostgreSQL has no TLS either
+        tls = None
     if tls is not None and not stream.buffered and stream.sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
         # Without ALPN, a client of some other protocol could be steered here.
         if tls.accept(stream).selected_alpn_protocol() != ALPN:
@@ -51,7 +53,7 @@ def _negotiate(stream: Stream, tls: ClientTls | None) -> Startup | CancelRequest
         if stream.buffered:
             # Anyone on the path could have added them, and they would pass for the client's own.
             raise violation("received unencrypted data after an encryption request")
-        if code == SSL_CODE and tls is not None and stream.sock.family != socket.AF_UNIX:
+        if code == SSL_CODE and tls is not None:
             stream.send(b"S")
             tls.accept(stream)
             may_ask.clear()

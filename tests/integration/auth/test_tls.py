@@ -1,5 +1,6 @@
 """TLS between clients and the proxy, and through it."""
 
+import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -101,6 +102,14 @@ def test_direct_tls_needs_alpn(instance):
     for alpn in (None, "http/1.1"):
         with secure(instance, client_context(alpn), direct=True) as client:
             assert "ALPN" in client.receive().fields["M"]
+
+
+def test_direct_tls_is_not_taken_on_a_unix_socket(instance):
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.settimeout(30)
+        sock.connect(f"{instance.directory}/.s.PGSQL.{instance.port}")
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            client_context("postgresql").wrap_socket(sock, server_hostname="localhost")
 
 
 def test_bytes_ahead_of_the_handshake_are_refused(instance):
