@@ -2,10 +2,10 @@
 
 import ctypes
 import gc
-import mmap
 import sys
 
 _SMALL_SIZES = range(512, 32, -16)  # of the blocks that Python's allocator keeps in pools, if `bytes` can have them
+_RUN = 3072  # bytes, which even the pools of a 32-bit Python hold in one piece
 _MOST_GAPS = 4000  # of one size, in case another allocator never gives out adjacent blocks
 
 _fillers: list[bytes] = []
@@ -25,12 +25,12 @@ def prepare_for_forks() -> None:
 def _fill_gaps(size: int) -> None:
     """Use up the free blocks between the objects, so that a child's new objects lie together on new pages.
 
-    The allocator gives those out first. So they are gone when it has given out a page's worth of adjacent ones.
+    The allocator gives those out first. So they are gone when it has given out a long run of adjacent ones.
     """
     length, adjacent, last = size - sys.getsizeof(b""), 0, 0
     for _ in range(_MOST_GAPS):
         _fillers.append(bytes(length))
         address = id(_fillers[-1])
         adjacent, last = adjacent + size if address == last + size else 0, address
-        if adjacent >= mmap.PAGESIZE:
+        if adjacent >= _RUN:
             return
