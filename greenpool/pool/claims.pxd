@@ -6,7 +6,7 @@ from greenpool.ipc.usage cimport Usage
 from greenpool.pool.gate cimport ClassGate
 from greenpool.pool.share cimport Share
 
-cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED, _PATIENCE, _SHORT_PATIENCE, _LONG_PATIENCE
+cdef int64_t _MOVE_COST, _RECONNECT_COST, _BURST, _UNUSED, _PATIENCE, _SHORT_PATIENCE, _LONG_PATIENCE, _STUCK
 cdef int64_t _BRIEF, _LOOK_EVERY, _TURN, _LONG_TURN, _CLEAR_LEAD, _FAR_LEAD, _CHARGE_EVERY
 cdef int _BY_POOL, _RESERVED
 

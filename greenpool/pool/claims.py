@@ -25,6 +25,7 @@ _TURN, _LONG_TURN = 10_000_000, 50_000_000
 _PATIENCE = 2_000_000
 _LONG_PATIENCE = 50_000_000
 _SHORT_PATIENCE = 10_000_000  # in place of the long one, for a group that has less than its share
+_STUCK = 1_000_000_000  # after this long, whatever the charges: its own may be pinned, or in long transactions
 
 _CLEAR_LEAD = FADING // 10  # a group that has had a tenth less is worth a move
 _FAR_LEAD = FADING * 14 // 10  # one that has had a quarter as much is worth it whatever the charges
@@ -47,7 +48,7 @@ class Claims:
         return took >= _BRIEF or self._in_order_until <= now + _BURST // 2
 
     def begin_turn(self, movable: bool, now: int) -> int:
-        """A connection has arrived."""
+        """The pool has got its only connection in this worker."""
         self._next_look = now + (_TURN if movable else _LONG_TURN)
         return 0
 
@@ -103,7 +104,7 @@ class Claims:
         if far_ahead and moves:
             return True
         patience = _PATIENCE if moves else _SHORT_PATIENCE if is_short else _LONG_PATIENCE
-        return now - want.since >= patience and (far_ahead or not needy)
+        return now - want.since >= patience and (far_ahead or not needy or now - want.since >= _STUCK)
 
     def pay_for(self, claim: Claim, movable: bool, took: int, now: int) -> int:
         cost = _MOVE_COST if movable and claim.same_pool else _RECONNECT_COST

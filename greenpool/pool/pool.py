@@ -347,6 +347,7 @@ class Pool(PoolQueue):
         self.servers.add(server)
         self.context.active.add(self)
         if len(self.servers) == 1:
+            self.begin_turn(server)
             self.context.budget_queue.note_connection(self)
 
     def set_pinned(self, server: Server, pinned: bool) -> None:

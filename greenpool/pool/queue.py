@@ -298,10 +298,8 @@ class PoolQueue:
 
     def _pass_on(self, server: Server, last: Share | None, arrived: bool, took: int, now: int) -> int:
         share, claim = self._next_share(now), None
-        if arrived and share is not None:
-            self._claims.begin_turn(server.tls is None, now)
-        elif self.budget.anyone_waits() and (
-            share is None or self.gate is not None or self._claims.is_look_due(took, now)
+        if self.budget.anyone_waits() and (
+            share is None or (not arrived and (self.gate is not None or self._claims.is_look_due(took, now)))
         ):
             if last is not None:
                 last.charge(now, _CHARGE_FOR_OTHERS)
@@ -350,6 +348,9 @@ class PoolQueue:
         server.actor = self._idle_watcher
         self.idle.append(server)
         return self.budget.set_idle(server.slot, True)
+
+    def begin_turn(self, server: Server) -> None:
+        self._claims.begin_turn(server.tls is None, self.clock.now())
 
     def offer(self, server: Server, now: int) -> None:
         """Hand an idle connection over, if a waiter of another worker or pool can use it."""

@@ -107,4 +107,4 @@ def _sets_known_custom(relay: Relay, decision: Decision) -> bool:
     names = decision.local_settings
     if names is None or len(names) < len(decision.facts.sets_locally):
         return False
-    return relay.session_settings.values.keys() >= names
+    return bool(relay.session_settings.values.keys() >= names)
