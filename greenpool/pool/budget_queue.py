@@ -74,8 +74,8 @@ class BudgetQueue:
         self._budget.describe(self._me, share.entry, share, bool(share.gated), bool(pool.idle))
         pool.publish(share)
 
-    def note_connection(self, pool: WaitingPool) -> None:
-        """The pool has got its first. Until the other workers know that, they would all send theirs."""
+    def update(self, pool: WaitingPool) -> None:
+        """Tell the other workers what connections the pool now has. By the next tick all might have sent it theirs."""
         for share in self._queued.get(pool, ()):
             self._list(pool, share)
 

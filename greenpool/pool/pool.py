@@ -348,7 +348,7 @@ class Pool(PoolQueue):
         self.context.active.add(self)
         if len(self.servers) == 1:
             self.begin_turn(server)
-            self.context.budget_queue.note_connection(self)
+            self.context.budget_queue.update(self)
 
     def set_pinned(self, server: Server, pinned: bool) -> None:
         """A pinned client's connection cannot be shared, so the pool may open another in its place."""
@@ -458,6 +458,7 @@ class Pool(PoolQueue):
 
     def hand_over(self, server: Server, claim: Claim) -> None:
         self.forget(server)
+        self.context.budget_queue.update(self)
         self.budget.promise(server.slot, self.worker, claim)
         if claim.same_pool and server.tls is None:
             try:

@@ -146,9 +146,11 @@ def test_a_reserved_connection_is_left_to_its_class(site, user, limits):
     assert [client.value("SELECT 1") for client in web * 2] == ["1"] * 4
     assert (site.figure("default", "connections"), site.figure("default", "waiting")) == ("2", "2")
     others[1].query("COMMIT")
-    others[2].finish()
+    wait_until(lambda: site.figure("default", "waiting") == "1", "one of the two to be served")
+    assert site.figure("default", "connections") == "2"
     site.set_classes("")
-    others[3].finish()
+    for client in others[2:]:
+        client.finish()
 
 
 @pytest.mark.parametrize(
