@@ -103,7 +103,8 @@ def scaling(rig: Rig) -> None:
         rig.state(results.load, "projected queries a second on 16 CPUs", [16e6 / cost for cost in costs])
     for connections in (20, 4):
         crowded = {name: spread(count, connections) for name, count in counts.items()}
-        rig.compare(f"256 clients on {connections} connections", crowded, rig.pgbench(256, "-S"), "1 worker")
+        measure = rig.pgbench(256, "-S", seconds=2 * rig.seconds)  # so that the logins weigh little
+        rig.compare(f"256 clients on {connections} connections", crowded, measure, "1 worker")
     results = Results("Cache lines of shared memory that one query changes")
     if rig.wants(results.load):
         rig.primary.psql("CREATE TABLE watched AS SELECT 0 AS v")
