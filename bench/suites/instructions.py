@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from bench.contenders import Contender, Greenpool, PgBouncer
+from bench.pgbench_log import read_log
 from bench.results import Sample
 from bench.rig import Measure, Rig
 from bench.saving import ROOT
@@ -93,8 +94,7 @@ class _Countable(Contender):
                 finally:
                     pgbench.send_signal(signal.SIGALRM)  # its time is up
                 output = pgbench.communicate()[0].decode(errors="replace")
-            lines = [line.split() for log in Path(logs).iterdir() for line in log.read_text().splitlines()]
-        ends = [int(line[4]) + int(line[5]) / 1e6 for line in lines]
+            ends = [transaction.ended for transaction in read_log(Path(logs), output)]
         (dump,) = self.directory.glob(f"count.{self.worker}.*")
         instructions = int(re.findall(r"^totals: (\d+)", dump.read_text(errors="replace"), re.MULTILINE)[0])
         dump.unlink()

@@ -39,7 +39,7 @@ def track(
     """Returns what is to watch the reply, if anything must."""
     pending = session.note_changes()
     if decision.local_settings is not None and _leaves_nothing(session, decision.local_settings):
-        pending.in_flux |= len(decision.local_settings) < len(decision.facts.sets_locally)
+        pending.in_flux = True  # one is built in, since the relay passes on known custom ones by itself
         return None
     if _may_hide_warnings(decision, text):
         session.transaction.suspect_hidden_warnings()
